@@ -1,0 +1,1 @@
+"""Whether a kernel agrees: declaring it, calling it, judging it and reporting."""

@@ -1,0 +1,111 @@
+"""Number formats, and the profiles that say where a kernel rounds."""
+
+from dataclasses import dataclass
+
+from sympy import Symbol
+
+from ropespec.spec.budget import angle, rounding
+from ropespec.spec.clause import Clause, Values
+
+
+@dataclass(frozen=True)
+class Format:
+    """A binary floating-point format with subnormals."""
+
+    name: str
+    digits: int  # of the significand, the hidden one included
+    min_exponent: int  # of the smallest normal number
+
+    @property
+    def roundoff(self) -> float:
+        return 2.0**-self.digits
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0**self.min_exponent
+
+    @property
+    def largest(self) -> float:
+        return (2 - 2 * self.roundoff) * 2.0 ** (1 - self.min_exponent)
+
+    def holds(self, other: "Format") -> bool:
+        return self.digits >= other.digits and self.min_exponent <= other.min_exponent
+
+
+FLOAT64 = Format("float64", 53, -1022)
+FLOAT32 = Format("float32", 24, -126)
+FLOAT16 = Format("float16", 11, -14)
+BFLOAT16 = Format("bfloat16", 8, -126)
+FORMATS = {format.name: format for format in (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)}
+
+ACCURATE_LIBRARY = Clause(
+    "library.accurate",
+    "Assumed of the maths library, from the CUDA Programming Guide's tables: pow within 4 ulps "
+    "(or exp and a division within 2 each), log within 1, sin and cos within 2, and division "
+    "correctly rounded. One ulp is at most two roundoffs.",
+    {
+        angle.k_pow: 8,
+        angle.k_log: 2,
+        angle.k_div: 1,
+        angle.k_reduce: 0,
+        rounding.k_trig: 4,
+        rounding.k_trig_abs: 0,
+    },
+)
+
+FAST_LIBRARY = Clause(
+    "library.fast",
+    "Assumed of hardware approximations, from the same tables: log within 3 ulps, division "
+    "within 2, and sin and cos within 2^-21 absolutely, after a multiplication by 1 / (2 pi) "
+    "that may truncate. These figures have not been calibrated on a GPU.",
+    {angle.k_log: 6, angle.k_div: 4, angle.k_reduce: 3, rounding.k_trig_abs: 8},
+)
+
+PROFILES_CLAUSE = Clause(
+    "precision",
+    "A profile gives the format of the angle, the table and the arithmetic. A kernel passes if "
+    "it meets the profile that it declares. Its grade is the first profile that it meets.",
+)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Where a kernel may round. None stands for the data's own format."""
+
+    name: str
+    angle: Format
+    table: Format | None
+    arithmetic: Format | None
+    fast: bool = False  # hardware pow, sin and cos, and flush to zero
+
+    @property
+    def clauses(self) -> tuple[Clause, ...]:
+        return (ACCURATE_LIBRARY, FAST_LIBRARY) if self.fast else (ACCURATE_LIBRARY,)
+
+    def values(self, data: Format, given_table: Format | None = None) -> Values:
+        """The budget's constants for data in one format, and for a table if one is handed over."""
+        arithmetic = self.arithmetic or data
+        values: dict[Symbol, float] = {angle.eps_angle: self.angle.roundoff}
+        for stage, source, target in (
+            (rounding.LOAD, data, arithmetic),
+            (rounding.TABULATE, given_table or self.angle, self.table or data),
+            (rounding.COMPUTE, None, arithmetic),
+            (rounding.STORE, arithmetic, data),
+        ):
+            roundoff = 0.0 if source and target.holds(source) else target.roundoff
+            values[stage.eps] = roundoff
+            values[stage.eta] = target.smallest_normal * (1.0 if self.fast else roundoff)
+        return values
+
+
+# From the tightest to the loosest.
+PROFILES = {
+    profile.name: profile
+    for profile in (
+        Precision("exact-angle", FLOAT64, FLOAT32, FLOAT32),
+        Precision("fp32", FLOAT32, FLOAT32, FLOAT32),
+        Precision("storage-table", FLOAT32, None, FLOAT32),
+        Precision("storage", FLOAT32, None, None),
+        Precision("fast-math", FLOAT32, None, None, fast=True),
+    )
+}
