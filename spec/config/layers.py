@@ -1,0 +1,169 @@
+"""Finding the rope block, and giving each layer type its own view of the config."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from reprlib import repr as brief
+from typing import Any
+
+from ropespec.spec.config.model_types import model_type
+from ropespec.spec.config.reading import (
+    SPELLINGS,
+    Entry,
+    Keys,
+    Reading,
+    agreed,
+    default_keys,
+    stated_keys,
+)
+from ropespec.spec.validation import InputError, listed
+
+MAX_LAYER_TYPES = 64
+
+# Keys that split an old-style config by layer type, and the model type whose rule they bring.
+_SPLITTING_KEYS = {
+    "rope_local_base_freq": "gemma3_text",
+    "global_rope_theta": "modernbert",
+    "local_rope_theta": "modernbert",
+}
+_WIDTH_KEYS = ("head_dim", "hidden_size", "num_attention_heads", "max_position_embeddings")
+
+
+def split_by_layer(whole: Reading) -> list[Reading]:
+    """One reading for each layer type that has RoPE, or a single one that serves them all."""
+    whole = _with_splitting_rule(whole)
+    blocks = _blocks(whole)
+    in_use = _layer_types(whole.top)
+    if in_use and None not in blocks:
+        blocks = {name: block for name, block in blocks.items() if name in in_use}
+    if not blocks:
+        raise InputError("no layer type in use has a rope block, so the model has no RoPE")
+    if len(blocks) > MAX_LAYER_TYPES:
+        raise InputError(f"the config has more than {MAX_LAYER_TYPES} layer types")
+    return [
+        replace(whole, top=_top_for(whole, name), block=block, layer_type=name, origins={})
+        for name, block in blocks.items()
+    ]
+
+
+def _with_splitting_rule(whole: Reading) -> Reading:
+    for key, like in _SPLITTING_KEYS.items():
+        if key == "local_rope_theta" and key in whole.top and whole.top[key].value is None:
+            # It meant the global base in transformers 4, and is an error in 5.
+            raise InputError(f"{whole.top[key].origin} is null: give the local layers' base")
+        entry = agreed(whole.top, [key])
+        if entry and key not in whole.kind.base_keys.values():
+            if whole.kind.base_keys:
+                raise InputError(f"{entry.origin} does not belong to {whole.kind.name}")
+            rule = model_type(like)
+            whole.taken_at_its_word(entry)
+            whole.assume(f"{entry.origin} splits the layers, which were read as {like}'s are.")
+            kind = replace(whole.kind, base_keys=rule.base_keys, scaled=rule.scaled)
+            whole = replace(whole, kind=kind)
+    return whole
+
+
+def _blocks(whole: Reading) -> Mapping[str | None, Keys]:
+    kind = whole.kind
+    old, new = (_container(whole.top, key) for key in ("rope_scaling", "rope_parameters"))
+    if kind.base_keys and not (old and _is_nested(old)):
+        return _old_style_layers(whole, old, new)
+    container = whole.prefer(old, new)
+    if container is None:
+        if kind.layers:
+            return {name: default_keys(block, kind) for name, block in kind.layers.items()}
+        return {None: default_keys(kind.block, kind)}
+    if "rope_scaling" in kind.ignores:
+        whole.taken_at_its_word(container)
+    if _is_nested(container) or kind.layers:
+        return _nested(container)
+    return {None: _block(container)}
+
+
+def _old_style_layers(whole: Reading, old: Entry | None, new: Entry | None) -> dict[Any, Keys]:
+    """A flat rope_scaling is laid over the blocks of the layer types that it reaches."""
+    blocks = {name: {} for name in whole.kind.base_keys} | (_nested(new) if new else {})
+    if old:
+        scaling = _block(old)
+        if "rope_type" not in scaling and "type" in scaling:
+            scaling["rope_type"] = scaling["type"]
+            whole.taken_at_its_word(scaling["type"])
+        blocks |= {name: {**blocks[name], **scaling} for name in whole.kind.scaled}
+    return blocks
+
+
+def _container(top: Keys, key: str) -> Entry | None:
+    entry = agreed(top, [key])
+    return entry if entry and _block(entry) else None
+
+
+def _block(entry: Entry) -> dict[str, Entry]:
+    if not isinstance(entry.value, dict):
+        raise InputError(f"{entry.origin} must be an object or null, not {brief(entry.value)}")
+    return stated_keys(entry.value, f"{entry.origin}.")
+
+
+def _is_nested(container: Entry) -> bool:
+    return any(isinstance(value, dict) for value in container.value.values())
+
+
+def _nested(container: Entry) -> dict[Any, Keys]:
+    blocks: dict[Any, Keys] = {}
+    for name, entry in _block(container).items():
+        # A null is a layer type without RoPE. Some releases save a stray rope_type beside them.
+        if entry.value is None or (name, entry.value) == ("rope_type", "default"):
+            continue
+        if not isinstance(entry.value, dict) or not name.isprintable():
+            raise InputError(
+                f"{container.origin} must hold a block for each layer type here, not {entry}"
+            )
+        blocks[name] = _block(entry)
+    return blocks
+
+
+def _layer_types(top: Keys) -> tuple[object, ...]:
+    entry = agreed(top, ["layer_types"])
+    return listed(entry.origin, entry.value) if entry else ()
+
+
+def _top_for(whole: Reading, layer_type: str | None) -> Keys:
+    top = dict(whole.top)
+    if "per_layer_config" in top:
+        return top | _overrides(whole.top, layer_type)
+    if wide := whole.at_top("global_head_dim"):
+        if layer_type is None:
+            raise InputError(f"{wide.origin} needs a rope block for each layer type")
+        if layer_type == "full_attention":
+            top["head_dim"] = wide
+    return top
+
+
+def _overrides(top: Keys, layer_type: str | None) -> dict[str, Entry]:
+    """What per_layer_config, which goes by layer number, changes for a whole layer type."""
+    table = _container(top, "per_layer_config")
+    changes: dict[str, dict[str, Entry]] = {}
+    for number, entry in (_block(table) if table else {}).items():
+        change = {key: value for key, value in _block(entry).items() if _shapes_rope(key)}
+        if change:
+            changes[number.lstrip("0") or "0"] = change
+    if not table or not changes:
+        return {}
+    names = _layer_types(top)
+    numbers = [str(number) for number in range(len(names))]
+    if not set(changes) <= set(numbers):
+        raise InputError(f"{table.origin} changes layers that layer_types does not list")
+    own = [
+        changes.get(number, {})
+        for number, name in zip(numbers, names, strict=True)
+        if layer_type in (None, name)
+    ]
+    values = [{key: entry.value for key, entry in change.items()} for change in own]
+    if any(other != values[0] for other in values):
+        raise InputError(f"{table.origin} gives layers that share a rope block different widths")
+    for key, entry in own[0].items():
+        if "rope" in key or "rotary" in key:
+            raise InputError(f"{entry.origin} is not supported: only widths may vary by layer")
+    return own[0]
+
+
+def _shapes_rope(key: str) -> bool:
+    return "rope" in key or "rotary" in key or any(key in SPELLINGS[k] for k in _WIDTH_KEYS)

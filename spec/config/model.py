@@ -1,0 +1,41 @@
+"""What reading a config gives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ropespec.spec.rope import Rope
+from ropespec.spec.validation import InputError, one_of
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The RoPE of one layer type. `layer_type` is None where the config has one for all."""
+
+    layer_type: str | None
+    rope: Rope
+    # Where each field of the Rope, and of its scaling, came from.
+    origins: Mapping[str, str] = field(hash=False)
+    mla: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    layers: tuple[Layer, ...]
+    # Sentences on whatever was not simply read from the config.
+    assumptions: tuple[str, ...] = ()
+    # For a preset, where its values came from.
+    source: str | None = None
+
+    def layer(self, layer_type: str | None = None) -> Layer:
+        first = self.layers[0]
+        if first.layer_type is None:
+            return first
+        by_type = {str(layer.layer_type): layer for layer in self.layers}
+        if layer_type is not None:
+            return by_type[one_of("rotated layer type", layer_type, by_type)]
+        if any(layer.rope != first.rope for layer in self.layers):
+            raise InputError(
+                f"{self.name} has a RoPE for each layer type: choose from {', '.join(by_type)}"
+            )
+        return first

@@ -1,0 +1,74 @@
+"""What a `model_type` implies: the facts that live in a model's code and not in its config."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from ropespec.spec.validation import InputError
+
+
+@dataclass(frozen=True)
+class ModelType:
+    """One row of model_types.toml. With only a name, it stands for the general rules."""
+
+    name: str | None
+    known: bool = False
+    pairing: str = "half"
+    direction: str = "forward"
+    output: str = "same"  # where the pairing is interleaved
+    # "blocked" or "interleaved" M-RoPE, with its default sections; "axial"; or "alternating".
+    axes: str | None = None
+    sections: list[int] | None = None
+    # The values of the top-level keys that a config leaves out.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    # The rope block of a config that has none.
+    block: Mapping[str, Any] = field(default_factory=dict)
+    # The same for a model with a block for each layer type.
+    layers: Mapping[str, Any] = field(default_factory=dict)
+    # In an old-style config, each layer type's key for its base, and those that are scaled.
+    base_keys: Mapping[str, str] = field(default_factory=dict)
+    scaled: list[str] = field(default_factory=list)
+    # The keys that this type's code reads although most do not, and the reverse.
+    reads: list[str] = field(default_factory=list)
+    ignores: list[str] = field(default_factory=list)
+    # This type's own names for keys, and for rope types.
+    spellings: Mapping[str, list[str]] = field(default_factory=dict)
+    rope_types: Mapping[str, str] = field(default_factory=dict)
+    # The values without which the model has no RoPE.
+    requires: Mapping[str, Any] = field(default_factory=dict)
+    note: str | None = None
+
+    @property
+    def origin(self) -> str:
+        return f"model_type {self.name}" if self.known else "default"
+
+
+@cache
+def table() -> Mapping[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("model_types.toml").read_text("utf-8"))
+
+
+def model_type(name: str | None) -> ModelType:
+    if name not in table()["types"]:
+        refuse_by_type(name)
+        return ModelType(name)
+    row = dict(table()["types"][name])
+    family = table()["families"][row.pop("family")] if "family" in row else {}
+    return ModelType(name, known=True, **(family | row))
+
+
+def text_type(name: str | None) -> str | None:
+    """The type of the language model inside a multimodal model, if `name` is one."""
+    inner: str | None = table()["text_types"].get(name)
+    return inner
+
+
+def refuse_by_type(name: str | None) -> None:
+    if name in table()["no_rope"]:
+        raise InputError(f"model_type {name} has no RoPE")
+    for group in table()["unsupported"]:
+        if name in group["types"]:
+            raise InputError(f"model_type {name} is not supported: {group['reason']}")

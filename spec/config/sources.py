@@ -1,0 +1,150 @@
+"""From a dict, a file, a folder, a preset's name or a Hugging Face id to plain JSON values."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from ropespec.spec.config.model_types import refuse_by_type
+from ropespec.spec.config.presets import preset_names, presets
+from ropespec.spec.validation import InputError
+
+# Real configs are a few kilobytes and four levels deep. Quantisation tables reach megabytes.
+MAX_BYTES = 32 * 2**20
+MAX_DEPTH = 32
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_TOO_DEEP = f"the config nests more than {MAX_DEPTH} levels deep"
+
+Source = Mapping[str, Any] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Document:
+    content: bytes
+    name: str | None = None
+    record: str | None = None  # a preset's sources
+
+
+def load(source: Source) -> Document:
+    if isinstance(source, Mapping):
+        return Document(_encode(source))
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"a config is a dict, a path, a preset or a Hugging Face id, not a "
+            f"{type(source).__name__}; for a transformers config, pass config.to_dict()"
+        )
+    name = os.fsdecode(source)
+    if not name:
+        raise InputError("the model's name is empty")
+    # Unlike Path's methods, these do not raise on a name that no file could have.
+    path = os.path.expanduser(name) if name.isprintable() else name  # noqa: PTH111
+    if os.path.exists(path):  # noqa: PTH110
+        return Document(_read(Path(path)), name)
+    if not isinstance(source, str) or _is_plainly_a_path(name):
+        raise InputError(f"{name}: no such file or folder")
+    if preset := presets().get(name.lower()):
+        return Document(_encode(preset.config), name.lower(), preset.source)
+    if _HUB_ID.fullmatch(name):
+        return Document(_read(_download(name)), name)
+    refuse_by_type(name)
+    raise InputError(
+        f"{name} is not a file, a folder, a preset or a Hugging Face id (owner/name): "
+        f"{_suggest_preset(name) or 'the presets are ' + ', '.join(preset_names())}"
+    )
+
+
+def decode(content: bytes) -> dict[str, Any]:
+    try:
+        config = json.loads(content, object_pairs_hook=_without_conflicts)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"not valid JSON: {error}") from None
+    if not isinstance(config, dict):
+        raise InputError("a config must be a JSON object, in braces")
+    level: list[Any] = [config]
+    for _ in range(MAX_DEPTH):
+        members = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [inner for outer in members for inner in outer if isinstance(inner, dict | list)]
+    if level:
+        raise InputError(_TOO_DEEP)
+    return config
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # A block pasted into a config that already ends in `"rope_scaling": null` would be lost.
+    merged: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in merged and merged[key] != value:
+            raise InputError(f"{key} appears twice, with different values")
+        merged[key] = value
+    return merged
+
+
+def _encode(config: Mapping[str, Any]) -> bytes:
+    """A dict goes through JSON too, so that it meets the same checks as a file."""
+    try:
+        return json.dumps(config, default=_as_json).encode()
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the config cannot be written as JSON: {error}") from None
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    # Anything else, such as a torch.dtype, matters only if a key that holds it is read.
+    return value.tolist() if hasattr(value, "tolist") else f"<{type(value).__name__}>"
+
+
+def _read(path: Path) -> bytes:
+    if path.is_dir():
+        path /= "config.json"
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, too large to be a config.json")
+    return content
+
+
+def _is_plainly_a_path(name: str) -> bool:
+    if name.lower().endswith(".json") or "\\" in name:
+        return True
+    folder, slash, _ = name.partition("/")
+    return bool(slash) and (not _HUB_ID.fullmatch(name) or os.path.isdir(folder))  # noqa: PTH112
+
+
+def _suggest_preset(name: str) -> str:
+    longer = [preset for preset in preset_names() if preset.startswith(name.lower())]
+    near = longer or get_close_matches(name.lower(), preset_names(), n=1)
+    return f"did you mean the preset {' or '.join(near)}?" if near else ""
+
+
+def _download(repo_id: str) -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise InputError(
+            f"{repo_id} is not a local path, and reading a Hugging Face id needs huggingface_hub: "
+            'run pip install ".[hub]" in a clone of ropespec'
+        ) from None
+    try:
+        return Path(hf_hub_download(repo_id, "config.json"))
+    except Exception as error:  # the hub's errors, and those of whichever HTTP client it uses
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        advice = _suggest_preset(repo_id.partition("/")[2])
+        raise InputError(
+            f"{repo_id} is not a local path, and the hub gave no config.json ({reason})"
+            + (f": {advice}" if advice else "")
+        ) from None
