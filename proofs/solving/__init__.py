@@ -1,0 +1,1 @@
+"""Deciding sympy formulas: translation, the solver, evaluation and SMT-LIB export."""

@@ -1,0 +1,103 @@
+"""A theorem is a list of claims, built from the spec's clauses each time it is proved."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from inspect import cleandoc
+from typing import Literal
+
+from sympy import And, Expr, Implies, Symbol
+from sympy.logic.boolalg import Boolean
+
+from ropespec.proofs.reading import Spec
+from ropespec.proofs.terms import Point, equal, substitute
+from ropespec.spec.clause import Clause
+
+# Each name, and its value as text.
+Example = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Fact:
+    """Something that a proof leans on, and why it may."""
+
+    formula: Boolean
+    kind: Literal["trusted", "lemma", "aside"]
+    source: str = ""
+
+
+def aside(*formulas: Boolean) -> Fact:
+    """The last formula follows from the others alone. It is proved by itself, and then used."""
+    return Fact(Implies(And(*formulas[:-1]), formulas[-1]), "aside")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """For all values of its symbols that meet `given`, `goal` holds."""
+
+    name: str
+    goal: Boolean
+    _: KW_ONLY
+    # A near miss, which must fail at a point that meets `given`.
+    twin: Boolean
+    given: tuple[Boolean, ...] = ()
+    # Abbreviations. Each may use the others, but never itself.
+    where: Mapping[Symbol, Expr] = field(default_factory=dict)
+    by: tuple[Fact, ...] = ()
+    # Narrows the search for counterexamples. It plays no part in the proof.
+    near: Point = field(default_factory=dict)
+
+    @property
+    def premises(self) -> tuple[Boolean, ...]:
+        return (*self.given, *(equal(name, value) for name, value in self.where.items()))
+
+
+@dataclass(frozen=True)
+class Enumeration:
+    """A claim about a finite set. Each search visits all of it, or returns a counterexample."""
+
+    name: str
+    domain: str
+    goal: Boolean
+    twin: Boolean
+    search: Callable[[Boolean], Example | None]
+
+
+Builder = Callable[[Spec], Iterable[Claim | Enumeration]]
+
+
+@dataclass(frozen=True)
+class Theorem:
+    """A citable statement. Its id is never reused."""
+
+    id: str
+    statement: str
+    clauses: tuple[Clause, ...]
+    build: Builder
+    lemmas: tuple["Theorem", ...] = ()
+
+    def claims(self) -> tuple[Claim | Enumeration, ...]:
+        return tuple(self.build(Spec(self.clauses)))
+
+    def instance(self, name: str, at: Point | None = None) -> Fact:
+        """One of the claims as a lemma, with terms in place of its symbols."""
+        point = at or {}
+        for symbol, term in point.items():
+            if symbol.is_integer and not substitute(symbol, {symbol: term}).is_integer:
+                raise ValueError(f"{self.id} holds for integer {symbol}, and {term} may not be one")
+        for claim in self.build(Spec(self.clauses)):
+            if isinstance(claim, Claim) and claim.name == name:
+                formula = Implies(And(*claim.premises), claim.goal)
+                return Fact(substitute(formula, point), "lemma", self.id)
+        raise LookupError(f"{self.id} has no claim named {name}")
+
+
+def theorem(
+    id: str, *clauses: Clause, lemmas: tuple[Theorem, ...] = ()
+) -> Callable[[Builder], Theorem]:
+    """Declare a theorem. The function's docstring is its statement."""
+
+    def declare(build: Builder) -> Theorem:
+        statement = " ".join(cleandoc(build.__doc__ or "").split())
+        return Theorem(id, statement, clauses, build, lemmas)
+
+    return declare

@@ -1,0 +1,1 @@
+"""The theorems, by subject. `ropespec.proofs.catalogue` lists them."""

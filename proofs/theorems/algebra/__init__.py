@@ -1,0 +1,1 @@
+"""Rotations and scores, for every even width and any frequencies."""

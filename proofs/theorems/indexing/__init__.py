@@ -1,0 +1,1 @@
+"""Channels, shapes and addresses, for all sizes."""

@@ -1,0 +1,1 @@
+"""Number formats, and the soundness of the error budget."""

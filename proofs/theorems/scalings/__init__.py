@@ -1,0 +1,1 @@
+"""The frequency ladder, and what each scaling does to it."""
