@@ -9,6 +9,8 @@ from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.validation import MAX_WIDTH, InputError, flag, number, one_of, whole
 from ropespec.spec.xpos import XPos
 
+_FRACTION = "partial_rotary_factor"
+
 
 def is_mla(reading: Reading) -> bool:
     return reading.at_top("qk_rope_head_dim") is not None
@@ -22,9 +24,11 @@ def read_widths(reading: Reading, spans_head: bool) -> tuple[int, int]:
         head = _head(reading)
         rotated = _rotated(reading, head, spans_head)
     head_dim = whole(head.origin, head.value, 2, MAX_WIDTH)
-    rotary_dim = whole(rotated.origin, rotated.value, 2, head_dim)
+    rotary_dim = whole(f"the rotated width, from {rotated.origin},", rotated.value, 2, head_dim)
     if rotary_dim % 2:
-        raise InputError(f"channels turn in pairs, but the rotated width is odd: {rotated}")
+        raise InputError(
+            f"channels turn in pairs, but {rotated.origin} gives an odd width, {rotary_dim}"
+        )
     reading.origins.update(head_dim=head.origin, rotary_dim=rotated.origin)
     return head_dim, rotary_dim
 
@@ -47,29 +51,30 @@ def _head(reading: Reading) -> Entry:
 
 
 def _fraction(reading: Reading) -> Entry | None:
-    key = "partial_rotary_factor"
-    entry = reading.inner_or_top(key, reading.at_top(key))
-    return entry and Entry(number(entry.origin, entry.value, 0, 1), entry.origin, entry.stated)
+    entry = reading.inner_or_top(_FRACTION, reading.at_top(_FRACTION))
+    if entry:
+        number(entry.origin, entry.value, 0, 1)
+    return entry
 
 
 def _rotated(reading: Reading, head: Entry, spans_head: bool) -> Entry:
     fraction = None if spans_head else _fraction(reading)
     width = reading.at_top("rotary_dim")
-    if fraction and (not width or fraction.stated):
-        share = int(head.value * fraction.value)
-        if width and width.stated and width.value != share:
+    if fraction and width and fraction.stated and width.stated:
+        if width.value != int(head.value * fraction.value):
             raise InputError(f"{width} and {fraction} disagree for a head of {head.value}")
-        if not (width and width.stated):
-            if share != head.value:
-                reading.use("partial_rotary_factor", fraction)
-                reading.note_if_unread(fraction)
-            return Entry(share, fraction.origin)
+        if width.value != head.value and "rotary_dim" not in reading.kind.reads:
+            reading.note_if_unread(fraction)
         return width
-    if width is None:
+    if width and not (fraction and fraction.stated):
+        if width.value != head.value:
+            reading.note_if_unread(width)
+        return Entry(reading.use("rotary_dim", width), width.origin)
+    if fraction is None:
         return head
-    if width.value != head.value:
-        reading.note_if_unread(width)
-    return Entry(reading.use("rotary_dim", width), width.origin)
+    if fraction.value != reading.kind.defaults.get(_FRACTION, 1):
+        reading.note_if_unread(fraction)
+    return Entry(int(head.value * reading.use(_FRACTION, fraction)), fraction.origin)
 
 
 def _mla_widths(reading: Reading) -> tuple[Entry, Entry]:

@@ -45,11 +45,16 @@ def split_by_layer(whole: Reading) -> list[Reading]:
     ]
 
 
+def rotated_layer_type(reading: Reading) -> str | None:
+    """Some models have a single block, and rotate only the layers whose attention is local."""
+    for key, layer_type in reading.kind.only_local.items():
+        if reading.layer_type is None and (key not in reading.top or reading.top[key].value):
+            return layer_type
+    return reading.layer_type
+
+
 def _with_splitting_rule(whole: Reading) -> Reading:
     for key, like in _SPLITTING_KEYS.items():
-        if key == "local_rope_theta" and key in whole.top and whole.top[key].value is None:
-            # It meant the global base in transformers 4, and is an error in 5.
-            raise InputError(f"{whole.top[key].origin} is null: give the local layers' base")
         entry = agreed(whole.top, [key])
         if entry and key not in whole.kind.base_keys.values():
             if whole.kind.base_keys:
@@ -72,7 +77,7 @@ def _blocks(whole: Reading) -> Mapping[str | None, Keys]:
         if kind.layers:
             return {name: default_keys(block, kind) for name, block in kind.layers.items()}
         return {None: default_keys(kind.block, kind)}
-    if "rope_scaling" in kind.ignores:
+    if ("rope_scaling" if old else "rope_parameters") in kind.ignores:
         whole.taken_at_its_word(container)
     if _is_nested(container) or kind.layers:
         return _nested(container)
@@ -81,7 +86,8 @@ def _blocks(whole: Reading) -> Mapping[str | None, Keys]:
 
 def _old_style_layers(whole: Reading, old: Entry | None, new: Entry | None) -> dict[Any, Keys]:
     """A flat rope_scaling is laid over the blocks of the layer types that it reaches."""
-    blocks = {name: {} for name in whole.kind.base_keys} | (_nested(new) if new else {})
+    blocks: dict[Any, Keys] = {name: {} for name in whole.kind.base_keys}
+    blocks |= _nested(new) if new else {}
     if old:
         scaling = _block(old)
         if "rope_type" not in scaling and "type" in scaling:

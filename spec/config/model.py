@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from ropespec.spec.rope import Rope
 from ropespec.spec.validation import InputError, one_of
 
+_RECURRENT = ("linear_attention", "mamba", "conv")
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -30,6 +32,8 @@ class Model:
     def layer(self, layer_type: str | None = None) -> Layer:
         first = self.layers[0]
         if first.layer_type is None:
+            if layer_type in _RECURRENT:
+                raise InputError(f"{layer_type} layers have no RoPE")
             return first
         by_type = {str(layer.layer_type): layer for layer in self.layers}
         if layer_type is not None:

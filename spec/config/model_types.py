@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from unicodedata import normalize
 
 from ropespec.spec.validation import InputError
 
@@ -31,6 +32,8 @@ class ModelType:
     # In an old-style config, each layer type's key for its base, and those that are scaled.
     base_keys: Mapping[str, str] = field(default_factory=dict)
     scaled: list[str] = field(default_factory=list)
+    # Unless this key, the size of the window, is null, only this layer type is rotated.
+    only_local: Mapping[str, str] = field(default_factory=dict)
     # The keys that this type's code reads although most do not, and the reverse.
     reads: list[str] = field(default_factory=list)
     ignores: list[str] = field(default_factory=list)
@@ -51,12 +54,15 @@ def table() -> Mapping[str, Any]:
     return tomllib.loads(files(__package__).joinpath("model_types.toml").read_text("utf-8"))
 
 
-def model_type(name: str | None) -> ModelType:
+def model_type(name: str | None, inside: str | None = None) -> ModelType:
+    """`inside` is the multimodal type around this one, which may change its defaults."""
     if name not in table()["types"]:
         refuse_by_type(name)
+        _refuse_a_respelling(name)
         return ModelType(name)
     row = dict(table()["types"][name])
     family = table()["families"][row.pop("family")] if "family" in row else {}
+    row["defaults"] = row["defaults"] | table()["text_defaults"].get(inside, {})
     return ModelType(name, known=True, **(family | row))
 
 
@@ -72,3 +78,20 @@ def refuse_by_type(name: str | None) -> None:
     for group in table()["unsupported"]:
         if name in group["types"]:
             raise InputError(f"model_type {name} is not supported: {group['reason']}")
+
+
+def _refuse_a_respelling(name: str | None) -> None:
+    """Read as an unknown type, `GPT-J` would get the wrong pairing, and `GPT2` a RoPE."""
+    if name and (meant := _names_by_letters().get(_letters(name))):
+        raise InputError(f"unknown model_type {name!r}: did you mean {meant!r}?")
+
+
+@cache
+def _names_by_letters() -> Mapping[str, str]:
+    unsupported = [name for group in table()["unsupported"] for name in group["types"]]
+    names = [*table()["types"], *table()["text_types"], *table()["no_rope"], *unsupported]
+    return {_letters(name): name for name in names}
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, normalize("NFKC", name).lower()))

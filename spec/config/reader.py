@@ -4,7 +4,7 @@ from reprlib import repr as brief
 from typing import Any
 
 from ropespec.spec.config import geometry, scaling
-from ropespec.spec.config.layers import split_by_layer
+from ropespec.spec.config.layers import rotated_layer_type, split_by_layer
 from ropespec.spec.config.model import Layer, Model
 from ropespec.spec.config.model_types import model_type, refuse_by_type, text_type
 from ropespec.spec.config.reading import Entry, Reading, stated_keys
@@ -38,7 +38,7 @@ def read_model(source: Source) -> Model:
 
 def _language_model(config: dict[str, Any]) -> Reading:
     assumptions: list[str] = []
-    prefix, name = "", _type_name(config, "")
+    prefix, outer, name = "", None, _type_name(config, "")
     while part := next((key for key in _TEXT_PARTS if config.get(key) is not None), None):
         if not isinstance(config[part], dict):
             raise InputError(f"{prefix}{part} must be an object, not {brief(config[part])}")
@@ -52,7 +52,7 @@ def _language_model(config: dict[str, Any]) -> Reading:
         if "num_attention_heads" not in config:
             raise InputError(f"model_type {name} needs a text_config, or num_attention_heads")
         name = inner
-    kind = model_type(name)
+    kind = model_type(name, inside=outer)
     if kind.note:
         assumptions.append(kind.note)
     if name and not kind.known:
@@ -106,7 +106,7 @@ def _read_layer(reading: Reading) -> Layer:
         alibi=reading.record("alibi", flag(alibi.origin, alibi.value), alibi.origin),
         **geometry.read_conventions(reading),
     )
-    return Layer(reading.layer_type, rope, reading.origins, geometry.is_mla(reading))
+    return Layer(rotated_layer_type(reading), rope, reading.origins, geometry.is_mla(reading))
 
 
 def _refuse_image_model(reading: Reading) -> None:

@@ -77,7 +77,7 @@ class Reading:
         """A top-level key in any spelling, else its type's default. A null cancels the default."""
         names = self.kind.spellings.get(key) or SPELLINGS.get(key, (key,))
         if any(name in self.top for name in names):
-            return agreed(self.top, names)
+            return agreed(self.top, sorted(names, key=lambda name: name in self.kind.ignores))
         return default_keys(self.kind.defaults, self.kind).get(key)
 
     def in_block(self, *names: str) -> Entry | None:
@@ -118,5 +118,7 @@ class Reading:
             self.assume(f"{entry} was followed, although {self.kind.name}'s code ignores it.")
 
     def note_if_unread(self, entry: Entry) -> None:
-        if entry.origin.rpartition(".")[2] not in self.kind.reads:
+        """The same, for a key that only some types read."""
+        key = entry.origin.rpartition(".")[2]
+        if key not in self.kind.reads or (key in self.kind.ignores and entry is self.top.get(key)):
             self.taken_at_its_word(entry)

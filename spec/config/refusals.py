@@ -57,12 +57,19 @@ def check_top_level(whole: Reading) -> None:
         entry = agreed(whole.top, [key])
         if entry and entry.value != neutral:
             raise InputError(f"{entry} is not supported: {reason}")
+    if whole.kind.name and not whole.kind.known and not any(map(_ABOUT_ROPE.search, whole.top)):
+        whole.assume("No key mentions RoPE, so it is only assumed that the model has it.")
     understood = {*_READ_KEYS, *_UNSUPPORTED_KEYS, *_SWITCHES, *whole.kind.requires}
     absent = sorted(_READ_KEYS - set(whole.top))
     for key, entry in whole.top.items():
         if key in understood or entry.value is None:
             continue
-        if near := get_close_matches(key.lower(), absent, n=1, cutoff=0.9):
+        # Only a slip of a letter or two: the top level is full of keys with similar names.
+        typed = key.strip().lower()
+        alike = [
+            name for name in absent if name[0] == typed[:1] and abs(len(name) - len(typed)) < 3
+        ]
+        if near := get_close_matches(typed, alike, n=1, cutoff=0.9):
             raise InputError(f"unknown key {entry.origin}: did you mean {near[0]!r}?")
         if _ABOUT_ROPE.search(key):
             whole.assume(f"{entry.origin} is not a key that ropespec knows, and was ignored.")

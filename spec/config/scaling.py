@@ -45,19 +45,22 @@ _BLOCK_KEYS = sorted(
 def read_base(reading: Reading) -> float:
     kind, layer_type = reading.kind, reading.layer_type or ""
     key = kind.base_keys.get(layer_type, "rope_theta")
+    unused = agreed(reading.top, ["rope_theta"])
+    if unused and kind.base_keys and "rope_theta" not in kind.base_keys.values():
+        reading.assume(f"{unused} was ignored: each layer type has a key of its own.")
     outer = reading.at_top(key)
-    if key != "rope_theta" and (unused := agreed(reading.top, ["rope_theta"])):
-        if "rope_theta" not in kind.base_keys.values():
-            reading.assume(f"{unused} was ignored: each layer type has a key of its own.")
-    usual = kind.layers.get(layer_type, {}).get("rope_theta", kind.defaults.get(key, 10000.0))
     entry = reading.inner_or_top("rope_theta", outer if outer and outer.stated else None)
+    if entry is None and (null := reading.block.get("rope_theta") or reading.top.get(key)):
+        # OLMo's hybrid means no RoPE by it, and ModernBERT once meant the global base.
+        raise InputError(f"{null.origin} is null: give the base, if the model has RoPE")
+    usual = kind.layers.get(layer_type, {}).get("rope_theta", kind.defaults.get(key, 10000))
     entry = entry or Entry(usual, kind.origin, stated=False)
     base = number(entry.origin, reading.use(key, entry), low=1)
     if entry is outer and base != usual:
         spelling = entry.origin.rpartition(".")[2]
         if spelling in kind.ignores or f"{layer_type}.{spelling}" in kind.ignores:
             reading.taken_at_its_word(entry)
-        elif spelling != key or "attn_config" in entry.origin:
+        elif entry is not reading.top.get(key):
             reading.note_if_unread(entry)
     return reading.record("base", base, entry.origin)
 

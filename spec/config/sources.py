@@ -35,7 +35,7 @@ def load(source: Source) -> Document:
         return Document(_encode(source))
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"a config is a dict, a path, a preset or a Hugging Face id, not a "
+            "a config is a dict, a path, a preset or a Hugging Face id, not "
             f"{type(source).__name__}; for a transformers config, pass config.to_dict()"
         )
     name = os.fsdecode(source)
