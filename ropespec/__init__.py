@@ -1,3 +1,65 @@
-"""The reference specification and test oracle for rotary position embedding."""
+"""The reference specification and test oracle for rotary position embedding.
+
+The names below are the whole public interface. Each loads on first use, since this package is
+imported by every pytest run in the environment, and torch and sympy take seconds.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from ropespec.conformance.check import check as check
+    from ropespec.conformance.direct import assert_conforms as assert_conforms
+    from ropespec.conformance.direct import rotate as rotate
+    from ropespec.conformance.direct import table as table
+    from ropespec.conformance.kernel import Unsupported as Unsupported
+    from ropespec.conformance.kernel import kernel as kernel
+    from ropespec.conformance.report import Report as Report
+    from ropespec.spec.axes import AlternatingAxes as AlternatingAxes
+    from ropespec.spec.axes import Axial as Axial
+    from ropespec.spec.axes import MRope as MRope
+    from ropespec.spec.rope import Rope as Rope
+    from ropespec.spec.scalings.linear import Linear as Linear
+    from ropespec.spec.scalings.llama3 import Llama3 as Llama3
+    from ropespec.spec.scalings.longrope import LongRope as LongRope
+    from ropespec.spec.scalings.ntk import Dynamic as Dynamic
+    from ropespec.spec.scalings.ntk import Ntk as Ntk
+    from ropespec.spec.scalings.proportional import Proportional as Proportional
+    from ropespec.spec.scalings.yarn import Yarn as Yarn
+    from ropespec.spec.xpos import XPos as XPos
+
+_HOMES = {
+    "kernel": "conformance.kernel",
+    "Unsupported": "conformance.kernel",
+    "check": "conformance.check",
+    "Report": "conformance.report",
+    "table": "conformance.direct",
+    "rotate": "conformance.direct",
+    "assert_conforms": "conformance.direct",
+    "Rope": "spec.rope",
+    "Linear": "spec.scalings.linear",
+    "Ntk": "spec.scalings.ntk",
+    "Dynamic": "spec.scalings.ntk",
+    "Yarn": "spec.scalings.yarn",
+    "Llama3": "spec.scalings.llama3",
+    "LongRope": "spec.scalings.longrope",
+    "Proportional": "spec.scalings.proportional",
+    "MRope": "spec.axes",
+    "Axial": "spec.axes",
+    "AlternatingAxes": "spec.axes",
+    "XPos": "spec.xpos",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ropespec' has no attribute {name!r}")
+    return getattr(import_module(f"ropespec.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -82,13 +82,17 @@ class Precision:
     def clauses(self) -> tuple[Clause, ...]:
         return (ACCURATE_LIBRARY, FAST_LIBRARY) if self.fast else (ACCURATE_LIBRARY,)
 
+    def formats(self, data: Format) -> tuple[Format, Format, Format, bool]:
+        """All that the profile means for data in one format."""
+        return self.angle, self.table or data, self.arithmetic or data, self.fast
+
     def values(self, data: Format, given_table: Format | None = None) -> Values:
         """The budget's constants for data in one format, and for a table if one is handed over."""
-        arithmetic = self.arithmetic or data
+        _, table, arithmetic, _ = self.formats(data)
         values: dict[Symbol, float] = {angle.eps_angle: self.angle.roundoff}
         for stage, source, target in (
             (rounding.LOAD, data, arithmetic),
-            (rounding.TABULATE, given_table or self.angle, self.table or data),
+            (rounding.TABULATE, given_table or self.angle, table),
             (rounding.COMPUTE, None, arithmetic),
             (rounding.STORE, arithmetic, data),
         ):

@@ -74,6 +74,18 @@ SHIFT = Clause(
     {tau: p - p_old, N: 1},
 )
 
+ANGLE_GIVEN = Clause(
+    "angle.given",
+    "A table of angles takes the place of the positions, and carries no amplitude.",
+    {omega: 1, A: 1},
+)
+
+GRADIENT = Clause(
+    "gradient",
+    "The gradient of the data is the result's gradient under the transposed rotation: the same "
+    "table, turning the other way.",
+)
+
 RESULT = Clause(
     "result",
     "A kernel returns one result for each tensor of data, in that tensor's shape and dtype.",

@@ -4,7 +4,10 @@ import sys
 
 import typer
 
+from ropespec.cli.check import check
 from ropespec.cli.common import BAD_INPUT, complain
+from ropespec.cli.prove import cite, prove
+from ropespec.spec.validation import InputError
 
 app = typer.Typer(
     help="Check RoPE kernels against an executable, proved specification.",
@@ -13,11 +16,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+for command in (check, prove, cite):
+    app.command()(command)
 
 
 def main() -> None:
-    from ropespec.spec.validation import InputError
-
     try:
         app()
     except InputError as error:

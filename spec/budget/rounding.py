@@ -186,6 +186,12 @@ EXACT = Clause(
     {budget: 0},
 )
 
+GRADIENT_BUDGET = Clause(
+    "budget.gradient",
+    "Autograd rounds each product to the data's format before it adds them, whatever the forward "
+    "pass did. So a gradient's table and arithmetic are always allowed the data's format.",
+)
+
 BUDGET = (
     FREQUENCY,
     ANGLE_ERROR,

@@ -45,6 +45,10 @@ class Scaling:
         """The call length past which the frequencies may change, if there is one."""
         return None
 
+    def served_length(self, rope: "Rope") -> int | None:
+        """The longest call that the model is meant for, if that is known."""
+        return rope.max_position_embeddings
+
     def to_config(self, rope: "Rope") -> dict[str, Any]:
         keys = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
         return {"rope_type": self.rope_type, **keys}

@@ -125,6 +125,12 @@ class Dynamic(Scaling):
     def switch_length(self, rope: "Rope") -> int:
         return rope.context("dynamic NTK")
 
+    def served_length(self, rope: "Rope") -> int:
+        context = self.switch_length(rope)
+        if DYNAMIC_VLLM in self.dialects.get(rope.dialect, ()):
+            return context
+        return int(context * (self.factor if self.factor > 1 else 2))
+
     def to_config(self, rope: "Rope") -> dict[str, Any]:
         keys = super().to_config(rope)
         if self.max_trained_positions is None:

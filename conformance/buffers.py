@@ -1,0 +1,99 @@
+"""Lays a kernel's arguments out in memory, between guards that show a stray write."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from ropespec.conformance.finding import Violation
+from ropespec.conformance.tensors import to_torch
+from ropespec.oracle.cases.call import DATA
+from ropespec.spec.rotation import INPUTS
+
+# Elements on each side of a tensor. A multiple of 64 keeps the alignment that vector loads need.
+_GUARD = 1024
+# What a slice leaves out along each axis: also enough to keep rows aligned.
+_MARGIN = 8
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory that holds one argument, or several that are views of one projection."""
+
+    memory: torch.Tensor  # flat
+    views: Mapping[str, torch.Tensor]
+    original: torch.Tensor
+
+    def damage(self, writable: tuple[str, ...]) -> Violation | None:
+        changed = _bytes(self.memory) != _bytes(self.original)
+        if not changed.any():
+            return None
+        changed = changed.any(-1)
+        for name, view in self.views.items():
+            own = changed.as_strided(view.shape, view.stride(), view.storage_offset())
+            if name not in writable and own.any():
+                advice = "; declare inplace=True if that is meant" if name in DATA else ""
+                return Violation(INPUTS.id, f"the kernel changed its argument {name}{advice}")
+            own.fill_(False)
+        if changed.any():
+            return Violation(INPUTS.id, f"the kernel wrote outside {' and '.join(self.views)}")
+        return None
+
+
+def lay_out(
+    inputs: Mapping[str, NDArray[Any]], layout: str, memory: str, device: torch.device
+) -> list[Buffer]:
+    """Only the data is ever strided, and never along its channels, as in real engines."""
+    tensors = {name: to_torch(array) for name, array in inputs.items()}
+    data = {name: tensors.pop(name) for name in DATA if name in tensors}
+    buffers = [_separate(name, tensor, "contiguous", device) for name, tensor in tensors.items()]
+    if memory == "fused":
+        return [*buffers, _fused(data, layout, device)]
+    return buffers + [_separate(name, tensor, memory, device) for name, tensor in data.items()]
+
+
+def _guarded(
+    like: torch.Tensor, shape: list[int], device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Flat memory, and a tensor in the middle of it. A stray read of floats gives NaN."""
+    count = torch.Size(shape).numel()
+    fill = torch.nan if like.is_floating_point() or like.is_complex() else 0
+    memory = torch.full((count + 2 * _GUARD,), fill, dtype=like.dtype, device=device)
+    return memory, memory[_GUARD : _GUARD + count].view(shape)
+
+
+def _separate(name: str, tensor: torch.Tensor, memory: str, device: torch.device) -> Buffer:
+    shape = list(tensor.shape)
+    if memory == "transposed":  # the two axes before the channels change places
+        shape[-3], shape[-2] = shape[-2], shape[-3]
+        flat, whole = _guarded(tensor, shape, device)
+        view = whole.transpose(-3, -2)
+    elif memory == "sliced":
+        margins = [1] * (len(shape) - 1) + [_MARGIN]
+        flat, whole = _guarded(tensor, [n + m for n, m in zip(shape, margins, strict=True)], device)
+        view = whole[tuple(slice(margin, None) for margin in margins)]
+    else:
+        flat, view = _guarded(tensor, shape, device)
+    view.copy_(tensor)
+    return Buffer(flat, {name: view}, flat.clone())
+
+
+def _fused(data: Mapping[str, torch.Tensor], layout: str, device: torch.device) -> Buffer:
+    """Token-major rows that hold every tensor's heads side by side, and one more head."""
+    swap = layout == "bhsd"
+    rows = {name: tensor.transpose(1, 2) if swap else tensor for name, tensor in data.items()}
+    widths = [tensor.shape[-2] * tensor.shape[-1] for tensor in rows.values()]
+    first = next(iter(rows.values()))
+    flat, whole = _guarded(first, [*first.shape[:-2], sum(widths) + first.shape[-1]], device)
+    views, start = {}, 0
+    for (name, tensor), width in zip(rows.items(), widths, strict=True):
+        view = whole[..., start : start + width].view(tensor.shape).copy_(tensor)
+        views[name] = view.transpose(1, 2) if swap else view
+        start += width
+    return Buffer(flat, views, flat.clone())
+
+
+def _bytes(flat: torch.Tensor) -> torch.Tensor:
+    return flat.detach().view(torch.uint8).view(len(flat), -1)

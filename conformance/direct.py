@@ -1,0 +1,149 @@
+"""The oracle and the judge on the user's own tensors: `table`, `rotate` and `assert_conforms`."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.conformance.finding import Finding
+from ropespec.conformance.judge import Comparison
+from ropespec.conformance.reports.text import failure
+from ropespec.conformance.tensors import is_torch, to_numpy, to_torch
+from ropespec.oracle.cases.vector import Output
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
+from ropespec.oracle.reference import Rotated
+from ropespec.oracle.turning import Turning, chunks
+from ropespec.spec.layout import LAYOUTS
+from ropespec.spec.precision import FLOAT64, FORMATS, PROFILES
+from ropespec.spec.rope import Rope
+from ropespec.spec.validation import MAX_POSITION, InputError, one_of
+from ropespec.spec.xpos import SIDES
+
+# Squares of larger values would overflow the float64 in which norms are taken.
+_LARGEST_DATA = 2.0**500
+
+
+def table(rope: Rope, positions: Any, *, role: str = "query") -> tuple[Floats, Floats]:
+    """Cosines and sines of shape `positions.shape + (pairs,)`, with the amplitude included.
+
+    If the rope has several axes, they come first in `positions` and not in the result.
+    `role` is "query" or "key", which differ only under xPos.
+    """
+    places = _positions(positions, rope)
+    leading, shape = places.shape[: bool(rope.axes)], places.shape[bool(rope.axes) :]
+    cos, sin = _turning(rope, places.reshape(*leading, 1, int(np.prod(shape))), role).table()
+    return cos.reshape(*shape, cos.shape[-1]), sin.reshape(*shape, sin.shape[-1])
+
+
+def rotate(x: Any, positions: Any, rope: Rope, layout: str = "bhsd", *, role: str = "query") -> Any:
+    """The reference result in float64: a tensor on the CPU if `x` is a tensor, else an array.
+
+    `positions` is [batch, token], or [token] for every batch row alike.
+    """
+    data, places = _call(x, positions, rope, layout)
+    result = np.empty(from_canonical(data, layout).shape)
+    for at, reference in _references(data, _turning(rope, places, role)):
+        to_canonical(result, layout)[at] = reference.value
+    return to_torch(result) if is_torch(x) else result
+
+
+def assert_conforms(
+    actual: Any,
+    x: Any,
+    positions: Any,
+    rope: Rope,
+    layout: str = "bhsd",
+    *,
+    precision: str = "storage",
+    role: str = "query",
+) -> None:
+    """Raise AssertionError unless `actual` is `x` rotated, within the profile's budget."""
+    __tracebackhide__ = True
+    profile = PROFILES[one_of("precision", precision, PROFILES)]
+    data, places = _call(x, positions, rope, layout)
+    format = FORMATS[one_of("dtype of x", data.dtype.name, FORMATS)]
+    result, shape = to_numpy(actual), from_canonical(data, layout).shape
+    if (result.shape, result.dtype) != (shape, data.dtype):
+        found = f"{result.dtype} {list(result.shape)}"
+        raise AssertionError(f"the result is {found}, but x is {data.dtype} {list(shape)}")
+
+    worst: tuple[Comparison, tuple[slice, ...]] | None = None
+    uninformative = 0
+    for at, reference in _references(data, _turning(rope, places, role)):
+        if not np.abs(reference.value).max(initial=0) <= min(format.largest, _LARGEST_DATA):
+            raise InputError(f"x is not finite, or its true rotation overflows {format.name}")
+        got = from_canonical(to_canonical(result, layout)[at], layout)
+        where = np.broadcast_to(places, (*places.shape[:-2], data.shape[0], data.shape[2]))
+        comparison = Comparison(
+            Output("actual", layout, reference), got, where[..., at[0], at[2]], profile
+        )
+        uninformative += int(comparison.bounds.uninformative.sum())
+        if worst is None or comparison.ratio > worst[0].ratio:
+            worst = comparison, at
+    if worst and not worst[0].conforms:
+        raise AssertionError(_explained(*worst, layout))
+    if 2 * uninformative > result.size:
+        message = f"{uninformative:,} of {result.size:,} elements have budgets too wide to say much"
+        warnings.warn(message, stacklevel=2)
+
+
+def _explained(comparison: Comparison, at: tuple[slice, ...], layout: str) -> str:
+    violation = comparison.violation()
+    assert violation and violation.element
+    corner = index_in(layout, (at[0].start, 0, at[2].start, 0))
+    index = tuple(a + b for a, b in zip(corner, violation.element.index, strict=True))
+    violation = replace(violation, element=replace(violation.element, index=index))
+    lines = failure(Finding("", "fail", violation.message, violation), rerun=None)
+    return "\n".join([f"not RoPE within the {comparison.precision.name} budget", *lines])
+
+
+def _turning(rope: Rope, places: Floats, role: str) -> Turning:
+    return replace(Turning.at(rope, places), role=one_of("role", role, SIDES))
+
+
+def _references(
+    data: NDArray[Any], turning: Turning
+) -> Iterator[tuple[tuple[slice, ...], Rotated]]:
+    """A piece at a time, so that memory does not grow with the tensor."""
+    format = FORMATS.get(data.dtype.name, FLOAT64)
+    for rows, tokens in chunks(data.shape):
+        at = (rows, slice(None), tokens)
+        yield at, Rotated(turning.part(rows, tokens), data[at].astype(np.float64), format)
+
+
+def _numbers(name: str, value: Any) -> NDArray[Any]:
+    array = to_numpy(value)
+    if array.dtype.kind not in "iuf" and array.dtype.name not in FORMATS:
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def _positions(positions: Any, rope: Rope) -> Floats:
+    if not isinstance(rope, Rope):
+        raise InputError(f"rope must be a ropespec.Rope, not a {type(rope).__name__}")
+    places = _numbers("positions", positions).astype(np.float64)
+    if not np.abs(places).max(initial=0) <= MAX_POSITION:
+        raise InputError("positions must be finite, and from -2^31 to 2^31")
+    if rope.axes and places.shape[:1] != (count := len(rope.axes.pairs(rope.rotary_dim)),):
+        raise InputError(f"positions must lead with {count} axes, not {list(places.shape)}")
+    return places
+
+
+def _call(x: Any, positions: Any, rope: Rope, layout: str) -> tuple[NDArray[Any], Floats]:
+    """The data with canonical axes, and positions as [batch or 1, token] after any axes."""
+    places, array = _positions(positions, rope), _numbers("x", x)
+    if array.ndim != len(one_of("layout", layout, LAYOUTS)):
+        raise InputError(f"layout {layout} has {len(layout)} axes, but x is {list(array.shape)}")
+    if array.shape[-1] != rope.head_dim:
+        raise InputError(f"x has {array.shape[-1]} channels, but head_dim is {rope.head_dim}")
+    data = to_canonical(array, layout)
+    batch, _, tokens, _ = data.shape
+    leading, shape = places.shape[: bool(rope.axes)], places.shape[bool(rope.axes) :]
+    if shape not in ((tokens,), (1, tokens), (batch, tokens)):
+        wanted = f"[{tokens}]" if layout == "thd" else f"[{batch}, {tokens}] or [{tokens}]"
+        raise InputError(f"positions must be {wanted} for this x in {layout}, not {list(shape)}")
+    return data, places.reshape(*leading, *(1, *shape)[-2:])

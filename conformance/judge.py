@@ -1,0 +1,170 @@
+"""Holds one result against its reference: shape and dtype, each element, and each pair's norm."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.conformance.finding import PAIR_BANDS, Element, Heat, Violation
+from ropespec.oracle.cases.vector import Output
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
+from ropespec.oracle.reference import Bounds
+from ropespec.spec.budget.rounding import ELEMENT, EXACT, GIVEN_TABLE, NORM
+from ropespec.spec.channels import WINDOWS
+from ropespec.spec.precision import FORMATS, PROFILES, Precision
+from ropespec.spec.rotation import RESULT
+
+_MAKE_THE_TABLE = ("ladder", "angle", "table", "scaling.", "axes.")
+
+
+def misfit(output: Output, got: NDArray[Any], any_dtype: bool = False) -> Violation | None:
+    """What is wrong with the result's shape or dtype, if anything."""
+    reference = output.reference
+    shape = from_canonical(reference.value, output.axes).shape
+    if got.shape != shape:
+        return Violation(RESULT.id, f"{output.name} has shape {list(got.shape)}, not {list(shape)}")
+    if got.dtype.name not in (FORMATS if any_dtype else [reference.format.name]):
+        return Violation(
+            RESULT.id, f"{output.name} is {got.dtype.name}, not {reference.format.name}"
+        )
+    return None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A result of the right shape, beside its reference under one profile."""
+
+    output: Output
+    result: NDArray[Any]  # in the kernel's own layout
+    positions: Floats
+    precision: Precision
+
+    @cached_property
+    def got(self) -> Floats:
+        return to_canonical(self.result, self.output.axes).astype(np.float64)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return self.output.reference.bounds(self.precision)
+
+    @cached_property
+    def element_ratios(self) -> Floats:
+        return _over_budget(self.got, self.output.reference.value, self.bounds.budget)
+
+    @cached_property
+    def _norms(self) -> tuple[Floats, Floats]:
+        pairs = self.output.reference.pairs
+        assert pairs is not None
+        return _pair_norms(self.got, pairs), _pair_norms(self.output.reference.value, pairs)
+
+    @cached_property
+    def norm_ratios(self) -> Floats:
+        budget = self.bounds.norm_budget
+        return np.zeros(0) if budget is None else _over_budget(*self._norms, budget)
+
+    @cached_property
+    def ratio(self) -> float:
+        return float(max(self.element_ratios.max(initial=0), self.norm_ratios.max(initial=0)))
+
+    @property
+    def conforms(self) -> bool:
+        return self.ratio <= 1
+
+    def violation(self) -> Violation | None:
+        """The worst element; or, if every element is within its budget, the worst pair."""
+        if self.conforms:
+            return None
+        reference, pairs = self.output.reference, self.output.reference.pairs
+        clauses = [clause.id for clause in reference.clauses]
+        follows = tuple(name for name in clauses if not name.startswith("budget."))
+        if GIVEN_TABLE.id in clauses:  # how the table was made plays no part
+            follows = tuple(name for name in follows if not name.startswith(_MAKE_THE_TABLE))
+        if self.element_ratios.max() <= 1:
+            assert pairs is not None and self.bounds.norm_budget is not None
+            *token, pair = at = _largest(self.norm_ratios)
+            values = *self._norms, self.bounds.norm_budget, self.norm_ratios
+            element = self._element((*token, int(pairs[0, pair])), [array[at] for array in values])
+            return Violation(NORM.id, "a pair's norm is wrong", element, follows)
+
+        at = _largest(self.element_ratios)
+        values = self.got, reference.value, self.bounds.budget, self.element_ratios
+        element = self._element(at, [array[at] for array in values])
+        if pairs is not None and element.pair is None:
+            window = next(c.id for c in WINDOWS.values() if c.id in clauses)
+            return Violation(window, "a channel outside the rotated window changed", element)
+        if EXACT.id in clauses:
+            return Violation(EXACT.id, "an exact result is wrong", element, follows)
+        return Violation(ELEMENT.id, "an element is outside its budget", element, follows)
+
+    def _element(self, at: tuple[int, ...], numbers: list[float]) -> Element:
+        row, _, token, channel = at
+        pair = int(self.output.reference.pair_of_channel[channel])
+        position = self.positions[..., row % self.positions.shape[-2], token]
+        got, expected, budget, ratio = map(float, numbers)
+        return Element(
+            self.output.name,
+            index_in(self.output.axes, at),
+            tuple(np.atleast_1d(position).tolist()),
+            None if pair < 0 else pair,
+            got,
+            expected,
+            budget,
+            ratio,
+        )
+
+    def heat(self) -> Heat:
+        pair = self.output.reference.pair_of_channel
+        rotated = pair >= 0
+        if not self.got.size or not rotated.any():
+            return {}
+        ratios = self.element_ratios.max(1)[..., rotated]
+        farthest = np.abs(self.positions).reshape(-1, *self.positions.shape[-2:]).max(0)
+        octave = np.broadcast_to(np.frexp(np.floor(farthest))[1], ratios.shape[:2])
+        band = pair[rotated] * PAIR_BANDS // (pair.max() + 1)
+        heat: Heat = {}
+        for bits in np.unique(octave).tolist():
+            for cell, ratio in zip(
+                band.tolist(), ratios[octave == bits].max(0).tolist(), strict=True
+            ):
+                heat[bits, cell] = max(ratio, heat.get((bits, cell), 0.0))
+        return heat
+
+    def grade(self) -> str | None:
+        """The tightest profile that is met, found by stepping away from the declared one."""
+        names = list(PROFILES)
+        start = names.index(self.precision.name)
+        if not self.conforms:
+            return next((name for name in names[start + 1 :] if self._meets(name)), None)
+        while start and self._meets(names[start - 1]):
+            start -= 1
+        return names[start]
+
+    def _meets(self, name: str) -> bool:
+        other, reference = PROFILES[name], self.output.reference
+        if reference.rounds_alike(other, self.precision):
+            return self.conforms
+        return Comparison(self.output, self.result, self.positions, other).conforms
+
+
+def _over_budget(got: Floats, expected: Floats, budget: Floats) -> Floats:
+    """Infinite for a NaN, and for any error where the budget is 0."""
+    with np.errstate(all="ignore"):
+        error = np.abs(got - expected)
+        ratios = error / budget
+    ratios[error == 0] = 0
+    ratios[np.isnan(ratios)] = np.inf
+    return ratios
+
+
+def _pair_norms(values: Floats, pairs: NDArray[np.int64]) -> Floats:
+    with np.errstate(all="ignore"):
+        first, second = (np.square(values.take(side, -1)) for side in pairs)
+        norms: Floats = np.sqrt(first + second)
+    return norms
+
+
+def _largest(ratios: Floats) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(ratios.argmax(), ratios.shape)))

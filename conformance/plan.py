@@ -1,0 +1,109 @@
+"""What a run will try on a kernel, and what it leaves untested."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ropespec.conformance.kernel import Kernel
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.suite import cases_for
+from ropespec.spec.config import Model, read_model
+from ropespec.spec.precision import FORMATS
+from ropespec.spec.rope import CONVENTIONS
+from ropespec.spec.scalings import SCALINGS
+from ropespec.spec.validation import InputError
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of a run."""
+
+    model: object = None  # anything that `Rope.from_config` reads
+    select: str | None = None
+    thorough: bool = False
+
+    @property
+    def flags(self) -> str:
+        """Those that a command needs in order to find the same cases."""
+        name = "CONFIG" if isinstance(self.model, dict) else shlex.quote(str(self.model))
+        return f" --model {name}" * (self.model is not None) + " --thorough" * self.thorough
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernel: Kernel
+    request: Request
+    cases: tuple[Case, ...]
+    notes: tuple[str, ...]  # what was assumed
+    not_tested: tuple[str, ...]
+
+
+def plan_for(kernel: Kernel, request: Request) -> Plan:
+    model = None if request.model is None else read_model(request.model)  # type: ignore[arg-type]
+    try:
+        every = cases_for(kernel.call, kernel.claims, model, request.thorough)
+    except InputError as error:
+        raise InputError(f"kernel {kernel.name}: {error}") from None
+    if kernel.device.type != "cuda":
+        every = [case for case in every if case.probe.manner.mode != "tf32"]
+    cases = tuple(case for case in every if not request.select or case.matches(request.select))
+    left_out = len(every) - len(cases)
+    gaps = [f"{left_out} cases that -k leaves out"] if left_out else []
+    gaps += _gaps(kernel, model, request, every)
+    return Plan(kernel, request, cases, tuple(_notes(kernel, model)) if model else (), tuple(gaps))
+
+
+def _gaps(
+    kernel: Kernel, model: Model | None, request: Request, cases: list[Case]
+) -> Iterator[str]:
+    call, claims = kernel.call, kernel.claims
+    if call.scope == "apply":
+        yield "frequencies and angles (the kernel is handed its table)"
+    elif call.scope == "table":
+        yield "the rotation (the kernel only returns a table)"
+    if model:
+        yield f"any parameters but those of {model.name}"
+    elif call.scope != "apply" and (others := [s for s in SCALINGS if s not in claims.scalings]):
+        yield f"scalings {', '.join(others)}"
+    if not model and not claims.partial:
+        yield "partial rotary"
+    dtypes = {case.dtype for case in cases}
+    if others := [name for name in FORMATS if name not in dtypes]:
+        yield ", ".join(others)
+    if call.data and (not claims.backward or call.scope == "attention"):
+        yield "gradients"
+    if claims.contiguous:
+        yield "strided data"
+    if not claims.empty:
+        yield "calls with no tokens"
+    if call.scope != "apply" or call.whole_cache:
+        yield f"positions past {max((case.probe.reach for case in cases), default=1) - 1:,}"
+    if not request.thorough:
+        yield "torch.compile (--thorough)"
+
+
+def _notes(kernel: Kernel, model: Model) -> Iterator[str]:
+    yield from model.assumptions
+    claims, notes = kernel.claims, []
+    for layer in model.layers:
+        rope = layer.rope
+        sliced = layer.mla and claims.window != "trailing"
+        if sliced:
+            notes.append(
+                f"the kernel is handed only the {rope.rotary_dim} channels that MLA rotates"
+            )
+        elif rope.rotary_dim < rope.head_dim and not claims.partial:
+            notes.append("the model is partial rotary, which the kernel does not claim")
+        if rope.scaling.rope_type not in claims.scalings and kernel.call.scope != "apply":
+            notes.append(
+                f"the model uses {rope.scaling.rope_type}, which the kernel does not claim"
+            )
+        if rope.axes and not claims.axes and kernel.call.takes("positions"):
+            notes.append("the model's positions have several axes, which the kernel does not claim")
+        for name in CONVENTIONS:
+            theirs, ours = getattr(rope, name), getattr(claims, name)
+            if theirs != ours and name != "dialect" and not (sliced and name == "window"):
+                notes.append(
+                    f"the model's {name} is {theirs}; the kernel is held to its own, {ours}"
+                )
+    yield from dict.fromkeys(notes)

@@ -1,0 +1,58 @@
+"""The report as a JSON document. Users store these, so a field is never removed or redefined."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from ropespec import __version__
+from ropespec.conformance.finding import Finding
+from ropespec.conformance.report import Report
+from ropespec.conformance.reports.wording import Theorems, clauses, no_theorems
+
+FORMAT = 1
+
+
+def document(reports: Iterable[Report], theorems: Theorems = no_theorems) -> dict[str, Any]:
+    kernels = [
+        {
+            "name": report.name,
+            "verdict": report.verdict,
+            "grade": report.grade,
+            "ran_on": report.ran_on,
+            "scope": report.scope,
+            "precision": report.precision,
+            "diagnoses": [],
+            "notes": list(report.notes),
+            "not_tested": list(report.not_tested),
+            "findings": [_finding(finding, report, theorems) for finding in report.findings],
+        }
+        for report in reports
+    ]
+    return {"format": FORMAT, "ropespec": __version__, "kernels": kernels}
+
+
+def _finding(finding: Finding, report: Report, theorems: Theorems) -> dict[str, Any]:
+    entry: dict[str, Any] = {"case": finding.case, "status": finding.status}
+    if finding.message:
+        entry["message"] = finding.message
+    if finding.elements:
+        entry |= {
+            "grade": finding.grade,
+            "error_over_budget": _plain(finding.ratio),
+            "elements": finding.elements,
+            "uninformative": finding.uninformative,
+        }
+    if violation := finding.violation:
+        entry["clause"], entry["follows"] = violation.clause, list(violation.follows)
+        entry["theorems"] = sorted({t for clause in clauses(violation) for t in theorems(clause)})
+        if violation.element:
+            entry["worst"] = {key: _plain(v) for key, v in asdict(violation.element).items()}
+    if finding.failed:
+        entry["rerun"] = report.rerun(finding)
+    return entry
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they are written as the strings nan, inf and -inf."""
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,99 @@
+"""The sentences that every form of report shares."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from ropespec.conformance.finding import Element, Finding, Violation
+from ropespec.spec.budget.rounding import NORM
+
+if TYPE_CHECKING:
+    from ropespec.conformance.report import Report
+
+# Gives the ids of the theorems about a clause. Only the command line sees the proofs.
+Theorems = Callable[[str], Sequence[str]]
+
+_STATUS_WORDS = {
+    "pass": "passed",
+    "fail": "failed",
+    "crash": "crashed",
+    "unsupported": "declined",
+    "known": "known to fail",
+    "observed": "observed",
+}
+# Every case follows these, so naming them would only bury the one that sets a case apart.
+_ALWAYS = ("angle", "table", "window.leading", "output.same")
+
+
+def no_theorems(clause: str) -> Sequence[str]:
+    return ()
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would act on, so that the user's text stays text."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def tally(report: "Report") -> str:
+    counts = report.counts
+    parts = [f"{counts[status]} {word}" for status, word in _STATUS_WORDS.items() if counts[status]]
+    return ", ".join(parts) or "no cases"
+
+
+def standing(report: "Report") -> str:
+    grade = f"grade {report.grade}" if report.grade else "no grade"
+    return f"{report.scope} scope, ran on {report.ran_on}, {grade} (declared {report.precision})"
+
+
+def evidence(report: "Report") -> str | None:
+    passed = [finding for finding in report.findings if finding.status == "pass"]
+    elements = sum(finding.elements for finding in passed)
+    if not elements:
+        return None
+    vague = sum(finding.uninformative for finding in passed)
+    worst = max(finding.ratio for finding in passed)
+    return f"{elements:,} elements within budget (worst {worst:.3f} of it), {vague:,} uninformative"
+
+
+def where(element: Element) -> str:
+    place = f"{element.output}[{', '.join(map(str, element.index))}]"
+    position = ", ".join(f"{p:.12g}" for p in element.position)
+    pair = "" if element.pair is None else f", pair {element.pair}"
+    return (
+        f"{place} at position {position if len(element.position) == 1 else f'({position})'}{pair}"
+    )
+
+
+def numbers(violation: Violation, element: Element) -> str:
+    what = "norm " if violation.clause == NORM.id else ""
+    values = f"got {what}{element.got:.9g}, expected {element.expected:.9g}"
+    if not element.budget:
+        return f"{values} exactly"
+    ratio = f"{element.ratio:.3g}" if math.isfinite(element.ratio) else "infinite"
+    return f"{values}, budget {element.budget:.3g}: error over budget {ratio}"
+
+
+def clauses(violation: Violation) -> list[str]:
+    """The broken rule, and then the clauses that give this case its expected value."""
+    return [violation.clause, *(c for c in violation.follows if c not in _ALWAYS)]
+
+
+def details(finding: Finding, theorems: Theorems = no_theorems) -> list[tuple[str, str]]:
+    """Labelled lines that describe one failure."""
+    lines = [("what", finding.message)]
+    if violation := finding.violation:
+        if element := violation.element:
+            lines += [("where", where(element)), ("values", numbers(violation, element))]
+        broken, *others = clauses(violation)
+        lines.append(("clause", broken + (f", applied to {', '.join(others)}" if others else "")))
+        if about := list(dict.fromkeys(t for c in (broken, *others) for t in theorems(c)[:2])):
+            lines.append(("theorems", ", ".join(about[:5])))
+    return lines
+
+
+def kinds_of_failure(report: "Report") -> list[list[Finding]]:
+    """Failures grouped by the rule that they break, each group in the order of the suite."""
+    kinds: dict[str, list[Finding]] = {}
+    for finding in report.failures:
+        kinds.setdefault(finding.violation.clause if finding.violation else "", []).append(finding)
+    return list(kinds.values())

@@ -1,0 +1,117 @@
+"""Runs one case through a kernel, and turns what happened into a finding."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.conformance.calling import Caller, Outcome
+from ropespec.conformance.finding import Finding, Heat, Violation, describe
+from ropespec.conformance.judge import Comparison, misfit
+from ropespec.conformance.kernel import Kernel, Unsupported
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.vector import Vector, vector_of
+from ropespec.spec.precision import PROFILES, Precision
+
+
+def run_case(kernel: Kernel, case: Case) -> Finding:
+    caller = Caller(kernel)
+    steps = []
+    for number, step in enumerate((*case.before, case), 1):
+        finding = replace(run_vector(caller, vector_of(step)), case=case.id)
+        if finding.status != "pass":
+            which = f"call {number} of {len(case.before) + 1}: " if case.before else ""
+            return replace(finding, message=which + finding.message)
+        steps.append(finding)
+    return replace(
+        steps[-1],
+        grade=loosest(step.grade for step in steps),
+        ratio=max(step.ratio for step in steps),
+    )
+
+
+def run_vector(caller: Caller, vector: Vector) -> Finding:
+    """Calls twice: a race, or a result that depends on the last call, may show only then."""
+    case = vector.case
+    try:
+        outcomes = [caller(vector) for _ in range(1 if case.probe.large else 2)]
+    except Unsupported as reason:
+        return Finding(case.id, "unsupported", str(reason) or "declined by the kernel")
+    except (Exception, SystemExit) as error:
+        status = "observed" if case.probe.manner.stray else "crash"
+        return Finding(case.id, status, f"raised {describe(error)}")  # type: ignore[arg-type]
+    first, second = outcomes[0], outcomes[-1]
+    if case.probe.manner.stray:
+        return Finding(case.id, "observed", _behaviour(first), ran_on=first.ran_on)
+    finding = _judged(vector, first, caller.kernel.precision)
+    if finding.status == "pass" and not _identical(first, second):
+        repeated = _judged(vector, second, caller.kernel.precision)
+        if repeated.status != "pass":
+            return replace(repeated, message=f"when the call was repeated: {repeated.message}")
+    return finding
+
+
+def _judged(vector: Vector, outcome: Outcome, precision: Precision) -> Finding:
+    finding = judge_results(vector, outcome.results, precision)
+    if outcome.violations:  # they come first, since they often explain the wrong values
+        violation = outcome.violations[0]
+        finding = replace(_failure(vector, violation), heat=finding.heat)
+    return replace(finding, ran_on=outcome.ran_on)
+
+
+def judge_results(vector: Vector, results: Sequence[NDArray[Any]], precision: Precision) -> Finding:
+    comparisons = []
+    for output, result in zip((*vector.outputs, *vector.gradients), results, strict=False):
+        wrong = misfit(output, result, any_dtype=vector.case.probe.manner.mode == "cast")
+        if wrong:
+            return _failure(vector, wrong)
+        comparisons.append(Comparison(output, result, vector.positions, precision))
+    if len(comparisons) != len(vector.outputs) + len(vector.gradients):
+        return _failure(vector, Violation("result", "a result is missing"))
+
+    worst = max(comparisons, key=lambda comparison: comparison.ratio)
+    violation = worst.violation()
+    return Finding(
+        vector.case.id,
+        "fail" if violation else "pass",
+        violation.message if violation else "",
+        violation,
+        loosest(comparison.grade() for comparison in comparisons),
+        worst.ratio,
+        sum(comparison.result.size for comparison in comparisons),
+        sum(int(comparison.bounds.uninformative.sum()) for comparison in comparisons),
+        heat=hottest(comparison.heat() for comparison in comparisons),
+    )
+
+
+def _failure(vector: Vector, violation: Violation) -> Finding:
+    return Finding(vector.case.id, "fail", violation.message, violation)
+
+
+def loosest(grades: Iterable[str | None]) -> str | None:
+    """None, which stands for meeting no profile, is the loosest of all."""
+    return max(grades, key=[*PROFILES, None].index, default=None)
+
+
+def hottest(heats: Iterable[Heat]) -> Heat:
+    merged: Heat = {}
+    for heat in heats:
+        for cell, ratio in heat.items():
+            merged[cell] = max(ratio, merged.get(cell, 0.0))
+    return merged
+
+
+def _identical(one: Outcome, other: Outcome) -> bool:
+    def content(outcome: Outcome) -> object:
+        return outcome.violations, [(r.shape, r.dtype, r.tobytes()) for r in outcome.results]
+
+    return one is other or content(one) == content(other)
+
+
+def _behaviour(outcome: Outcome) -> str:
+    if outcome.violations:
+        return outcome.violations[0].message
+    finite = all(np.isfinite(result.astype(np.float64)).all() for result in outcome.results)
+    return "returned numbers, with no error" if finite else "read outside the table, with no error"

@@ -1,0 +1,106 @@
+"""Finds the kernels that a TARGET names: `file.py`, `file.py:name` or `package.module:name`."""
+
+import importlib
+import importlib.util
+import shlex
+import sys
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ropespec.conformance import backends, presets
+from ropespec.conformance.finding import describe
+from ropespec.conformance.kernel import Kernel, declaration_of
+from ropespec.spec.validation import InputError
+
+
+def kernel_of(target: object, like: str | None = None) -> Kernel:
+    if isinstance(target, Kernel):
+        return target
+    name = getattr(target, "__name__", type(target).__name__)
+    if not callable(target):
+        raise InputError(f"a kernel must be callable, and this is a {type(target).__name__}")
+    if like:
+        return presets.like(like, target)
+    if declared := declaration_of(target):
+        return declared
+    raise InputError(f"{name} is not declared: use @ropespec.kernel, or a preset with --like")
+
+
+def load_kernels(target: str, like: str | None = None) -> list[Kernel]:
+    source, members = load_members(target)
+    if like and source == target:
+        raise InputError(f"--like needs the function's name, as in {target}:name")
+    flag = f" --like {shlex.quote(like)}" if like else ""
+    kernels = []
+    for name, member in members.items():
+        kernel = replace(kernel_of(member, like), command=shlex.quote(f"{source}:{name}") + flag)
+        # A factory or a wrapper leaves a name behind that the user has never seen.
+        kernels.append(
+            kernel if getattr(member, "__name__", "") == name else replace(kernel, name=name)
+        )
+    return kernels
+
+
+def load_members(target: str) -> tuple[str, dict[str, Any]]:
+    """The file or module, and what the target names in it: by default, its declared kernels."""
+    source, _, name = target.rpartition(":")
+    if not source or name.endswith(".py"):
+        source, name = target, ""
+    module = _import(source)
+    if name:
+        member: Any = module
+        for part in name.split("."):
+            if not hasattr(member, part):
+                near = get_close_matches(part, dir(member), n=1)
+                advice = f": did you mean {near[0]!r}?" if near else ""
+                raise InputError(f"{source} has no {name!r}{advice}")
+            member = getattr(member, part)
+        return source, {name: member}
+    if declared := _declared_in(module):
+        return source, declared
+    raise InputError(
+        f"{source} declares no kernel: use @ropespec.kernel, or {source}:name with --like"
+    )
+
+
+def _declared_in(module: ModuleType) -> dict[str, Any]:
+    def imported(member: Any) -> bool:
+        home = sys.modules.get(member.__module__)
+        return home is not module and getattr(home, getattr(member, "__name__", ""), None) is member
+
+    found: dict[str, Any] = {}
+    for name, member in vars(module).items():
+        # An alias is not checked twice.
+        if declaration_of(member) and not imported(member) and member not in found.values():
+            found[name] = member
+    return found
+
+
+def _import(source: str) -> ModuleType:
+    path = Path(source)
+    is_file = source.endswith(".py") or path.name != source
+    if is_file and not path.is_file():
+        raise InputError(f"no such file: {source}")
+    backends.prepare()
+    # As under `python file.py` or `python -m`, the user's neighbouring modules can be imported.
+    sys.path.insert(0, str(path.resolve().parent if is_file else Path.cwd()))
+    try:
+        return _import_file(path) if is_file else importlib.import_module(source)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot import {source}: {describe(error)}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Under its own name if that is free, so that its neighbours see the same module.
+    name = path.stem if path.stem not in sys.modules else f"_ropespec_target_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
+    if spec is None or spec.loader is None:
+        raise InputError(f"{path} is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,82 @@
+"""Probes whose mistake lies in how the call is made: strides, autocast, gradients and the like."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ropespec.oracle.cases import probes
+from ropespec.oracle.cases.call import Call, Claims
+from ropespec.oracle.cases.probes import Manner, Probe
+
+_STRIDES = {
+    "fused": "data taken for contiguous, when it is a view of a fused QKV projection",
+    "transposed": "axes taken to lie in memory in the layout's order",
+    "sliced": "a stride or storage offset that is ignored, as when MLA slices its heads",
+}
+
+
+def probes_for(call: Call, claims: Claims, depth: str) -> Iterator[Probe]:
+    """A full setting gets them all, and a broad one those that may interact with its scaling."""
+    if depth == "brief":
+        return
+    full = depth == "full"
+    plain = probes.GAPS if call.scope == "attention" else replace(probes.SMALL, heads=4, kv_heads=2)
+    long = replace(plain, reach=70_001)
+
+    def probe(template: Probe, name: str, purpose: str, manner: Manner) -> Probe:
+        return replace(template, name=name, purpose=purpose, manner=manner)
+
+    if call.data and not claims.contiguous:
+        for memory, purpose in _STRIDES.items():
+            if full or memory == "fused":
+                yield probe(plain, memory, purpose, Manner(memory=memory))
+        if full:
+            one_token = replace(plain, batch=3, tokens=1, one_dtype=True)
+            yield probe(one_token, "fused-decode", _STRIDES["fused"], Manner(memory="fused"))
+    if claims.backward and call.scope != "attention":
+        yield probe(long, "gradient", "a missing or wrong gradient", Manner(gradient="random"))
+        if full:
+            purpose = "a broadcast upstream gradient that is taken for contiguous, or written to"
+            yield probe(plain, "gradient-of-sum", purpose, Manner(gradient="broadcast"))
+            purpose = "a backward pass that assumes a table of unit norm"
+            integers = replace(plain, data="integers")
+            yield probe(integers, "gradient-integers", purpose, Manner(gradient="random"))
+        if full and not claims.contiguous:
+            strided = Manner(memory="transposed", gradient="random")
+            yield probe(plain, "gradient-transposed", "strides in the backward pass", strided)
+    yield probe(long, "autocast", "angles that autocast narrows", Manner(mode="autocast"))
+    if claims.module and call.scope == "table":  # the other scopes cast the module in every case
+        yield probe(long, "cast", "frequencies that a model's cast narrows", Manner(mode="cast"))
+    if not full:
+        return
+
+    plain, long = replace(plain, one_dtype=True), replace(long, one_dtype=True)
+    if claims.empty and call.scope != "attention":
+        yield probes.EMPTY
+    if claims.int32_positions and not call.real_positions:
+        yield probe(long, "int32", "int32 positions read as int64", Manner(index_dtype="int32"))
+    if claims.meta_init:
+        yield probe(
+            plain, "meta", "buffers left empty after meta construction", Manner(mode="meta")
+        )
+    if call.scope in ("rotate", "table", "shift"):
+        yield probe(long, "tf32", "angles from a matrix product in TF32", Manner(mode="tf32"))
+    if call.whole_cache and not call.consecutive:
+        for side in ("before", "after"):
+            yield probe(plain, f"stray-{side}", "a position outside the table", Manner(stray=side))
+
+
+def compiled(call: Call) -> Probe:
+    template = probes.GAPS if call.scope == "attention" else probes.EDGES
+    purpose = "a result that torch.compile changes"
+    return replace(template, name="compiled", purpose=purpose, manner=Manner(mode="compiled"))
+
+
+def dtypes_for(probe: Probe, call: Call, claims: Claims, dtypes: Sequence[str]) -> Sequence[str]:
+    if probe.manner.mode == "cast":
+        return [dtype for dtype in claims.dtypes if dtype in ("float16", "bfloat16")]
+    if probe.manner.mode == "autocast":
+        # Other mixes crash correct code, and autocast rightly narrows attention's float32.
+        allowed = ("bfloat16",) if call.scope == "attention" else ("float32", "bfloat16")
+        tables = call.table_dtype is None or call.table_dtype in allowed
+        return [dtype for dtype in dtypes if dtype in allowed and tables]
+    return dtypes[:1] if probe.one_dtype else dtypes

@@ -1,0 +1,68 @@
+"""Cases that are several calls in a row, for kernels that keep state between them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ropespec.oracle.cases import probes
+from ropespec.oracle.cases.call import Call, Claims
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.probes import Manner, Probe
+from ropespec.spec.rope import Rope
+from ropespec.spec.scalings.base import Scaling
+
+
+def probe_for(call: Call) -> Probe:
+    """Long enough to pass the length at which a scaling switches."""
+    return replace(probes.GAPS if call.scope == "attention" else probes.SMALL, reach=8191)
+
+
+def ending_in(base: Case, claims: Claims, own_parameters: bool) -> Iterator[Case]:
+    """Calls A, B, A, where B differs from A in one thing.
+
+    `own_parameters` keeps to the rope of `base`, as a check of one model must.
+    """
+    probe, rope = base.probe, base.rope
+    short = replace(probe, reach=probe.tokens + 3)
+
+    def sequence(name: str, purpose: str, a: Case, b: Case) -> Case:
+        first, second, last = (
+            replace(step, probe=replace(step.probe, name=f"{name}{suffix}"), purpose=purpose)
+            for step, suffix in ((a, ".1"), (b, ".2"), (a, ""))
+        )
+        return replace(last, before=(first, second))
+
+    def stale(what: str, other: Case) -> Case:
+        return sequence(f"stale-{what}", f"a cache that outlives a change of {what}", base, other)
+
+    yield stale("positions", base)  # another name draws other positions, in the same shape
+    yield stale("length", replace(base, probe=short))
+    yield sequence("growing", "a cache that does not grow", replace(base, probe=short), base)
+    if base.call.scope != "table" and len(claims.dtypes) > 1:
+        narrow_first = replace(base, dtype=claims.dtypes[-1])
+        yield sequence("stale-dtype", "a cache kept in the first dtype", narrow_first, base)
+    if not own_parameters:
+        yield stale("base", replace(base, rope=replace(rope, base=rope.base * 3)))
+        if other := _other_scaling(rope.scaling):
+            yield stale("scaling", replace(base, rope=replace(rope, scaling=other)))
+
+    # A base that no other case has, so that a cache is really first filled in inference mode.
+    fresh = base if own_parameters else replace(base, rope=_with_other_base(rope))
+    trains = claims.backward and base.call.scope != "attention"
+    inference = replace(fresh, probe=replace(probe, manner=Manner(mode="inference")))
+    training = replace(
+        fresh, probe=replace(probe, manner=Manner(gradient="random" if trains else None))
+    )
+    yield sequence(
+        "inference", "a cache made in inference mode, used in training", inference, training
+    )
+
+
+def _with_other_base(rope: Rope) -> Rope:
+    return replace(rope, base=rope.base * 5 / 4)
+
+
+def _other_scaling(scaling: Scaling) -> Scaling | None:
+    for name in ("factor", "alpha"):
+        if hasattr(scaling, name):
+            return replace(scaling, **{name: getattr(scaling, name) * 2})
+    return None

@@ -1,0 +1,122 @@
+"""Evaluation over float64 arrays, with the same bits on every machine.
+
+Only operations that IEEE 754 rounds correctly are left to NumPy. Its exp, log and sums differ
+between versions and CPUs, so the first two go through Arb and sums run in order.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from flint import arb
+from numpy.typing import NDArray
+from sympy import Expr
+
+from ropespec.oracle.evaluate.balls import high_precision
+from ropespec.oracle.evaluate.interpreter import Interpreter
+from ropespec.spec.clause import Clause
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+# Attention's arrays end in these two axes.
+KEYS, CHANNELS = -2, -1
+
+_EXPONENT_BITS = np.uint64(0x7FF << 52)
+
+
+def binade(magnitude: Floats) -> Floats:
+    bits = np.asarray(magnitude, np.float64).view(np.uint64)
+    return (bits & _EXPONENT_BITS).view(np.float64)
+
+
+def _through_arb(function: Callable[..., Any]) -> Callable[..., Floats]:
+    each = np.vectorize(lambda *xs: float(function(*map(arb, map(float, xs)))), otypes=[float])
+
+    def evaluate(*arrays: Floats) -> Floats:
+        with high_precision():
+            return np.asarray(each(*arrays))
+
+    return evaluate
+
+
+_any_power = _through_arb(operator.pow)
+_EXACT_POWERS: dict[float, Callable[[Floats], Any]] = {
+    2: np.square,
+    -1: np.reciprocal,
+    0.5: np.sqrt,
+}
+
+
+def _power(base: Floats, exponent: Floats) -> Any:
+    if np.ndim(exponent) == 0 and float(exponent) in _EXACT_POWERS:
+        return _EXACT_POWERS[float(exponent)](base)
+    return _any_power(base, exponent)
+
+
+def _is(number: float, term: Floats) -> bool:
+    return term.ndim == 0 and bool(term == number)
+
+
+def _fold(operation: np.ufunc, neutral: float | None = None) -> Callable[..., Any]:
+    """Small operands go first and neutral ones are dropped, to save passes over large arrays."""
+
+    def evaluate(*terms: Floats) -> Any:
+        needed = [term for term in terms if neutral is None or not _is(neutral, term)]
+        return reduce(operation, sorted(needed or terms[:1], key=lambda term: term.ndim > 0))
+
+    return evaluate
+
+
+def _sum_along(axis: int) -> Callable[[Floats], Floats]:
+    return lambda terms: np.cumsum(terms, axis).take([-1], axis)
+
+
+class Arrays(Interpreter):
+    """Inputs broadcast against each other. A tuple of per-pair values lies along the last axis."""
+
+    rules = MappingProxyType(
+        {
+            "Add": _fold(np.add, neutral=0),
+            "Mul": _fold(np.multiply, neutral=1),
+            "Pow": _power,
+            "Abs": np.abs,
+            "Min": _fold(np.minimum),
+            "Max": _fold(np.maximum),
+            "Mod": np.mod,
+            "floor": np.floor,
+            "ceiling": np.ceil,
+            "log": _through_arb(lambda ball: ball.log()),
+            "exp": _through_arb(lambda ball: ball.exp()),
+            "binade": binade,
+            "sum_channels": _sum_along(CHANNELS),
+            "sum_keys": _sum_along(KEYS),
+            "max_keys": lambda terms: terms.max(KEYS, keepdims=True),
+            "Equality": np.equal,
+            "Unequality": np.not_equal,
+            "StrictLessThan": np.less,
+            "LessThan": np.less_equal,
+            "StrictGreaterThan": np.greater,
+            "GreaterThan": np.greater_equal,
+            "And": _fold(np.logical_and),
+            "Or": _fold(np.logical_or),
+        }
+    )
+
+    def __init__(self, clauses: Iterable[Clause], known: Mapping[Expr, Any]) -> None:
+        super().__init__(clauses, {s: np.asarray(v, np.float64) for s, v in known.items()})
+
+    def constant(self, expression: Expr) -> Any:
+        return np.bool_(bool(expression)) if expression.is_Boolean else np.float64(expression)
+
+    def choose(self, branches: tuple[tuple[Expr, Expr], ...]) -> Any:
+        (value, condition), others = branches[0], branches[1:]
+        holds = self(condition)
+        if holds.ndim == 0:
+            return self(value) if holds else self.choose(others)
+        # Both sides are computed everywhere, also where they are undefined and not chosen.
+        with np.errstate(all="ignore"):
+            return np.where(holds, self(value), self.choose(others))

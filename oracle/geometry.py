@@ -1,0 +1,89 @@
+"""The spec's index formulas as index arrays, and tensors moved between layouts.
+
+Inside the oracle every tensor has the axes batch, head, token, channel.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Symbol
+
+from ropespec.oracle.evaluate.arrays import Integers
+from ropespec.oracle.evaluate.balls import Balls, ends
+from ropespec.spec import channels
+from ropespec.spec.axes import axis
+from ropespec.spec.rope import Rope
+from ropespec.spec.rotation import r
+
+_CANONICAL = "bhsd"
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Each pair's channels, as arrays of shape [2, pairs]: the first channels, then the second."""
+
+    read: Integers
+    written: Integers
+    axis: Integers | None  # the axis that each pair takes its position from
+
+
+def exact_integer(balls: Balls, symbol: Symbol) -> int:
+    low, high = ends(balls(symbol))
+    if low != high or low.denominator != 1:
+        raise ArithmeticError(f"{symbol} is not an integer")
+    return int(low)
+
+
+@lru_cache(maxsize=256)
+def pairs_of(rope: Rope) -> Pairs:
+    clauses, values = rope.clauses(), rope.values()
+    each = [Balls(clauses, values, pair) for pair in range(rope.rotary_dim // 2)]
+
+    def indices(*symbols: Symbol) -> Integers:
+        return np.array([[exact_integer(balls, s) for balls in each] for s in symbols], np.int64)
+
+    return Pairs(
+        indices(channels.first, channels.second),
+        indices(channels.first_out, channels.second_out),
+        indices(axis)[0] if rope.axes else None,
+    )
+
+
+@lru_cache(maxsize=256)
+def table_columns(form: str, rotary_dim: int) -> Integers:
+    """The pair that each column of a table in this form serves."""
+
+    def at(column: int) -> Balls:
+        return Balls([channels.TABLE_FORMS[form]], {r: rotary_dim, channels.column: column})
+
+    width = exact_integer(at(0), channels.columns)
+    return np.array([exact_integer(at(j), channels.served) for j in range(width)], np.int64)
+
+
+def table_axes(layout: str) -> str:
+    """The axes of a table with one row for each token."""
+    return "td" if layout == "thd" else "bsd"
+
+
+def to_canonical(tensor: NDArray[Any], axes: str) -> NDArray[Any]:
+    """A view. `axes` is a layout or a table's axes; the ones that it lacks get size 1."""
+    named = _complete(axes)
+    padded = tensor.reshape((1,) * (4 - len(axes)) + tensor.shape)
+    return padded.transpose([named.index(letter) for letter in _CANONICAL])
+
+
+def from_canonical(tensor: NDArray[Any], axes: str) -> NDArray[Any]:
+    moved = tensor.transpose([_CANONICAL.index(letter) for letter in _complete(axes)])
+    return moved.reshape(moved.shape[4 - len(axes) :])
+
+
+def index_in(axes: str, canonical: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(canonical[_CANONICAL.index(letter)] for letter in axes.replace("t", "s"))
+
+
+def _complete(axes: str) -> str:
+    present = axes.replace("t", "s")
+    return "".join(letter for letter in _CANONICAL if letter not in present) + present

@@ -1,0 +1,66 @@
+"""Rounding to a narrower format, once and correctly.
+
+torch's cast from float64 to 16 bits goes through float32 and so rounds twice, as do older
+releases of ml_dtypes. We round in float64 first, which leaves a cast nothing to do.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.oracle.evaluate.arrays import Floats, binade
+from ropespec.oracle.evaluate.balls import Ball, ends, high_precision
+from ropespec.spec.precision import BFLOAT16, FLOAT64, Format
+
+Index = tuple[int, ...]
+
+
+def numpy_dtype(format: Format) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if format == BFLOAT16 else format.name)
+
+
+def stored(values: Floats, format: Format) -> NDArray[Any]:
+    """The values, rounded to nearest with ties to even, as an array of that format."""
+    with np.errstate(over="ignore"):  # infinity is the correctly rounded result there
+        return round_to(values, format).astype(numpy_dtype(format))
+
+
+def round_to(values: Floats, format: Format) -> Floats:
+    """The nearest values with the format's digits. Overflow is left to `stored`."""
+    if format == FLOAT64:
+        return values
+    spacing = np.maximum(binade(values), format.smallest_normal) * (2 * format.roundoff)
+    rounded: Floats = np.rint(values / spacing) * spacing
+    return rounded
+
+
+def round_certified(
+    values: Floats, error: Floats, format: Format, enclose: Callable[[Index], Ball]
+) -> Floats:
+    """The true values, correctly rounded, given that they are within `error` of `values`.
+
+    Where the two ends of that interval round apart, `enclose` is asked for a narrow ball.
+    """
+    rounded = round_to(values - error, format)
+    doubtful = np.argwhere(rounded != round_to(values + error, format))
+    with high_precision():
+        for index in map(tuple, doubtful.tolist()):
+            low, high = (_round_exactly(end, format) for end in ends(enclose(index)))
+            if low != high:
+                raise ArithmeticError(f"cannot round the value at {index} to {format.name}")
+            rounded[index] = low
+    return rounded + 0.0  # no negative zero, whose sign the interval cannot tell
+
+
+def _round_exactly(value: Fraction, format: Format) -> float:
+    nearest = float(value)  # correctly rounded, and at worst at the foot of the next binade
+    if format == FLOAT64:
+        return nearest
+    exponent = max(math.frexp(nearest)[1] - 1, format.min_exponent)
+    spacing = Fraction(2) ** (exponent + 1 - format.digits)
+    return float(round(value / spacing) * spacing)

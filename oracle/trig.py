@@ -1,0 +1,83 @@
+"""The cosine and sine of a count times a rate, without ever forming the large angle.
+
+The rate, in turns, is held in fixed point. An integer product that wraps is then an exact
+reduction modulo one turn. Its top bits choose a knot whose cosine and sine Arb has rounded, and
+a short series covers the rest. The knot and the last addition each err by at most 2^-54, and
+all else by less than 2^-58. A fractional count adds two roundoffs of the rate.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+
+import numpy as np
+from flint import arb, fmpq
+from numpy.typing import NDArray
+
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.evaluate.balls import Ball, ends, high_precision
+
+_KNOT_BITS = 12
+_TICKS = 2**64  # in one turn
+_RADIANS_PER_TICK = 2 * math.pi / _TICKS
+_REST_BITS = np.uint64(64 - _KNOT_BITS)
+_HALF_KNOT = np.uint64(1 << (63 - _KNOT_BITS))
+_CERTIFIED_TO = Fraction(1, 2**128)
+
+
+@dataclass(frozen=True)
+class Rates:
+    """One rate for each pair, in turns per unit of the count."""
+
+    ticks: NDArray[np.uint64]  # the first 64 bits after the point
+    remainder: Floats  # what those leave out, in radians
+    turns: Floats
+
+    @classmethod
+    def of(cls, radians: Sequence[Ball]) -> "Rates":
+        with high_precision():
+            enclosures = [ends(rate / (2 * arb.pi())) for rate in radians]
+        if any(high - low > _CERTIFIED_TO for low, high in enclosures):
+            raise ArithmeticError("cannot certify the frequencies for these parameters")
+        split = [divmod(low * _TICKS, 1) for low, _ in enclosures]
+        return cls(
+            np.array([ticks % _TICKS for ticks, _ in split], np.uint64),
+            np.array([float(rest) * _RADIANS_PER_TICK for _, rest in split]),
+            np.array([float(low) for low, _ in enclosures]),
+        )
+
+
+def cos_sin(count: Floats, rates: Rates) -> tuple[Floats, Floats]:
+    """`count` broadcasts against the pairs on its last axis, and is at most 2^32 in size."""
+    whole = np.rint(count)
+    phase = whole.astype(np.int64).view(np.uint64) * rates.ticks
+    if (whole != count).any():
+        turns = (count - whole) * rates.turns
+        half_ticks = np.rint((turns - np.rint(turns)) * (_TICKS / 2))
+        phase += half_ticks.astype(np.int64).view(np.uint64) << np.uint64(1)
+
+    knot = (phase + _HALF_KNOT) >> _REST_BITS
+    phase -= knot << _REST_BITS
+    rest = phase.view(np.int64) * _RADIANS_PER_TICK
+    rest += whole * rates.remainder
+
+    square = rest * rest
+    versine = square * (1 / 2 - square * (1 / 24))
+    rest -= rest * square * (1 / 6)  # now its sine
+    knot_cos, knot_sin = (values.take(knot.view(np.int64)) for values in _knots())
+    return (
+        knot_cos - (knot_cos * versine + knot_sin * rest),
+        knot_sin - (knot_sin * versine - knot_cos * rest),
+    )
+
+
+@cache
+def _knots() -> tuple[Floats, Floats]:
+    count = 2**_KNOT_BITS
+    with high_precision():
+        quarter = [float(arb(fmpq(2 * k, count)).sin_pi()) for k in range(count // 4 + 1)]
+    half = np.array(quarter + quarter[-2:0:-1])
+    sines = np.concatenate([half, -half]) + 0.0
+    return np.roll(sines, -count // 4), sines

@@ -1,0 +1,3 @@
+from ropespec.cli import main
+
+main()
