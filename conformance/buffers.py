@@ -1,6 +1,9 @@
 """Lays a kernel's arguments out in memory, between guards that show a stray write."""
 
-from collections.abc import Mapping
+import math
+import mmap
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +19,15 @@ from ropespec.spec.rotation import INPUTS
 _GUARD = 1024
 # What a slice leaves out along each axis: also enough to keep rows aligned.
 _MARGIN = 8
+# Linux otherwise refuses a mapping that is larger than its memory. Python 3.13 names this flag.
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 @dataclass(frozen=True)
 class Buffer:
     """Memory that holds one argument, or several that are views of one projection."""
 
-    memory: torch.Tensor  # flat
+    memory: torch.Tensor  # flat, or one guarded row for each slice of a tensor that is spread
     views: Mapping[str, torch.Tensor]
     original: torch.Tensor
 
@@ -32,7 +37,7 @@ class Buffer:
             return None
         changed = changed.any(-1)
         for name, view in self.views.items():
-            own = changed.as_strided(view.shape, view.stride(), view.storage_offset())
+            own = self._own(changed, view)
             if name not in writable and own.any():
                 advice = "; declare inplace=True if that is meant" if name in DATA else ""
                 return Violation(INPUTS.id, f"the kernel changed its argument {name}{advice}")
@@ -40,6 +45,13 @@ class Buffer:
         if changed.any():
             return Violation(INPUTS.id, f"the kernel wrote outside {' and '.join(self.views)}")
         return None
+
+    def _own(self, marks: torch.Tensor, view: torch.Tensor) -> torch.Tensor:
+        """The marks of a view's elements. Marks leave out the gaps between rows."""
+        strides = list(view.stride())
+        if self.memory.dim() == 2:
+            strides[strides.index(self.memory.stride(0))] = marks.stride(0)
+        return marks.as_strided(view.shape, strides, view.storage_offset())
 
 
 def lay_out(
@@ -51,6 +63,9 @@ def lay_out(
     buffers = [_separate(name, tensor, "contiguous", device) for name, tensor in tensors.items()]
     if memory == "fused":
         return [*buffers, _fused(data, layout, device)]
+    if memory in ("spread", "spread-heads"):
+        axis = layout.index("h") if memory == "spread-heads" else 0
+        return buffers + [_spread(name, tensor, axis, device) for name, tensor in data.items()]
     return buffers + [_separate(name, tensor, memory, device) for name, tensor in data.items()]
 
 
@@ -95,5 +110,32 @@ def _fused(data: Mapping[str, torch.Tensor], layout: str, device: torch.device) 
     return Buffer(flat, views, flat.clone())
 
 
-def _bytes(flat: torch.Tensor) -> torch.Tensor:
-    return flat.detach().view(torch.uint8).view(len(flat), -1)
+def _spread(name: str, tensor: torch.Tensor, axis: int, device: torch.device) -> Buffer:
+    """Slices along one axis lie so far apart that the last starts past 2^31 elements.
+
+    They are what a kernel sees of a dense tensor of that size, whose stride still fits an int32.
+    """
+    slices = tensor.movedim(axis, 0)
+    count, size = len(slices), slices[0].numel()
+    if count < 3:
+        return _separate(name, tensor, "contiguous", device)
+    stride = _GUARD * math.ceil(2**31 / (count - 1) / _GUARD)
+    width = size + 2 * _GUARD
+    flat = untouched([(count - 1) * stride + width], tensor.dtype, device)
+    rows = flat.as_strided((count, width), (stride, 1)).fill_(torch.nan)
+    view = rows[:, _GUARD:-_GUARD].view(slices.shape).copy_(slices).movedim(0, axis)
+    return Buffer(rows, {name: view}, rows.clone())
+
+
+def untouched(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """On the CPU it reads as zeros, and takes memory only where it is written."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu":
+        storage = torch.UntypedStorage(size, device=device)  # torch.empty may be set to fill it
+        return torch.empty(0, dtype=dtype, device=device).set_(storage).view(*shape)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    return torch.frombuffer(pages, dtype=dtype).view(*shape)
+
+
+def _bytes(memory: torch.Tensor) -> torch.Tensor:
+    return memory.detach().view(torch.uint8).unflatten(-1, (memory.shape[-1], -1))

@@ -1,46 +1,47 @@
 """Backends watch a kernel's calls: they say where it ran, and what it did that it must not."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib.metadata import entry_points
 
 import torch
 
-from ropespec.conformance.finding import Violation
-from ropespec.oracle.cases.case import Case
+from ropespec.conformance.backends.base import Backend, Trace
+from ropespec.conformance.backends.cuda import CudaBackend
+from ropespec.conformance.backends.triton import TritonBackend
+from ropespec.conformance.finding import describe
+from ropespec.spec.validation import InputError
+
+__all__ = ["Backend", "Trace", "device_name", "installed", "prepare", "watching"]
+
+ENTRY_POINTS = "ropespec.backends"
 
 
-@dataclass
-class Trace:
-    """What the backends learn in one call of a kernel."""
-
-    case: Case
-    arguments: Mapping[str, torch.Tensor]
-    ran_on: str
-    violations: list[Violation] = field(default_factory=list)
-
-
-class Backend:
-    def prepare(self) -> None:
-        """Runs before the user's code is imported."""
-
-    def watch(self, trace: Trace) -> AbstractContextManager[object]:
-        """Is entered round each call of a kernel, its backward pass included."""
-        return nullcontext()
-
-
-BACKENDS: list[Backend] = []
+@cache
+def installed() -> tuple[Backend, ...]:
+    """Ours, and then those that other packages register."""
+    backends = [TritonBackend(), CudaBackend()]
+    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+        try:
+            backend = entry.load()()
+        except Exception as error:
+            raise InputError(f"cannot load the backend {entry.name}: {describe(error)}") from error
+        if not isinstance(backend, Backend):
+            raise InputError(f"the backend {entry.name} is not a subclass of Backend")
+        backends.append(backend)
+    return tuple(backends)
 
 
 def prepare() -> None:
-    for backend in BACKENDS:
+    for backend in installed():
         backend.prepare()
 
 
 @contextmanager
 def watching(trace: Trace) -> Iterator[None]:
     with ExitStack() as stack:
-        for backend in BACKENDS:
+        for backend in installed():
             stack.enter_context(backend.watch(trace))
         yield
 

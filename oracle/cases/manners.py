@@ -13,6 +13,17 @@ _STRIDES = {
     "sliced": "a stride or storage offset that is ignored, as when MLA slices its heads",
 }
 
+# The Triton backend follows this call with one of the same kind, at the greatest length in use.
+LONGEST = replace(
+    probes.SMALL,
+    name="one-sequence",
+    purpose="offsets within one sequence",
+    batch=1,
+    heads=6,
+    kv_heads=3,
+    one_dtype=True,
+)
+
 
 def probes_for(call: Call, claims: Claims, depth: str) -> Iterator[Probe]:
     """A full setting gets them all, and a broad one those that may interact with its scaling."""
@@ -32,6 +43,9 @@ def probes_for(call: Call, claims: Claims, depth: str) -> Iterator[Probe]:
         if full:
             one_token = replace(plain, batch=3, tokens=1, one_dtype=True)
             yield probe(one_token, "fused-decode", _STRIDES["fused"], Manner(memory="fused"))
+            purpose = "an int32 offset, which wraps in a batch of more than 2^31 elements"
+            spread = replace(plain, batch=3, one_dtype=True)
+            yield probe(spread, "spread", purpose, Manner(memory="spread"))
     if claims.backward and call.scope != "attention":
         yield probe(long, "gradient", "a missing or wrong gradient", Manner(gradient="random"))
         if full:
@@ -63,6 +77,18 @@ def probes_for(call: Call, claims: Claims, depth: str) -> Iterator[Probe]:
     if call.whole_cache and not call.consecutive:
         for side in ("before", "after"):
             yield probe(plain, f"stray-{side}", "a position outside the table", Manner(stray=side))
+
+
+def thorough_probes(call: Call, claims: Claims) -> Iterator[Probe]:
+    """Those that are slow, or that hunt a mistake which only extreme use meets."""
+    yield compiled(call)
+    if not call.data or call.scope == "attention":
+        return
+    yield LONGEST
+    if call.layout == "bhsd" and not claims.contiguous:
+        purpose = "an int32 offset, which wraps in one sequence of more than 2^31 elements"
+        manner = Manner(memory="spread-heads")
+        yield replace(LONGEST, name="spread-heads", purpose=purpose, manner=manner)
 
 
 def compiled(call: Call) -> Probe:
