@@ -37,6 +37,11 @@ def ending_in(base: Case, claims: Claims, own_parameters: bool) -> Iterator[Case
     yield stale("positions", base)  # another name draws other positions, in the same shape
     yield stale("length", replace(base, probe=short))
     yield sequence("growing", "a cache that does not grow", replace(base, probe=short), base)
+    # A short call makes transformers' dynamic NTK forget its longest length. This one does not.
+    switch = rope.scaling.switch_length(rope)
+    if switch and switch + 2 < probe.reach:
+        shorter = replace(base, probe=replace(probe, reach=switch + 2))
+        yield sequence("shrinking", "frequencies that remember the longest call", base, shorter)
     if base.call.scope != "table" and len(claims.dtypes) > 1:
         narrow_first = replace(base, dtype=claims.dtypes[-1])
         yield sequence("stale-dtype", "a cache kept in the first dtype", narrow_first, base)
