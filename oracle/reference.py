@@ -55,6 +55,11 @@ class Reference:
         """Those that the value and its bounds are computed from."""
         raise NotImplementedError
 
+    @property
+    def rule(self) -> Clause:
+        """The clause that an element outside its budget breaks."""
+        return rounding.EXACT if rounding.EXACT in self.clauses else rounding.ELEMENT
+
     def bounds(self, precision: Precision) -> Bounds:
         raise NotImplementedError
 
@@ -201,4 +206,6 @@ class Tabulated(Reference):
         return Bounds(self._in_form(budget), self._in_form(budget > UNINFORMATIVE * arrays(rho)))
 
     def rounded(self) -> Floats:
-        return self._in_form(self.turning.table(self.format)[self.entry == t_sin])
+        return self._in_form(self.turning.table(self.format)[self.entry == t_sin]).astype(
+            np.float64
+        )

@@ -47,9 +47,9 @@ def round_certified(
     Where the two ends of that interval round apart, `enclose` is asked for a narrow ball.
     """
     rounded = round_to(values - error, format)
-    doubtful = np.argwhere(rounded != round_to(values + error, format))
+    doubtful = np.flatnonzero(rounded != round_to(values + error, format))
     with high_precision():
-        for index in map(tuple, doubtful.tolist()):
+        for index in map(tuple, np.transpose(np.unravel_index(doubtful, rounded.shape)).tolist()):
             low, high = (_round_exactly(end, format) for end in ends(enclose(index)))
             if low != high:
                 raise ArithmeticError(f"cannot round the value at {index} to {format.name}")

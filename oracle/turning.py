@@ -7,19 +7,20 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sympy import Expr, Symbol, cos, sin
 
 from ropespec.oracle.evaluate.arrays import Arrays, Floats
 from ropespec.oracle.evaluate.balls import Balls, high_precision
 from ropespec.oracle.geometry import pairs_of
-from ropespec.oracle.rounding import Index, round_certified
+from ropespec.oracle.rounding import Index, numpy_dtype, round_certified
 from ropespec.oracle.trig import Rates, cos_sin
 from ropespec.spec import xpos
 from ropespec.spec.budget.angle import GIVEN_ANGLE
 from ropespec.spec.budget.rounding import GIVEN_TABLE, E_oracle, x, x_mate
 from ropespec.spec.budget.shift import SHIFT_BUDGET
 from ropespec.spec.clause import Clause, merge, unfold
-from ropespec.spec.precision import ACCURATE_LIBRARY, FLOAT32, Format
+from ropespec.spec.precision import ACCURATE_LIBRARY, FLOAT32, FLOAT64, Format
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import (
     ANGLE_GIVEN,
@@ -136,9 +137,10 @@ class Turning:
         }
         return replace(self, tokens=sliced)
 
-    def table(self, format: Format | None = None) -> tuple[Floats, Floats]:
-        """Cosines and sines of this shape: as the oracle has them, or correctly rounded."""
-        tables = np.empty(self.shape), np.empty(self.shape)
+    def table(self, format: Format | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Cosines and sines: as the oracle has them, or correctly rounded to a format."""
+        dtype = numpy_dtype(format or FLOAT64)
+        tables = np.empty(self.shape, dtype), np.empty(self.shape, dtype)
         for rows, tokens in chunks(self.shape):
             part = self.part(rows, tokens)
             for whole, entry in zip(tables, (t_cos, t_sin), strict=True):

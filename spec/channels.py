@@ -76,6 +76,12 @@ TABLE_FORMS = {
     ),
 }
 
+WEIGHTS = Clause(
+    "pairing.weights",
+    "To serve a checkpoint under the other pairing, the rows of its query and key projections "
+    "move, head by head, from each pair's old channels to its new ones. No value changes.",
+)
+
 SHARED_KEY = Clause(
     "shared-key",
     "In MLA the key's rotated channels are a tensor of their own, r wide, whose one head serves "

@@ -15,6 +15,11 @@ class InputError(ValueError):
     """Something that the user gave is wrong. The message says what, in one line."""
 
 
+def printable(text: str) -> str:
+    """Escapes what a terminal would act on, so that the user's text stays text."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def whole(name: str, value: object, low: int = 1, high: int = MAX_POSITION) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)

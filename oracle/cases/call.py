@@ -14,7 +14,19 @@ DATA = ("x", "q", "k", "v")
 TABLES = ("cos", "cos_sin", "freqs_cis", "angles")  # `sin` always comes with `cos`
 PLACES = ("positions", "offsets", "cu_seqlens")
 PARAMETERS = ("rope", "config")
-INPUTS = (*DATA, *TABLES, "sin", *PLACES, *PARAMETERS, "old_positions", "k_positions")
+WEIGHTS = ("wq", "wk")
+COUNTS = ("heads", "kv_heads")
+INPUTS = (
+    *DATA,
+    *TABLES,
+    "sin",
+    *PLACES,
+    *PARAMETERS,
+    "old_positions",
+    "k_positions",
+    *WEIGHTS,
+    *COUNTS,
+)
 
 AXES = ("mrope", "mrope-interleaved", "axial-2d", "axial-3d", "alternating")
 
@@ -48,6 +60,8 @@ class Call:
 
     @cached_property
     def scope(self) -> str:
+        if self.takes(*WEIGHTS):
+            return "permute"
         if self.takes("v", "k_positions"):
             return "attention"
         if self.takes("old_positions"):
@@ -79,6 +93,9 @@ class Call:
 
     def _rules(self) -> list[tuple[bool, str]]:
         scope, takes, packed = self.scope, self.takes, self.layout == "thd"
+        if scope == "permute":
+            alone = self.inputs <= {*WEIGHTS, *COUNTS, *PARAMETERS} and self.inputs >= set(WEIGHTS)
+            return [(not alone, "the permute scope takes wq and wk, with no data or positions")]
         data: dict[str, list[tuple[str, ...]]] = {
             "attention": [("q", "k", "v")],
             "shift": [("x",)],
@@ -175,7 +192,14 @@ class Claims:
                 self.xpos and (scope not in ("rotate", "attention") or call.takes("x")),
                 "xPos treats q and k apart, so the kernel must take both, and no table",
             ),
-            (self.backward and scope == "table", "a table kernel has no data to take gradients of"),
+            (
+                self.backward and not call.data,
+                f"the {scope} scope has no data to take gradients of",
+            ),
+            (
+                scope == "permute" and self.partial and not call.takes(*PARAMETERS),
+                "a partial permutation needs `rope` or `config` for the rotated width",
+            ),
             (self.meta_init and not self.module, "meta_init is for a subclass of torch.nn.Module"),
             (self.alibi and scope != "attention", "ALiBi is for the attention scope"),
             (

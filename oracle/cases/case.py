@@ -28,8 +28,7 @@ class Case:
         return "/".join([self.call.scope, scaling, self.setting, self.probe.name, form, self.dtype])
 
     def matches(self, pattern: str) -> bool:
-        """Whether a glob matches the id, or a run of its parts such as `far/*/float16`."""
-        return fnmatchcase(f"/{self.id}/", f"*/{pattern.strip('/')}/*")
+        return matches(self.id, pattern)
 
     @property
     def portable(self) -> bool:
@@ -84,6 +83,11 @@ class Case:
             "shared": call.shared_table,
         }
         return form + [name for name, used in flags.items() if used]
+
+
+def matches(case_id: str, pattern: str) -> bool:
+    """Whether a glob matches the id, or a run of its parts such as `far/*/float16`."""
+    return fnmatchcase(f"/{case_id}/", f"*/{pattern.strip('/')}/*")
 
 
 def axes_name(axes: Axes) -> str:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from hashlib import sha256
-from itertools import cycle
+from itertools import cycle, product
 
-from ropespec.oracle.cases import manners, probes, sequences
+from ropespec.oracle.cases import manners, probes, sequences, weights
 from ropespec.oracle.cases.call import Call, Claims
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Probe
@@ -30,11 +30,9 @@ def cases_for(
     call: Call, claims: Claims, model: Model | None = None, thorough: bool = False
 ) -> list[Case]:
     """The standard settings that the kernel claims, or else every layer type of one model."""
-    if model:
-        settings = [_model_setting(layer, call, claims) for layer in model.layers]
-    else:
-        settings = list(_claimed_settings(claims))
-    dtypes = [call.table_dtype or "float32"] if call.scope == "table" else claims.dtypes
+    settings, dtypes = settings_for(call, claims, model), dtypes_of(call, claims)
+    if call.scope == "permute":
+        return [_case(call, *each) for each in product(settings, weights.PROBES, dtypes)]
     singles: list[Case] = []
     several: list[Case] = []
     for setting in settings:
@@ -43,7 +41,7 @@ def cases_for(
         if setting.large and call.scope != "attention":
             wanted += probes.LARGE
         if thorough and setting.depth == "full":
-            wanted.append(manners.compiled(call))
+            wanted += manners.thorough_probes(call, claims)
         for probe in _fitted(wanted, setting, call):
             for dtype in manners.dtypes_for(probe, call, claims, dtypes):
                 singles.append(_case(call, setting, probe, dtype))
@@ -52,6 +50,31 @@ def cases_for(
                 base = _case(call, setting, probe, dtypes[0])
                 several += sequences.ending_in(base, claims, own_parameters=bool(model))
     return singles + several
+
+
+def settings_for(call: Call, claims: Claims, model: Model | None) -> list[Setting]:
+    if model:
+        return [_model_setting(layer, call, claims) for layer in model.layers]
+    return list(_claimed_settings(claims))
+
+
+def dtypes_of(call: Call, claims: Claims) -> tuple[str, ...]:
+    return (call.table_dtype or "float32",) if call.scope == "table" else claims.dtypes
+
+
+def custom_case(call: Call, rope: Rope, probe: Probe, dtype: str) -> Case | None:
+    """A case outside the suite, named by its content, if this kernel can take it."""
+    setting = Setting("custom", "parameters outside the suite", rope)
+    for fitted in _fitted([probe], setting, call):
+        shape = f"b{fitted.batch}s{fitted.tokens}h{fitted.heads}k{fitted.kv_heads}"
+        name = f"{shape}c{fitted.cached}n{fitted.reach}-{fitted.positions}-{fitted.data}"
+        case = _case(call, setting, replace(fitted, name=name), dtype)
+        return replace(case, setting=f"custom-{_digest(case.rope)}")
+    return None
+
+
+def _digest(rope: Rope) -> str:
+    return sha256(json.dumps(rope.to_config(), sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _case(call: Call, setting: Setting, probe: Probe, dtype: str) -> Case:
@@ -85,9 +108,8 @@ def _model_setting(layer: Layer, call: Call, claims: Claims) -> Setting:
         rope = replace(rope, axes=None)  # as for text, whose axes are all equal
     rope = replace(rope, **claims.conventions)  # type: ignore[arg-type]
     replace(claims, axes="mrope" if rope.axes else None, xpos=bool(rope.xpos)).check_against(call)
-    digest = sha256(json.dumps(rope.to_config(), sort_keys=True).encode()).hexdigest()[:8]
     label = re.sub(r"\W", "_", layer.layer_type or "model", flags=re.ASCII)
-    return Setting(f"{label}-{digest}", "the model's own parameters", rope, "full")
+    return Setting(f"{label}-{_digest(rope)}", "the model's own parameters", rope, "full")
 
 
 def _ordinary_probes(setting: Setting, call: Call, depth: str) -> tuple[Probe, ...]:

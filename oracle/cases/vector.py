@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from ropespec.oracle.attention import Attended
 from ropespec.oracle.cases import draws
+from ropespec.oracle.cases.call import WEIGHTS
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.tokens import Tokens, tokens_of
+from ropespec.oracle.cases.weights import Permuted
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import from_canonical, pairs_of, table_axes, table_columns
 from ropespec.oracle.reference import Gradient, Reference, Rotated, Tabulated
@@ -44,6 +46,8 @@ class Vector:
 
 
 def vector_of(case: Case) -> Vector:
+    if case.call.scope == "permute":
+        return _weights_vector(case)
     call, tokens = case.call, tokens_of(case)
     data = {name: _data(case, tokens, name) for name in call.data}
     inputs = _places(case, tokens)
@@ -63,6 +67,17 @@ def vector_of(case: Case) -> Vector:
         )
     vector = Vector(case, inputs, _outputs(case, tokens, turning, data), tokens.positions)
     return _with_gradients(vector, tokens) if case.probe.manner.gradient else vector
+
+
+def _weights_vector(case: Case) -> Vector:
+    inputs, outputs = {}, []
+    for name, heads in zip(WEIGHTS, (case.probe.heads, case.probe.kv_heads), strict=True):
+        shape = (heads * case.rope.head_dim, case.probe.tokens)
+        weight = round_to(draws.uniform(f"{case.id}/{name}", shape), case.format)
+        inputs[name] = _tensor(weight, case.format)
+        outputs.append(Output(name, "td", Permuted(case.rope, weight, case.format)))
+    no_positions = np.zeros((0, 1, len(inputs["wq"])))
+    return Vector(case, inputs, tuple(outputs), no_positions)
 
 
 def _with_gradients(vector: Vector, tokens: Tokens) -> Vector:
@@ -163,35 +178,38 @@ def _given_table(case: Case, tokens: Tokens) -> tuple[Tensors, Turning]:
     if case.probe.data == "integers":
         shape = (1, 1, rows) if call.whole_cache else per_pair(rope, tokens.positions).shape[:-1]
         entries = tuple(_small_integers(f"{case.id}/table", (2, *shape, rope.rotary_dim // 2)))
+        entries = tuple(_tensor(entry, format) for entry in entries)
     elif call.whole_cache:
-        entries = _cache(rope, rows, None if angles else format)
+        entries = _cache(rope, rows, format, angles)
     else:
-        turning = Turning.at(rope, tokens.positions)
-        entries = (turning.angles(),) if angles else turning.table(format)
+        entries = _entries(Turning.at(rope, tokens.positions), format, angles)
 
     if call.whole_cache:
         looked_up = (
             per_pair(rope, tokens.positions).astype(np.int64),
             np.arange(rope.rotary_dim // 2),
         )
-        used = [entry[0, 0][looked_up] for entry in entries]
-        handed = [_tensor(entry[0, 0], format) for entry in entries]
+        used = [entry[0, 0][looked_up].astype(np.float64) for entry in entries]
+        handed = [entry[0, 0] for entry in entries]
     else:
-        used = list(entries)
-        handed = [_tensor(from_canonical(e, table_axes(call.layout)), format) for e in entries]
+        used = [entry.astype(np.float64) for entry in entries]
+        handed = [from_canonical(entry, table_axes(call.layout)) for entry in entries]
     if angles:
         return _spelt(case, handed), Turning.by_angles(rope, used[0])
     return _spelt(case, handed), Turning.by_table(rope, used[0], used[1], format)
 
 
-@lru_cache(maxsize=3)
-def _cache(rope: Rope, rows: int, format: Format | None) -> tuple[Floats, ...]:
-    """Row p holds every pair's entries for position p. Without a format, the angles."""
+def _entries(turning: Turning, format: Format, angles: bool) -> tuple[NDArray[Any], ...]:
+    return (_tensor(turning.angles(), format),) if angles else turning.table(format)
+
+
+@lru_cache(maxsize=12)
+def _cache(rope: Rope, rows: int, format: Format, angles: bool) -> tuple[NDArray[Any], ...]:
+    """Row p holds every pair's entries for position p."""
     positions = np.arange(rows, dtype=np.float64)[None]
     if rope.axes:
         positions = np.broadcast_to(positions, (3, *positions.shape))
-    turning = Turning.at(rope, positions)
-    return turning.table(format) if format else (turning.angles(),)
+    return _entries(Turning.at(rope, positions), format, angles)
 
 
 def _spelt(case: Case, compact: list[NDArray[Any]]) -> Tensors:

@@ -1,12 +1,12 @@
 """Evaluation over float64 arrays, with the same bits on every machine.
 
 Only operations that IEEE 754 rounds correctly are left to NumPy. Its exp, log and sums differ
-between versions and CPUs, so the first two go through Arb and sums run in order.
+between versions and CPUs, so the first two go through Arb and sums have a fixed order.
 """
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
+from functools import cache, reduce
 from types import MappingProxyType
 from typing import Any
 
@@ -34,11 +34,11 @@ def binade(magnitude: Floats) -> Floats:
 
 
 def _through_arb(function: Callable[..., Any]) -> Callable[..., Floats]:
-    each = np.vectorize(lambda *xs: float(function(*map(arb, map(float, xs)))), otypes=[float])
-
     def evaluate(*arrays: Floats) -> Floats:
+        operands = np.broadcast_arrays(*arrays)
         with high_precision():
-            return np.asarray(each(*arrays))
+            balls = map(function, *(map(arb, operand.ravel().tolist()) for operand in operands))
+            return np.fromiter(map(float, balls), np.float64).reshape(operands[0].shape)
 
     return evaluate
 
@@ -72,7 +72,19 @@ def _fold(operation: np.ufunc, neutral: float | None = None) -> Callable[..., An
 
 
 def _sum_along(axis: int) -> Callable[[Floats], Floats]:
-    return lambda terms: np.cumsum(terms, axis).take([-1], axis)
+    def total(terms: Floats) -> Floats:
+        terms = np.moveaxis(terms, axis, 0)
+        while len(terms) > 1:  # halves are added element by element
+            half = len(terms) // 2
+            terms = np.concatenate([terms[:half] + terms[half : 2 * half], terms[2 * half :]])
+        return np.moveaxis(terms, 0, axis)
+
+    return total
+
+
+@cache
+def _constant(expression: Expr) -> Any:
+    return np.bool_(bool(expression)) if expression.is_Boolean else np.float64(expression)
 
 
 class Arrays(Interpreter):
@@ -89,8 +101,8 @@ class Arrays(Interpreter):
             "Mod": np.mod,
             "floor": np.floor,
             "ceiling": np.ceil,
-            "log": _through_arb(lambda ball: ball.log()),
-            "exp": _through_arb(lambda ball: ball.exp()),
+            "log": _through_arb(arb.log),
+            "exp": _through_arb(arb.exp),
             "binade": binade,
             "sum_channels": _sum_along(CHANNELS),
             "sum_keys": _sum_along(KEYS),
@@ -110,7 +122,7 @@ class Arrays(Interpreter):
         super().__init__(clauses, {s: np.asarray(v, np.float64) for s, v in known.items()})
 
     def constant(self, expression: Expr) -> Any:
-        return np.bool_(bool(expression)) if expression.is_Boolean else np.float64(expression)
+        return _constant(expression)
 
     def choose(self, branches: tuple[tuple[Expr, Expr], ...]) -> Any:
         (value, condition), others = branches[0], branches[1:]

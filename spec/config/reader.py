@@ -13,7 +13,7 @@ from ropespec.spec.config.sources import Source, decode, load
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import Unscaled
 from ropespec.spec.scalings.proportional import Proportional
-from ropespec.spec.validation import InputError, flag
+from ropespec.spec.validation import InputError, flag, printable
 
 # Where a multimodal config keeps its language model.
 _TEXT_PARTS = ("text_config", "thinker_config", "llm_config", "language_config")
@@ -30,10 +30,10 @@ def read_model(source: Source) -> Model:
         check_top_level(whole)
         layers = tuple(_read_layer(reading) for reading in split_by_layer(whole))
     except InputError as error:
-        raise InputError(_one_line(f"{prefix}{error}")) from None
+        raise InputError(printable(f"{prefix}{error}")) from None
     name = document.name or _type_name(config, "") or "config"
-    assumptions = tuple(dict.fromkeys(map(_one_line, whole.assumptions)))
-    return Model(_one_line(name), layers, assumptions, document.record)
+    assumptions = tuple(dict.fromkeys(map(printable, whole.assumptions)))
+    return Model(printable(name), layers, assumptions, document.record)
 
 
 def _language_model(config: dict[str, Any]) -> Reading:
@@ -117,8 +117,3 @@ def _refuse_image_model(reading: Reading) -> None:
                 f"{reading.top[key]} marks an image model, whose axes are not known: "
                 "give their widths as axes_dims_rope"
             )
-
-
-def _one_line(text: str) -> str:
-    """Messages quote the config, which may hold line breaks and terminal escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

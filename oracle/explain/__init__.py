@@ -1,0 +1,1 @@
+"""Facts about one model's RoPE, for `ropespec explain`: in words, and as a picture."""

@@ -1,0 +1,27 @@
+"""`ropespec explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ropespec.cli.check import MODEL_HELP
+from ropespec.cli.common import check_writable
+
+
+def explain(
+    model: Annotated[str, typer.Argument(help=MODEL_HELP, show_default=False)],
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the spectrum, score and budget.")
+    ] = None,
+) -> None:
+    """Show a model's resolved parameters, spectrum and precision limits."""
+    from ropespec.oracle.explain.plot import draw
+    from ropespec.oracle.explain.text import explanation
+    from ropespec.spec.config import read_model
+
+    check_writable(plot)
+    resolved = read_model(model)
+    print(explanation(resolved))
+    if plot:
+        draw(resolved, plot)
