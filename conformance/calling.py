@@ -1,6 +1,6 @@
 """Calls a kernel with one vector's inputs, in the manner that its case asks for."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,7 +40,11 @@ class Caller:
         kernel, case = self.kernel, vector.case
         buffers = lay_out(vector.inputs, case.call.layout, case.probe.manner.memory, kernel.device)
         tensors = {name: view for buffer in buffers for name, view in buffer.views.items()}
-        trace = backends.Trace(case, tensors, backends.device_name(kernel.device))
+
+        def call(others: Mapping[str, torch.Tensor]) -> Any:
+            return self._function(case)(**_arguments(kernel.parameters, case, dict(others)))
+
+        trace = backends.Trace(case, tensors, backends.device_name(kernel.device), call=call)
         with backends.watching(trace), _poisoned_allocations():
             results, broken = self._results(vector, tensors)
         writable = case.call.data if kernel.inplace else ()
@@ -105,6 +109,7 @@ def _arguments(
     names: Sequence[str], case: Case, tensors: dict[str, torch.Tensor]
 ) -> dict[str, Any]:
     available = {**tensors, "rope": case.rope, "config": case.rope.to_config()}
+    available |= {"heads": case.probe.heads, "kv_heads": case.probe.kv_heads}
     return {name: available[name] for name in names}
 
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.judge import Comparison
-from ropespec.conformance.reports.text import failure
+from ropespec.conformance.reports.text import labelled
+from ropespec.conformance.reports.wording import details
 from ropespec.conformance.tensors import is_torch, to_numpy, to_torch
 from ropespec.oracle.cases.vector import Output
 from ropespec.oracle.evaluate.arrays import Floats
@@ -97,7 +98,7 @@ def _explained(comparison: Comparison, at: tuple[slice, ...], layout: str) -> st
     corner = index_in(layout, (at[0].start, 0, at[2].start, 0))
     index = tuple(a + b for a, b in zip(corner, violation.element.index, strict=True))
     violation = replace(violation, element=replace(violation.element, index=index))
-    lines = failure(Finding("", "fail", violation.message, violation), rerun=None)
+    lines = labelled(details(Finding("", "fail", violation.message, violation)))
     return "\n".join([f"not RoPE within the {comparison.precision.name} budget", *lines])
 
 

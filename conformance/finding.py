@@ -1,9 +1,13 @@
 """What one case showed. Findings hold only plain values, so they can cross between processes."""
 
+import sysconfig
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from ropespec.spec.precision import PROFILES
 
 Status = Literal["pass", "fail", "crash", "unsupported", "known", "observed"]
 
@@ -11,7 +15,14 @@ Status = Literal["pass", "fail", "crash", "unsupported", "known", "observed"]
 Heat = dict[tuple[int, int], float]
 PAIR_BANDS = 32
 
-_OUR_CODE = Path(__file__).resolve().parent
+_NOT_USERS = [
+    Path(folder).resolve()
+    for folder in (
+        Path(__file__).parent,
+        sysconfig.get_path("stdlib"),
+        sysconfig.get_path("purelib"),
+    )
+]
 
 
 @dataclass(frozen=True)
@@ -48,20 +59,39 @@ class Finding:
     uninformative: int = 0
     ran_on: str | None = None
     heat: Heat = field(default_factory=dict, repr=False)
+    reproducer: str | None = None  # a script, for a case that is not in the suite
 
     @property
     def failed(self) -> bool:
         return self.status in ("fail", "crash")
 
 
+def loosest(grades: Iterable[str | None]) -> str | None:
+    """None, which stands for meeting no profile, is the loosest of all."""
+    return max(grades, key=[*PROFILES, None].index, default=None)
+
+
+def hottest(heats: Iterable[Heat]) -> Heat:
+    merged: Heat = {}
+    for heat in heats:
+        for cell, ratio in heat.items():
+            merged[cell] = max(ratio, merged.get(cell, 0.0))
+    return merged
+
+
+def is_users(filename: str) -> bool:
+    """Whether code is the user's own: not ours, and not Python's or an installed library's."""
+    path = Path(filename).resolve()
+    return filename[:1] != "<" and not any(path.is_relative_to(folder) for folder in _NOT_USERS)
+
+
 def describe(error: BaseException) -> str:
     """One line: the exception, and the last place in the user's own code that it passed."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not Path(frame.filename).resolve().is_relative_to(_OUR_CODE) and frame.filename[0] != "<"
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = [
+        f for f in frames if "site-packages" in f.filename and "ropespec" not in f.filename
     ]
-    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    own = [frame for frame in frames if is_users(frame.filename)] or libraries
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     text = " ".join(str(error).split())
     return f"{type(error).__name__}{': ' if text else ''}{text[:300]}{place}"

@@ -12,7 +12,7 @@ from ropespec.oracle.cases.vector import Output
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
 from ropespec.oracle.reference import Bounds
-from ropespec.spec.budget.rounding import ELEMENT, EXACT, GIVEN_TABLE, NORM
+from ropespec.spec.budget.rounding import GIVEN_TABLE, NORM
 from ropespec.spec.channels import WINDOWS
 from ropespec.spec.precision import FORMATS, PROFILES, Precision
 from ropespec.spec.rotation import RESULT
@@ -95,9 +95,10 @@ class Comparison:
         if pairs is not None and element.pair is None:
             window = next(c.id for c in WINDOWS.values() if c.id in clauses)
             return Violation(window, "a channel outside the rotated window changed", element)
-        if EXACT.id in clauses:
-            return Violation(EXACT.id, "an exact result is wrong", element, follows)
-        return Violation(ELEMENT.id, "an element is outside its budget", element, follows)
+        message = (
+            "an element is outside its budget" if element.budget else "an exact result is wrong"
+        )
+        return Violation(reference.rule.id, message, element, follows)
 
     def _element(self, at: tuple[int, ...], numbers: list[float]) -> Element:
         row, _, token, channel = at

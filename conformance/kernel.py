@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast, overload
 import torch
 
 from ropespec.oracle.cases.call import INPUTS, PARAMETERS, Call, Claims
+from ropespec.spec.config import Model, read_model
 from ropespec.spec.precision import PROFILES, Precision
 from ropespec.spec.validation import InputError, flag, one_of
 
@@ -19,7 +20,7 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])
 _ATTRIBUTE = "__ropespec_kernel__"
 _CALL_OPTIONS = [field.name for field in fields(Call) if field.name != "inputs"]
 _CLAIM_OPTIONS = [field.name for field in fields(Claims) if field.name != "module"]
-OPTIONS = (*_CALL_OPTIONS, *_CLAIM_OPTIONS, "inplace", "precision", "device")
+OPTIONS = (*_CALL_OPTIONS, *_CLAIM_OPTIONS, "inplace", "precision", "device", "model")
 
 
 class Unsupported(Exception):
@@ -38,6 +39,7 @@ class Kernel:
     precision: Precision
     device: torch.device
     command: str  # the arguments of `ropespec check` that name this kernel
+    model: Model | None = None  # for a kernel that is built for one model's parameters
 
 
 @overload
@@ -107,6 +109,7 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
         PROFILES[one_of("precision", options.get("precision", "storage"), PROFILES)],
         _device(options.get("device")),
         command_for(target, name),
+        None if options.get("model") is None else read_model(options["model"]),
     )
 
 

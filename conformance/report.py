@@ -2,12 +2,10 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ropespec.conformance.finding import Finding
-from ropespec.conformance.plan import Plan
-from ropespec.conformance.runner import loosest
+from ropespec.conformance.diagnosis.result import Diagnosis
+from ropespec.conformance.finding import Finding, loosest
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,19 +19,8 @@ class Report:
     findings: tuple[Finding, ...]
     notes: tuple[str, ...] = ()
     not_tested: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, plan: Plan, findings: Iterable[Finding]) -> "Report":
-        kernel = plan.kernel
-        return cls(
-            kernel.name,
-            kernel.call.scope,
-            kernel.precision.name,
-            f"ropespec check {kernel.command}{plan.request.flags}",
-            tuple(findings),
-            plan.notes,
-            plan.not_tested,
-        )
+    diagnoses: tuple[Diagnosis, ...] = ()
+    stale: tuple[str, ...] = ()  # entries of the known-failure file that no longer hold
 
     @property
     def counts(self) -> Counter[str]:
@@ -54,7 +41,7 @@ class Report:
     @property
     def grade(self) -> str | None:
         """The tightest profile that every judged case meets, if there is one."""
-        judged = (f for f in self.findings if f.failed or (f.status == "pass" and f.elements))
+        judged = (f for f in self.findings if f.failed or f.status == "known" or f.elements)
         return loosest(finding.grade for finding in judged)
 
     @property

@@ -1,6 +1,6 @@
 """Runs one case through a kernel, and turns what happened into a finding."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.conformance.calling import Caller, Outcome
-from ropespec.conformance.finding import Finding, Heat, Violation, describe
+from ropespec.conformance.finding import Finding, Violation, describe, hottest, loosest
 from ropespec.conformance.judge import Comparison, misfit
 from ropespec.conformance.kernel import Kernel, Unsupported
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.vector import Vector, vector_of
-from ropespec.spec.precision import PROFILES, Precision
+from ropespec.spec.precision import Precision
+from ropespec.spec.rotation import RESULT
 
 
 def run_case(kernel: Kernel, case: Case) -> Finding:
@@ -34,16 +35,15 @@ def run_case(kernel: Kernel, case: Case) -> Finding:
 
 def run_vector(caller: Caller, vector: Vector) -> Finding:
     """Calls twice: a race, or a result that depends on the last call, may show only then."""
-    case = vector.case
+    case, stray = vector.case, vector.case.probe.manner.stray
     try:
         outcomes = [caller(vector) for _ in range(1 if case.probe.large else 2)]
     except Unsupported as reason:
         return Finding(case.id, "unsupported", str(reason) or "declined by the kernel")
     except (Exception, SystemExit) as error:
-        status = "observed" if case.probe.manner.stray else "crash"
-        return Finding(case.id, status, f"raised {describe(error)}")  # type: ignore[arg-type]
+        return Finding(case.id, "observed" if stray else "crash", f"raised {describe(error)}")
     first, second = outcomes[0], outcomes[-1]
-    if case.probe.manner.stray:
+    if stray:
         return Finding(case.id, "observed", _behaviour(first), ran_on=first.ran_on)
     finding = _judged(vector, first, caller.kernel.precision)
     if finding.status == "pass" and not _identical(first, second):
@@ -69,7 +69,7 @@ def judge_results(vector: Vector, results: Sequence[NDArray[Any]], precision: Pr
             return _failure(vector, wrong)
         comparisons.append(Comparison(output, result, vector.positions, precision))
     if len(comparisons) != len(vector.outputs) + len(vector.gradients):
-        return _failure(vector, Violation("result", "a result is missing"))
+        return _failure(vector, Violation(RESULT.id, "a result is missing"))
 
     worst = max(comparisons, key=lambda comparison: comparison.ratio)
     violation = worst.violation()
@@ -88,19 +88,6 @@ def judge_results(vector: Vector, results: Sequence[NDArray[Any]], precision: Pr
 
 def _failure(vector: Vector, violation: Violation) -> Finding:
     return Finding(vector.case.id, "fail", violation.message, violation)
-
-
-def loosest(grades: Iterable[str | None]) -> str | None:
-    """None, which stands for meeting no profile, is the loosest of all."""
-    return max(grades, key=[*PROFILES, None].index, default=None)
-
-
-def hottest(heats: Iterable[Heat]) -> Heat:
-    merged: Heat = {}
-    for heat in heats:
-        for cell, ratio in heat.items():
-            merged[cell] = max(ratio, merged.get(cell, 0.0))
-    return merged
 
 
 def _identical(one: Outcome, other: Outcome) -> bool:

@@ -49,7 +49,7 @@ def load_members(target: str) -> tuple[str, dict[str, Any]]:
     source, _, name = target.rpartition(":")
     if not source or name.endswith(".py"):
         source, name = target, ""
-    module = _import(source)
+    module = import_source(source)
     if name:
         member: Any = module
         for part in name.split("."):
@@ -79,7 +79,7 @@ def _declared_in(module: ModuleType) -> dict[str, Any]:
     return found
 
 
-def _import(source: str) -> ModuleType:
+def import_source(source: str) -> ModuleType:
     path = Path(source)
     is_file = source.endswith(".py") or path.name != source
     if is_file and not path.is_file():

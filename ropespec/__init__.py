@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from ropespec.conformance.check import check as check
+    from ropespec import cuda as cuda
     from ropespec.conformance.direct import assert_conforms as assert_conforms
     from ropespec.conformance.direct import rotate as rotate
     from ropespec.conformance.direct import table as table
     from ropespec.conformance.kernel import Unsupported as Unsupported
     from ropespec.conformance.kernel import kernel as kernel
     from ropespec.conformance.report import Report as Report
+    from ropespec.conformance.running.check import check as check
+    from ropespec.conformance.running.reproduce import reproduce as reproduce
+    from ropespec.conformance.running.suite import suite as suite
     from ropespec.spec.axes import AlternatingAxes as AlternatingAxes
     from ropespec.spec.axes import Axial as Axial
     from ropespec.spec.axes import MRope as MRope
@@ -33,7 +36,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "kernel": "conformance.kernel",
     "Unsupported": "conformance.kernel",
-    "check": "conformance.check",
+    "check": "conformance.running.check",
+    "reproduce": "conformance.running.reproduce",
+    "suite": "conformance.running.suite",
     "Report": "conformance.report",
     "table": "conformance.direct",
     "rotate": "conformance.direct",
@@ -56,10 +61,12 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "cuda":
+        return import_module("ropespec.cuda")
     if name not in _HOMES:
         raise AttributeError(f"module 'ropespec' has no attribute {name!r}")
     return getattr(import_module(f"ropespec.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "cuda", "__version__"]

@@ -1,3 +1,4 @@
 from ropespec.cli import main
 
-main()
+if __name__ == "__main__":  # a worker process imports this module too
+    main()

@@ -22,7 +22,9 @@ def document(reports: Iterable[Report], theorems: Theorems = no_theorems) -> dic
             "ran_on": report.ran_on,
             "scope": report.scope,
             "precision": report.precision,
-            "diagnoses": [],
+            "diagnoses": [diagnosis.id for diagnosis in report.diagnoses if diagnosis.id],
+            "causes": [asdict(diagnosis) for diagnosis in report.diagnoses],
+            "stale_known_failures": list(report.stale),
             "notes": list(report.notes),
             "not_tested": list(report.not_tested),
             "findings": [_finding(finding, report, theorems) for finding in report.findings],
@@ -48,7 +50,9 @@ def _finding(finding: Finding, report: Report, theorems: Theorems) -> dict[str, 
         entry["theorems"] = sorted({t for clause in clauses(violation) for t in theorems(clause)})
         if violation.element:
             entry["worst"] = {key: _plain(v) for key, v in asdict(violation.element).items()}
-    if finding.failed:
+    if finding.reproducer:
+        entry["reproducer"] = finding.reproducer
+    elif finding.failed:
         entry["rerun"] = report.rerun(finding)
     return entry
 

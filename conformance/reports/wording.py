@@ -1,11 +1,15 @@
 """The sentences that every form of report shares."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Element, Finding, Violation
 from ropespec.spec.budget.rounding import NORM
+from ropespec.spec.validation import printable as printable
 
 if TYPE_CHECKING:
     from ropespec.conformance.report import Report
@@ -27,11 +31,6 @@ _ALWAYS = ("angle", "table", "window.leading", "output.same")
 
 def no_theorems(clause: str) -> Sequence[str]:
     return ()
-
-
-def printable(text: str) -> str:
-    """Escapes what a terminal would act on, so that the user's text stays text."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def tally(report: "Report") -> str:
@@ -57,6 +56,8 @@ def evidence(report: "Report") -> str | None:
 
 def where(element: Element) -> str:
     place = f"{element.output}[{', '.join(map(str, element.index))}]"
+    if not element.position:
+        return place
     position = ", ".join(f"{p:.12g}" for p in element.position)
     pair = "" if element.pair is None else f", pair {element.pair}"
     return (
@@ -91,9 +92,55 @@ def details(finding: Finding, theorems: Theorems = no_theorems) -> list[tuple[st
     return lines
 
 
-def kinds_of_failure(report: "Report") -> list[list[Finding]]:
-    """Failures grouped by the rule that they break, each group in the order of the suite."""
-    kinds: dict[str, list[Finding]] = {}
-    for finding in report.failures:
-        kinds.setdefault(finding.violation.clause if finding.violation else "", []).append(finding)
-    return list(kinds.values())
+@dataclass(frozen=True)
+class Group:
+    """Failures that read as one, with the first of them as the example."""
+
+    findings: list[Finding]
+    diagnosis: Diagnosis | None = None
+
+    @property
+    def example(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def title(self) -> str:
+        others = len(self.findings) - 1
+        return self.example.case + (f" (and {others} more)" if others else "")
+
+    def details(self, theorems: Theorems) -> list[tuple[str, str]]:
+        lines = details(self.example, theorems)
+        if not (diagnosis := self.diagnosis):
+            return lines
+        if not diagnosis.id:
+            return [("pattern", diagnosis.summary), *lines]
+        return [("cause", f"{diagnosis.summary} [{diagnosis.id}]"), ("fix", diagnosis.fix), *lines]
+
+
+def groups(report: "Report") -> list[Group]:
+    """By cause where one was found, and otherwise by the rule that is broken."""
+    left = {finding.case: finding for finding in report.failures}
+    found = []
+    for diagnosis in report.diagnoses:
+        if findings := [left.pop(case) for case in diagnosis.cases if case in left]:
+            found.append(Group(findings, diagnosis))
+    by_rule: dict[str, list[Finding]] = {}
+    for finding in left.values():
+        rule = finding.violation.clause if finding.violation else ""
+        by_rule.setdefault("fuzz" if finding.reproducer else rule, []).append(finding)
+    return found + [Group(findings) for findings in by_rule.values()]
+
+
+def remarks(report: "Report") -> list[tuple[str, str]]:
+    """Labelled lines on everything that is neither a pass nor a failure."""
+    lines = []
+    for status, label in (
+        ("unsupported", "declined"),
+        ("known", "known"),
+        ("observed", "left open"),
+    ):
+        reasons = Counter(f.message for f in report.findings if f.status == status)
+        lines += [(label, f"{count} x {reason}") for reason, count in reasons.most_common(2)]
+    lines += [("stale", entry) for entry in report.stale]
+    lines += [("note", note) for note in report.notes]
+    return lines + [("not tested", "; ".join(report.not_tested))] * bool(report.not_tested)

@@ -6,6 +6,7 @@ import typer
 
 from ropespec.cli.check import check
 from ropespec.cli.common import BAD_INPUT, complain
+from ropespec.cli.explain import explain
 from ropespec.cli.prove import cite, prove
 from ropespec.spec.validation import InputError
 
@@ -16,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (check, prove, cite):
+for command in (check, prove, cite, explain):
     app.command()(command)
 
 

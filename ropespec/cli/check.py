@@ -6,8 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ropespec.cli.common import DOES_NOT_HOLD, HOLDS, UNDECIDED, progress, write_json
-from ropespec.spec.validation import InputError
+from ropespec.cli.common import (
+    DOES_NOT_HOLD,
+    HOLDS,
+    UNDECIDED,
+    check_writable,
+    progress,
+    write_json,
+    write_text,
+)
 
 if TYPE_CHECKING:
     from ropespec.conformance.report import Report
@@ -15,43 +22,61 @@ if TYPE_CHECKING:
 TARGET_HELP = "file.py (every kernel declared in it), file.py:name or package.module:name."
 MODEL_HELP = "A preset's name, a config.json, a folder holding one, or a Hugging Face id."
 
+# Seconds for one case. torch.compile takes much longer than anything in the default suite.
+_TIMEOUT, _THOROUGH_TIMEOUT = 120, 900
+
+
+def _option(flag: str, metavar: str, text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        flag, metavar=metavar, help=text, show_default=False
+    )
+    return option
+
 
 def check(
     target: Annotated[str, typer.Argument(help=TARGET_HELP, show_default=False)],
-    like: Annotated[
-        str | None, typer.Option(metavar="PRESET", help="Take the signature of a known project.")
-    ] = None,
-    model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help=MODEL_HELP)] = None,
-    select: Annotated[
-        str | None, typer.Option("-k", metavar="GLOB", help="Run only the cases that match.")
-    ] = None,
+    like: Annotated[str | None, _option("--like", "PRESET", "A known project's signature.")] = None,
+    model: Annotated[str | None, _option("--model", "MODEL", MODEL_HELP)] = None,
+    vectors: Annotated[Path | None, _option("--vectors", "DIR", "Run a stored set.")] = None,
+    select: Annotated[str | None, _option("-k", "GLOB", "Only the cases that match.")] = None,
     thorough: Annotated[
         bool, typer.Option("--thorough", help="Every probe at every setting, and torch.compile.")
     ] = False,
-    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every finding.")] = None,
+    fuzz: Annotated[int, _option("--fuzz", "N", "Also try N random calls, and shrink.")] = 0,
+    known: Annotated[Path | None, _option("--known", "FILE", "Known failures, in TOML.")] = None,
+    timeout: Annotated[
+        float | None, _option("--timeout", "SECONDS", f"For one case: {_TIMEOUT} by default.")
+    ] = None,
+    json: Annotated[Path | None, _option("--json", "FILE", "Write every finding.")] = None,
+    markdown: Annotated[Path | None, _option("--markdown", "FILE", "For a pull request.")] = None,
+    html: Annotated[Path | None, _option("--html", "FILE", "A page with a heat map.")] = None,
 ) -> None:
     """Run the suite through a kernel."""
-    from ropespec.conformance.plan import Request, plan_for
-    from ropespec.conformance.report import Report
-    from ropespec.conformance.runner import run_case
-    from ropespec.conformance.targets import load_kernels
+    from ropespec.conformance.running.drive import drive
+    from ropespec.conformance.running.known import KnownFailures
+    from ropespec.conformance.running.request import Request
+    from ropespec.conformance.running.worker import WorkerSession
+    from ropespec.spec.validation import number
 
-    request = Request(model, select, thorough)
-    plans = [plan_for(kernel, request) for kernel in load_kernels(target, like)]
-    if select:
-        plans = [plan for plan in plans if plan.cases]
-        if not plans:
-            raise InputError(f"no case matches {select!r}")
-    reports = [
-        Report.of(plan, [run_case(plan.kernel, c) for c in progress(plan.cases, plan.kernel.name)])
-        for plan in plans
-    ]
-    conclude(reports, json)
+    check_writable(json, markdown, html)
+    request, failures = Request(model, select, thorough, vectors, fuzz), KnownFailures.read(known)
+    usual = _THOROUGH_TIMEOUT if thorough else _TIMEOUT
+    seconds = number("--timeout", usual if timeout is None else timeout, low=0.1, high=1e6)
+    with WorkerSession(target, like, request, seconds) as session:
+        reports = drive(session, request, failures, progress)
+    conclude(reports, json, markdown, html)
 
 
-def conclude(reports: Sequence["Report"], json: Path | None) -> None:
+def conclude(
+    reports: Sequence["Report"],
+    json: Path | None = None,
+    markdown: Path | None = None,
+    html: Path | None = None,
+) -> None:
     """Print the reports, write them where asked, and exit with their verdict."""
     from ropespec.conformance.reports.document import document
+    from ropespec.conformance.reports.markdown import markdown as as_markdown
+    from ropespec.conformance.reports.page import page
     from ropespec.conformance.reports.text import summary
 
     def theorems(clause: str) -> Sequence[str]:
@@ -62,6 +87,10 @@ def conclude(reports: Sequence["Report"], json: Path | None) -> None:
     print("\n\n".join(summary(report, theorems) for report in reports))
     if json:
         write_json(json, document(reports, theorems))
+    if markdown:
+        write_text(markdown, as_markdown(reports, theorems))
+    if html:
+        write_text(html, page(reports, theorems))
     verdicts = {report.verdict for report in reports}
     if "fail" in verdicts:
         raise typer.Exit(DOES_NOT_HOLD)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ropespec.spec.validation import InputError
+from ropespec.spec.validation import InputError, printable
 
 HOLDS, DOES_NOT_HOLD, BAD_INPUT, UNDECIDED = 0, 1, 2, 3
 
@@ -14,13 +14,24 @@ Item = TypeVar("Item")
 
 
 def complain(message: str) -> None:
-    print(f"ropespec: {' '.join(message.splitlines())}", file=sys.stderr)
+    print(f"ropespec: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Refuses a report's path before the run, so that the run is not lost."""
+    for path in filter(None, paths):
+        if path.is_dir() or not path.parent.is_dir():
+            problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+            raise InputError(f"cannot write {path}: {problem}")
 
 
 def write_json(path: Path, document: dict[str, Any]) -> None:
-    text = json.dumps(document, indent=2, allow_nan=False)
+    write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
     try:
-        path.write_text(text + "\n", encoding="utf-8")
+        path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
@@ -33,4 +44,4 @@ def progress(items: Sequence[Item], label: str) -> Iterable[Item]:
     from rich.markup import escape
     from rich.progress import track
 
-    return track(items, escape(ascii(label)[1:-1]), console=Console(stderr=True), transient=True)
+    return track(items, escape(printable(label)), console=Console(stderr=True), transient=True)

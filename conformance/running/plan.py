@@ -1,13 +1,15 @@
 """What a run will try on a kernel, and what it leaves untested."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ropespec.conformance.finding import Finding
 from ropespec.conformance.kernel import Kernel
+from ropespec.conformance.runner import run_case
+from ropespec.conformance.running.request import Request
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.suite import cases_for
-from ropespec.spec.config import Model, read_model
+from ropespec.spec.config import Model
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.scalings import SCALINGS
@@ -15,48 +17,36 @@ from ropespec.spec.validation import InputError
 
 
 @dataclass(frozen=True)
-class Request:
-    """The options of a run."""
-
-    model: object = None  # anything that `Rope.from_config` reads
-    select: str | None = None
-    thorough: bool = False
-
-    @property
-    def flags(self) -> str:
-        """Those that a command needs in order to find the same cases."""
-        name = "CONFIG" if isinstance(self.model, dict) else shlex.quote(str(self.model))
-        return f" --model {name}" * (self.model is not None) + " --thorough" * self.thorough
-
-
-@dataclass(frozen=True)
 class Plan:
     kernel: Kernel
-    request: Request
     cases: tuple[Case, ...]
     notes: tuple[str, ...]  # what was assumed
     not_tested: tuple[str, ...]
 
+    def run(self, case: Case) -> Finding:
+        return run_case(self.kernel, case)
+
 
 def plan_for(kernel: Kernel, request: Request) -> Plan:
-    model = None if request.model is None else read_model(request.model)  # type: ignore[arg-type]
+    """Every case, whatever the request selects."""
+    model = request.read_model() or kernel.model
     try:
-        every = cases_for(kernel.call, kernel.claims, model, request.thorough)
+        cases = cases_for(kernel.call, kernel.claims, model, request.thorough)
     except InputError as error:
         raise InputError(f"kernel {kernel.name}: {error}") from None
     if kernel.device.type != "cuda":
-        every = [case for case in every if case.probe.manner.mode != "tf32"]
-    cases = tuple(case for case in every if not request.select or case.matches(request.select))
-    left_out = len(every) - len(cases)
-    gaps = [f"{left_out} cases that -k leaves out"] if left_out else []
-    gaps += _gaps(kernel, model, request, every)
-    return Plan(kernel, request, cases, tuple(_notes(kernel, model)) if model else (), tuple(gaps))
+        cases = [case for case in cases if case.probe.manner.mode != "tf32"]
+    notes = tuple(_notes(kernel, model)) if model else ()
+    return Plan(kernel, tuple(cases), notes, tuple(_gaps(kernel, model, request, cases)))
 
 
 def _gaps(
     kernel: Kernel, model: Model | None, request: Request, cases: list[Case]
 ) -> Iterator[str]:
     call, claims = kernel.call, kernel.claims
+    if call.scope == "permute":
+        yield "the rotation (the kernel only converts weights)"
+        return
     if call.scope == "apply":
         yield "frequencies and angles (the kernel is handed its table)"
     elif call.scope == "table":

@@ -1,0 +1,47 @@
+"""The report as Markdown, for a pull request."""
+
+import re
+from collections.abc import Iterable
+
+from ropespec import __version__
+from ropespec.conformance.report import Report
+from ropespec.conformance.reports import wording
+from ropespec.conformance.reports.wording import Theorems, no_theorems, printable
+
+
+def markdown(reports: Iterable[Report], theorems: Theorems = no_theorems) -> str:
+    blocks = [block for report in reports for block in _blocks(report, theorems)]
+    return "\n\n".join([*blocks, f"Tested with ropespec {__version__}."]) + "\n"
+
+
+def _blocks(report: Report, theorems: Theorems) -> Iterable[str]:
+    yield f"### RoPE check of {_literal(report.name)}: {report.verdict}"
+    evidence = f" {wording.evidence(report)}." if report.verdict == "pass" else ""
+    yield f"{wording.tally(report)}: {wording.standing(report)}.{evidence}"
+    for group in wording.groups(report):
+        yield f"#### {_literal(group.title)}"
+        yield _items(group.details(theorems))
+        script = group.example.reproducer
+        yield _fenced(script or report.rerun(group.example), "python" if script else "sh")
+    if remarks := wording.remarks(report):
+        yield _items(remarks)
+
+
+def _items(entries: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- **{label}** {_literal(text)}" for label, text in entries)
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _literal(text: str) -> str:
+    """A code span, in which no markup, mention or link of the user's takes effect."""
+    ticks = _ticks(text, 1)
+    pad = " " * ("`" in text)
+    return f"{ticks}{pad}{printable(text)}{pad}{ticks}"
+
+
+def _fenced(text: str, language: str) -> str:
+    ticks = _ticks(text, 3)
+    return "\n".join([ticks + language, *map(printable, text.splitlines()), ticks])

@@ -1,0 +1,137 @@
+"""A session in a process of its own, so that a kernel that dies or hangs is only a finding."""
+
+import faulthandler
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from ropespec.conformance.diagnosis.result import Diagnosis
+from ropespec.conformance.finding import Finding, is_users
+from ropespec.conformance.running.drive import Outline, ProcessLostError
+from ropespec.conformance.running.request import Request
+from ropespec.oracle.cases.case import Case
+from ropespec.spec.validation import InputError
+
+# Importing a target may compile an extension.
+_LOAD_SECONDS = 900.0
+
+
+class WorkerSession:
+    """A context manager. A lost worker is replaced when it is next needed."""
+
+    def __init__(self, target: str, like: str | None, request: Request, timeout: float) -> None:
+        self._arguments, self._timeout = (target, like, request), timeout
+        self._process: Any = None
+
+    def __enter__(self) -> "WorkerSession":
+        self._folder = tempfile.TemporaryDirectory(prefix="ropespec-")
+        self._last_words = Path(self._folder.name, "traceback")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+        self._folder.cleanup()
+
+    def outlines(self) -> list[Outline]:
+        outlines: list[Outline] = self._ask("outlines")
+        return outlines
+
+    def run(self, kernel: int, case: str | Case) -> Finding:
+        finding: Finding = self._ask("run", kernel, case)
+        if finding.status in ("crash", "observed") and self._ask("poisoned"):
+            self._stop()
+            if finding.failed:
+                raise ProcessLostError(f"{finding.message}, and left the CUDA context unusable")
+        return finding
+
+    def diagnose(self, kernel: int, findings: Sequence[Finding]) -> tuple[Diagnosis, ...]:
+        diagnoses: tuple[Diagnosis, ...] = self._ask("diagnose", kernel, findings)
+        return diagnoses
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        if self._process is None:
+            self._start()
+        with suppress(OSError):  # if it has died, waiting for the answer says how
+            self._pipe.send((method, arguments))
+        return self._answer(self._timeout)
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")  # CUDA and OpenMP do not survive a fork
+        self._pipe, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, self._last_words, *self._arguments))
+        process.start()
+        self._process = process
+        theirs.close()
+        try:
+            self._answer(max(self._timeout, _LOAD_SECONDS))
+        except ProcessLostError as loss:
+            raise InputError(f"cannot import {self._arguments[0]}: {loss}") from None
+
+    def _answer(self, seconds: float) -> Any:
+        if not wait([self._pipe, self._process.sentinel], seconds):
+            self._process.terminate()  # makes it write down where it is
+            self._process.join(2)
+            self._stop()
+            message = f"gave no result in {seconds:g} s{self._place()}; --timeout allows longer"
+            raise ProcessLostError(message, hung=True)
+        if self._pipe.poll():
+            with suppress(EOFError, OSError):
+                answer = self._pipe.recv()
+                if isinstance(answer, Exception):
+                    raise answer
+                return answer
+        self._process.join(2)
+        code = self._process.exitcode
+        self._stop()
+        killed = code is not None and code < 0
+        how = f"was killed: {signal.strsignal(-code)}" if killed else f"exited with status {code}"
+        raise ProcessLostError(f"the process {how}{self._place()}")
+
+    def _place(self) -> str:
+        written = self._last_words.read_text(errors="replace") if self._last_words.exists() else ""
+        frames = re.findall(r'File "(.+)", line (\d+)', written)
+        own = [f" ({Path(name).name}, line {line})" for name, line in frames if is_users(name)]
+        return own[0] if own else ""
+
+    def _stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._pipe.close()
+            self._process = None
+
+
+def _serve(
+    pipe: Connection, last_words: Path, target: str, like: str | None, request: Request
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends this process
+    log = os.open(last_words, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    faulthandler.enable(log, all_threads=False)
+    if sys.platform != "win32":
+        faulthandler.register(signal.SIGTERM, log, all_threads=False, chain=True)
+    try:
+        from ropespec.conformance.running.session import LocalSession
+        from ropespec.conformance.targets import load_kernels
+
+        session = LocalSession(load_kernels(target, like), request)
+        answer = None
+        while True:
+            sys.stdout.flush()  # what the kernel printed would be lost when this process is killed
+            pipe.send(answer)
+            method, arguments = pipe.recv()
+            answer = getattr(session, method)(*arguments)
+    except (EOFError, BrokenPipeError):
+        return  # the parent has gone
+    except InputError as error:
+        pipe.send(InputError(str(error)))
+    except Exception:
+        pipe.send(RuntimeError(f"ropespec failed in its worker:\n{traceback.format_exc()}"))

@@ -1,0 +1,49 @@
+"""Says where each `ropespec.suite` ran, and fails a run in which all of one was skipped.
+
+pytest loads this in every run of the user's environment, so it imports nothing else of ours.
+"""
+
+from collections import Counter, defaultdict
+
+import pytest
+
+# The properties of each item. They reach JUnit files, and cross from xdist's workers.
+KERNEL, STATUS, RAN_ON = "ropespec_kernel", "ropespec_status", "ropespec_ran_on"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Tally())
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.statuses: dict[str, Counter[str]] = defaultdict(Counter)
+        self.places: dict[str, set[str]] = defaultdict(set)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        properties = dict(report.user_properties)
+        if report.when == "call" and KERNEL in properties:
+            suite = report.nodeid.partition("[")[0]
+            self.statuses[suite][str(properties[STATUS])] += 1
+            self.places[suite].add(str(properties[RAN_ON]))
+
+    def _undecided(self) -> list[str]:
+        decisive = {"pass", "fail", "crash"}
+        return [suite for suite, seen in self.statuses.items() if decisive.isdisjoint(seen)]
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # One of xdist's workers sees only its own share of a suite.
+        whole_run = not hasattr(session.config, "workerinput")
+        if whole_run and session.exitstatus == pytest.ExitCode.OK and self._undecided():
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        for suite, seen in self.statuses.items():
+            places = self.places[suite] - {""}
+            where = ", ".join(sorted(places - {"cpu"} or places)) or "nothing"
+            verdict = (
+                "UNDECIDED, as no case passed"
+                if suite in self._undecided()
+                else f"{seen['pass']} passed"
+            )
+            terminalreporter.write_line(f"ropespec: {suite} ran on {where}: {verdict}")
