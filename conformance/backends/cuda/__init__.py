@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ropespec.conformance.backends import Backend, Trace
+from ropespec.conformance.backends.base import Backend, Trace
 
 EMULATED = "cuda-emulated"
 

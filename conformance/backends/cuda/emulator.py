@@ -1,0 +1,79 @@
+"""Runs one launch on the CPU."""
+
+import ctypes
+import threading
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from ropespec.conformance.backends.cuda import abi
+from ropespec.conformance.backends.cuda.arguments import packed
+from ropespec.conformance.backends.cuda.build import SHARED_BYTES
+from ropespec.conformance.backends.cuda.faults import Scene
+from ropespec.conformance.backends.cuda.geometry import Geometry
+from ropespec.conformance.backends.cuda.program import Program
+from ropespec.conformance.backends.cuda.regions import Area, elements_of
+from ropespec.conformance.finding import Violation
+from ropespec.spec.validation import whole
+
+# A block is taken to hang after this many basic blocks. One block may have all the work.
+_STEPS = 2**26
+_STEPS_PER_ELEMENT = 2**10
+
+# The runtime's state is global.
+_running = threading.Lock()
+
+
+def emulate(
+    program: Program,
+    name: str,
+    geometry: Geometry,
+    arguments: Sequence[object],
+    known: Mapping[str, torch.Tensor],
+) -> list[Violation]:
+    """`known` names tensors for the messages. The launch stops at the first block with a fault."""
+    whole("shared_mem", geometry.shared_bytes, 0, SHARED_BYTES)
+    entry = program.kernels[name]
+    parameters = entry.parameters[: entry.count]
+    values = [np.frombuffer(v, np.uint8).copy() for v in packed(name, parameters, arguments)]
+    tensors = _tensor_areas(parameters, arguments, known)
+    areas = [*tensors, *program.areas(geometry.shared_bytes)]
+    regions = (abi.Region * len(areas))(*(area.region for area in areas))
+    elements = sum(argument.numel() for argument in arguments if isinstance(argument, torch.Tensor))
+    launch = abi.Launch(
+        entry.kernel,
+        (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)),
+        geometry.grid,
+        geometry.block,
+        regions,
+        len(regions),
+        program.image,
+        _STEPS + _STEPS_PER_ELEMENT * elements,
+    )
+    outcome = abi.Outcome()
+    with _running:
+        if not program.launch(ctypes.byref(launch), ctypes.byref(outcome)):
+            raise MemoryError("no memory for the stacks of the emulated threads")
+    opaque = any(chr(p.kind) == "V" and not p.pointer and p.size >= 8 for p in parameters)
+    violations = Scene(program, geometry, areas, opaque).violations(outcome)
+    static = sum(region.span for region in regions[len(tensors) + 1 :] if region.touched)
+    return [*violations, *filter(None, [geometry.shared_violation(static)])]
+
+
+def _tensor_areas(
+    parameters: Sequence[abi.Parameter],
+    arguments: Sequence[object],
+    known: Mapping[str, torch.Tensor],
+) -> list[Area]:
+    names = {tensor.data_ptr(): f" ({name})" for name, tensor in known.items() if tensor.numel()}
+    areas, written = [], []
+    for number, (parameter, tensor) in enumerate(zip(parameters, arguments, strict=True), 1):
+        if isinstance(tensor, torch.Tensor):
+            name = f"argument {number}{names.get(tensor.data_ptr(), '')}"
+            areas.append(Area(name, elements_of(tensor), tensor))
+            if not parameter.constant:
+                written.append(areas[-1])
+    for area in areas:
+        area.region.constant = not any(area.overlaps(other) for other in written)
+    return areas

@@ -1,0 +1,112 @@
+"""What `ropespec.cuda.load` returns: shaped like CuPy's RawModule and RawKernel."""
+
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from pathlib import Path
+
+import torch
+
+from ropespec.conformance.backends.cuda import EMULATED, current_trace, gpu
+from ropespec.conformance.backends.cuda.build import SHARED_BYTES
+from ropespec.conformance.backends.cuda.emulator import emulate
+from ropespec.conformance.backends.cuda.faults import LaunchError
+from ropespec.conformance.backends.cuda.geometry import Geometry
+from ropespec.conformance.backends.cuda.program import Program, program_for
+from ropespec.conformance.backends.cuda.source import Source
+from ropespec.conformance.finding import Violation
+from ropespec.spec.validation import InputError, whole
+
+
+@dataclass(frozen=True)
+class Module:
+    source: Source
+
+    def __post_init__(self) -> None:
+        if not torch.cuda.is_available():
+            program_for(self.source)  # so that source that cannot be emulated is refused now
+
+    def get_function(self, name: str) -> "Function":
+        """An extern "C" kernel, or any other by an expression such as `rope<float>`."""
+        if not isinstance(name, str):
+            raise InputError(f"a kernel's name must be a string, not {type(name).__name__}")
+        function = Function(self.source, name)
+        if not torch.cuda.is_available():
+            function.program()
+        return function
+
+
+class Function:
+    def __init__(self, source: Source, name: str) -> None:
+        self.name = name
+        # As in CuPy, raise it to have more than 48 KiB.
+        self.max_dynamic_shared_size_bytes = 0
+        self._source = source
+        self._program: Program | None = None
+
+    def __call__(
+        self,
+        grid: Sequence[int],
+        block: Sequence[int],
+        args: Sequence[object],
+        *,
+        shared_mem: int = 0,
+    ) -> None:
+        """Runs where the tensors are: on their GPU, or emulated if they are on the CPU."""
+        launch = self._launch
+        if torch.compiler.is_compiling():
+            launch = torch.compiler.disable(launch)
+        launch(grid, block, args, shared_mem)
+
+    def program(self) -> Program:
+        """The build for emulation."""
+        if self._program is None:
+            self._program = program_for(self._source)
+        if self.name not in self._program.kernels:
+            self._program = program_for(replace(self._source, name_expressions=(self.name,)))
+        return self._program
+
+    def _launch(self, grid: object, block: object, args: Sequence[object], shared: object) -> None:
+        if not isinstance(args, tuple | list):
+            raise InputError(f"a kernel's arguments must be a tuple, not {type(args).__name__}")
+        geometry = Geometry.of(grid, block, shared, self._shared_limit())
+        device, trace = _device_of(args), current_trace()
+        if trace and device.type == "cpu":
+            trace.ran_on = EMULATED
+        if not prod(geometry.grid):
+            return
+        violations: list[Violation] = []
+        if refusal := geometry.violation():
+            violations = [replace(refusal, message=f"{_caller()}: {refusal.message}")]
+        elif device.type == "cuda":
+            gpu.launch(self._source, self.name, geometry, args, device)
+        else:
+            known = trace.arguments if trace else {}
+            violations = emulate(self.program(), self.name, geometry, args, known)
+        if trace:
+            trace.violations.extend(violations)
+        elif violations:
+            raise LaunchError(violations[0].message)
+
+    def _shared_limit(self) -> int:
+        """Of static and dynamic shared memory together."""
+        name = "max_dynamic_shared_size_bytes"
+        asked = whole(name, self.max_dynamic_shared_size_bytes, 0, SHARED_BYTES)
+        return min(gpu.DEFAULT_SHARED_BYTES + asked, SHARED_BYTES)
+
+
+def _device_of(arguments: Sequence[object]) -> torch.device:
+    devices = {argument.device for argument in arguments if isinstance(argument, torch.Tensor)}
+    if not devices and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    device = min(devices, key=str, default=torch.device("cpu"))
+    if len(devices) > 1 or device.type not in ("cpu", "cuda"):
+        places = " and ".join(sorted(map(str, devices)))
+        raise InputError(f"tensors must all be on one GPU or on the CPU, not on {places}")
+    return device
+
+
+def _caller() -> str:
+    frame = next(f for f in reversed(traceback.extract_stack()) if f.filename != __file__)
+    return f"{Path(frame.filename).name}, line {frame.lineno}"
