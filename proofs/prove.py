@@ -9,8 +9,8 @@ from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.solving.solver import STEPS, solve
 from ropespec.proofs.solving.translate import Untranslatable
-from ropespec.proofs.solving.witness import find_witness
-from ropespec.proofs.terms import Point
+from ropespec.proofs.solving.witness import find_witness, guess_witness
+from ropespec.proofs.terms import Point, relaxed
 from ropespec.proofs.theorem import Claim, Enumeration, Example, Theorem
 
 Verdict = Literal["proved", "refuted", "unknown"]
@@ -139,12 +139,18 @@ def _check(claim: Claim, lemma_ids: set[str], steps: int) -> Outcome:
 
 def _discharge(claim: Claim, steps: int) -> Outcome:
     asides = [fact.formula for fact in claim.by if fact.kind == "aside"]
-    problems = {f"{claim.name}.aside-{k}": (Not(part),) for k, part in enumerate(asides, 1)}
-    problems[claim.name] = (*claim.premises, *(fact.formula for fact in claim.by), Not(claim.goal))
+    problems = {
+        f"{claim.name}.aside-{k}": (relaxed(Not(part)),) for k, part in enumerate(asides, 1)
+    }
+    main = (*claim.premises, *(fact.formula for fact in claim.by), Not(claim.goal))
+    problems[claim.name] = tuple(map(relaxed, main)) if claim.over_reals else main
     trusted = frozenset(fact.source for fact in claim.by if fact.kind == "trusted")
     obligations: tuple[Obligation, ...] = ()
     for name, formulas in problems.items():
-        answer = solve(formulas, steps)
+        answer = solve(formulas, steps, linear=True)
+        # Nonlinear search is slowest on a false goal, which a guess often refutes at once.
+        if answer.status != "unsat" and _guess_against(claim) is None:
+            answer = solve(formulas, steps)
         trusted |= answer.trusted
         if answer.status == "unsat":
             obligations += (Obligation(name, formulas, "unsat"),)
@@ -158,6 +164,10 @@ def _discharge(claim: Claim, steps: int) -> Outcome:
         reason = f"Z3 {failure} {name}, and no counterexample was confirmed"
         return Outcome(claim, "unknown", reason, obligations=obligations, trusted=trusted)
     return Outcome(claim, "proved", obligations=obligations, trusted=trusted)
+
+
+def _guess_against(claim: Claim) -> Point | None:
+    return guess_witness(And(*claim.given, Not(claim.goal)), claim.where, claim.near)
 
 
 def _counterexample(claim: Claim, goal: Boolean, suggested: Point | None = None) -> Example | None:

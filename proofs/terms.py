@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import sympy
 from sympy import Expr, Symbol
 from sympy.core.relational import Relational
+from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import Boolean
 
 Point = Mapping[Symbol, Expr]
@@ -51,10 +52,33 @@ def substitute(term: Expr, point: Point) -> Expr:
     arguments = tuple(substitute(argument, point) for argument in term.args)
     if arguments == term.args:
         return term
+    if isinstance(term, ExprCondPair):  # a Piecewise mishandles an undecided 0 > 0
+        return term.func(arguments[0], _decided(arguments[1]))
     numeric = all(argument.is_Rational for argument in arguments)
     if isinstance(term, Relational) or (isinstance(term, _LEFT_UNEVALUATED) and not numeric):
         return term.func(*arguments, evaluate=False)
     return term.func(*arguments)
+
+
+def _decided(condition: Boolean) -> Boolean:
+    return condition.xreplace({test: test.func(*test.args) for test in condition.atoms(Relational)})
+
+
+def is_whole(term: Expr) -> bool:
+    """Whether the term is an integer at every point."""
+    if isinstance(term, sympy.Add | sympy.Mul):
+        return all(map(is_whole, term.args))
+    return isinstance(term, sympy.floor | sympy.ceiling) or bool(sympy.sympify(term).is_integer)
+
+
+def relaxed(formula: Boolean) -> Boolean:
+    """The formula with its integer symbols ranging over the reals."""
+    return substitute(formula, {s: Symbol(s.name, real=True) for s in formula.free_symbols})
+
+
+def one_term(term: Expr, reduction: Expr) -> Expr:
+    """The term with each sum taken over a single channel or key."""
+    return substitute(term, {call: call.args[0] for call in term.atoms(reduction)})
 
 
 def summand(term: Expr, reduction: Expr) -> Expr:
@@ -65,7 +89,10 @@ def summand(term: Expr, reduction: Expr) -> Expr:
 
 def split_angles(term: Expr) -> Expr:
     """Rewrite each cosine or sine of a sum by the angle-sum formulas."""
-    return term.replace(
-        lambda part: isinstance(part, sympy.cos | sympy.sin),
-        lambda part: sympy.expand_trig(part.func(sympy.expand_mul(part.args[0])), deep=False),
-    )
+    return term.replace(lambda part: isinstance(part, sympy.cos | sympy.sin), _split_angle)
+
+
+def _split_angle(wave: Expr) -> Expr:
+    # Stand-ins keep sympy from also expanding cos(1000 x) as a polynomial in cos(x).
+    parts = {sympy.Dummy(): part for part in sympy.Add.make_args(sympy.expand_mul(wave.args[0]))}
+    return sympy.expand_trig(wave.func(sympy.Add(*parts))).xreplace(parts)

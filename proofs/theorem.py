@@ -9,7 +9,7 @@ from sympy import And, Expr, Implies, Symbol
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.reading import Spec
-from ropespec.proofs.terms import Point, equal, substitute
+from ropespec.proofs.terms import Point, equal, is_whole, substitute
 from ropespec.spec.clause import Clause
 
 # Each name, and its value as text.
@@ -26,7 +26,7 @@ class Fact:
 
 
 def aside(*formulas: Boolean) -> Fact:
-    """The last formula follows from the others alone. It is proved by itself, and then used."""
+    """The last formula follows from the others alone, over the reals. It gets its own proof."""
     return Fact(Implies(And(*formulas[:-1]), formulas[-1]), "aside")
 
 
@@ -43,6 +43,8 @@ class Claim:
     # Abbreviations. Each may use the others, but never itself.
     where: Mapping[Symbol, Expr] = field(default_factory=dict)
     by: tuple[Fact, ...] = ()
+    # Prove it for real sizes too, which is more, and which solvers often find easier.
+    over_reals: bool = False
     # Narrows the search for counterexamples. It plays no part in the proof.
     near: Point = field(default_factory=dict)
 
@@ -82,7 +84,7 @@ class Theorem:
         """One of the claims as a lemma, with terms in place of its symbols."""
         point = at or {}
         for symbol, term in point.items():
-            if symbol.is_integer and not substitute(symbol, {symbol: term}).is_integer:
+            if symbol.is_integer and not is_whole(term):
                 raise ValueError(f"{self.id} holds for integer {symbol}, and {term} may not be one")
         for claim in self.build(Spec(self.clauses)):
             if isinstance(claim, Claim) and claim.name == name:

@@ -17,7 +17,7 @@ TRUSTED = {
     "small-angle": "|sin(x)| <= |x|, and 1 - cos(x) <= x^2 / 2.",
     "period": "cos(x) = 1 only where x is a whole number of turns.",
     "irrational": "pi is not a ratio of integers.",
-    "exp": "exp(x) >= 1 + x, exp(x) exp(-x) = 1, exp(x + y) = exp(x) exp(y), and exp increases.",
+    "exp": "exp(x) >= 1 + x, exp(x) exp(-x) = 1, and exp increases.",
     "log": "For positive a and c: log(a) < log(c) exactly if a < c, log(a c) = log(a) + log(c), "
     "and log(a^x) = x log(a).",
     "binade": "For 0 <= x <= y: 0 <= binade(x) <= x <= 2 binade(x), and binade(x) <= binade(y).",
@@ -48,12 +48,8 @@ def irrational(numerator: Expr, denominator: Expr) -> Fact:
 def exp_bounds(x: Expr) -> Fact:
     rising, falling = exp(x), exp(-x)
     # sympy would cancel the product before the solver saw it.
-    formula = And(rising >= 1 + x, falling >= 1 - x, equal(_product(rising, falling), 1))
+    formula = And(rising >= 1 + x, falling >= 1 - x, equal(Mul(rising, falling, evaluate=False), 1))
     return Fact(formula, "trusted", "exp")
-
-
-def exp_sum(x: Expr, y: Expr) -> Fact:
-    return Fact(equal(exp(x + y), _product(exp(x), exp(y))), "trusted", "exp")
 
 
 def exp_order(x: Expr, y: Expr) -> Fact:
@@ -101,7 +97,3 @@ def binade_order(x: Expr, y: Expr) -> Fact:
 
 def _same_order(x: Expr, y: Expr, image_x: Expr, image_y: Expr) -> Expr:
     return And(Equivalent(x < y, image_x < image_y), Equivalent(x > y, image_x > image_y))
-
-
-def _product(one: Expr, other: Expr) -> Expr:
-    return Mul(one, other, evaluate=False)

@@ -8,13 +8,14 @@ import z3
 from sympy import Rational
 from sympy.logic.boolalg import Boolean
 
+from ropespec.proofs.solving.linear import Linearizer
 from ropespec.proofs.solving.translate import Translator
 from ropespec.proofs.terms import Point
 
-STEPS = 1_000_000
+STEPS = 5_000_000
 # Z3 counts little of its work on huge algebraic numbers. This stops such a run as unknown, and
 # is far beyond what any proof here takes.
-_BACKSTOP_MILLISECONDS = 30_000
+_BACKSTOP_MILLISECONDS = 10_000
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,19 @@ def solver_version() -> str:
     return f"Z3 {z3.get_version_string()}"
 
 
-def solve(formulas: Iterable[Boolean], steps: int = STEPS) -> Answer:
-    """Whether the formulas can all hold. Raises `Untranslatable`."""
+def solve(formulas: Iterable[Boolean], steps: int = STEPS, linear: bool = False) -> Answer:
+    """Whether the formulas can all hold. Raises `Untranslatable`.
+
+    With `linear`, products are taken as unknowns. That is quick, but can only show `unsat`.
+    """
     translator = Translator()
     assertions = [translator(formula) for formula in formulas] + translator.background
-    trusted = frozenset(translator.trusted)
-    for tactic, share in _tactics(translator.context):
-        solver = tactic.solver()
-        solver.set(rlimit=max(1, int(steps * share)), timeout=_BACKSTOP_MILLISECONDS)
-        solver.add(assertions)
-        status = solver.check()
+    trusted, context = frozenset(translator.trusted), translator.context
+    if linear:
+        status, _ = _run(z3.Tactic("smt", context), list(map(Linearizer(), assertions)), steps)
+        return Answer("unsat" if status == z3.unsat else "unknown", trusted)
+    for tactic, share in _tactics(context):
+        status, solver = _run(tactic, assertions, steps // share)
         if status == z3.unsat:
             return Answer("unsat", trusted)
         if status == z3.sat:
@@ -47,24 +51,26 @@ def solve(formulas: Iterable[Boolean], steps: int = STEPS) -> Answer:
                 for symbol, variable in translator.variables.items()
             }
             return Answer("sat", trusted, values)
+        if solver.reason_unknown() == "timeout":
+            break
     return Answer("unknown", trusted)
 
 
-def _tactics(context: Any) -> list[tuple[Any, float]]:
-    """Z3's own choice of tactics switches by the clock, so the order is fixed here."""
+def _run(tactic: Any, assertions: list[Any], steps: int) -> tuple[Any, Any]:
+    solver = tactic.solver()
+    solver.set(rlimit=max(1, steps), timeout=_BACKSTOP_MILLISECONDS)  # 0 would mean no limit
+    solver.add(assertions)
+    return solver.check(), solver
 
-    def tactic(name: str, **options: Any) -> Any:
-        return z3.With(z3.Tactic(name, context), ctx=context, **options)
 
-    def expanded(**options: Any) -> Any:
-        monomials = tactic("simplify", som=True, som_blowup=10**6, arith_lhs=True, sort_sums=True)
-        return z3.Then(monomials, tactic("smt", **options), ctx=context)
-
+def _tactics(context: Any) -> list[tuple[Any, int]]:
+    """Each with the divisor of its limit. Z3's own choice switches by the clock, so is not used."""
+    expand = z3.With(z3.Tactic("simplify", context), som=True, ctx=context)
+    by_lemmas = z3.With(z3.Tactic("smt", context), **{"arith.nl.nra": False}, ctx=context)
     return [
-        (expanded(**{"arith.nl": False}), 0.5),  # each product is an unknown of its own
-        (expanded(**{"arith.nl.nra": False}), 0.2),
-        (tactic("qfnra-nlsat"), 1),
-        (tactic("smt"), 0.5),
+        (z3.Then(expand, by_lemmas, ctx=context), 50),
+        (z3.Tactic("qfnra-nlsat", context), 20),
+        (z3.Tactic("smt", context), 50),
     ]
 
 

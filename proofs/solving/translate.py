@@ -16,7 +16,7 @@ from sympy import Expr, Symbol
 from sympy.core.function import AppliedUndef
 
 from ropespec.proofs.solving.evaluate import Undecided, enclose
-from ropespec.proofs.terms import split_angles
+from ropespec.proofs.terms import all_equal, split_angles
 from ropespec.spec.notation import binade, max_keys, sum_channels, sum_keys
 
 Term = Any  # a Z3 expression
@@ -66,7 +66,7 @@ class Translator:
         self.background: list[Term] = []
         self.trusted: set[str] = set()
         self._terms: dict[Expr, Term] = {}
-        self._calls: dict[Any, list[tuple[list[Term], Term]]] = {}
+        self._calls: dict[Any, dict[Expr, Term]] = {}
 
     def __call__(self, term: Expr) -> Term:
         if term not in self._terms:
@@ -82,12 +82,15 @@ class Translator:
             return z3.BoolVal(bool(term), self.context)
         if term.is_Symbol:
             return self._variable(term)
+        if isinstance(term, sympy.Le) and isinstance(term.lhs, sympy.Abs):  # spares a case split
+            value, bound = self._alike(term.lhs.args[0], term.rhs)
+            return z3.And(value <= bound, -value <= bound)
         if term.func in _OPERATIONS:
-            return _OPERATIONS[term.func](*map(self, term.args))
+            return _OPERATIONS[term.func](*self._alike(*term.args))
         if isinstance(term, sympy.Piecewise) and term.args[-1].cond == sympy.true:
-            result = self(term.args[-1].expr)
-            for value, condition in reversed(term.args[:-1]):
-                result = z3.If(self(condition), self(value), result)
+            *values, result = self._alike(*(case.expr for case in term.args))
+            for value, case in reversed(list(zip(values, term.args, strict=False))):
+                result = z3.If(self(case.cond), value, result)
             return result
         if isinstance(term, sympy.floor):
             return self._floor(term.args[0])
@@ -108,6 +111,13 @@ class Translator:
         if isinstance(term, AppliedUndef) and term.func not in (sum_channels, sum_keys, max_keys):
             return self._call(term)
         raise Untranslatable(f"cannot translate {type(term).__name__}: {term}")
+
+    def _alike(self, *terms: Expr) -> list[Term]:
+        """Beside a real, an integer literal is written as a real: pure real logics need that."""
+        parts = [self(term) for term in terms]
+        if not any(map(z3.is_real, parts)):
+            return parts
+        return [z3.RealVal(p.as_long(), self.context) if z3.is_int_value(p) else p for p in parts]
 
     def _variable(self, symbol: Symbol) -> Term:
         if symbol.assumptions0 not in _PLAIN_SYMBOLS:
@@ -168,17 +178,22 @@ class Translator:
 
     def _call(self, term: Expr) -> Term:
         """An unknown for a function's value. Equal arguments give equal values."""
-        arguments, value = [self(argument) for argument in term.args], self._unknown(term)
-        for others, other_value in self._calls.setdefault(term.func, []):
-            same = [one == other for one, other in zip(arguments, others, strict=True)]
-            self.background.append(z3.Implies(reduce(z3.And, same), value == other_value))
-        self._calls[term.func].append((arguments, value))
+        for argument in term.args:
+            self(argument)  # refuses what it does not know
+        value = self._unknown(term, whole=isinstance(term, AppliedUndef) and bool(term.is_integer))
+        for earlier, earlier_value in self._calls.setdefault(term.func, {}).items():
+            same = self(all_equal(term.args, earlier.args))
+            self.background.append(z3.Implies(same, value == earlier_value))
+        self._calls[term.func][term] = value
         arbitrary = any(call.func != binade for call in term.atoms(AppliedUndef))
         if not term.free_symbols and not arbitrary:
             try:
                 below, above = enclose(term)
             except Undecided as error:
                 raise Untranslatable(f"{term} has no real value") from error
-            self.background += [value > self(below), value < self(above)]
+            self.background += [
+                value > z3.RealVal(str(below), self.context),
+                value < z3.RealVal(str(above), self.context),
+            ]
             self.trusted.add("enclosure")
         return value

@@ -1,0 +1,113 @@
+"""Positions with several axes."""
+
+from collections.abc import Iterator
+
+from sympy import And, Eq, Equivalent, Expr, Piecewise
+
+from ropespec.proofs.reading import Spec
+from ropespec.proofs.terms import all_equal, equal, in_range, integers, reals
+from ropespec.proofs.theorem import Claim, theorem
+from ropespec.proofs.theorems.pairs import TURNING, K, Q, dot, pair_score, turn
+from ropespec.spec.attention import p_k, p_q
+from ropespec.spec.axes import ALTERNATING, AXIAL, BLOCKED, INTERLEAVED, axis, n_0, n_1, n_2
+from ropespec.spec.notation import either
+from ropespec.spec.rotation import ANGLE, LADDER, b, e, i, p, r, theta
+
+_SECTIONS = (n_0, n_1, n_2)
+_STARTS = (0, n_0, n_0 + n_1)
+_A_PAIR = (n_0 >= 1, n_1 >= 1, n_2 >= 0, in_range(i, n_0 + n_1 + n_2))
+_SHARINGS = {"blocked": BLOCKED, "interleaved": INTERLEAVED}
+
+
+def _taken(which: Expr, coordinates: tuple[Expr, ...]) -> Expr:
+    """The coordinate on an axis. An axis that does not exist gives 0."""
+    return Piecewise(*((value, Eq(which, k)) for k, value in enumerate(coordinates)), (0, True))
+
+
+@theorem("multi-axis-score", *TURNING, BLOCKED, INTERLEAVED)
+def multi_axis_score(spec: Spec) -> Iterator[Claim]:
+    """With several axes, a pair scores <q, R_(n-m) k>, where n - m is the offset along its own
+    axis. So for any ladder a score depends only on the offset along each axis."""
+    of_query, of_key = reals("m_0 m_1 m_2"), reals("c_0 c_1 c_2")
+    offsets = tuple(there - here for here, there in zip(of_query, of_key, strict=True))
+    relative = equal(pair_score(spec, p_q, p_k), dot(Q, turn(spec, K, p_k - p_q)))
+    for name, sharing in _SHARINGS.items():
+        yield Claim(
+            name,
+            And(relative, equal(p_k - p_q, _taken(axis, offsets))),
+            twin=equal(p_k - p_q, offsets[0]),
+            given=_A_PAIR,
+            where={
+                axis: spec.under(sharing)(axis),
+                p_q: _taken(axis, of_query),
+                p_k: _taken(axis, of_key),
+            },
+        )
+
+
+@theorem("mrope-equal-axes", LADDER, ANGLE, BLOCKED, INTERLEAVED)
+def mrope_equal_axes(spec: Spec) -> Iterator[Claim]:
+    """Where a token has the same position on every axis, M-RoPE's angles are plain RoPE's."""
+    plain = spec.under(LADDER, ANGLE)(theta)
+    for name, sharing in _SHARINGS.items():
+        variant = spec.under(LADDER, ANGLE, sharing)
+        same, uneven = (variant(theta, {p: _taken(variant(axis), (p, p + k, p))}) for k in (0, 1))
+        yield Claim(name, equal(same, plain), twin=equal(uneven, plain), given=(b > 1, *_A_PAIR))
+
+
+@theorem("mrope-sections", BLOCKED, INTERLEAVED)
+def mrope_sections(spec: Spec) -> Iterator[Claim]:
+    """For all sizes, a pair's axis exists and has a section that is not empty. In blocks, each
+    axis has exactly its section's pairs. Interleaved, axis a = 1 or 2 has the pairs 3j + a for
+    j < n_a, so it fills its section only if 3 (n_a - 1) + a < r / 2."""
+    blocked, interleaved = (spec.under(sharing)(axis) for sharing in _SHARINGS.values())
+    for name, which in (("blocked", blocked), ("interleaved", interleaved)):
+        yield Claim(
+            f"{name}-in-range",
+            And(in_range(which, 3), _taken(which, _SECTIONS) >= 1),
+            twin=in_range(which, 2),
+            given=_A_PAIR,
+        )
+    yield Claim(
+        "blocked-sizes",
+        And(
+            *(
+                Equivalent(equal(blocked, k), in_range(i - _STARTS[k], _SECTIONS[k]))
+                for k in range(3)
+            )
+        ),
+        twin=Equivalent(equal(blocked, 0), i <= n_0),
+        given=_A_PAIR,
+    )
+    (j,) = integers("j")
+    taken = [spec.under(INTERLEAVED)(axis, {i: 3 * j + k}).doit() for k in range(3)]
+    yield Claim(
+        "interleaved-sizes",
+        all_equal(taken, (either(j < size, k, 0) for k, size in enumerate(_SECTIONS))),
+        twin=all_equal(taken, range(3)),
+        given=(j >= 0,),
+    )
+
+
+@theorem("axial-ladders", LADDER, BLOCKED, AXIAL, ALTERNATING)
+def axial_ladders(spec: Spec) -> Iterator[Claim]:
+    """In axial RoPE, each axis has the plain ladder of its own width. With alternating axes, the
+    first has the even rungs of the plain ladder and the second has the odd ones."""
+    (j,) = integers("j")
+    plain = spec.under(LADDER)
+    for k, (origin, size) in enumerate(zip(_STARTS, _SECTIONS, strict=True)):
+        rung = spec.under(BLOCKED, AXIAL)(e, {i: origin + j})
+        yield Claim(
+            f"axial-{k}",
+            equal(rung, plain(e, {i: j, r: 2 * size})),
+            twin=equal(rung, plain(e, {i: j, r: size})),
+            given=(n_0 >= 1, n_1 >= 1, in_range(j, size)),
+        )
+    for k in range(2):
+        rung = spec.under(BLOCKED, ALTERNATING)(e, {i: k * n_0 + j, n_1: n_0})
+        yield Claim(
+            f"alternating-{k}",
+            equal(rung, plain(e, {i: 2 * j + k})),
+            twin=equal(rung, plain(e, {i: 2 * j + 1 - k})),
+            given=(in_range(j, n_0), equal(r, 4 * n_0)),
+        )
