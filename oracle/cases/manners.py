@@ -85,6 +85,10 @@ def thorough_probes(call: Call, claims: Claims) -> Iterator[Probe]:
     if not call.data or call.scope == "attention":
         return
     yield LONGEST
+    if not claims.contiguous and call.layout != "thd":
+        purpose = "the stride of an axis of size 1, which `contiguous()` leaves as it is"
+        one_token = replace(LONGEST, name="transposed-decode", batch=3, tokens=1)
+        yield replace(one_token, purpose=purpose, manner=Manner(memory="transposed"))
     if call.layout == "bhsd" and not claims.contiguous:
         purpose = "an int32 offset, which wraps in one sequence of more than 2^31 elements"
         manner = Manner(memory="spread-heads")

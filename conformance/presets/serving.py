@@ -1,0 +1,76 @@
+"""vLLM, FlashInfer and ONNX. Each takes the pairing as a flag, so each has two presets."""
+
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from ropespec.conformance.kernel import Unsupported, kernel
+from ropespec.spec.rope import Rope
+from ropespec.spec.scalings.base import Unscaled
+from ropespec.spec.scalings.linear import Linear
+from ropespec.spec.scalings.llama3 import Llama3
+
+
+def _vllm(function: Any, pairing: str, table_dtype: str | None = None) -> Any:
+    # Their wrappers view rows as [tokens, -1, head_size], which no empty tensor allows.
+    options = {"table_dtype": table_dtype, "partial": True, "inplace": True, "empty": False}
+
+    @kernel(layout="thd", pairing=pairing, **options)
+    def adapted(q: Tensor, k: Tensor, positions: Tensor, cos_sin: Tensor) -> Any:
+        # Heads that are not side by side are copied here, so results are read from these rows.
+        rows = q.flatten(1), k.flatten(1)
+        returned = function(positions, *rows, q.shape[-1], cos_sin, pairing == "half")
+        query, key = rows if returned is None else returned
+        return query.reshape(q.shape), key.reshape(k.shape)
+
+    return adapted
+
+
+def _flashinfer(function: Any, pairing: str, scalings: tuple[str, ...]) -> Any:
+    options = {"partial": True, "inplace": True, "int32_positions": True, "precision": "fast-math"}
+
+    @kernel(layout="thd", pairing=pairing, scalings=scalings, dtypes=_HALVES, **options)
+    def adapted(q: Tensor, k: Tensor, positions: Tensor, rope: Rope) -> Any:
+        if rope.scaling.rope_type not in scalings:
+            raise Unsupported(f"this signature has no place for {rope.scaling.rope_type} scaling")
+        settings = {"rotary_dim": rope.rotary_dim, "rope_theta": rope.base, **_scaling(rope)}
+        return function(q, k, positions, interleave=pairing != "half", **settings)
+
+    return adapted
+
+
+def _scaling(rope: Rope) -> dict[str, float]:
+    scaling = rope.scaling
+    if isinstance(scaling, Llama3):
+        return {
+            "rope_scale": scaling.factor,
+            "low_freq_factor": scaling.low_freq_factor,
+            "high_freq_factor": scaling.high_freq_factor,
+            "old_context_len": scaling.original_max_position_embeddings,
+        }
+    return {"rope_scale": scaling.factor if isinstance(scaling, Linear) else 1.0}
+
+
+def _onnx(function: Any, pairing: str) -> Any:
+    @kernel(layout="bhsd", pairing=pairing, partial=True)
+    def adapted(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor) -> Any:
+        width, interleaved = 2 * cos.shape[-1], pairing != "half"
+        return function(x, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=width)
+
+    return adapted
+
+
+_HALVES = ("float16", "bfloat16")
+_SIGNATURES: dict[str, Any] = {
+    "vllm": _vllm,
+    "flashinfer": partial(_flashinfer, scalings=(Unscaled.rope_type, Linear.rope_type)),
+    "flashinfer-llama31": partial(_flashinfer, scalings=(Llama3.rope_type,)),
+    "flashinfer-cache": partial(_vllm, table_dtype="float32"),
+    "onnx": _onnx,
+}
+PRESETS: dict[str, Any] = {
+    name + suffix: partial(adapter, pairing=pairing)
+    for name, adapter in _SIGNATURES.items()
+    for suffix, pairing in (("", "half"), ("-interleaved", "interleaved"))
+}

@@ -1,0 +1,94 @@
+"""Liger, flash-attn and torchtune. Their functions have gradients, so these presets claim them."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ropespec.conformance.kernel import kernel
+from ropespec.spec.axes import MRope
+from ropespec.spec.rope import Rope
+
+
+def _liger(function: Any) -> Any:
+    @kernel(layout="bhsd", table="tiled", partial=True, inplace=True, backward=True)
+    def adapted(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> Any:
+        return function(q, k, cos, sin)
+
+    return adapted
+
+
+def _liger_strided(function: Any) -> Any:
+    @kernel(layout="sbhd", shared_table=True, partial=True, backward=True)
+    def adapted(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> Any:
+        return function(q, k, cos[0], sin[0])
+
+    return adapted
+
+
+def _liger_mrope(function: Any) -> Any:
+    @kernel(layout="bhsd", table="tiled", axes="mrope", inplace=True, backward=True)
+    def adapted(
+        q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, rope: Rope
+    ) -> Any:
+        if not isinstance(rope.axes, MRope):  # a text model: every axis has the same position
+            positions, sections = positions.expand(3, -1, -1), [rope.rotary_dim // 2, 0, 0]
+        else:
+            sections = list(rope.axes.pairs(rope.rotary_dim))
+        return function(q, k, cos[positions], sin[positions], sections)
+
+    return adapted
+
+
+def _liger_llama4(function: Any) -> Any:
+    @kernel(layout="bshd", pairing="interleaved", shared_table=True, inplace=True, backward=True)
+    def adapted(q: Tensor, k: Tensor, freqs_cis: Tensor) -> Any:
+        return function(q, k, freqs_cis)
+
+    return adapted
+
+
+def _flash_attn(function: Any, pairing: str) -> Any:
+    @kernel(layout="bshd", pairing=pairing, partial=True, backward=True)
+    def adapted(x: Tensor, cos: Tensor, sin: Tensor, offsets: Tensor) -> Any:
+        return function(x, cos, sin, interleaved=pairing != "half", seqlen_offsets=offsets)
+
+    return adapted
+
+
+def _flash_attn_varlen(function: Any, pairing: str) -> Any:
+    @kernel(layout="thd", pairing=pairing, partial=True, backward=True)
+    def adapted(x: Tensor, cos: Tensor, sin: Tensor, offsets: Tensor, cu_seqlens: Tensor) -> Any:
+        packing = {"cu_seqlens": cu_seqlens, "max_seqlen": int(cu_seqlens.diff().max())}
+        interleaved = pairing != "half"
+        return function(x, cos, sin, interleaved=interleaved, seqlen_offsets=offsets, **packing)
+
+    return adapted
+
+
+def _torchtune(module: Any) -> Any:
+    @kernel(layout="bshd", pairing="interleaved", backward=True, empty=False)
+    class Adapted(torch.nn.Module):
+        def __init__(self, rope: Rope) -> None:
+            super().__init__()
+            rows = rope.max_position_embeddings
+            self.inner = module(dim=rope.head_dim, max_seq_len=rows, base=rope.base)
+
+        def forward(self, x: Tensor, positions: Tensor) -> Any:
+            return self.inner(x, input_pos=positions)
+
+    return Adapted
+
+
+PRESETS: dict[str, Any] = {
+    "liger": _liger,
+    "liger-strided": _liger_strided,
+    "liger-mrope": _liger_mrope,
+    "liger-llama4": _liger_llama4,
+    "flash-attn": partial(_flash_attn, pairing="half"),
+    "flash-attn-interleaved": partial(_flash_attn, pairing="interleaved"),
+    "flash-attn-varlen": partial(_flash_attn_varlen, pairing="half"),
+    "flash-attn-varlen-interleaved": partial(_flash_attn_varlen, pairing="interleaved"),
+    "torchtune": _torchtune,
+}
