@@ -57,9 +57,10 @@ def latex(citation: Citation) -> str:
 
 
 def comment(citation: Citation) -> str:
+    assumed = " | ".join(f"{name}: {text}" if name else text for name, text in citation.assumptions)
     return (
         f"# Proved: {citation.id} ({citation.versions}; hash {citation.digest}). "
-        f"{citation.statement} Re-check: {citation.command}"
+        f"{citation.statement} Assumptions: {assumed or 'none'}. Re-check: {citation.command}"
     )
 
 

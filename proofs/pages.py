@@ -9,7 +9,7 @@ from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.citation import escape_markdown
 from ropespec.proofs.theorem import Claim, Theorem
 from ropespec.proofs.trusted import TRUSTED
-from ropespec.proofs.wording import assumed, digest, subject, written
+from ropespec.proofs.wording import assumed, digests, subject, written
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.notation import GLOSSARY
 
@@ -67,7 +67,7 @@ def _theorems() -> Iterator[str]:
         "Each statement is followed by the claims that are checked, for all values of their "
         "[symbols](specification.md#symbols). In a statement, m and n are the positions of a query "
         "and a key, which the claims call `p_q` and `p_k`, and R_p is the rotation at position p "
-        "without the amplitude."
+        "without the amplitude. An even width is written r = 2 `pairs`."
     )
     groups = {name.capitalize(): list(group) for name, group in groupby(THEOREMS.values(), subject)}
     yield "\n".join(
@@ -76,17 +76,18 @@ def _theorems() -> Iterator[str]:
     yield "## Trusted facts"
     rows = (f"| `{name}` | {escape_markdown(text)} |" for name, text in TRUSTED.items())
     yield "\n".join(["| Name | Fact |", "|---|---|", *rows])
+    hashes = digests(THEOREMS.values())
     for name, group in groups.items():
         yield f"## {name}"
         for theorem in group:
-            yield from _theorem(theorem)
+            yield from _theorem(theorem, hashes[theorem.id])
 
 
-def _theorem(theorem: Theorem) -> Iterator[str]:
+def _theorem(theorem: Theorem, digest: str) -> Iterator[str]:
     yield from (_heading(theorem.id), escape_markdown(theorem.statement))
     clauses = _links([clause.id for clause in theorem.clauses], "specification.md")
     lemmas = _links([lemma.id for lemma in theorem.lemmas], "")
-    yield f"Clauses: {clauses}. Lemmas: {lemmas}. Hash: `{digest(theorem)}`."
+    yield f"Clauses: {clauses}. Lemmas: {lemmas}. Hash: `{digest}`."
     lines = []
     for claim in theorem.claims():
         lines.append(f"{claim.name}:")

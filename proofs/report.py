@@ -1,6 +1,6 @@
 """Results as terminal lines, JSON, SMT-LIB files and citations."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sympy
@@ -10,7 +10,7 @@ from ropespec.proofs.prove import Result
 from ropespec.proofs.solving.smtlib import smtlib
 from ropespec.proofs.solving.solver import solver_version
 from ropespec.proofs.theorem import Example
-from ropespec.proofs.wording import assumed, digest, written
+from ropespec.proofs.wording import assumed, digest, digests, written
 
 
 def lines(result: Result, width: int) -> list[str]:
@@ -22,8 +22,10 @@ def lines(result: Result, width: int) -> list[str]:
     return shown
 
 
-def document(results: Iterable[Result], version: str) -> dict[str, Any]:
-    return {"format": 1, "versions": _versions(version), "theorems": list(map(_entry, results))}
+def document(results: Sequence[Result], version: str) -> dict[str, Any]:
+    hashes = digests(result.theorem for result in results if result.verdict == "proved")
+    entries = [_entry(result, hashes.get(result.theorem.id)) for result in results]
+    return {"format": 1, "versions": _versions(version), "theorems": entries}
 
 
 def certificates(results: Iterable[Result]) -> dict[str, str]:
@@ -51,7 +53,9 @@ def citation(result: Result, version: str) -> Citation:
     theorem = result.theorem
     names_by_assumption: dict[str, list[str]] = {}
     for outcome in result.outcomes:
-        names_by_assumption.setdefault(assumed(outcome.claim), []).append(outcome.claim.name)
+        name = outcome.claim.name
+        label = f"{name} of the induction" if name.endswith("step") else name
+        names_by_assumption.setdefault(assumed(outcome.claim), []).append(label)
     shared = len(names_by_assumption) == 1
     return Citation(
         theorem.id,
@@ -73,7 +77,7 @@ def citation(result: Result, version: str) -> Citation:
     )
 
 
-def _entry(result: Result) -> dict[str, Any]:
+def _entry(result: Result, hash_if_proved: str | None) -> dict[str, Any]:
     theorem = result.theorem
     return {
         "id": theorem.id,
@@ -82,7 +86,7 @@ def _entry(result: Result) -> dict[str, Any]:
         "statement": theorem.statement,
         "reason": result.reason or None,
         "counterexample": _counterexample(result),
-        "hash": digest(theorem) if result.verdict == "proved" else None,
+        "hash": hash_if_proved,
         "clauses": [clause.id for clause in theorem.clauses],
         "lemmas": [lemma.id for lemma in theorem.lemmas],
         "trusted": sorted(result.trusted),

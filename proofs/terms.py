@@ -77,7 +77,7 @@ def relaxed(formula: Boolean) -> Boolean:
 
 
 def one_term(term: Expr, reduction: Expr) -> Expr:
-    """The term with each sum taken over a single channel or key."""
+    """The term with each sum or maximum taken over a single channel or key."""
     return substitute(term, {call: call.args[0] for call in term.atoms(reduction)})
 
 

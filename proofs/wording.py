@@ -81,11 +81,31 @@ def listing(theorems: Iterable[Theorem]) -> str:
 
 def digest(theorem: Theorem) -> str:
     """Changes when a clause, a claim or a lemma does."""
-    parts = [theorem.id, *(clause.digest for clause in theorem.clauses)]
-    for claim in theorem.claims():
-        formulas = [claim.goal, *(claim.premises if isinstance(claim, Claim) else ())]
-        # A clause's digest does not depend on sympy's printers, or on its order of terms.
-        numbered = {Symbol(str(k)): formula for k, formula in enumerate(formulas)}
-        parts.append(Clause(claim.name, "", numbered).digest)
-    parts += map(digest, theorem.lemmas)
-    return sha256("\n".join(parts).encode()).hexdigest()[:_HASH_DIGITS]
+    return digests([theorem])[theorem.id]
+
+
+def digests(theorems: Iterable[Theorem]) -> dict[str, str]:
+    """The hashes of the theorems and their lemmas, by id. Each is computed once."""
+    found: dict[str, str] = {}
+
+    def visit(theorem: Theorem) -> str:
+        if theorem.id not in found:
+            parts = [
+                theorem.id,
+                *(clause.digest for clause in theorem.clauses),
+                *map(_claim_digest, theorem.claims()),
+                *map(visit, theorem.lemmas),
+            ]
+            found[theorem.id] = sha256("\n".join(parts).encode()).hexdigest()[:_HASH_DIGITS]
+        return found[theorem.id]
+
+    for theorem in theorems:
+        visit(theorem)
+    return found
+
+
+def _claim_digest(claim: Claim | Enumeration) -> str:
+    formulas = [claim.goal, *(claim.premises if isinstance(claim, Claim) else ())]
+    # A clause's digest does not depend on sympy's printers, or on its order of terms.
+    numbered = {Symbol(str(k)): formula for k, formula in enumerate(formulas)}
+    return Clause(claim.name, "", numbered).digest

@@ -201,7 +201,7 @@ def additive_encoding(spec: Spec) -> Iterator[Claim]:
 @theorem("myth-dynamic-cache", LADDER, *TURNING, NTK, DYNAMIC, LONGROPE)
 def dynamic_cache(spec: Spec) -> Iterator[Claim]:
     """It is false that keys cached under dynamic NTK or LongRoPE stay valid as the context grows.
-    In transformers' dialect the frequencies depend on n: they stay the same only while calls stay
+    In transformers' dialect the frequencies depend on n: they do stay the same while calls stay
     within M for dynamic NTK, or on one side of L for LongRoPE."""
     (n_later,) = integers("n_later")
     key = {K[0]: 1, K[1]: 0, p: 100, i: 1, r: 4, b: 10_000, n: 2048, n_later: 4096}

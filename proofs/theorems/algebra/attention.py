@@ -14,7 +14,6 @@ from ropespec.proofs.terms import (
     one_term,
     reals,
     substitute,
-    summand,
     unequal,
 )
 from ropespec.proofs.theorem import Claim, theorem
@@ -101,7 +100,7 @@ def softmax_mean(spec: Spec) -> Iterator[Claim]:
         twin=own_mass > 0,
         given=(in_range(visible, 2),),
     )
-    entry = substitute(summand(spec(peak), max_keys), {-oo: bottom})
+    entry = substitute(one_term(spec(peak), max_keys), {-oo: bottom})
     yield Claim(
         "peak",
         And(
@@ -111,7 +110,7 @@ def softmax_mean(spec: Spec) -> Iterator[Claim]:
         twin=equal(entry, score),
     )
     share = substitute(spec.definition(weight), {sum_keys(mass): total})
-    part = substitute(summand(spec.definition(attended), sum_keys), {weight: share})
+    part = substitute(one_term(spec.definition(attended), sum_keys), {weight: share})
 
     def invariant(masses: Expr, weights: Expr, output: Expr, radius: Expr = radius) -> And:
         spread = between(-weights * radius, output - weights * middle, weights * radius)

@@ -24,6 +24,7 @@ from ropespec.proofs.theorems.pairs import (
 )
 from ropespec.spec.attention import p_k, p_q
 from ropespec.spec.rotation import (
+    ANGLE_GIVEN,
     LADDER,
     REVERSE,
     A,
@@ -140,6 +141,14 @@ def reverse_direction(spec: Spec) -> Iterator[Claim]:
     """The reverse direction at position p is the forward one at -p."""
     forward = spec.under(*TURNING)
     yield same_pair("pair", turn(spec, X, p), turn(forward, X, -p), turn(forward, X, p))
+
+
+@theorem("given-angles", ANGLE_GIVEN, *TURNING)
+def given_angles(spec: Spec) -> Iterator[Claim]:
+    """Handing a kernel the angles p omega in place of the positions gives the same rotation."""
+    usual = spec.under(*TURNING)
+    handed = turn(spec, X, usual(theta), {A: spec(A)})
+    yield same_pair("pair", handed, turn(usual, X, p), turn(usual, X, -p))
 
 
 @theorem("gradient", *TURNING)

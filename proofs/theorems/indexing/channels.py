@@ -68,16 +68,16 @@ def _covers_once(spec: Spec, owner: Expr) -> Iterator[Claim]:
 
 @theorem("half-pairing", HALF)
 def half_pairing(spec: Spec) -> Iterator[Claim]:
-    """For every even width, the half pairing covers the window exactly once: its channels are in
-    bounds, distinct, and leave none out."""
+    """For every even width r = 2 pairs, the half pairing covers the window exactly once: its
+    channels are in bounds, distinct, and leave none out."""
     place = channel - start
     yield from _covers_once(spec, either(place < pairs, place, place - pairs))
 
 
 @theorem("interleaved-pairing", INTERLEAVED)
 def interleaved_pairing(spec: Spec) -> Iterator[Claim]:
-    """For every even width, the interleaved pairing covers the window exactly once: its channels
-    are in bounds, distinct, and leave none out."""
+    """For every even width r = 2 pairs, the interleaved pairing covers the window exactly once:
+    its channels are in bounds, distinct, and leave none out."""
     yield from _covers_once(spec, floor((channel - start) / 2))
 
 

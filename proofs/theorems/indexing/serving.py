@@ -50,7 +50,7 @@ rows, following, pages = integers("rows next_boundary pages")
 @theorem("table-rows", CONSECUTIVE)
 def table_rows(spec: Spec) -> Iterator[Claim]:
     """For all sizes, the S tokens from an offset all find their row in a table if and only if
-    offset + S is at most its number of rows. A token's row is not its index."""
+    offset + S is at most its number of rows."""
     place, last = (spec(p, {boundary: 0, token: at}) for at in (token, S - 1))
     given = (offset >= 0, in_range(token, S))
     yield Claim(

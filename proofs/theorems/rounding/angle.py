@@ -109,7 +109,8 @@ def budget_frequency(spec: Spec) -> Iterator[Claim]:
     rung, log_base = e, log(b)
     # The logarithm of the computed frequency, less that of the exact one.
     frequency_drift = -rung * exp(of_exponent) * (log_base + of_base) + of_rest + rung * log_base
-    for name in ("exact-angle", "fp32", "fast-math"):
+    # Profiles that differ only after the angle share a claim.
+    for name in {(one.angle, one.clauses): one.name for one in PROFILES.values()}.values():
         variant = spec.under(FREQUENCY, *PROFILES[name].clauses)
         eps = Rational(PROFILES[name].angle.roundoff)
         allowed = variant(kappa_w + kappa_s) * eps

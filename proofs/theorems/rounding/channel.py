@@ -160,16 +160,13 @@ _SUM, _AMPLITUDE, _UNDERFLOW, _STORE = reals(
 )
 IDEAL_CHANNEL = x * IDEAL[0] + x_mate * IDEAL[1]
 
-# A point at which every rounding of the arithmetic is as large as the model allows.
+# A point at which the arithmetic errs by all that the budget allows.
 SHARP = {
     **_NO_ROUNDING,
-    **dict.fromkeys((*_DATA, *IDEAL, *STORED, *LARGEST, lift), 1),
-    **dict.fromkeys(
-        (*_LOADS, *ENTRY_ERRORS, _AMPLITUDE, _UNDERFLOW, _STORE, n_amp, phase, E_oracle), 0
-    ),
-    **dict.fromkeys((*_PRODUCTS, COMPUTE.eps), _ULP),
-    _SUM: 2 * _ULP,
-    y: 2,
+    **dict.fromkeys((*_LOADS, *ENTRY_ERRORS, _AMPLITUDE, _UNDERFLOW, _STORE), 0),
+    **dict.fromkeys((x_mate, _PRODUCTS[1], n_amp, phase, E_oracle), 0),
+    **dict.fromkeys((x, y, N, lift, *IDEAL, *STORED, *LARGEST), 1),
+    **dict.fromkeys((_PRODUCTS[0], _SUM, COMPUTE.eps), _ULP),
 }
 
 

@@ -238,7 +238,7 @@ def budget_softmax(spec: Spec) -> Iterator[Claim]:
             ),
             near=near,
         )
-    least_mass = summand(spec.definition(mass_least), sum_keys)
+    least_mass = one_term(spec.definition(mass_least), sum_keys)
     yield Claim(
         "least-mass",
         between(0, least_mass, weight * gain),

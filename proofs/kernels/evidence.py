@@ -1,0 +1,62 @@
+"""What a method gathers on its way to a verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ropespec.proofs.kernels.instance import Instance
+    from ropespec.proofs.kernels.solver import Query
+
+OBLIGATIONS = {
+    "result": "each result has its data's shape and dtype",
+    "inputs": "no argument is changed, unless it is data and `inplace` is declared",
+    "grid": "every launch is within CUDA's limits",
+    "overflow": "no integer that an access or a value depends on overflows",
+    "bounds": "every access is to an element of its tensor",
+    "disjoint": "no element is written twice, or read in a race with a write",
+    "covered": "every element of the result that must change is written",
+    "values": "the result equals the specification's, over the reals",
+    "gradient": "the gradient is the transposed rotation, over the reals",
+}
+
+
+class NotUnderstood(Exception):
+    """Ends an attempt at a proof. The message names what stopped it."""
+
+
+class Declined(Exception):
+    """The kernel said that it does not serve this call."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A possible counterexample. It counts only once a replay confirms it."""
+
+    obligation: str
+    instance: "Instance"
+    sizes: Mapping[str, int]
+    what: str
+    line: str = ""
+    # Elements of positions, offsets and cu_seqlens that it depends on.
+    indices: Mapping[tuple[str, tuple[int, ...]], int] = field(default_factory=dict)
+
+
+@dataclass
+class Evidence:
+    """An obligation holds for an instance if neither a suspect nor a doubt names it."""
+
+    suspects: list[Suspect] = field(default_factory=list)
+    doubts: dict[str, str] = field(default_factory=dict)
+    assumptions: dict[str, None] = field(default_factory=dict)
+    declined: dict[str, None] = field(default_factory=dict)
+    covered: dict["Instance", None] = field(default_factory=dict)
+    queries: dict["Query", str] = field(default_factory=dict)  # and the obligation that asked
+    sources: set[str] = field(default_factory=set)
+    # By obligation and memory layout, the limits within which it holds despite its suspects.
+    safe: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
+
+    def doubt(self, reason: str, *obligations: str) -> None:
+        """With no obligation named, all are in doubt."""
+        for name in obligations or OBLIGATIONS:
+            self.doubts.setdefault(name, reason)

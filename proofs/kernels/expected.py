@@ -1,0 +1,117 @@
+"""The specification's side of every obligation, read from the clauses' own expressions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from sympy import Expr, Symbol
+
+from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels.instance import Instance
+from ropespec.proofs.kernels.polynomial import ZERO, Poly
+from ropespec.proofs.reading import Spec
+from ropespec.proofs.terms import substitute
+from ropespec.spec import channels, layout, rotation
+from ropespec.spec.axes import axis
+from ropespec.spec.clause import Clause
+from ropespec.spec.rope import Rope
+from ropespec.spec.rotation import i, p, t_cos, t_sin, u, v
+
+Index = tuple[Poly, ...]
+
+
+class Reader(Protocol):
+    """How a method speaks of integers."""
+
+    def integer(self, term: Expr, at: Mapping[Symbol, Poly]) -> Poly: ...
+
+    def loaded(self, tensor: str, index: Index) -> Poly: ...
+
+    def sequence_of(self, token: Poly) -> Poly:
+        """The packed sequence that holds a token."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    """For pair i: u and v are read at `sources`, and each of `values` belongs at its target."""
+
+    sources: tuple[Expr, Expr]
+    targets: tuple[Expr, Expr]
+    values: tuple[Expr, ...]  # in u, v and the table's entries
+    window: range  # other channels pass through
+    # Where t_cos and t_sin, or the angle p, are found: a tensor, and the column of pair i.
+    entries: Mapping[Symbol, tuple[str, Expr]]
+
+
+def clauses_of(instance: Instance) -> tuple[Clause, ...]:
+    extras = [channels.TABLE_FORMS[instance.table]]
+    extras += [rotation.ANGLE_GIVEN] * ("angles" in instance.others)
+    extras += [layout.CONSECUTIVE] * ("offsets" in instance.others)
+    return (*instance.rope.clauses(), *extras)
+
+
+def _widths(rope: Rope) -> dict[Symbol, int]:
+    counts = rope.axes.values(rope.rotary_dim) if rope.axes else {}
+    return {rotation.d: rope.head_dim, rotation.r: rope.rotary_dim, **counts}  # type: ignore[dict-item]
+
+
+def expected(instance: Instance, name: str, gradient: bool) -> Expected:
+    rope, spec = instance.rope_of(name), Spec(clauses_of(instance))
+    widths, entries = _widths(rope), _entries(instance)
+    read = (spec(channels.first, widths), spec(channels.second, widths))
+    written = (spec(channels.first_out, widths), spec(channels.second_out, widths))
+    u_out, v_out = (spec(out, keep=entries) for out in (rotation.u_out, rotation.v_out))
+    values = (u_out, v_out)
+    if gradient:  # the transpose, with u and v now the result's gradient
+        values = tuple(u_out.diff(by) * u + v_out.diff(by) * v for by in (u, v))
+        read, written = written, read
+    start = int(spec(channels.start, widths))
+    window = range(start, start + rope.rotary_dim)
+    filled = [at_pair(target, pair) for target in written for pair in range(len(window) // 2)]
+    if sorted(filled) != list(window):
+        raise NotUnderstood("the specification's pairs do not fill its window")
+    return Expected(read, written, values, window, entries)
+
+
+def at_pair(term: Expr, pair: int) -> int:
+    return int(substitute(term, {i: pair}))
+
+
+def _entries(instance: Instance) -> dict[Symbol, tuple[str, Expr]]:
+    if "angles" in instance.others:
+        return {p: ("angles", i)}
+    if "cos_sin" in instance.others:
+        return {t_cos: ("cos_sin", i), t_sin: ("cos_sin", i + instance.rope.rotary_dim // 2)}
+    if "freqs_cis" in instance.others:
+        return {t_cos: ("freqs_cis.real", i), t_sin: ("freqs_cis.imag", i)}
+    return {t_cos: ("cos", i), t_sin: ("sin", i)}
+
+
+def served_pair(instance: Instance, tensor: str) -> Expr:
+    """A table's entries are named by the pair that they serve, as a term in `column`.
+
+    Two columns for one pair so hold the same unknown, which is what the table's form says.
+    """
+    if tensor not in ("cos", "sin", "freqs_cis", "angles"):
+        return channels.column
+    return Spec((channels.TABLE_FORMS[instance.table],))(channels.served, _widths(instance.rope))
+
+
+def table_row(instance: Instance, reader: Reader, row: Poly, token: Poly, pair: Poly) -> Index:
+    """The index, but for its column, of the entry that turns one pair of one token."""
+    row = ZERO if instance.shared_table else row
+    place = (token,) if instance.packed else (row, token)
+    if "positions" in instance.others:
+        if axes := instance.rope.axes:
+            which = Spec(axes.clauses)(axis, _widths(instance.rope))
+            place = (reader.integer(which, {i: pair}), *place)
+        return (reader.loaded("positions", place),)
+    if "offsets" not in instance.others:
+        return place
+    sequence = reader.sequence_of(token) if instance.packed else row
+    at = {
+        layout.offset: reader.loaded("offsets", (sequence,)),
+        layout.token: token,
+        layout.boundary: reader.loaded("cu_seqlens", (sequence,)) if instance.packed else ZERO,
+    }
+    return (reader.integer(layout.CONSECUTIVE.defines[p], at),)

@@ -1,0 +1,102 @@
+"""The theorems are proved, say what they read, and cvc5 agrees with Z3."""
+
+import subprocess
+import sys
+
+import cvc5
+import pytest
+
+from ropespec.proofs.catalogue import THEOREMS, about
+from ropespec.proofs.prove import prove
+from ropespec.proofs.reading import Spec
+from ropespec.proofs.report import certificates
+from ropespec.proofs.trusted import TRUSTED
+from ropespec.proofs.wording import digest
+from ropespec.spec.budget import angle, rounding
+from ropespec.spec.catalogue import all_clauses
+from ropespec.spec.channels import PAIRINGS, second
+from ropespec.spec.rotation import ROTATION, t_cos, t_sin, u, u_out, v
+
+# cvc5's own count of steps, so that its answer does not depend on the machine.
+CVC5_STEPS = 2_000_000
+
+
+def test_every_theorem_is_proved(results):
+    assert {name: r.reason for name, r in results.items() if r.verdict != "proved"} == {}
+
+
+def test_the_trusted_base_is_exactly_what_the_proofs_are_given(results):
+    assert set().union(*(result.trusted for result in results.values())) == set(TRUSTED)
+
+
+def test_a_theorem_lists_exactly_the_clauses_that_it_reads():
+    for theorem in THEOREMS.values():
+        spec = Spec(theorem.clauses)
+        names = [claim.name for claim in theorem.build(spec)]
+        assert spec.read == {clause.id for clause in theorem.clauses}, theorem.id
+        assert len(set(names)) == len(names), theorem.id
+
+
+def test_every_clause_with_formulas_has_a_theorem():
+    assert [c.id for c in all_clauses().values() if c.defines and not about(c.id)] == []
+
+
+def cvc5_answer(text):
+    solver = cvc5.Solver(cvc5.TermManager())
+    solver.setOption("rlimit-per", str(CVC5_STEPS))
+    parser = cvc5.InputParser(solver)
+    parser.setStringInput(cvc5.InputLanguage.SMT_LIB_2_6, text, "certificate")
+    printed = ""
+    while not (command := parser.nextCommand()).isNull():
+        printed += command.invoke(solver, parser.getSymbolManager())
+    return printed.strip()
+
+
+def test_cvc5_confirms_every_file(results):
+    files = certificates(results.values())
+    assert len(files) == sum(len(o.obligations) for r in results.values() for o in r.outcomes)
+    for name, text in files.items():
+        assert "(set-info :status unsat)" in text, name
+        assert cvc5_answer(text) == "unsat", name
+
+
+def test_cvc5_finds_the_file_of_a_broken_theorem_satisfiable(monkeypatch):
+    half = PAIRINGS["half"]
+    monkeypatch.setitem(half.defines, second, half.defines[second] + 1)
+    (text,) = certificates([prove(THEOREMS["half-pairing"])]).values()
+    assert cvc5_answer(text) == "sat"
+
+
+@pytest.mark.parametrize("name", ["relative-position", "norm", "complex-form"])
+def test_a_flipped_sign_breaks_the_proof_and_changes_the_hash(monkeypatch, name):
+    before = digest(THEOREMS[name])
+    with monkeypatch.context() as patch:
+        patch.setitem(ROTATION.defines, u_out, u * t_cos + v * t_sin)
+        result = prove(THEOREMS[name])
+        assert result.verdict == "refuted"
+        assert result.outcomes[-1].counterexample
+        assert digest(THEOREMS[name]) != before
+    assert prove(THEOREMS[name]).verdict == "proved"
+    assert digest(THEOREMS[name]) == before
+
+
+@pytest.mark.parametrize(
+    ("clause", "term", "name"),
+    [
+        (rounding.ARITHMETIC, rounding.E_sum, "budget-arithmetic"),
+        (rounding.ARITHMETIC, rounding.E_products, "budget-arithmetic"),
+        (angle.ANGLE_ERROR, angle.D, "budget-angle"),
+        (angle.PHASE, angle.phase, "budget-phase"),
+    ],
+)
+def test_halving_a_term_of_the_budget_refutes_it(monkeypatch, clause, term, name):
+    monkeypatch.setitem(clause.defines, term, clause.defines[term] / 2)
+    assert prove(THEOREMS[name]).verdict == "refuted"
+
+
+def test_the_catalogue_loads_no_solver():
+    code = (
+        "import sys; from ropespec.proofs.catalogue import about; assert about('rotation');"
+        "assert not {'z3', 'cvc5', 'torch'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
