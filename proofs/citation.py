@@ -80,7 +80,10 @@ _LATEX = {
 
 
 def escape_markdown(text: str) -> str:
-    return text.translate({ord(character): "\\" + character for character in "\\*_<[|`"})
+    """Text between backticks is code, and stays as it is."""
+    escapes = {ord(character): "\\" + character for character in "\\*_<[|"}
+    parts = text.split("`")
+    return "`".join(part if k % 2 else part.translate(escapes) for k, part in enumerate(parts))
 
 
 def _escape_latex(text: str) -> str:
