@@ -8,7 +8,7 @@ from typing import Any
 from ropespec import __version__
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
-from ropespec.conformance.reports.wording import Theorems, clauses, no_theorems
+from ropespec.conformance.reports.wording import Theorems, no_theorems
 
 FORMAT = 1
 
@@ -47,7 +47,7 @@ def _finding(finding: Finding, report: Report, theorems: Theorems) -> dict[str, 
         }
     if violation := finding.violation:
         entry["clause"], entry["follows"] = violation.clause, list(violation.follows)
-        entry["theorems"] = sorted({t for clause in clauses(violation) for t in theorems(clause)})
+        entry["theorems"] = list(theorems(violation))
         if violation.element:
             entry["worst"] = {key: _plain(v) for key, v in asdict(violation.element).items()}
     if finding.reproducer:

@@ -14,8 +14,8 @@ from ropespec.spec.validation import printable as printable
 if TYPE_CHECKING:
     from ropespec.conformance.report import Report
 
-# Gives the ids of the theorems about a clause. Only the command line sees the proofs.
-Theorems = Callable[[str], Sequence[str]]
+# Gives the ids of the theorems that bear on a violation. Only the command line sees the proofs.
+Theorems = Callable[[Violation], Sequence[str]]
 
 _STATUS_WORDS = {
     "pass": "passed",
@@ -29,7 +29,7 @@ _STATUS_WORDS = {
 _ALWAYS = ("angle", "table", "window.leading", "output.same")
 
 
-def no_theorems(clause: str) -> Sequence[str]:
+def no_theorems(violation: Violation) -> Sequence[str]:
     return ()
 
 
@@ -87,8 +87,8 @@ def details(finding: Finding, theorems: Theorems = no_theorems) -> list[tuple[st
             lines += [("where", where(element)), ("values", numbers(violation, element))]
         broken, *others = clauses(violation)
         lines.append(("clause", broken + (f", applied to {', '.join(others)}" if others else "")))
-        if about := list(dict.fromkeys(t for c in (broken, *others) for t in theorems(c)[:2])):
-            lines.append(("theorems", ", ".join(about[:5])))
+        if about := theorems(violation):
+            lines.append(("theorems", ", ".join(about)))
     return lines
 
 

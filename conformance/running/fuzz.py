@@ -2,7 +2,7 @@
 
 import pprint
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
@@ -15,9 +15,10 @@ from hypothesis.errors import Flaky, NoSuchExample
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.running.drive import Outline, ProcessLostError
 from ropespec.conformance.running.request import Request
+from ropespec.oracle.cases.call import Claims
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import FAR, Probe
-from ropespec.oracle.cases.settings import Setting, axes_for
+from ropespec.oracle.cases.settings import axes_for
 from ropespec.oracle.cases.suite import custom_case, dtypes_of, settings_for
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.longrope import LongRope
@@ -52,6 +53,11 @@ def fuzz(outline: Outline, request: Request, run: Callable[[Case], Finding]) -> 
             findings[case.id] = finding
         return tried.setdefault(case.id, finding.failed)
 
+    @st.composite
+    def cases(draw: st.DrawFn) -> Case:
+        rope = starts[draw(st.integers(0, len(starts) - 1))].rope
+        return _case(draw, outline, rope if model else _varied(draw, rope, outline.claims))
+
     search = settings(
         max_examples=request.fuzz,
         database=None,
@@ -61,20 +67,16 @@ def fuzz(outline: Outline, request: Request, run: Callable[[Case], Finding]) -> 
     )
     smallest = None
     with suppress(NoSuchExample, Flaky):
-        cases = _cases(outline, starts, vary=model is None)
-        smallest = find(cases, fails, settings=search, random=Random())
+        smallest = find(cases(), fails, settings=search, random=Random())
     if not failures:
         return list(findings.values())
     case, finding = next((each for each in failures if each[0] == smallest), failures[-1])
     return [*findings.values(), replace(finding, reproducer=_reproducer(outline, case))]
 
 
-@st.composite
-def _cases(draw: st.DrawFn, outline: Outline, starts: Sequence[Setting], vary: bool) -> Case:
+def _case(draw: st.DrawFn, outline: Outline, rope: Rope) -> Case:
     """Simple values come first in each strategy, since that is the way Hypothesis shrinks."""
     call = outline.call
-    rope = draw(st.sampled_from(starts)).rope
-    rope = draw(_varied(rope, outline)) if vary else rope
     attention = call.scope == "attention"
     kv_heads = draw(st.integers(1, 3 if attention else 9))
     patterns = ["ascending"] if attention else ["scattered", "edges"]
@@ -98,10 +100,9 @@ def _cases(draw: st.DrawFn, outline: Outline, starts: Sequence[Setting], vary: b
     return case
 
 
-@st.composite
-def _varied(draw: st.DrawFn, rope: Rope, outline: Outline) -> Rope:
+def _varied(draw: st.DrawFn, rope: Rope, claims: Claims) -> Rope:
     """One of the suite's ropes, with other widths, another base and another factor."""
-    claims, scaling = outline.claims, rope.scaling
+    scaling = rope.scaling
     pairs = draw(st.integers(2 if scaling.rope_type in ("ntk", "dynamic") else 1, 128))
     spare = claims.partial and scaling.rope_type != "proportional"
     changes: dict[str, Any] = {

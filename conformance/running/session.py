@@ -27,7 +27,7 @@ class LocalSession:
             return plan_for(kernel, self.request)
         from ropespec.conformance.stored import stored_plan  # a check need not load the formats
 
-        return stored_plan(kernel, self.request.vectors, None)
+        return stored_plan(kernel, self.request.vectors)
 
     def outlines(self) -> list[Outline]:
         return [

@@ -195,8 +195,8 @@ def _given_table(case: Case, tokens: Tokens) -> tuple[Tensors, Turning]:
         used = [entry.astype(np.float64) for entry in entries]
         handed = [from_canonical(entry, table_axes(call.layout)) for entry in entries]
     if angles:
-        return _spelt(case, handed), Turning.by_angles(rope, used[0])
-    return _spelt(case, handed), Turning.by_table(rope, used[0], used[1], format)
+        return spelt(case, handed), Turning.by_angles(rope, used[0])
+    return spelt(case, handed), Turning.by_table(rope, used[0], used[1], format)
 
 
 def _entries(turning: Turning, format: Format, angles: bool) -> tuple[NDArray[Any], ...]:
@@ -212,7 +212,7 @@ def _cache(rope: Rope, rows: int, format: Format, angles: bool) -> tuple[NDArray
     return _entries(Turning.at(rope, positions), format, angles)
 
 
-def _spelt(case: Case, compact: list[NDArray[Any]]) -> Tensors:
+def spelt(case: Case, compact: list[NDArray[Any]]) -> Tensors:
     kind = case.call.table_kind
     if kind == "cos_sin":
         return {kind: np.concatenate(compact, -1)}

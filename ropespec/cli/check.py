@@ -17,6 +17,7 @@ from ropespec.cli.common import (
 )
 
 if TYPE_CHECKING:
+    from ropespec.conformance.finding import Violation
     from ropespec.conformance.report import Report
 
 TARGET_HELP = "file.py (every kernel declared in it), file.py:name or package.module:name."
@@ -67,6 +68,19 @@ def check(
     conclude(reports, json, markdown, html)
 
 
+def theorems(violation: "Violation") -> Sequence[str]:
+    """For each clause that a failure names, the first theorem about it that fits the case."""
+    from ropespec.conformance.reports.wording import clauses
+    from ropespec.proofs.catalogue import THEOREMS, about
+
+    def strangeness(theorem: str) -> int:
+        known = ("budget.", "library.", "angle", "table", "ladder", *violation.follows)
+        return sum(not clause.id.startswith(known) for clause in THEOREMS[theorem].clauses)
+
+    candidates = filter(None, map(about, clauses(violation)))
+    return list(dict.fromkeys(min(ids, key=strangeness) for ids in candidates))
+
+
 def conclude(
     reports: Sequence["Report"],
     json: Path | None = None,
@@ -78,11 +92,6 @@ def conclude(
     from ropespec.conformance.reports.markdown import markdown as as_markdown
     from ropespec.conformance.reports.page import page
     from ropespec.conformance.reports.text import summary
-
-    def theorems(clause: str) -> Sequence[str]:
-        from ropespec.proofs.catalogue import about  # only a failure needs it
-
-        return about(clause)
 
     print("\n\n".join(summary(report, theorems) for report in reports))
     if json:

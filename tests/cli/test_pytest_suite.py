@@ -1,0 +1,51 @@
+from xml.etree import ElementTree
+
+from shell import run
+
+import ropespec
+
+TEST_FILE = """
+import ropespec
+from recipes import rotate
+
+@ropespec.kernel(dtypes=["float32"])
+def mine(x, positions, config):
+    if x.shape[-1] == 2:
+        raise ropespec.Unsupported("too narrow")
+    return rotate(x, positions.bfloat16(), config)
+
+test_rope = ropespec.suite(mine, known="known.toml")
+"""
+KNOWN = """
+[[known]]
+case = "d6"
+reason = "rounded positions"
+
+[[known]]
+case = "d7"
+reason = "there is no such case"
+"""
+
+
+def pytest_in(folder, *options):
+    (folder / "test_mine.py").write_text(TEST_FILE)
+    (folder / "known.toml").write_text(KNOWN)
+    return run("pytest", "-q", *options, cwd=folder)
+
+
+def test_items_have_the_command_lines_ids_under_xdist_and_junit(tmp_path):
+    result = pytest_in(tmp_path, "-n", "2", "-k", "/d6/ or /d2/ or /d80/", "--junitxml", "r.xml")
+    assert result.returncode == 1
+    assert "1 failed, 1 passed, 2 skipped, 1 xfailed, 1 xpassed" in result.stdout
+    assert "'d7' matches no case" in result.stdout
+    assert "ran on cpu" in result.stdout and "error over budget" in result.stdout
+
+    same = ropespec.kernel(dtypes=["float32"])(lambda x, positions, config: x)
+    cases = [f.case for d in ("d6", "d2", "d80") for f in ropespec.check(same, select=d).findings]
+    names = [item.get("name") for item in ElementTree.parse(tmp_path / "r.xml").iter("testcase")]
+    assert sorted(names) == sorted(f"test_rope[{case}]" for case in cases)
+
+
+def test_a_suite_that_is_all_skipped_does_not_succeed(tmp_path):
+    result = pytest_in(tmp_path, "-k", "/d2/")
+    assert result.returncode == 1 and "UNDECIDED" in result.stdout
