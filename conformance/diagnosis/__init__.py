@@ -16,6 +16,12 @@ __all__ = ["Diagnosis", "diagnose"]
 def diagnose(
     kernel: "Kernel", cases: Sequence["Case"], findings: Sequence["Finding"]
 ) -> tuple[Diagnosis, ...]:
-    """One diagnosis for each cause. Calls the kernel again, on a bounded number of the cases."""
-    failed = tuple(finding.case for finding in findings if finding.failed)
-    return (Diagnosis(None, f"{len(failed)} cases fail", "", failed),) if failed else ()
+    """One diagnosis for each cause, the named ones first.
+
+    Calls the kernel again on a bounded number of the cases, and never on one that crashed.
+    """
+    from ropespec.conformance.diagnosis.causes import Inquiry  # a run that passes never needs it
+
+    by_id = {case.id: case for case in cases}
+    run = [(by_id[finding.case], finding) for finding in findings if finding.case in by_id]
+    return tuple(Inquiry(kernel, run).diagnoses())

@@ -1,0 +1,207 @@
+"""Sorts a run's failures by cause."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+
+from ropespec.conformance.diagnosis import pattern, sampling
+from ropespec.conformance.diagnosis.observation import Model, Observation, scene_of
+from ropespec.conformance.diagnosis.result import Diagnosis
+from ropespec.conformance.diagnosis.rules import Name, error_of, named_breaches
+from ropespec.conformance.diagnosis.search import Cause, Search
+from ropespec.conformance.finding import Finding
+from ropespec.conformance.kernel import Kernel
+from ropespec.conformance.mistakes.faulty import Crash, Faulty
+from ropespec.conformance.mistakes.mistake import Mistake
+from ropespec.conformance.mistakes.scene import Earlier, Scene
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.tokens import tokens_of
+from ropespec.oracle.cases.vector import vector_of
+
+# The most cases that are run again: failing ones and passing ones to search by, then failing ones
+# whose like have more than one cause, and then any that may separate two rivals.
+_SAMPLE = 80
+_DOUBTFUL = 48
+_SEPARATING = 40
+
+Blame = frozenset[Mistake]  # empty where nothing reproduces a case
+
+
+@dataclass
+class Inquiry:
+    kernel: Kernel
+    run: Sequence[tuple[Case, Finding]]
+    _observations: dict[str, Observation] = field(default_factory=dict)
+    _processes: dict[int, list[Earlier]] = field(default_factory=dict)
+
+    def diagnoses(self) -> Iterator[Diagnosis]:
+        left = {case.id: case for case, finding in self.run if finding.failed}
+        named: list[tuple[Name, list[Case]]] = list(named_breaches(self.run))
+        for _, cases in named:
+            for case in cases:
+                del left[case.id]
+        search = self._search([case for case in left.values() if self._has_values(case)])
+        causes = search.causes()
+        blame = self._blame(search, list(left.values()))
+        for cause in causes:
+            cases = [case for case in left.values() if cause.mistake in blame[case.id]]
+            named.append((_name(cause), cases))
+        yield from _merged(named)
+
+        certain = {cause.mistake for cause in causes}
+        rest = [case for case in left.values() if not blame[case.id] or blame[case.id] - certain]
+        yield from self._patterns(rest, tuple(m for m in search.model if m in certain))
+
+    @cached_property
+    def _findings(self) -> dict[str, Finding]:
+        return {case.id: finding for case, finding in self.run}
+
+    def _has_values(self, case: Case) -> bool:
+        """Whether it failed on its values alone, and can be run again without compiling."""
+        violation = self._findings[case.id].violation
+        return bool(violation and violation.element) and case.probe.manner.mode != "compiled"
+
+    def _observe(self, case: Case) -> Observation:
+        if case.id not in self._observations:
+            width = case.rope.rotary_dim
+            self._observations[case.id] = Observation(
+                self.kernel, case, lambda: self._process(width)
+            )
+        return self._observations[case.id]
+
+    def _process(self, width: int) -> list[Earlier]:
+        """The run's calls of this width. A table of another width could not have been used."""
+        if width not in self._processes:
+            steps = (step for case, _ in self.run for step in (*case.before, case))
+            self._processes[width] = [
+                Earlier(step.rope, tokens_of(step).positions, step.format)
+                for step in steps
+                if step.rope.rotary_dim == width and not step.probe.large
+            ]
+        return self._processes[width]
+
+    @cached_property
+    def _passing(self) -> list[Case]:
+        return [
+            case
+            for case, finding in self.run
+            if finding.status == "pass" and finding.elements and _is_quick(case)
+        ]
+
+    def _search(self, failing: list[Case]) -> Search:
+        small = [case for case in failing if not case.probe.large]
+        sample = [*sampling.gentle(small), *sampling.covering(small, _SAMPLE)]
+        # A large case takes as long as all the others, so only if it may have a cause of its own.
+        settings = {sampling.facets(case)[0] for case in small}
+        sample += [c for c in failing if c.probe.large and sampling.facets(c)[0] not in settings]
+        return Search(
+            list(dict.fromkeys(map(self._observe, sample))),
+            [self._observe(case) for case in sampling.covering(self._passing, _SAMPLE)],
+            self._separating,
+        )
+
+    def _separating(self, one: Model, other: Model) -> Iterator[Observation]:
+        fresh = [
+            case
+            for case, finding in self.run
+            if case.id not in self._observations
+            and _is_quick(case)
+            and (self._has_values(case) or finding.status == "pass")
+        ]
+        observations = map(self._observe, sampling.covering(fresh, _SEPARATING))
+        return (seen for seen in observations if seen.tells_apart(one, other))
+
+    def _blame(self, search: Search, failed: list[Case]) -> dict[str, Blame]:
+        """A case that is not run again goes with those that share its setting, probe and dtype."""
+
+        def examined(case: Case) -> Blame:
+            seen, model = self._observe(case), search.model
+            if not seen.reproduced_by(model) or seen.reproduced_by(()):
+                return frozenset()
+            needed = frozenset(m for m in model if not seen.reproduced_by(search.without(m)))
+            return needed or frozenset(model)
+
+        blame = {seen.case.id: examined(seen.case) for seen in search.failing}
+        kin: dict[tuple[str, ...], set[Blame]] = {}
+        for seen in search.failing:
+            for facet in sampling.facets(seen.case):
+                kin.setdefault(facet, set()).add(blame[seen.case.id])
+        doubtful = []
+        for case in failed:
+            if case.id in blame:
+                continue
+            likely = [kin[facet] for facet in sampling.facets(case) if facet in kin]
+            shared = set.intersection(*likely) if likely else set()
+            blame[case.id] = frozenset()
+            if self._findings[case.id].status == "crash":
+                doubtful += [case] * bool(search.model)
+            elif (violation := self._findings[case.id].violation) and violation.element:
+                if len(shared) == 1:
+                    blame[case.id] = shared.pop()
+                else:  # until it is examined, it has every cause that its like may have
+                    blame[case.id] = frozenset().union(*shared)
+                    doubtful += [case] * self._has_values(case)
+        crashed = [case for case in doubtful if self._findings[case.id].status == "crash"]
+        for case in islice((case for case in doubtful if case not in crashed), _DOUBTFUL):
+            blame[case.id] = examined(case)
+        return blame | self._crashes(search.model, crashed)
+
+    def _crashes(self, model: Model, crashed: list[Case]) -> dict[str, Blame]:
+        """Those that a mistake would also have raised in. The kernel is not called again."""
+        groups: dict[str, list[Case]] = {}
+        for case in crashed:
+            groups.setdefault(error_of(self._findings[case.id]), []).append(case)
+        blame: dict[str, Blame] = {}
+        for group in groups.values():
+            sample = sampling.covering(filter(_is_quick, group), _DOUBTFUL // 4)
+            scenes = [scene_of(vector_of(case)) for case in sample]
+            culprits = frozenset(m for m in model if scenes and all(_raises(m, s) for s in scenes))
+            blame |= {case.id: culprits for case in group}
+        return blame
+
+    def _patterns(self, cases: list[Case], model: Model) -> Iterator[Diagnosis]:
+        groups: dict[str, list[Case]] = {}
+        for case in sorted(cases, key=sampling.size):
+            finding = self._findings[case.id]
+            values = finding.violation and finding.violation.element
+            groups.setdefault("" if values else error_of(finding), []).append(case)
+        judged = [case for case, finding in self.run if finding.failed or finding.status == "pass"]
+        for error, group in groups.items():
+            seen = [self._observations[c.id] for c in group if c.id in self._observations]
+            where = None if error else pattern.wrong_elements(seen, model)
+            summary = pattern.describe([(c, self._findings[c.id]) for c in group], judged, where)
+            yield Diagnosis(None, summary, "", tuple(case.id for case in group))
+
+
+def _is_quick(case: Case) -> bool:
+    return not case.probe.large and case.probe.manner.mode != "compiled"
+
+
+def _raises(mistake: Mistake, scene: Scene) -> bool:
+    try:
+        Faulty((mistake,), scene).results()
+    except Crash:
+        return True
+    return False
+
+
+def _name(cause: Cause) -> Name:
+    mistake = cause.mistake
+    fix = "; ".join(
+        [mistake.fix, *(f"{other.id} gives the same: {other.fix}" for other in cause.readings)]
+    )
+    return Name(mistake.id, mistake.summary, fix)
+
+
+def _merged(named: Sequence[tuple[Name, list[Case]]]) -> Iterator[Diagnosis]:
+    """Ways of making one mistake, such as dropping two scalings, read as one."""
+    for id in dict.fromkeys(name.id for name, cases in named if cases):
+        names = [name for name, _ in named if name.id == id]
+        cases = {case.id: case for name, group in named if name.id == id for case in group}
+        yield Diagnosis(
+            id,
+            "; ".join(dict.fromkeys(name.summary for name in names)),
+            names[0].fix,
+            tuple(case.id for case in sorted(cases.values(), key=sampling.size)),
+        )

@@ -1,0 +1,109 @@
+"""Describes failures that nothing reproduces: where they lie, with no guess at why."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ropespec.conformance.diagnosis.observation import Model, Observation
+from ropespec.conformance.finding import Finding
+from ropespec.conformance.mistakes.scene import Scene
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.evaluate.arrays import Integers
+from ropespec.oracle.geometry import pairs_of, table_columns
+
+_LISTED = 4
+_FACETS: dict[str, Callable[[Case], str]] = {
+    "dtype": lambda case: case.dtype,
+    "scaling": lambda case: case.rope.scaling.rope_type,
+    "setting": lambda case: case.setting,
+    "probe": lambda case: case.probe.name,
+}
+
+
+def describe(
+    failed: Sequence[tuple[Case, Finding]], judged: Sequence[Case], where: str | None
+) -> str:
+    cases = [case for case, _ in failed]
+    verb = "crash" if failed[0][1].status == "crash" else "fail"
+    counted = (
+        f"1 case {verb}{'es' if verb == 'crash' else 's'}"
+        if len(cases) == 1
+        else f"{len(cases)} cases {verb}"
+    )
+    limits = list(_limits(cases, judged))
+    extent = ", ".join(limits) if limits else "across dtypes, settings and probes"
+    parts = [f"{counted}, {extent}" if len(judged) > 1 else counted]
+    parts.append(where or f"the smallest: {failed[0][1].message}")
+    return "; ".join(parts)
+
+
+def _limits(cases: Sequence[Case], judged: Sequence[Case]) -> Iterator[str]:
+    for noun, facet in _FACETS.items():
+        failing = list(dict.fromkeys(map(facet, cases)))
+        spared = [value for value in dict.fromkeys(map(facet, judged)) if value not in failing]
+        if spared and len(failing) <= _LISTED:
+            yield f"only with {_named(noun, failing)}"
+        elif spared and len(spared) <= _LISTED:
+            yield f"never with {_named(noun, spared)}"
+
+
+def _named(noun: str, values: Sequence[str]) -> str:
+    *others, last = values
+    return f"{noun}s {', '.join(others)} or {last}" if others else f"{noun} {last}"
+
+
+def wrong_elements(observations: Sequence[Observation], model: Model) -> str | None:
+    """Which results, rows, heads, pairs and positions are wrong, in the cases that were run again."""
+    wrong: dict[str, set[int]] = {}
+    present: dict[str, set[int]] = {}
+    outputs: dict[str, bool] = {}
+    for seen in observations:
+        call = seen.first_miss(model)
+        masks = call and call.held(model)
+        if not call or not masks:
+            continue
+        for name, mask in zip(call.names, masks, strict=False):
+            outputs[name] = outputs.get(name, False) or not mask.all()
+            for noun, labels in _labels(seen.case, name, mask.shape, call.scene).items():
+                spread = np.broadcast_to(labels, mask.shape)
+                wrong.setdefault(noun, set()).update(np.unique(spread[~mask]).tolist())
+                present.setdefault(noun, set()).update(np.unique(labels).tolist())
+    if not any(outputs.values()):
+        return None
+    places = [" and ".join(name for name, failed in outputs.items() if failed)]
+    for noun, values in wrong.items():
+        if noun == "pairs" and -1 in values:
+            places.append("outside the rotated window" + " too" * (len(values) > 1))
+            values.discard(-1)
+        present[noun].discard(-1)
+        if values and (noun == "positions" or values != present[noun]):
+            places.append(f"{noun} {_span(values)}")
+    return f"in the {len(observations)} run again, the wrong elements are in {', '.join(places)}"
+
+
+def _labels(case: Case, name: str, shape: tuple[int, ...], scene: Scene) -> dict[str, Integers]:
+    """What each element of a result belongs to."""
+    scope, rope = case.call.scope, case.rope
+    if scope == "permute":
+        return {"heads": (np.arange(shape[2]) // rope.head_dim)[:, None]}
+    labels = {"rows": np.arange(shape[0]).reshape(-1, 1, 1, 1)}
+    if scope == "table":
+        labels["pairs"] = table_columns(case.call.table, rope.rotary_dim)
+    else:
+        labels["heads"] = np.arange(shape[1]).reshape(-1, 1, 1)
+    if scope not in ("table", "attention") and shape[-1] == rope.head_dim:
+        channels = pairs_of(rope).read if name.endswith(".grad") else pairs_of(rope).written
+        labels["pairs"] = np.full(shape[-1], -1)
+        labels["pairs"][channels] = np.arange(channels.shape[1])
+    if scene.has_positions and not rope.axes:
+        labels["positions"] = scene.positions().astype(np.int64)[:, None, :, None]
+    else:
+        labels["tokens"] = np.arange(shape[2])[:, None]
+    return labels
+
+
+def _span(values: Iterable[int]) -> str:
+    ordered = sorted(values)
+    if len(ordered) <= _LISTED:
+        return " and ".join(f"{value:,}" for value in ordered)
+    return f"{ordered[0]:,} to {ordered[-1]:,}"

@@ -1,0 +1,82 @@
+"""Names failures that are a broken rule or a crash, from the findings alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ropespec.conformance.finding import Finding
+from ropespec.conformance.mistakes import BREACHES
+from ropespec.oracle.cases.case import Case
+from ropespec.spec.memory import BOUNDS, GRID, OVERFLOW, RACE
+
+Run = Sequence[tuple[Case, Finding]]
+
+
+@dataclass(frozen=True)
+class Name:
+    id: str
+    summary: str
+    fix: str
+
+
+# A backend watches the kernel's own accesses, so these need no reproducing.
+_WATCHED = {
+    BOUNDS.id: Name(
+        "out-of-bounds",
+        "the kernel reads or writes outside a tensor",
+        "mask every load and store, also where the value is never used",
+    ),
+    OVERFLOW.id: Name(
+        "int32-overflow",
+        "an offset is computed in 32 bits, and overflows",
+        "widen the index to 64 bits before multiplying it by a stride",
+    ),
+    RACE.id: Name(
+        "race-or-aliasing.race",
+        "the result depends on the order in which threads or programs run",
+        "let one thread own both channels of a pair, or put a barrier between reads and writes",
+    ),
+    GRID.id: Name(
+        "grid-limit",
+        "the launch is larger than a GPU allows",
+        "put the long axis on the grid's first dimension, or loop over it",
+    ),
+}
+
+
+def named_breaches(run: Run) -> Iterator[tuple[Name, list[Case]]]:
+    """No case is given twice."""
+    left = {}
+    watched: dict[str, list[Case]] = {}
+    for case, finding in run:
+        if finding.failed and finding.violation and finding.violation.clause in _WATCHED:
+            watched.setdefault(finding.violation.clause, []).append(case)
+        elif finding.failed:
+            left[case.id] = finding
+    yield from ((_WATCHED[clause], cases) for clause, cases in watched.items())
+
+    for breach in BREACHES:
+        shown = [(c, f) for c, f in run if c.id in left and breach.shown_by(f)]
+        expected = {case.id for case, _ in run if breach.occurs_in(case)}
+        # The same error in a call that the mistake leaves alone has some other cause.
+        elsewhere = {error_of(finding) for case, finding in shown if case.id not in expected}
+        cases = [c for c, f in shown if c.id in expected and error_of(f) not in elsewhere]
+        contradicted = breach.always and any(
+            finding.status == "pass" and case.id in expected for case, finding in run
+        )
+        # A bare crash says what it is about only beside calls that do not crash.
+        contrasted = breach.is_distinctive or any(
+            finding.status != "crash" and case.id not in expected for case, finding in run
+        )
+        if cases and contrasted and not contradicted:
+            for case in cases:
+                del left[case.id]
+            yield Name(breach.id, breach.summary, breach.fix), cases
+
+
+def error_of(finding: Finding) -> str:
+    """What failures of one kind have in common: the rule, or the exception and its line."""
+    if finding.violation:
+        return finding.violation.clause
+    raised = finding.message.partition("raised ")[2]
+    kind = raised.split(":")[0].split(" ")[0]
+    return kind + (raised[raised.rfind(" (") :] if raised.endswith(")") else "")

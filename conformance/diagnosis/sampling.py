@@ -1,0 +1,50 @@
+"""Chooses the few cases that are run again."""
+
+from collections.abc import Iterable, Sequence
+
+from ropespec.oracle.cases.case import Case
+
+
+def size(case: Case) -> int:
+    probe = case.probe
+    elements = probe.batch * (probe.tokens + probe.cached) * probe.heads * case.rope.head_dim
+    return elements + sum(map(size, case.before))
+
+
+def facets(case: Case) -> tuple[tuple[str, ...], ...]:
+    """Its parameters, its probe and its dtype: what a fault can depend on."""
+    scaling = case.rope.scaling.rope_type
+    return (
+        ("setting", scaling, case.setting),
+        ("probe", case.probe.name),
+        ("dtype", scaling, case.dtype),
+    )
+
+
+def covering(cases: Iterable[Case], limit: int) -> list[Case]:
+    """Cases that between them have every facet, those that bring the most first.
+
+    Wide dtypes and long calls are preferred, since they hide the least.
+    """
+    waiting = sorted(cases, key=lambda case: (-case.format.digits, case.probe.name != "edges"))
+    seen: set[tuple[str, ...]] = set()
+    chosen: list[Case] = []
+    for wanted in (2, 1):
+        for case in waiting:
+            if len(set(facets(case)) - seen) >= wanted:
+                seen.update(facets(case))
+                chosen.append(case)
+    return chosen[:limit]
+
+
+def is_gentle(case: Case) -> bool:
+    """Whether its positions are small enough to fit a parameter by."""
+    return case.probe.reach <= 64 and case.probe.data == "random" and not case.before
+
+
+def gentle(cases: Sequence[Case]) -> list[Case]:
+    """For each scaling, a case to fit parameters by."""
+    best: dict[str, Case] = {}
+    for case in sorted(filter(is_gentle, cases), key=lambda case: -case.format.digits):
+        best.setdefault(case.rope.scaling.rope_type, case)
+    return list(best.values())

@@ -1,0 +1,257 @@
+"""`Faulty`: RoPE step by step in float64, with some steps replaced by mistakes.
+
+With no mistakes it is the spec. The budget is the spec's too, taken around the mistaken values.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+from sympy import Expr, Symbol, cos, sin
+
+from ropespec.conformance.mistakes.estimate import Estimate, Estimated, Table
+from ropespec.conformance.mistakes.mistake import Mistake, Turn
+from ropespec.conformance.mistakes.scene import Scene
+from ropespec.oracle.attention import Attended
+from ropespec.oracle.cases.call import WEIGHTS
+from ropespec.oracle.cases.weights import Permuted
+from ropespec.oracle.evaluate.arrays import Arrays, Floats
+from ropespec.oracle.reference import Gradient, Rotated, Tabulated
+from ropespec.oracle.turning import per_pair
+from ropespec.spec import xpos
+from ropespec.spec.budget.angle import GIVEN_ANGLE, eps_angle, kappa
+from ropespec.spec.budget.rounding import GIVEN_TABLE
+from ropespec.spec.budget.shift import SHIFT_BUDGET
+from ropespec.spec.clause import Clause
+from ropespec.spec.precision import ACCURATE_LIBRARY, FLOAT32, Precision
+from ropespec.spec.rope import Rope
+from ropespec.spec.rotation import (
+    ANGLE_GIVEN,
+    SHIFT,
+    A,
+    i,
+    omega,
+    p,
+    p_old,
+    t_cos,
+    t_sin,
+    tau,
+    theta,
+)
+from ropespec.spec.scalings.base import n
+from ropespec.spec.validation import InputError
+
+Formulas = tuple[tuple[Symbol, Expr | float], ...]
+
+
+class Crash(Exception):
+    """The mistaken kernel would raise: its shapes do not fit, or an index is out of range."""
+
+
+@dataclass(frozen=True)
+class Faulty:
+    mistakes: Sequence[Mistake]
+    scene: Scene
+    precision: Precision | None = None  # None leaves the budgets out
+    # -1 or 1 puts the frequencies at one end of what float32 may make of them.
+    lean: int = 0
+
+    def results(self) -> list[Estimate]:
+        call = self.scene.call
+        with np.errstate(all="ignore"):  # mistakes overflow
+            if call.scope == "permute":
+                return [self._permuted(name) for name in WEIGHTS]
+            if call.scope == "table":
+                return self._tabulated()
+            if call.scope == "attention":
+                return [self._attended()]
+            return [self._rotated(name) for name in call.data]
+
+    def gradients(self, upstream: Sequence[Floats]) -> list[Estimate] | None:
+        """None where the forward pass is no rotation, so that the gradient is not one either."""
+        if any(m.load or m.turn or m.store for m in self._active):
+            return None
+        turn = self._wrapped("backward", self._turn_back)
+        with np.errstate(all="ignore"):
+            names = self.scene.call.data
+            return [turn(g, self._table(name)) for name, g in zip(names, upstream, strict=True)]
+
+    @cached_property
+    def _active(self) -> list[Mistake]:
+        active = [mistake for mistake in self.mistakes if mistake.occurs_in(self.scene)]
+        return active + [m.noise for m in active if m.noise and not self.precision]
+
+    def _steps(self, name: str) -> Iterator[Any]:
+        return filter(None, (getattr(mistake, name) for mistake in self._active))
+
+    def _through(self, step: str, *arguments: Any) -> Any:
+        """The last argument, after each mistake at this step has had its way with it."""
+        *context, value = arguments
+        for change in self._steps(step):
+            value = change(self.scene, *context, value)
+        return value
+
+    def _wrapped(self, step: str, turn: Turn) -> Turn:
+        for change in self._steps(step):
+            turn = partial(change, self.scene, turn)
+        return turn
+
+    @cached_property
+    def _rope(self) -> Rope:
+        try:
+            rope: Rope = self._through("rope", self.scene.rope)
+        except InputError:
+            raise Crash from None
+        return rope
+
+    @cached_property
+    def _precision(self) -> Precision | None:
+        return self.precision and self._through("precision", self.precision)
+
+    def _positions(self, name: str, given_as: str) -> Floats:
+        positions = self._through("positions", name, self.scene.positions(given_as))
+        return self._lined_up(name, per_pair(self._rope, positions))
+
+    def _lined_up(self, name: str, rows: Floats) -> Floats:
+        spread: Floats = self._through("spread", name, rows)
+        shape = self.scene.data[name].shape if name in self.scene.data else rows.shape
+        if any(
+            size not in (1, wanted) for size, wanted in zip(spread.shape[:3], shape, strict=False)
+        ):
+            raise Crash
+        return spread if name in self.scene.data else np.broadcast_to(spread, rows.shape)
+
+    def _table(self, name: str) -> Table:
+        made = self._handed(name) if self.scene.call.scope == "apply" else self._computed(name)
+        if name == "k" and self.scene.call.shared_key:
+            made = replace(made, rope=replace(made.rope, head_dim=made.rope.rotary_dim))
+        table: Table = self._through("table", made)
+        return table
+
+    def _handed(self, name: str) -> Table:
+        scene = self.scene
+        if scene.call.whole_cache:
+            try:
+                parts = list(scene.table(self._positions(name, "positions").astype(np.int64)))
+            except IndexError:
+                raise Crash from None
+        else:
+            parts = [self._lined_up(name, part) for part in scene.table()]
+        if scene.call.takes("angles"):
+            return self._from_positions(name, {p: parts[0]}, 0, (ANGLE_GIVEN, GIVEN_ANGLE))
+        entries = {t_cos: parts[0], t_sin: parts[1]}
+        return Table(
+            self._rope, entries, 0, (GIVEN_TABLE,), given=scene.table_format, entries=entries
+        )
+
+    def _computed(self, name: str) -> Table:
+        scene = self.scene
+        given = {p: "k_positions" if name == "k" else "positions"}
+        if scene.call.scope == "shift":
+            given[p_old] = "old_positions"
+        length = 0
+        if self._rope.scaling.switch_length(self._rope):
+            last = max(scene.positions(source).max(initial=0) for source in given.values())
+            length = self._through("length", math.floor(last) + 1)
+        tokens = {symbol: self._positions(name, source) for symbol, source in given.items()}
+        extra = (SHIFT, SHIFT_BUDGET) if p_old in given else ()
+        table = self._from_positions(name, tokens, length, extra)
+        # Attention's mask reads these, and still goes by the true positions.
+        return replace(table, tokens={p: per_pair(scene.rope, scene.positions(given[p]))})
+
+    def _from_positions(
+        self, name: str, tokens: Mapping[Symbol, Floats], length: int, extra: tuple[Clause, ...]
+    ) -> Table:
+        formulas = tuple(item for each in self._steps("formulas") for item in each.items())
+        clauses = (*extra, _clause(formulas))
+        known = dict(_spectrum(self._rope, length, extra, formulas))
+        if self.lean:
+            every = (*self._rope.clauses(), *clauses, ACCURATE_LIBRARY)
+            roundoffs = Arrays(every, {**known, eps_angle: FLOAT32.roundoff})(kappa)
+            known[omega] = known[omega] * (1 + self.lean * roundoffs * FLOAT32.roundoff)
+        known[omega] = self._through("frequencies", known[omega])
+        known |= {**tokens, xpos.side: xpos.SIDES["key" if name == "k" else "query"]}
+        arrays = Arrays((*self._rope.clauses(), *clauses), known)
+        for form in self._steps("angles"):
+            angles = partial(form, self.scene)
+            if p_old in tokens and any(mistake.apart for mistake in self._active):
+                turned = angles(tokens[p], known[omega]) - angles(tokens[p_old], known[omega])
+            else:
+                turned = angles(arrays(tau), known[omega])
+            arrays.known[theta] = turned
+        angle = arrays(theta)
+        arrays.known |= {cos(theta): np.cos(angle), sin(theta): np.sin(angle)}
+        entries = {**known, theta: angle, t_cos: arrays(t_cos), t_sin: arrays(t_sin)}
+        return Table(self._rope, tokens, length, clauses, entries=entries)
+
+    def _turn(self, data: Floats, table: Table) -> Estimate:
+        return Estimate.of(Rotated(table, data, self.scene.format), self._precision)
+
+    def _turn_back(self, upstream: Floats, table: Table) -> Estimate:
+        forward = Rotated(table, upstream, self.scene.format)
+        return Estimate.of(Gradient.of(forward, upstream), self._precision)
+
+    def _rotated(self, name: str, table: Table | None = None) -> Estimate:
+        data = self._through("load", name, self.scene.data[name])
+        turned = self._wrapped("turn", self._turn)(data, table or self._table(name))
+        stored: Estimate = self._through("store", name, turned)
+        return stored
+
+    def _tabulated(self) -> list[Estimate]:
+        scene, table = self.scene, self._table("cos")
+        form = next(self._steps("form"), scene.call.table)
+        return [
+            self._through(
+                "store",
+                name,
+                Estimate.of(Tabulated(table, entry, form, scene.format), self._precision),
+            )
+            for name, entry in (("cos", t_cos), ("sin", t_sin))
+        ]
+
+    def _permuted(self, name: str) -> Estimate:
+        scene = self.scene
+
+        def convert(rope: Rope) -> Floats:
+            return Permuted(rope, scene.weight(name), scene.format).value
+
+        change = next(self._steps("permute"), None)
+        try:
+            return Estimate.exactly(change(scene, name, convert) if change else convert(self._rope))
+        except InputError:  # the rows do not divide into such heads
+            raise Crash from None
+
+    def _attended(self) -> Estimate:
+        scene = self.scene
+
+        def rotated(name: str) -> Estimated:
+            table = self._table(name)
+            estimate = self._rotated(name, table)
+            return Estimated(table, scene.data[name], scene.format, estimate=estimate)
+
+        lengths = scene.lengths
+        sequence = None if lengths is None else np.repeat(np.arange(len(lengths)), lengths)
+        values = self._through("load", "v", scene.data["v"])
+        attended = Attended(rotated("q"), rotated("k"), values, scene.format, sequence)
+        return Estimate.of(attended, self._precision)
+
+
+@lru_cache(maxsize=1024)
+def _clause(formulas: Formulas) -> Clause:
+    return Clause("mistake", "What the kernel defines otherwise.", dict(formulas))
+
+
+@lru_cache(maxsize=4096)
+def _spectrum(
+    rope: Rope, length: int, extra: tuple[Clause, ...], formulas: Formulas
+) -> dict[Expr, Any]:
+    """The parameters, and all that follows from them alone."""
+    replaced = dict(formulas)
+    known = {**rope.values(), n: length, i: np.arange(rope.rotary_dim // 2)}
+    known = {symbol: value for symbol, value in known.items() if symbol not in replaced}
+    arrays = Arrays((*rope.clauses(), *extra, _clause(formulas)), known)
+    frequencies = arrays(omega) * np.ones(rope.rotary_dim // 2)
+    return {**known, omega: frequencies, A: arrays(A)}

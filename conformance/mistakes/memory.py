@@ -1,0 +1,190 @@
+"""Mistakes in addressing: strides that are ignored, and parts of the result that are not written."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.conformance.mistakes.estimate import Estimate
+from ropespec.conformance.mistakes.mistake import WITH_DATA, Clues, Family, Mistake
+from ropespec.conformance.mistakes.scene import Scene
+from ropespec.oracle.evaluate.arrays import Floats
+
+# What is found where nothing was written. The suite makes fresh memory read as NaN.
+_LEFT = {"unrotated": None, "unwritten": np.nan, "zero": 0.0}
+_AXES = ("batch rows", "heads", "tokens", "pairs")
+_GRID = 65_535
+
+
+def _strided(scene: Scene) -> bool:
+    return any(not scene.tensors[name].is_contiguous() for name in scene.call.data)
+
+
+def _strides(summary: str, dense: Callable[[str], list[int]], keeps_offset: bool = True) -> Mistake:
+    """`dense` gives the axes of a layout whose strides are computed from the shape."""
+
+    def load(scene: Scene, name: str, data: Floats) -> Floats:
+        tensor = scene.tensors[name]
+        strides = list(tensor.stride())
+        for axis in sorted(dense(scene.call.layout), reverse=True):
+            strides[axis] = strides[axis + 1] * tensor.shape[axis + 1]
+        first = min(scene.tensors[other].storage_offset() for other in scene.call.data)
+        start = tensor.storage_offset() if keeps_offset else first
+        try:
+            return scene.canonical(tensor.as_strided(tensor.shape, strides, start))
+        except RuntimeError:  # it reads past the memory
+            return np.full(data.shape, np.nan)
+
+    fix = "take every stride from the tensor, or declare contiguous=True and copy in the caller"
+    return Mistake("strides.ignored", summary, fix, WITH_DATA, _strided, load=load)
+
+
+def _ignored_strides() -> Iterator[Mistake]:
+    yield _strides(
+        "you read strided data as if it were contiguous", lambda axes: [*range(len(axes) - 1)]
+    )
+    yield _strides("you compute the head stride from the shape", lambda axes: [axes.index("h")])
+    yield _strides(
+        "you compute the token stride from the shape",
+        lambda axes: [axes.replace("t", "s").index("s")],
+    )
+    yield _strides(
+        "you compute the batch stride from the shape",
+        lambda axes: [axes.index("b")] if "b" in axes else [],
+    )
+    yield Mistake(
+        "strides.copy-rotated",
+        "strided data comes back unrotated, as when a contiguous copy is rotated in its place",
+        "write through the tensor's own strides, or copy the result back",
+        WITH_DATA,
+        _strided,
+        store=lambda scene, name, result: (
+            result if scene.tensors[name].is_contiguous() else Estimate.exactly(scene.data[name])
+        ),
+    )
+
+
+def _leaving(
+    id: str,
+    summary: str,
+    fix: str,
+    left: str,
+    skipped: Callable[[Scene, str, Estimate], NDArray[np.bool_]],
+) -> Mistake:
+    def store(scene: Scene, name: str, result: Estimate) -> Estimate:
+        fill = _LEFT[left]
+        return result.patched(
+            skipped(scene, name, result), scene.data[name] if fill is None else fill
+        )
+
+    scopes = WITH_DATA if left == "unrotated" else (*WITH_DATA, "table")
+    return Mistake(id, f"{summary} are left {left}", fix, scopes, store=store)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Along one axis, all from some index on is skipped."""
+
+    axis: int  # of _AXES
+    rule: str  # limit: from `size` on; block: what whole blocks of `size` leave; power: of two
+    size: int
+    left: str
+
+    def start(self, count: int) -> int:
+        if self.rule == "power":
+            return 1 << max(count.bit_length() - 1, 0)
+        return self.size if self.rule == "limit" else count - count % self.size
+
+    def skipped(self, scene: Scene, name: str, result: Estimate) -> NDArray[np.bool_]:
+        shape = result.value.shape
+        if self.axis < 3:
+            beyond = np.arange(shape[self.axis]) >= self.start(shape[self.axis])
+            return beyond.reshape(-1, *[1] * (3 - self.axis))
+        mask = np.zeros(shape[-1], bool)
+        if result.pairs is not None:
+            mask[result.pairs[:, self.start(result.pairs.shape[1]) :]] = True
+        return mask
+
+
+def _cut(cut: Cut) -> Mistake:
+    noun = _AXES[cut.axis]
+    if cut.rule == "limit" and cut.size >= _GRID:
+        id, fix = "grid-limit", "put them on the grid's first axis, or loop over them"
+    elif cut.rule == "limit":
+        id, fix = "unwritten-output.first-block", f"cover all the {noun}, with a loop or the grid"
+    else:
+        id, fix = "non-power-of-two.remainder", "round the count of blocks up, and mask the last"
+    summary = {
+        "limit": f"the {noun} after the first {cut.size:,}",
+        "block": f"the {noun} after the last whole block of {cut.size}",
+        "power": f"the {noun} past the largest power of two",
+    }[cut.rule]
+    return _leaving(id, summary, fix, cut.left, cut.skipped)
+
+
+def _cuts(clues: Clues) -> Iterator[Cut]:
+    """The rules that would start skipping where the wrong elements start."""
+    rope = clues.scene.rope
+    found: dict[tuple[int, str, int], None] = {}
+    for wrong in clues.wrong.values():
+        for axis in range(4):
+            along = wrong.any(tuple(other for other in range(4) if other != axis))
+            if axis == 3:
+                window = (
+                    along[-rope.rotary_dim :]
+                    if rope.window == "trailing"
+                    else along[: rope.rotary_dim]
+                )
+                if len(window) != rope.rotary_dim:
+                    continue
+                half = rope.pairing == "half" or rope.output == "deinterleaved"
+                along = window.reshape(2, -1).any(0) if half else window.reshape(-1, 2).any(1)
+            if not along.any():
+                continue
+            first = int(along.argmax())
+            rules = [("limit", first)] * (first > 0) + [("power", 0)]
+            rules += [("block", 2**k) for k in range(1, 9)]
+            for rule, size in rules:
+                if Cut(axis, rule, size, "").start(len(along)) == first:
+                    found[axis, rule, size] = None
+    for (axis, rule, size), left in product(found, _LEFT):
+        yield Cut(axis, rule, size, left)
+
+
+def _unwritten() -> Iterator[Mistake]:
+    def whole(role: str | None) -> Callable[[Scene, str, Estimate], NDArray[np.bool_]]:
+        return lambda scene, name, result: np.array(role in (None, name))
+
+    def ungrouped(scene: Scene, name: str, result: Estimate) -> NDArray[np.bool_]:
+        heads = np.arange(result.value.shape[1])
+        return (heads >= scene.data.get("k", result.value).shape[1])[:, None, None]
+
+    def second_half(scene: Scene, name: str, result: Estimate) -> NDArray[np.bool_]:
+        return result.channels(1) & (result.pairs is not None)
+
+    returned = "return the rotated tensors, or write them back"
+    for left in _LEFT:
+        for role, noun in ((None, "all the results"), ("k", "the keys"), ("q", "the queries")):
+            yield _leaving("unwritten-output.tensor", noun, returned, left, whole(role))
+        yield _leaving(
+            "unwritten-output.grouped-heads",
+            "the query heads past the number of key heads",
+            "loop over each tensor's own heads",
+            left,
+            ungrouped,
+        )
+        summary = "the second channels of the pairs"
+        yield _leaving("unwritten-output.second-channel", summary, "store both", left, second_half)
+
+
+MISTAKES = (*_ignored_strides(), *_unwritten())
+FAMILIES = tuple(
+    Family(_cut, example, _cuts)
+    for example in (
+        Cut(2, "limit", _GRID, "unrotated"),
+        Cut(1, "limit", 32, "unwritten"),
+        Cut(3, "power", 0, "unrotated"),
+    )
+)

@@ -1,0 +1,110 @@
+"""A mistake is correct RoPE with a step replaced. `faulty.py` runs the steps, in this order."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Expr, Symbol
+
+from ropespec.conformance.mistakes.estimate import Estimate, Table
+from ropespec.conformance.mistakes.scene import Scene
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.spec.precision import Precision
+from ropespec.spec.rope import Rope
+
+Turn = Callable[[Floats, Table], Estimate]
+Condition = Callable[[Scene], bool]
+
+WITH_DATA = ("apply", "rotate", "shift", "attention")
+FROM_PARAMETERS = ("rotate", "table", "shift", "attention")
+
+
+@dataclass(frozen=True, eq=False)
+class Mistake:
+    """Several may share an id: they are ways of making the same mistake."""
+
+    id: str  # never reused
+    summary: str
+    fix: str
+    scopes: tuple[str, ...] = (*WITH_DATA, "table")
+    when: Condition = lambda scene: True  # in any other call the kernel is correct
+
+    # The parameters that the kernel goes by.
+    rope: Callable[[Scene, Rope], Rope] | None = None
+    # Symbols of the spec that it defines otherwise.
+    formulas: Mapping[Symbol, Expr | float] = field(default_factory=dict)
+    # The length that it chooses its frequencies by.
+    length: Callable[[Scene, int], int] | None = None
+    frequencies: Callable[[Scene, Floats], Floats] | None = None
+    # The positions of the tensor with this name: [batch, token], after any leading axis.
+    positions: Callable[[Scene, str, Floats], Floats] | None = None
+    # How positions or table rows, as [batch, 1, token, pair], line up with the named data.
+    spread: Callable[[Scene, str, Floats], Floats] | None = None
+    # The angles, from positions and frequencies.
+    angles: Callable[[Scene, Floats, Floats], Floats] | None = None
+    apart: bool = False  # a shift forms its two angles apart, and not from their difference
+    table: Callable[[Scene, Table], Table] | None = None
+    form: str | None = None  # of the table that it returns
+    load: Callable[[Scene, str, Floats], Floats] | None = None
+    turn: Callable[[Scene, Turn, Floats, Table], Estimate] | None = None
+    store: Callable[[Scene, str, Estimate], Estimate] | None = None
+    # The data's gradient, from the correct backward pass and the result's gradient.
+    backward: Callable[[Scene, Turn, Floats, Table], Estimate] | None = None
+    # The converted weight with this name, from the correct conversion for any rope.
+    permute: Callable[[Scene, str, Callable[[Rope], Floats]], Floats] | None = None
+
+    # Rounding that cannot be followed bit for bit: the profile that allows for it, and a mistake
+    # that rounds so. Where a budget is taken, the first stands in for the second.
+    precision: Callable[[Scene, Precision], Precision] | None = None
+    noise: "Mistake | None" = None
+    # A wider budget fits any small error, so some failing result must also bear this mark.
+    mark: Callable[[Scene, Floats], bool] | None = None
+
+    # Whether it rounds so coarsely that float32's own error may tip a value to the next one.
+    coarse: bool = False
+    # Whether it includes narrower mistakes, as one with a free parameter does, and yields to them.
+    general: bool = False
+
+    @property
+    def is_convention(self) -> bool:
+        """Whether it is a choice that a declaration can make, and so perhaps no mistake."""
+        return self.id.startswith(("convention.", "dialect."))
+
+    def occurs_in(self, scene: Scene) -> bool:
+        return scene.call.scope in self.scopes and self.when(scene)
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What one failing call shows, for a family to take its parameter from."""
+
+    scene: Scene
+    wrong: Mapping[str, NDArray[np.bool_]]  # for each result, the elements that are unexplained
+    # The squared distance between the kernel's results and those of a mistake.
+    distance: Callable[[Mistake], float]
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A mistake with a free parameter."""
+
+    member: Callable[[Any], Mistake]
+    example: Any  # a value of the parameter
+    # How to find it: by least squares, as a positive real or an integer, or straight from clues.
+    fit: Literal["real", "integer"] | Callable[[Clues], Iterable[Any]]
+    start: Callable[[Scene], float] = lambda scene: 1.0  # the value at which nothing is wrong
+
+
+def rounding(**steps: Any) -> Mistake:
+    """The `noise` of another mistake."""
+    return Mistake("", "", "", **steps)
+
+
+def scaled_by(*rope_types: str) -> Condition:
+    return lambda scene: scene.rope.scaling.rope_type in rope_types
+
+
+def is_partial(scene: Scene) -> bool:
+    return scene.rope.rotary_dim < scene.rope.head_dim

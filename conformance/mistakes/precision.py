@@ -1,0 +1,240 @@
+"""Mistakes of rounding: a value passes through a format that is too narrow for it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from ropespec.conformance.mistakes.estimate import Estimate, Table
+from ropespec.conformance.mistakes.mistake import (
+    FROM_PARAMETERS,
+    WITH_DATA,
+    Mistake,
+    rounding,
+)
+from ropespec.conformance.mistakes.scene import Scene
+from ropespec.oracle.evaluate.arrays import Floats, binade
+from ropespec.oracle.rounding import round_to
+from ropespec.spec.precision import BFLOAT16, FLOAT16, FLOAT32, PROFILES, Format, Precision
+
+TF32 = Format("TF32", 11, FLOAT32.min_exponent)
+
+# The format that a value passes through in a call, or None where it does not.
+Narrow = Callable[[Scene], Format | None]
+_NARROW: dict[str, Narrow] = {
+    "bfloat16": lambda scene: BFLOAT16,
+    "float16": lambda scene: FLOAT16,
+    "the data's 16-bit dtype": lambda scene: scene.format if scene.format.digits < 24 else None,
+    "bfloat16 under autocast": lambda scene: BFLOAT16 if scene.mode == "autocast" else None,
+}
+_IN_FLOAT32 = "form positions, frequencies and their product in float32, with autocast off"
+
+
+def narrowed(values: Floats, format: Format | None) -> Floats:
+    if format is None:
+        return values
+    rounded = round_to(np.asarray(values, np.float64), format)
+    return np.where(np.abs(rounded) > format.largest, rounded * np.inf, rounded)
+
+
+def _twice_rounded(one: Format, other: Format) -> Format:
+    """A format whose one rounding covers a rounding to each of these."""
+    if one == other:
+        return one
+    return Format(
+        "both", min(one.digits, other.digits) - 1, max(one.min_exponent, other.min_exponent)
+    )
+
+
+def _with_table_in(narrow: Narrow, scene: Scene, precision: Precision) -> Precision:
+    """Sine and cosine of a narrow angle come back in its format, perhaps before an amplitude."""
+    format = narrow(scene) or scene.format
+    table = _twice_rounded(format, precision.table or scene.format)
+    return replace(precision, angle=FLOAT32, table=replace(table, digits=table.digits - 1))
+
+
+def _ladder_in(format: Format | None, scene: Scene, exact: Floats) -> Floats:
+    """The plain ladder with every step rounded, under the scaling that `exact` has."""
+    width, base = 2 * len(exact), scene.rope.base
+    exponents = np.arange(0, width, 2) / width
+    powers = narrowed(base ** narrowed(exponents, format), format)
+    return narrowed(narrowed(1 / powers, format) * (exact * base**exponents), format)
+
+
+def _angles(narrow: Narrow, parts: str, scene: Scene, positions: Floats, ladder: Floats) -> Floats:
+    format = narrow(scene)
+    if "positions" in parts:
+        positions = narrowed(positions, format)
+    if "frequencies" in parts:
+        ladder = narrowed(ladder, format)
+    if "exponents" in parts:
+        ladder = _ladder_in(format, scene, ladder)
+    return narrowed(positions * ladder, format if "product" in parts else None)
+
+
+def _low_precision() -> Iterator[Mistake]:
+    for (name, narrow), parts in product(
+        _NARROW.items(),
+        (
+            "the positions, the frequencies and their product",
+            "the product of position and frequency",
+            "the positions",
+            "the positions and the frequencies",
+            "the positions and the product",
+            "the frequencies and the product",
+            "the positions, the exponents and the product",
+        ),
+    ):
+        mistake = Mistake(
+            "low-precision-angle",
+            f"your angles pass through {name} ({parts})",
+            _IN_FLOAT32,
+            when=lambda scene, narrow=narrow: _forms_angles(scene) and bool(narrow(scene)),  # type: ignore[misc]
+            angles=partial(_angles, narrow, parts),
+            precision=partial(_with_table_in, narrow) if "product" in parts else None,
+            coarse=True,
+        )
+        if parts != "the product of position and frequency":
+            mistake = replace(mistake, scopes=FROM_PARAMETERS)
+        yield mistake
+        yield replace(mistake, scopes=("shift",), apart=True)
+    for (name, narrow), parts in product(_NARROW.items(), ("frequencies", "exponents")):
+        yield Mistake(
+            "frequency-buffer-downcast",
+            f"your frequencies are {'rounded to' if parts == 'frequencies' else 'computed in'} {name}",
+            "keep them in float32, and out of any buffer that a model's .to(dtype) reaches",
+            FROM_PARAMETERS,
+            lambda scene, narrow=narrow: bool(narrow(scene)),  # type: ignore[misc]
+            angles=partial(_angles, narrow, parts),
+            coarse=True,
+        )
+
+
+def _forms_angles(scene: Scene) -> bool:
+    return scene.call.scope != "apply" or scene.call.takes("angles")
+
+
+def _tf32() -> Iterator[Mistake]:
+    def nearest(values: Floats) -> Floats:
+        return narrowed(values, TF32)
+
+    def ties_away(values: Floats) -> Floats:
+        return nearest(values * (1 + 2.0**-40))
+
+    def truncated(values: Floats) -> Floats:
+        spacing = np.maximum(binade(values), TF32.smallest_normal) * 2 * TF32.roundoff
+        cut: Floats = np.trunc(values / spacing) * spacing
+        return cut
+
+    for convert, anywhere in product((nearest, ties_away, truncated), (True, False)):
+        yield Mistake(
+            "tf32-angle",
+            "your angles come from a matrix product in TF32, which keeps 11 bits of a position",
+            "multiply positions and frequencies element by element, not with a matmul",
+            FROM_PARAMETERS,
+            lambda scene, anywhere=anywhere: anywhere or scene.mode == "tf32",  # type: ignore[misc]
+            angles=lambda scene, p, ladder, convert=convert: convert(p) * convert(ladder),  # type: ignore[misc]
+            coarse=True,
+        )
+
+
+def _table_through(convert: Callable[[Scene, Floats], Floats]) -> Mistake:
+    def table(scene: Scene, exact: Table) -> Table:
+        return exact.holding(convert(scene, exact.cos), convert(scene, exact.sin))
+
+    return rounding(table=table)
+
+
+def _narrow_steps(format: Format) -> Iterator[Mistake]:
+    def on_grid(scene: Scene, got: Floats) -> bool:
+        return bool(np.array_equal(narrowed(got, format), got, equal_nan=True))
+
+    def wider(scene: Scene) -> bool:
+        return not format.holds(scene.format)
+
+    def table_only(scene: Scene, precision: Precision) -> Precision:
+        return replace(precision, table=_twice_rounded(format, precision.table or scene.format))
+
+    def throughout(scene: Scene, precision: Precision) -> Precision:
+        return replace(table_only(scene, precision), arithmetic=format)
+
+    def store(scene: Scene, name: str, result: Estimate) -> Estimate:
+        return result.patched(result.channels(), narrowed(result.value, format))
+
+    def overflowed(scene: Scene, name: str, data: Floats) -> Floats:
+        return np.where(np.abs(data) > format.largest, data * np.inf, data)
+
+    def results_on_grid(scene: Scene, got: Floats) -> bool:
+        """Basis vectors give the table itself, which says nothing of the arithmetic."""
+        generic = any(data.any() and len(np.unique(data)) > 2 for data in scene.data.values())
+        return generic and on_grid(scene, got)
+
+    yield Mistake(
+        "rotation-precision-and-dtype.narrow-table",
+        f"your cosines and sines pass through {format.name}, even for data of another dtype",
+        "keep the table in float32, or in the data's dtype",
+        when=wider,
+        precision=table_only,
+        noise=_table_through(lambda scene, entries: narrowed(entries, format)),
+        mark=on_grid,
+    )
+    arithmetic = Mistake(
+        "rotation-precision-and-dtype.narrow-arithmetic",
+        f"you rotate in {format.name}, even for data of another dtype",
+        "compute in the data's dtype, or in float32",
+        WITH_DATA,
+        wider,
+        load=overflowed if format == FLOAT16 else None,
+        precision=throughout,
+        noise=rounding(store=store),
+        mark=results_on_grid,
+    )
+    yield arithmetic
+
+    def whole_head(scene: Scene, name: str, result: Estimate) -> Estimate:
+        return result.patched(~result.channels(), narrowed(result.value, format))
+
+    yield replace(arithmetic, store=whole_head)
+
+
+def _profile(name: str, id: str, summary: str, noise: Mistake) -> Mistake:
+    order = list(PROFILES)
+
+    def looser(scene: Scene, declared: Precision) -> Precision:
+        return PROFILES[max(name, declared.name, key=order.index)]
+
+    return Mistake(
+        id,
+        f"{summary}: the results meet the profile {name}, and not the declared one",
+        f'if that is meant, declare precision="{name}"',
+        precision=looser,
+        noise=noise,
+        general=name == "fast-math",
+    )
+
+
+def _profiles() -> Iterator[Mistake]:
+    def products_rounded(scene: Scene, name: str, data: Floats) -> Floats:
+        return data * (1 + scene.format.roundoff / 2)
+
+    id = "rotation-precision-and-dtype.profile"
+    single = rounding(angles=lambda scene, p, ladder: narrowed(p * ladder, FLOAT32))
+    yield _profile("fp32", id, "your angles have float32's precision", single)
+    stored = _table_through(lambda scene, entries: narrowed(entries, scene.format))
+    yield _profile("storage-table", id, "your table has the data's precision", stored)
+    summary = "your arithmetic has the data's precision"
+    yield _profile("storage", id, summary, replace(stored, load=products_rounded))
+    fixed_point = _table_through(lambda scene, entries: np.rint(entries * 2**21) / 2**21)
+    summary = "your error is that of hardware sine and cosine, or of flushing to zero"
+    yield _profile("fast-math", "fast-math-trig", summary, fixed_point)
+
+
+MISTAKES = (
+    *_low_precision(),
+    *_tf32(),
+    *_narrow_steps(BFLOAT16),
+    *_narrow_steps(FLOAT16),
+    *_profiles(),
+)

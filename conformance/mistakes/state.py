@@ -1,0 +1,111 @@
+"""Mistakes of memory between calls."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from ropespec.conformance.mistakes.mistake import FROM_PARAMETERS, Mistake, scaled_by
+from ropespec.conformance.mistakes.scene import Earlier, Scene
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.spec.rope import Rope
+
+Recall = Callable[[Scene], Earlier | None]
+
+# An instance lives through one sequence of calls, and a function's cache as long as the process.
+_MEMORIES: tuple[Callable[[Scene], Sequence[Earlier]], ...] = (
+    lambda scene: scene.sequence,
+    lambda scene: scene.process(),
+)
+
+
+def _recall(memory: Callable[[Scene], Sequence[Earlier]], key: Sequence[str]) -> Recall:
+    """The first call whose entry this one would find, in a cache that is keyed by these."""
+
+    def entry(rope: Rope, positions: Floats, dtype: str) -> list[object]:
+        parts = {"shape": positions.shape, "dtype": dtype}
+        return [parts[name] if name in parts else getattr(rope, name) for name in key]
+
+    def recall(scene: Scene) -> Earlier | None:
+        wanted = entry(scene.rope, scene.positions(), scene.format.name)
+        matching = (c for c in memory(scene) if entry(c.rope, c.positions, c.format.name) == wanted)
+        return next(matching, None)
+
+    return recall
+
+
+def _stale_positions(recall: Recall) -> Mistake:
+    def positions(scene: Scene, name: str, given: Floats) -> Floats:
+        earlier = recall(scene)
+        return earlier.positions if earlier and earlier.positions.shape == given.shape else given
+
+    return Mistake(
+        "stale-cache.positions",
+        "you reuse the table of an earlier call with the same shape and other positions",
+        "cache a table by position and index it, or compute it in every call",
+        FROM_PARAMETERS,
+        positions=positions,
+    )
+
+
+def _stale_parameter(name: str, recall: Recall) -> Mistake:
+    def rope(scene: Scene, given: Rope) -> Rope:
+        earlier = recall(scene)
+        return replace(given, **{name: getattr(earlier.rope, name)}) if earlier else given
+
+    return Mistake(
+        "stale-cache.parameters",
+        f"you reuse the frequencies of an earlier call with another {name}",
+        "put every parameter of the frequencies in the cache's key",
+        FROM_PARAMETERS,
+        rope=rope,
+    )
+
+
+def _stale() -> Iterator[Mistake]:
+    for memory, dtype in product(_MEMORIES, ((), ("dtype",))):
+        yield _stale_positions(_recall(memory, ("rotary_dim", "base", "scaling", "shape", *dtype)))
+    for memory, shape in product(reversed(_MEMORIES), ((), ("shape",))):
+        yield _stale_parameter("base", _recall(memory, ("rotary_dim", "scaling", *shape)))
+        yield _stale_parameter("scaling", _recall(memory, ("rotary_dim", "base", *shape)))
+
+    def lengths(scene: Scene) -> list[int]:
+        return [int(c.positions.max(initial=0)) + 1 for c in scene.sequence if c.rope == scene.rope]
+
+    def until_short(scene: Scene, length: int) -> int:
+        longest = switch = scene.rope.scaling.switch_length(scene.rope) or 0
+        for each in (*lengths(scene), length):
+            longest = max(longest, each) if each >= switch else switch
+        return longest
+
+    for summary, length in (
+        ("the longest call since one shorter than the trained length", until_short),
+        ("the longest call so far", lambda scene, length: max(length, *lengths(scene), 0)),
+        ("the first call", lambda scene, length: [*lengths(scene), length][0]),
+    ):
+        for types in (("dynamic", "longrope"), ("dynamic",), ("longrope",)):
+            yield Mistake(
+                "stale-cache.length",
+                f"you keep the frequencies of {summary}",
+                "compute them from this call's length alone",
+                FROM_PARAMETERS,
+                scaled_by(*types),
+                length=length,
+            )
+
+
+MISTAKES = (
+    *_stale(),
+    *(
+        Mistake(
+            "uninitialised-or-dead-buffer.meta",
+            f"after construction on the meta device, the frequencies are left {left}",
+            "compute them again in the method that initialises the module",
+            FROM_PARAMETERS,
+            lambda scene: scene.mode == "meta",
+            frequencies=lambda scene, ladder, fill=fill: np.full(ladder.shape, fill),  # type: ignore[misc]
+        )
+        for left, fill in (("uninitialised", np.nan), ("zero", 0.0))
+    ),
+)

@@ -1,0 +1,153 @@
+"""Turns the catalogue's faulty implementations into declared kernels, for any way of calling."""
+
+import inspect
+
+import torch
+
+import ropespec
+from ropespec.conformance.mistakes import BREACHES, FAMILIES, MISTAKES
+from ropespec.conformance.mistakes.breaches import Breach
+from ropespec.conformance.mistakes.faulty import Faulty
+from ropespec.conformance.mistakes.scene import Earlier, Scene
+from ropespec.conformance.tensors import to_torch
+from ropespec.oracle.cases.call import Call
+from ropespec.oracle.geometry import from_canonical, table_axes
+from ropespec.oracle.rounding import stored
+from ropespec.spec.precision import FORMATS
+
+_CALL = ("layout", "table", "table_dtype", "real_positions", "shared_key")
+
+
+def kernel_making(mistakes, inputs, **options):
+    """A module that takes these inputs. With no mistakes it is correct."""
+    names = inputs.split()
+    call = _call(inputs, options)
+    breaches = [mistake for mistake in mistakes if isinstance(mistake, Breach)]
+    mistakes = [mistake for mistake in mistakes if mistake not in breaches]
+    axes = {"table": table_axes(call.layout), "permute": "td"}.get(call.scope, call.layout)
+    process = []
+
+    def as_tensors(estimates, format):
+        return [to_torch(stored(from_canonical(e.value, axes), format)) for e in estimates]
+
+    class Rotation(torch.autograd.Function):
+        @staticmethod
+        def forward(context, faulty, *data):
+            context.faulty = faulty
+            return tuple(as_tensors(faulty.results(), faulty.scene.format))
+
+        @staticmethod
+        def backward(context, *upstream):
+            scene = context.faulty.scene
+            sent = [scene.canonical(gradient) for gradient in upstream]
+            found = context.faulty.gradients(sent) or Faulty((), scene).gradients(sent)
+            return None, *as_tensors(found, scene.format)
+
+    class Catalogued(torch.nn.Module):
+        def __init__(self, rope):
+            super().__init__()
+            self.rope, self.sequence = rope, []
+            self.register_buffer("cast", torch.zeros((), dtype=torch.float32))
+            self.mode = "meta" if self.cast.is_meta else "plain"
+
+        def refill(self):
+            pass
+
+        def forward(self, **tensors):
+            data = {name: tensors[name] for name in call.data}
+            dtype = tensors["wq"].dtype if "wq" in tensors else self.cast.dtype
+            format = FORMATS[str(dtype).removeprefix("torch.")]
+            mode = "autocast" if torch.is_autocast_enabled("cpu") else self.mode
+            scene = Scene(
+                call, self.rope, format, tensors, mode, tuple(self.sequence), lambda: process
+            )
+            results = list(Rotation.apply(Faulty(mistakes, scene), *data.values()))
+            if call.scope != "permute" and scene.has_positions:
+                self.sequence.append(Earlier(self.rope, scene.positions(), format))
+                process.append(self.sequence[-1])
+            for breach in breaches:
+                results = breach.commit(data, results)
+            return results
+
+    keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, keyword) for name in ("self", *names)]
+    Catalogued.forward.__signature__ = inspect.Signature(parameters)
+    return ropespec.kernel(Catalogued, **options)
+
+
+SCALINGS = ("default", "linear", "ntk", "dynamic", "yarn", "llama3", "longrope", "proportional")
+_TWO = ("float32", "bfloat16")
+ROTATE = "x positions", {"dtypes": _TWO, "partial": True}
+_BOTH = "q k positions", {"dtypes": ("float32",), "partial": True}
+_TABLE = "positions", {"scalings": SCALINGS, "partial": True}
+_APPLY = "x cos sin", {"dtypes": _TWO}
+_SHIFT = "x old_positions positions", {"dtypes": ("float32",), "scalings": ("default", "yarn")}
+_PACKED = "x offsets cu_seqlens", {"dtypes": ("float32",), "layout": "thd"}
+
+
+def _with(way, **options):
+    return way[0], way[1] | options
+
+
+# A way of calling in which a mistake shows, by the longest of these that its id starts with.
+_WAYS = {
+    "": ROTATE,
+    "backward": _with(_APPLY, backward=True, partial=True),
+    "config-parsing": _TABLE,
+    "convention.direction.forward": _with(_APPLY, direction="reverse"),
+    "convention.output.deinterleaved": _with(_APPLY, pairing="interleaved"),
+    "convention.output.same": _with(_APPLY, pairing="interleaved", output="deinterleaved"),
+    "convention.pairing.half": _with(_APPLY, pairing="interleaved"),
+    "convention.table": _with(_TABLE, scalings=("default",), table="tiled"),
+    "convention.table.tiled": _with(_TABLE, scalings=("default",), table="repeated"),
+    "convention.window.leading": _with(_APPLY, partial=True, window="trailing"),
+    "decode-offset.query": ("q k v positions k_positions", {"dtypes": ("float32",)}),
+    "dialect": _TABLE,
+    "dialect.transformers": _with(_TABLE, dialect="sglang"),
+    "dynamic-ntk-formula": _TABLE,
+    "frequency-formula-or-sign.negated-sine": _TABLE,
+    "frequency-formula-or-sign.xpos": _with(_BOTH, xpos=True, partial=False),
+    "gqa-weight-permutation": ("wq wk", {"pairing": "interleaved"}),
+    "index-dtype.truncated": _with(_TABLE, scalings=("default",), real_positions=True),
+    "kv-shift-or-double-rotation": _SHIFT,
+    "kv-shift-or-double-rotation.twice": ROTATE,
+    "longrope-switch": _TABLE,
+    "mrope-axes": ("positions", {"axes": "mrope"}),
+    "mrope-axes.one-ladder": ("positions", {"axes": "axial-3d"}),
+    "packed-varlen": _PACKED,
+    "packed-varlen.table-start": ("x cos sin cu_seqlens", _PACKED[1]),
+    "partial-rotary.every-pair": _TABLE,
+    "partial-rotary.prefix": _with(_BOTH, scalings=("proportional",)),
+    "rotation-precision-and-dtype.profile": _with(ROTATE, precision="exact-angle"),
+    "scaling-dropped-or-hardcoded": _TABLE,
+    "stale-cache": _TABLE,
+    "uninitialised-or-dead-buffer.inference": _with(_APPLY, backward=True),
+    "uninitialised-or-dead-buffer.meta": _with(ROTATE, meta_init="refill"),
+    "unwritten-output": _BOTH,
+    "yarn": _TABLE,
+}
+
+
+def way_for(id):
+    return _WAYS[max((prefix for prefix in _WAYS if id.startswith(prefix)), key=len)]
+
+
+def entries():
+    """One way of making each mistake in the catalogue, by its id."""
+    examples = (family.member(family.example) for family in FAMILIES)
+    found = {}
+    for mistake in (*MISTAKES, *examples, *BREACHES):
+        inputs, options = way_for(mistake.id)
+        scope = _call(inputs, options).scope
+        if mistake.id not in found or not _fits(found[mistake.id], scope):
+            found[mistake.id] = mistake
+    return found
+
+
+def _fits(mistake, scope):
+    return isinstance(mistake, Breach) or scope in mistake.scopes
+
+
+def _call(inputs, options):
+    chosen = {name: value for name, value in options.items() if name in _CALL}
+    return Call(frozenset([*inputs.split(), "rope"]), **chosen)

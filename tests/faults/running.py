@@ -1,0 +1,36 @@
+"""Runs the real suite through many kernels, which share the work of the reference results."""
+
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from unittest.mock import patch
+
+import ropespec
+from ropespec.conformance import runner
+from ropespec.conformance.diagnosis import observation
+from ropespec.oracle.cases.vector import vector_of
+
+
+@lru_cache(maxsize=1500)
+def shared_vector(case):
+    vector = vector_of(case)
+    for output in (*vector.outputs, *vector.gradients):
+        object.__setattr__(output.reference, "bounds", cache(output.reference.bounds))
+    return vector
+
+
+@contextmanager
+def sharing_vectors():
+    with (
+        patch.object(runner, "vector_of", shared_vector),
+        patch.object(observation, "vector_of", shared_vector),
+    ):
+        yield
+
+
+def check(kernel, **options):
+    with sharing_vectors():
+        return ropespec.check(kernel, **options)
+
+
+def ids(report):
+    return [diagnosis.id for diagnosis in report.diagnoses]
