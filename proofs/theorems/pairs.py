@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import Add, And, Eq, Expr, Matrix, cos, expand, sin
+from sympy import Add, And, Eq, Expr, Matrix, cos, expand, ordered, sin
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs import trusted
@@ -69,7 +69,7 @@ def circles(goal: Boolean) -> tuple[Fact, ...]:
     could do no harm.
     """
     facts = []
-    for equation in And.make_args(goal):
+    for equation in ordered(And.make_args(goal)):
         if not isinstance(equation, Eq):
             continue
         rest = expand(split_angles(equation.lhs - equation.rhs))
