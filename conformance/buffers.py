@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from ropespec.conformance.finding import Violation
+from ropespec.conformance.kernel import Unsupported
 from ropespec.conformance.tensors import to_torch
 from ropespec.oracle.cases.call import DATA
 from ropespec.spec.rotation import INPUTS
@@ -19,8 +20,8 @@ from ropespec.spec.rotation import INPUTS
 _GUARD = 1024
 # What a slice leaves out along each axis: also enough to keep rows aligned.
 _MARGIN = 8
-# Linux otherwise refuses a mapping that is larger than its memory. Python 3.13 names this flag.
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+# Without MAP_NORESERVE, which Python 3.11 does not name, Linux maps no more than its memory.
+_LAZILY = {"flags": mmap.MAP_PRIVATE | 0x4000} if sys.platform == "linux" else {}
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,10 @@ def lay_out(
     buffers = [_separate(name, tensor, "contiguous", device) for name, tensor in tensors.items()]
     if memory == "fused":
         return [*buffers, _fused(data, layout, device)]
-    if memory in ("spread", "spread-heads"):
+    if memory.startswith("spread"):
         axis = layout.index("h") if memory == "spread-heads" else 0
-        return buffers + [_spread(name, tensor, axis, device) for name, tensor in data.items()]
+        reach = 2**32 if memory == "spread-far" else 2**31
+        return buffers + [_spread(name, data[name], axis, reach, device) for name in data]
     return buffers + [_separate(name, tensor, memory, device) for name, tensor in data.items()]
 
 
@@ -110,16 +112,16 @@ def _fused(data: Mapping[str, torch.Tensor], layout: str, device: torch.device) 
     return Buffer(flat, views, flat.clone())
 
 
-def _spread(name: str, tensor: torch.Tensor, axis: int, device: torch.device) -> Buffer:
-    """Slices along one axis lie so far apart that the last starts past 2^31 elements.
+def _spread(name: str, tensor: torch.Tensor, axis: int, reach: int, device: torch.device) -> Buffer:
+    """Slices along one axis lie so far apart that the last starts past `reach` elements.
 
     They are what a kernel sees of a dense tensor of that size, whose stride still fits an int32.
     """
     slices = tensor.movedim(axis, 0)
     count, size = len(slices), slices[0].numel()
-    if count < 3:
+    if (count - 1) * 2**31 <= reach:
         return _separate(name, tensor, "contiguous", device)
-    stride = _GUARD * math.ceil(2**31 / (count - 1) / _GUARD)
+    stride = _GUARD * math.ceil(reach / (count - 1) / _GUARD)
     width = size + 2 * _GUARD
     flat = untouched([(count - 1) * stride + width], tensor.dtype, device)
     rows = flat.as_strided((count, width), (stride, 1)).fill_(torch.nan)
@@ -130,11 +132,13 @@ def _spread(name: str, tensor: torch.Tensor, axis: int, device: torch.device) ->
 def untouched(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """On the CPU it reads as zeros, and takes memory only where it is written."""
     size = math.prod(shape) * dtype.itemsize
-    if device.type != "cpu":
+    try:
+        if device.type == "cpu":
+            return torch.frombuffer(mmap.mmap(-1, size, **_LAZILY), dtype=dtype).view(*shape)
         storage = torch.UntypedStorage(size, device=device)  # torch.empty may be set to fill it
-        return torch.empty(0, dtype=dtype, device=device).set_(storage).view(*shape)
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
-    return torch.frombuffer(pages, dtype=dtype).view(*shape)
+    except (OSError, torch.cuda.OutOfMemoryError):
+        raise Unsupported(f"this machine cannot map {size / 2**30:.0f} GiB at once") from None
+    return torch.empty(0, dtype=dtype, device=device).set_(storage).view(*shape)
 
 
 def _bytes(memory: torch.Tensor) -> torch.Tensor:

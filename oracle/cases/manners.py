@@ -6,6 +6,8 @@ from dataclasses import replace
 from ropespec.oracle.cases import probes
 from ropespec.oracle.cases.call import Call, Claims
 from ropespec.oracle.cases.probes import Manner, Probe
+from ropespec.oracle.rounding import numpy_dtype
+from ropespec.spec.precision import FORMATS
 
 _STRIDES = {
     "fused": "data taken for contiguous, when it is a view of a fused QKV projection",
@@ -85,14 +87,19 @@ def thorough_probes(call: Call, claims: Claims) -> Iterator[Probe]:
     if not call.data or call.scope == "attention":
         return
     yield LONGEST
-    if not claims.contiguous and call.layout != "thd":
+    if claims.contiguous:
+        return
+    purpose = "an int32 offset, which wraps in one head-major sequence of more than 2^31 elements"
+    yield replace(
+        LONGEST, name="spread-heads", purpose=purpose, manner=Manner(memory="spread-heads")
+    )
+    purpose = "an unsigned offset, which wraps in a batch of more than 2^32 elements"
+    far = Manner(memory="spread-far")
+    yield replace(LONGEST, name="spread-far", purpose=purpose, batch=5, manner=far)
+    if call.layout != "thd":
         purpose = "the stride of an axis of size 1, which `contiguous()` leaves as it is"
         one_token = replace(LONGEST, name="transposed-decode", batch=3, tokens=1)
         yield replace(one_token, purpose=purpose, manner=Manner(memory="transposed"))
-    if call.layout == "bhsd" and not claims.contiguous:
-        purpose = "an int32 offset, which wraps in one sequence of more than 2^31 elements"
-        manner = Manner(memory="spread-heads")
-        yield replace(LONGEST, name="spread-heads", purpose=purpose, manner=manner)
 
 
 def compiled(call: Call) -> Probe:
@@ -109,4 +116,6 @@ def dtypes_for(probe: Probe, call: Call, claims: Claims, dtypes: Sequence[str]) 
         allowed = ("bfloat16",) if call.scope == "attention" else ("float32", "bfloat16")
         tables = call.table_dtype is None or call.table_dtype in allowed
         return [dtype for dtype in dtypes if dtype in allowed and tables]
+    if probe.manner.memory.startswith("spread"):  # on a GPU the gaps take real memory
+        return [min(dtypes, key=lambda dtype: numpy_dtype(FORMATS[dtype]).itemsize)]
     return dtypes[:1] if probe.one_dtype else dtypes

@@ -40,6 +40,9 @@ class Hollow(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func.namespace not in ("aten", "prims"):  # a custom operator may hold the launch
+            with self:
+                return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
         if not self._skips(func, args, kwargs):
             return func(*args, **kwargs)
         if func._schema.is_mutable:

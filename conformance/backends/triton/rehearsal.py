@@ -15,6 +15,7 @@ from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.triton.hollow import Hollow
 from ropespec.conformance.finding import Violation
 from ropespec.oracle.cases.call import DATA
+from ropespec.oracle.cases.case import Case
 from ropespec.oracle.geometry import table_axes
 from ropespec.spec.memory import GRID, OVERFLOW
 
@@ -37,6 +38,7 @@ _BATCH = Size(17, 32_768)
 _SEQUENCE = Size(1, 557_056)
 # By the name of the probe whose call is followed by these.
 _SIZES = {"long": _BATCH, "gradient": _BATCH, "one-sequence": _SEQUENCE}
+_SPREAD = {"spread": "a batch", "spread-far": "a batch", "spread-heads": "one head-major sequence"}
 
 
 def rehearse(trace: Trace, sampling: Sampling) -> Violation | None:
@@ -55,6 +57,16 @@ def rehearse(trace: Trace, sampling: Sampling) -> Violation | None:
     rows = f"{size.batch} sequences of " if size.batch > 1 else "one sequence of "
     shape = f"{rows}{tokens:,} tokens, with {_heads(trace)} heads of {case.rope.head_dim}"
     return replace(violation, message=f"from {shape}: {violation.message}")
+
+
+def sized(violation: Violation, case: Case) -> Violation:
+    """Says what real call a case with spread data stands for."""
+    what = _SPREAD.get(case.probe.manner.memory)
+    if what is None or violation.clause != OVERFLOW.id:
+        return violation
+    example = f"about {2**31 // _HIDDEN:,} tokens with {_HIDDEN // 128} heads of 128"
+    message = f"from {what} of 2^31 elements, or {example}: {violation.message}"
+    return replace(violation, message=message)
 
 
 def _attempt(trace: Trace, size: Size, sampling: Sampling) -> Violation | None:

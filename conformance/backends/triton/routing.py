@@ -15,7 +15,7 @@ from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.triton import INTERPRETED
 from ropespec.conformance.backends.triton.hollow import Hollow
 from ropespec.conformance.backends.triton.launch import bind, launch
-from ropespec.conformance.backends.triton.rehearsal import rehearse
+from ropespec.conformance.backends.triton.rehearsal import rehearse, sized
 from ropespec.conformance.backends.triton.selftest import doubt
 from ropespec.conformance.backends.triton.shims import StayOnCpu, imitating_cuda, replaced
 from ropespec.conformance.finding import Violation
@@ -33,10 +33,10 @@ def routed(trace: Trace, midway: bool) -> Iterator[None]:
         yield
     else:
         with nullcontext() if midway else StayOnCpu():
-            with _interpreted(trace, trace.violations):
+            with interpreted(trace, trace.violations):
                 yield
             if trace.ran_on == INTERPRETED and trace.call and not trace.violations:
-                violation = rehearse(trace, lambda hollow: _interpreted(trace, [], hollow))
+                violation = rehearse(trace, lambda hollow: interpreted(trace, [], hollow))
                 trace.violations += [violation] if violation else []
 
 
@@ -54,9 +54,11 @@ def _labelled(trace: Trace) -> Iterator[None]:
 
 
 @contextmanager
-def _interpreted(
+def interpreted(
     trace: Trace, violations: list[Violation], hollow: Hollow | None = None
 ) -> Iterator[list[Violation]]:
+    """Launches add to `violations`. One that is handed a hollow tensor is only sampled."""
+
     def run(kernel: Any, *positional: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
         if warmup:
             return
@@ -68,7 +70,7 @@ def _interpreted(
         arguments = bind(kernel, positional, keywords)
         sample = hollow is not None and any(map(hollow.holds, arguments.values()))
         if violation := launch(kernel, grid, arguments, sample):
-            violations.append(violation)
+            violations.append(sized(violation, trace.case))
 
     with (
         replaced(JITFunction, "run", run),
@@ -108,7 +110,7 @@ def _decline_if_triton(trace: Trace) -> None:
     """One eager call shows whether the kernel launches Triton, which torch would compile."""
     if trace.call:
         copies = {name: tensor.clone() for name, tensor in trace.arguments.items()}
-        with suppress(Exception), torch.compiler.set_stance("force_eager"), _interpreted(trace, []):
+        with suppress(Exception), torch.compiler.set_stance("force_eager"), interpreted(trace, []):
             trace.call(copies)
     if trace.ran_on == INTERPRETED:
         raise Unsupported("torch.compile of a Triton kernel needs a GPU")

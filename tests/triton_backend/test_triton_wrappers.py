@@ -1,0 +1,140 @@
+"""Wrappers that were written for a GPU run unmodified, and Triton is left as it was found."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+import triton
+import triton.language as tl
+from triton.runtime.jit import JITFunction
+
+import ropespec
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these check the interpreter")
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+BLOCKS = [triton.Config({"BLOCK": size}) for size in (64, 256)]
+declared = ropespec.kernel(layout="thd", pairing="interleaved", contiguous=True, inplace=True)
+
+
+@triton.jit
+def turn(x_ptr, cos_ptr, sin_ptr, heads, pairs, count, BLOCK: tl.constexpr, WIDE: tl.constexpr):
+    program = tl.program_id(0)
+    index = (program.to(tl.int64) if WIDE else program) * BLOCK + tl.arange(0, BLOCK)
+    live, entry = index < count, index // (heads * pairs) * pairs + index % pairs
+    cos, sin = tl.load(cos_ptr + entry, live), tl.load(sin_ptr + entry, live)
+    a, b = tl.load(x_ptr + 2 * index, live), tl.load(x_ptr + 2 * index + 1, live)
+    tl.store(x_ptr + 2 * index, a * cos - b * sin, live)
+    tl.store(x_ptr + 2 * index + 1, b * cos + a * sin, live)
+
+
+def launch(kernel, x, cos, sin, **options):
+    count = x.numel() // 2
+
+    def grid(meta):
+        return (triton.cdiv(count, meta["BLOCK"]),)
+
+    kernel[grid](x, cos, sin, x.shape[1], cos.shape[1], count, **options)
+
+
+def check(function, select="d64/prefill", **options):
+    return ropespec.check(declared(function), select=select, **options)
+
+
+def test_a_wrapper_that_asks_for_cuda():
+    def wrapper(x, cos, sin):
+        assert x.is_cuda
+        assert torch.cuda.get_device_properties(x.device).multi_processor_count > 1
+        out = torch.empty(x.shape, dtype=x.dtype, device="cuda").copy_(x)
+        with torch.cuda.device(x.device.index):
+            launch(turn, out, cos.cuda(), sin.to("cuda:0"), BLOCK=64, WIDE=True, num_warps=2)
+        torch.cuda.synchronize()
+        return out
+
+    before = JITFunction.run, torch.cuda.device
+    report = check(wrapper)
+    assert report, report
+    assert report.ran_on == "triton-interpreter"
+    assert (JITFunction.run, torch.cuda.device) == before
+    assert not torch.zeros(1).is_cuda
+
+
+def test_autotuning_in_place_needs_restore_value():
+    def tuned(**options):
+        inner = triton.heuristics({"WIDE": lambda _: True})(turn)
+        kernel = triton.autotune(BLOCKS, ["count"], **options)(inner)
+        return lambda x, cos, sin: launch(kernel, x, cos, sin)
+
+    assert check(tuned(restore_value=["x_ptr"]))
+    assert check(tuned()).verdict == "fail"
+
+
+def test_every_config_of_an_autotuner_is_tried():
+    configs = [triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 96})]
+    kernel = triton.autotune(configs, ["count"], restore_value=["x_ptr"])(turn)
+    report = check(lambda x, cos, sin: launch(kernel, x, cos, sin, WIDE=True), "prefill/*/float16")
+    assert set(report.counts) == {"pass", "crash"}
+
+
+@pytest.mark.parametrize("wide", [True, False])
+def test_a_torch_operator_is_interpreted_and_rehearsed(wide):
+    @torch.library.triton_op(f"ropespec_test::turn_{wide}", mutates_args={})
+    def operator(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+        out = x.clone()
+        launch(torch.library.wrap_triton(turn), out, cos, sin, BLOCK=256, WIDE=wide)
+        return out
+
+    report = check(lambda x, cos, sin: operator(x, cos, sin), "d128/long/*/float16")
+    clauses = [finding.violation.clause for finding in report.failures]
+    assert clauses == ([] if wide else ["memory.overflow"]), report
+    assert report.ran_on == "triton-interpreter"
+
+
+def test_torch_compile_is_declined_not_failed():
+    def wrapper(x, cos, sin):
+        launch(turn, x, cos, sin, BLOCK=64, WIDE=True)
+
+    assert set(check(wrapper, "d128/compiled", thorough=True).counts) == {"unsupported"}
+
+
+def test_an_eager_kernel_is_not_said_to_be_interpreted():
+    def eager(x, cos, sin):
+        a, b, cos, sin = x[..., ::2], x[..., 1::2], cos[:, None], sin[:, None]
+        return torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2)
+
+    report = check(eager)
+    assert report
+    assert report.ran_on == "cpu"
+
+
+LATE_IMPORT = """
+import sys, ropespec
+
+@ropespec.kernel(layout="bshd")
+def late(x, cos, sin):
+    import triton_rope
+    return triton_rope.launch(x, cos, sin, False)
+
+@ropespec.kernel(layout="bshd")
+def eager(x, cos, sin):
+    return x
+
+ropespec.check(eager, select="d6/prefill")
+assert "triton" not in sys.modules
+report = ropespec.check(late, select="d6/prefill")
+assert set(report.counts) == {"pass"} and report.ran_on == "triton-interpreter", report
+"""
+
+
+@pytest.mark.parametrize("variable", ["0", "1"])
+def test_triton_imported_in_the_first_call_with_or_without_its_own_interpreter(variable):
+    environment = os.environ | {"TRITON_INTERPRET": variable}
+    command = [sys.executable, "-c", LATE_IMPORT]
+    done = subprocess.run(command, cwd=EXAMPLES, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
