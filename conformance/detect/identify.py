@@ -1,0 +1,228 @@
+"""From a search's best match to a declaration, which the whole suite is then run on."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ropespec.conformance.detect.adapter import Adapter, Options, literal
+from ropespec.conformance.detect.claims import Claimant
+from ropespec.conformance.detect.fit import AMBIGUITIES
+from ropespec.conformance.detect.puzzles import explain
+from ropespec.conformance.detect.result import Detection
+from ropespec.conformance.detect.search import HEAD_DIMS, Search
+from ropespec.conformance.detect.subject import Subject, Unreadable
+from ropespec.conformance.detect.ways import Attempt, Refused
+from ropespec.conformance.kernel import OPTIONS, Kernel, declaration_of, declare
+from ropespec.conformance.report import Report
+from ropespec.conformance.running.check import check
+from ropespec.spec.layout import LAYOUTS
+from ropespec.spec.rope import CONVENTIONS, Rope
+
+# Declared options that choose what to test, and are taken at their word.
+_KEPT = (
+    "axes", "xpos", "alibi", "shared_key", "real_positions", "int32_positions", "meta_init",
+    "dtypes", "device",
+)  # fmt: skip
+_REASONS = {
+    "pass": "identified",
+    "fail": "identified, but it does not conform",
+    "undecided": "identified, but it declines every case of the suite",
+}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A subject's declaration, before the whole suite has been run on it."""
+
+    adapter: Adapter
+    options: Options
+    confirmed: bool
+    fitted: bool
+    notes: tuple[str, ...]
+
+    def report(self) -> Report:
+        # The declaration is in no file yet, so a command can only say where its name will go.
+        kernel: Any = replace(self.adapter.kernel(self.options), command="TARGET")
+        return check(kernel)
+
+    @property
+    def convention(self) -> Options:
+        kernel = self.adapter.kernel(self.options)
+        call, every = kernel.call, _options_of(kernel)
+        names = ["layout", "pairing", "direction", "output"] if call.data else []
+        names += ["table"] if call.scope in ("apply", "table") else []
+        names += ["partial", "window"] if every["partial"] and call.data else []
+        names += ["scalings", "dialect"] if call.scope != "apply" and not self.fitted else []
+        return {"scope": call.scope} | {name: every[name] for name in names}
+
+
+def identify(
+    member: Any, name: str, head_dim: int | None = None, layout: str | None = None
+) -> Identity | Detection:
+    """A Detection only says why there is no Identity."""
+    try:
+        subject = Subject.of(member, name)
+    except Unreadable as reason:
+        return Detection(name, "undecided", f"not identified: {reason}")
+    declared = _stated(declaration_of(member))
+    kept = {option: declared[option] for option in _KEPT if option in declared}
+    # Where behaviour cannot choose, the declared layout is the one to keep.
+    layouts = sorted(LAYOUTS, key=lambda each: each != declared.get("layout"))
+    search = Search(
+        subject, kept, [head_dim] if head_dim else HEAD_DIMS, [layout] if layout else layouts
+    )
+    with warnings.catch_warnings(action="ignore"):  # most guesses hand it nonsense
+        search.run()
+        best = search.matches[0] if search.matches else search.closest
+        if best is None:
+            verdict, why = explain(search)
+            return Detection(name, verdict, why if verdict == "fail" else f"not identified: {why}")
+        pinned, notes = _parameters(best, search)
+        options = best.way.options | {n: getattr(best.rope, n) for n in CONVENTIONS} | pinned
+        claimant = Claimant(best.way.adapter, options, best.way.dtype)
+        if search.matches:
+            claimant.settle()
+    notes += [*_ties(search.matches), *claimant.notes]
+    if left_out := best.way.adapter.left_out:
+        notes.append(f"Left at its default, and so not tested: {', '.join(left_out)}.")
+    adapter = best.way.adapter
+    options = _stated(adapter.kernel(claimant.options), always=True)
+    options |= {"model": pinned["model"]} if pinned else {}
+    return Identity(adapter, options, bool(search.matches), search.fitted, tuple(notes))
+
+
+def detect(
+    member: Any,
+    name: str,
+    module: str | None = None,
+    head_dim: int | None = None,
+    layout: str | None = None,
+) -> Detection:
+    """`module` is where the declaration should import `name` from, unless it will stand beside."""
+    identity = identify(member, name, head_dim, layout)
+    if isinstance(identity, Detection):
+        return identity
+    declared = declaration_of(member)
+    if declared and (precision := _stated(declared).get("precision")):
+        identity = replace(identity, options=identity.options | {"precision": precision})
+    report = identity.report()
+    if report.verdict == "fail" and report.grade:  # every case meets a looser profile
+        identity = replace(identity, options=identity.options | {"precision": report.grade})
+        report = identity.report()
+    confirmed = identity.confirmed
+    return Detection(
+        name,
+        report.verdict if confirmed else "fail",
+        _REASONS[report.verdict] if confirmed else "closest to this, but outside its budget",
+        confirmed,
+        identity.convention,
+        identity.options["model"] if identity.fitted else None,
+        identity.options,
+        identity.adapter.source(identity.options, module),
+        (*_corrections(declared, identity), *identity.notes),
+        report,
+    )
+
+
+def _parameters(best: Attempt, search: Search) -> tuple[Options, list[str]]:
+    """The options that pin parameters, where the subject cannot be given every set."""
+    rope = best.rope
+    if search.fitted:
+        notes = [f"Its parameters are its own, and were fitted. {_ambiguity(rope)}".strip()]
+        if search.subject.told_base:
+            notes.append("It takes parameters, but does not follow the base that it is handed.")
+        if other := _another_width(best):
+            notes.append(f"It also takes a head of {other}. --head-dim chooses the one to fit.")
+    elif rope.rotary_dim < rope.head_dim or not _another_width(best):
+        rope = replace(rope, base=Rope(2).base)
+        notes = [f"It is held to {rope.rotary_dim} of {rope.head_dim} channels: it refused others."]
+    else:
+        return {}, []
+    partial = rope.rotary_dim < rope.head_dim
+    claims = {"partial": partial, "scalings": (rope.scaling.rope_type,)}
+    return claims | {"model": _config(rope)}, notes
+
+
+def _ambiguity(rope: Rope) -> str:
+    if rope.rotary_dim == 2:
+        return "A single pair turns alike under every base."
+    return AMBIGUITIES.get(rope.scaling.rope_type, "")
+
+
+def _another_width(best: Attempt) -> int | None:
+    width = next(width for width in HEAD_DIMS if width != best.rope.head_dim)
+    rope = best.rope
+    try:
+        best.way.attempt(Rope(width, rope.base, max_position_embeddings=2048, xpos=rope.xpos))
+    except Refused:
+        return width if rope.axes else None
+    return width
+
+
+def _config(rope: Rope) -> Options:
+    config = {key: value for key, value in rope.to_config().items() if value}
+    del config["partial_rotary_factor"]
+    if "rope_scaling" in config:
+        config["rope_scaling"] = {k: v for k, v in config["rope_scaling"].items() if v is not None}
+    return config | {"rope_interleave": rope.pairing == "interleaved"}
+
+
+def _ties(matches: list[Attempt]) -> Iterator[str]:
+    """The other conventions that the judge confirmed too."""
+
+    def facts(match: Attempt) -> Options:
+        call, rope = match.vector.case.call, match.rope
+        return {
+            "layout": call.layout if call.data else None,
+            "table": call.table,
+            **{name: getattr(rope, name) for name in CONVENTIONS},
+            "rotary_dim": rope.rotary_dim,
+            "base": rope.base,
+            "scaling": rope.scaling.rope_type,
+        }
+
+    if not matches:
+        return
+    chosen = facts(matches[0])
+    differences = (
+        " with ".join(f"{k}={literal(v)}" for k, v in facts(match).items() if v != chosen[k])
+        for match in matches
+    )
+    if others := list(dict.fromkeys(filter(None, differences))):
+        advice = " --layout chooses." if any("layout=" in other for other in others) else ""
+        yield f"Behaviour cannot tell this from: {'; '.join(others)}.{advice}"
+    if matches[0].way.scope == "table":
+        yield "A table does not show the pairing or the direction that it will be used with."
+
+
+def _options_of(kernel: Kernel) -> Options:
+    every = asdict(kernel.call) | asdict(kernel.claims)
+    every |= {"inplace": kernel.inplace, "precision": kernel.precision.name}
+    every["device"] = str(kernel.device)
+    return {name: every[name] for name in OPTIONS if name in every}
+
+
+def _stated(kernel: Kernel | None, always: bool = False) -> Options:
+    """The options that are not defaults; and with `always`, the three that a reader looks for."""
+    if kernel is None:
+        return {}
+    defaults, call = _options_of(declare(lambda x, cos, sin: x)), kernel.call
+    shown = ["layout", "pairing"] * bool(call.data) + ["table"] * (call.scope in ("apply", "table"))
+    if call.scope == "table":
+        defaults["table_dtype"] = call.table_dtype and "float32"
+    every = _options_of(kernel)
+    first = {name: every[name] for name in shown if always}
+    return first | {name: value for name, value in every.items() if value != defaults[name]}
+
+
+def _corrections(declared: Kernel | None, identity: Identity) -> Iterator[str]:
+    if declared is None:
+        return
+    old, new = _options_of(declared), _options_of(identity.adapter.kernel(identity.options))
+    changes = [
+        f"{name}={literal(old[name])} becomes {literal(new[name])}"
+        for name in old
+        if old[name] != new[name]
+    ]
+    yield f"Its declaration changes: {'; '.join(changes)}." if changes else "It is as declared."

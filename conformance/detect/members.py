@@ -1,0 +1,43 @@
+"""Finds what a TARGET names. Unlike `check`, this looks at what is not declared too."""
+
+import inspect
+from contextlib import suppress
+from typing import Any
+
+from ropespec.conformance.detect.adapter import adapters_for
+from ropespec.conformance.detect.subject import Subject, Unreadable
+from ropespec.conformance.detect.ways import ways_for
+from ropespec.conformance.kernel import declaration_of
+from ropespec.conformance.targets import import_source, load_members
+from ropespec.spec.validation import InputError
+
+
+def members_of(target: str) -> tuple[str | None, dict[str, Any]]:
+    """The module to import them from, unless the target is a file; and the members by name."""
+    whole = ":" not in target or target.endswith(".py")
+    source, members = (target, _kernels_in(target)) if whole else load_members(target)
+    return None if source.endswith(".py") else source, members
+
+
+def _kernels_in(source: str) -> dict[str, Any]:
+    module = import_source(source)
+    own = {
+        name: member
+        for name, member in vars(module).items()
+        if callable(member) and getattr(member, "__module__", None) == module.__name__
+    }
+    declared = {name: member for name, member in own.items() if declaration_of(member)}
+    if found := declared or {name: m for name, m in own.items() if _looks_like_a_kernel(m, name)}:
+        return found
+    raise InputError(f"nothing in {source} has a kernel's parameters: name one, as {source}:name")
+
+
+def _looks_like_a_kernel(member: Any, name: str) -> bool:
+    with suppress(Unreadable, InputError):
+        subject = Subject.of(member, name)
+        # Data alone is also what a helper such as rotate_half takes.
+        helper = inspect.isfunction(member) and subject.parameters.keys() <= {"x", "q", "k"}
+        return not (helper or name[0] == "_") and any(
+            ways_for(adapters_for(subject), "float32", {})
+        )
+    return False

@@ -1,0 +1,42 @@
+"""`ropespec detect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ropespec.cli.common import DOES_NOT_HOLD, HOLDS, UNDECIDED, check_writable, write_json
+from ropespec.spec.validation import MAX_WIDTH, InputError, one_of, whole
+
+_TARGET_HELP = "file.py, file.py:name or package.module:name. It need not be declared."
+_HEAD_HELP = "The head's width, for a kernel that takes only an unusual one."
+_LAYOUT_HELP = "The layout to pin, for a kernel that fits several."
+
+
+def detect(
+    target: Annotated[str, typer.Argument(help=_TARGET_HELP, show_default=False)],
+    head_dim: Annotated[int | None, typer.Option(metavar="N", help=_HEAD_HELP)] = None,
+    layout: Annotated[str | None, typer.Option(metavar="NAME", help=_LAYOUT_HELP)] = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write what is found.")] = None,
+) -> None:
+    """Find a kernel's convention from its behaviour, and print the declaration to pin."""
+    check_writable(json)
+    if head_dim is not None and whole("--head-dim", head_dim, 2, MAX_WIDTH) % 2:
+        raise InputError(f"--head-dim must be even, not {head_dim}")
+    from ropespec.conformance import detect as detection
+    from ropespec.conformance.detect.members import members_of
+    from ropespec.spec.layout import LAYOUTS
+
+    if layout is not None:
+        one_of("layout", layout, LAYOUTS)
+    module, members = members_of(target)
+    found = [
+        detection.detect(member, name, module, head_dim, layout) for name, member in members.items()
+    ]
+    print("\n\n".join(map(str, found)))
+    if json:
+        write_json(json, {"format": 1, "kernels": [each.to_json() for each in found]})
+    verdicts = {each.verdict for each in found}
+    if "fail" in verdicts:
+        raise typer.Exit(DOES_NOT_HOLD)
+    raise typer.Exit(UNDECIDED if "undecided" in verdicts else HOLDS)
