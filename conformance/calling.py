@@ -26,6 +26,7 @@ class Outcome:
     results: tuple[NDArray[Any], ...]
     violations: tuple[Violation, ...]
     ran_on: str
+    limits: tuple[str, ...] = ()
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Caller:
         writable = case.call.data if kernel.inplace else ()
         damage = [buffer.damage(writable) for buffer in buffers]
         violations = [*trace.violations, broken, *damage]
-        return Outcome(results, tuple(filter(None, violations)), trace.ran_on)
+        return Outcome(results, tuple(filter(None, violations)), trace.ran_on, tuple(trace.limits))
 
     def _results(
         self, vector: Vector, tensors: dict[str, torch.Tensor]

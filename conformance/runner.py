@@ -50,6 +50,8 @@ def run_vector(caller: Caller, vector: Vector) -> Finding:
         repeated = _judged(vector, second, caller.kernel.precision)
         if repeated.status != "pass":
             return replace(repeated, message=f"when the call was repeated: {repeated.message}")
+    if finding.status == "pass" and first.limits:
+        return replace(finding, status="observed", message=first.limits[0])
     return finding
 
 

@@ -19,6 +19,8 @@ class Trace:
     arguments: Mapping[str, torch.Tensor]
     ran_on: str
     violations: list[Violation] = field(default_factory=list)
+    # Faults at sizes far beyond this case's own. They are reported, and do not fail it.
+    limits: list[str] = field(default_factory=list)
     # Calls the same kernel with other tensors. Nothing judges what that returns.
     call: Callable[[dict[str, torch.Tensor]], Any] | None = None
 

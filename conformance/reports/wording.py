@@ -137,7 +137,7 @@ def remarks(report: "Report") -> list[tuple[str, str]]:
     for status, label in (
         ("unsupported", "declined"),
         ("known", "known"),
-        ("observed", "left open"),
+        ("observed", "observed"),
     ):
         reasons = Counter(f.message for f in report.findings if f.status == status)
         lines += [(label, f"{count} x {reason}") for reason, count in reasons.most_common(2)]

@@ -69,7 +69,7 @@ def _gaps(
     if call.scope != "apply" or call.whole_cache:
         yield f"positions past {max((case.probe.reach for case in cases), default=1) - 1:,}"
     if not request.thorough:
-        yield "torch.compile (--thorough)"
+        yield "torch.compile and tensors past 2^31 elements (--thorough)"
 
 
 def _notes(kernel: Kernel, model: Model) -> Iterator[str]:
