@@ -50,6 +50,7 @@ def _longrope(pairs: int, original: int, factor: float, gain: float | None = Non
 
 _OTHER = "a hard-coded parameter"
 _PARTIAL = "the head's width used in place of the rotated width"
+_OUTGROWN = "a context so short that a prefill outgrows it"
 
 # fmt: off
 SETTINGS = (
@@ -81,6 +82,7 @@ SETTINGS = (
     _setting("s1", "the original form", 64, 1e6, 2048, Dynamic(1)),
     _setting("s7.5", _OTHER, 8, 500, 300, Dynamic(7.5)),
     _setting("partial", _PARTIAL, (80, 32), 5e4, 1000, Dynamic(4)),
+    _setting("short", _OUTGROWN, 16, 200, 8, Dynamic(5)),
     replace(
         _setting("trained", "max_trained_positions", 64, 1000, 8192, Dynamic(2, 2048)),
         dialects=("vllm", "vllm-deepseek"),
@@ -116,6 +118,7 @@ SETTINGS = (
     _setting("attention-factor", "a given amplitude", 16, 500, 2048, _longrope(8, 256, 8, 1.1)),
     _setting("s1", "a context that is not extended", 32, 1e4, 2048, _longrope(16, 2048, 1)),
     _setting("partial", _PARTIAL, (128, 96), 1e4, 32768, _longrope(48, 2048, 16)),
+    _setting("short", _OUTGROWN, 16, 200, 40, _longrope(8, 8, 5)),
 
     _setting("quarter", "Gemma 4's share", 256, 1e6, 131072, Proportional(0.25), "broad"),
     _setting("factor", "a factor, and a share that is rounded down", 64, 1e4, 8192,
