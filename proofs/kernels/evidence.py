@@ -16,7 +16,7 @@ OBLIGATIONS = {
     "bounds": "every access is to an element of its tensor",
     "disjoint": "no element is written twice, or read in a race with a write",
     "covered": "every element of the result that must change is written",
-    "values": "the result equals the specification's, over the reals",
+    "values": "what is computed equals the specification's result, over the reals",
     "gradient": "the gradient is the transposed rotation, over the reals",
 }
 

@@ -118,7 +118,7 @@ class Watch(TorchFunctionMode):
         sys.settrace(self._on_call)
         try:
             with self, torch.set_grad_enabled(instance.gradient):
-                call = _forward_and_back(bound, instance, tensors)
+                call = call_kernel(bound, instance, tensors)
         except (Exception, SystemExit) as error:
             failure = error
         finally:
@@ -166,7 +166,7 @@ class Watch(TorchFunctionMode):
         return self._on_event
 
 
-def _forward_and_back(bound: Bound, instance: Instance, tensors: Mapping[str, Any]) -> Call:
+def call_kernel(bound: Bound, instance: Instance, tensors: Mapping[str, Any]) -> Call:
     arguments = {name: tensors[name] for name in (*instance.data, *instance.others)}
     leaves = []
     for name in instance.data * instance.gradient:

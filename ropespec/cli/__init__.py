@@ -10,6 +10,7 @@ from ropespec.cli.common import BAD_INPUT, complain
 from ropespec.cli.detect import detect
 from ropespec.cli.explain import explain
 from ropespec.cli.prove import cite, prove
+from ropespec.cli.verify import verify
 from ropespec.spec.validation import InputError
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (check, detect, prove, cite, explain):
+for command in (check, detect, verify, prove, cite, explain):
     app.command()(command)
 app.add_typer(vectors.app, name="vectors")
 

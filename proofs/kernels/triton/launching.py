@@ -1,0 +1,178 @@
+"""Takes the place of Triton's launcher: it specialises the arguments as that does, and records."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import triton.language as tl
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITFunction, mangle_type
+
+from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood
+from ropespec.proofs.kernels.polynomial import exact
+from ropespec.proofs.kernels.solver import FALSE, TRUE
+from ropespec.proofs.kernels.triton.compiling import Compiler
+from ropespec.proofs.kernels.triton.memory import Access, Buffer
+from ropespec.proofs.kernels.triton.program import Launch, Pointer
+from ropespec.proofs.kernels.triton.reals import real
+from ropespec.proofs.kernels.triton.wrapper import Recorder
+from ropespec.proofs.kernels.watching import source_line
+
+_INT32 = 2**31
+_CONSTANTS = (bool, int, float, str, type(None), tl.dtype, JITFunction)
+
+GENERALISED = (
+    "A size that is passed as a constexpr was compiled as an int32 variable. The kernel is taken "
+    "to do the same with either."
+)
+TUNED = "The autotuner picks the same one of its configs for every launch. Each was proved."
+
+
+@dataclass
+class Launcher:
+    recorder: Recorder
+    compiler: Compiler
+    evidence: Evidence
+    choice: int  # of an autotuner's configs
+    choices: int = 1
+    launches: list[Launch] = field(default_factory=list)
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        def run(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
+            if not warmup:
+                self._launch(kernel, grid, arguments, keywords)
+
+        def tune(tuner: Any, *arguments: Any, **keywords: Any) -> None:
+            self._tune(tuner, arguments, keywords)
+
+        with ExitStack() as stack:
+            for owner, replacement in (
+                (JITFunction, run),
+                (InterpretedFunction, run),
+                (Autotuner, tune),
+            ):
+                stack.enter_context(patch.object(owner, "run", replacement))
+            yield
+
+    def _tune(self, tuner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        config = tuner.configs[self.choice % len(tuner.configs)]
+        hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook or config.pre_hook
+        if hooks or tuner.reset_to_zero:
+            self.recorder.watch.refuse("an autotuner with hooks")
+        self.choices = max(self.choices, len(tuner.configs))
+        tuner.fn.run(*arguments, **keywords, **config.all_kwargs())
+        if len(tuner.configs) > 1:
+            self.evidence.assumptions[TUNED] = None
+            with self.recorder.watch.aside():
+                named = dict(zip(tuner.arg_names, arguments, strict=False)) | keywords
+                restored = {self.recorder.view(named[name]).buffer for name in tuner.restore_value}
+                accesses = self.launches[-1].accesses()
+                read, written = ({a.buffer for a in accesses if a.stores == s} for s in (0, 1))
+                if (read & written) - restored:
+                    raise NotUnderstood("tuning repeats an in-place launch, with no restore_value")
+
+    def _launch(self, kernel: Any, grid: Any, positional: Any, keywords: dict[str, Any]) -> None:
+        recorder = self.recorder
+        if isinstance(kernel, InterpretedFunction) or kernel.pre_run_hooks:
+            recorder.watch.refuse("a kernel with hooks, or one defined under TRITON_INTERPRET=1")
+        own = {name: keywords[name] for name in keywords if name in kernel.arg_names}
+        bound = kernel.signature.bind(*positional, **own)
+        bound.apply_defaults()
+        sizes = tuple(grid(dict(bound.arguments)) if callable(grid) else grid)
+        with recorder.watch.aside():
+            signature, constants, arguments, generalised = {}, {}, [], False
+            for parameter in kernel.params:
+                name, value = parameter.name, self._plain(bound.arguments[parameter.name])
+                signature[name] = self._type(parameter, value)
+                if signature[name] == "constexpr":
+                    constants[name] = 1 if isinstance(value, torch.SymInt) else value
+                else:
+                    arguments.append(self._passed(value))
+                    generalised |= parameter.is_constexpr
+            function = self.compiler(kernel, signature, constants)
+            if len(function.arguments) != len(arguments) or not 1 <= len(sizes) <= 3:
+                raise NotUnderstood("a launch whose arguments or grid do not fit the kernel")
+            programs = tuple(map(recorder.size, (*sizes, 1, 1)[:3]))
+            memory, line = dict(recorder.contents), source_line()
+            launch = Launch(
+                recorder.integers, function, tuple(arguments), programs, memory, line, generalised
+            )
+            self._record(launch)
+
+    def _record(self, launch: Launch) -> None:
+        self.launches.append(launch)
+        self.evidence.sources |= {f for f in launch.function.files if "triton/language" not in f}
+        if launch.generalised:
+            self.evidence.assumptions[GENERALISED] = None
+        stores: dict[Buffer, list[Access]] = {}
+        for access in launch.accesses():
+            if access.stores:
+                stores.setdefault(access.buffer, []).append(access)
+        self.recorder.step(list(launch.accesses()), stores)
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, tl.constexpr):
+            return self._plain(value.value)
+        if isinstance(value, torch.SymBool):
+            return bool(value)
+        if isinstance(value, torch.SymInt) and value.node.expr.is_Integer:
+            return int(value)
+        if isinstance(value, torch.SymInt) or torch.is_tensor(value) or _is_constant(value):
+            return value
+        raise NotUnderstood(f"a {type(value).__name__} as a kernel's argument")
+
+    def _type(self, parameter: Any, value: Any) -> str:
+        """Comparing a symbolic size makes a guard, so each specialisation gets its own proof."""
+        symbolic = isinstance(value, torch.SymInt)
+        if parameter.is_constexpr and not symbolic:
+            if torch.is_tensor(value):
+                raise NotUnderstood("a tensor as a constexpr")
+            return "constexpr"
+        if torch.is_tensor(value):
+            return str(mangle_type(_Pointee(value.dtype)))
+        if isinstance(value, tuple):
+            raise NotUnderstood("a tuple as a kernel's argument")
+        declared = parameter.annotation_type
+        if not symbolic and type(value) is not int:
+            return str(declared or mangle_type(value))
+        if not -(2**63) <= value < 2**63:
+            raise NotUnderstood("an integer argument beyond int64")
+        narrow = bool(value >= -_INT32) and bool(value < _INT32)
+        if declared:
+            if declared != "i64" and not (declared == "i32" and narrow):
+                raise NotUnderstood(f"an integer that is passed as {declared}, and may not fit")
+            return str(declared)
+        if parameter.is_constexpr and not narrow:
+            raise NotUnderstood("a size of 2^31 or more as a constexpr")
+        if not parameter.do_not_specialize and value == 1:
+            return "constexpr"
+        return "i32" if narrow else "i64"
+
+    def _passed(self, value: Any) -> Any:
+        if torch.is_tensor(value):
+            view = self.recorder.view(value)
+            return Pointer(view.buffer, view.offset)
+        if isinstance(value, bool):
+            return TRUE if value else FALSE
+        return real(exact(value)) if isinstance(value, float) else self.recorder.size(value)
+
+
+@dataclass(frozen=True)
+class _Pointee:
+    """All that Triton asks of a tensor in order to name its type."""
+
+    dtype: torch.dtype
+
+    def data_ptr(self) -> int:
+        return 0
+
+
+def _is_constant(value: object) -> bool:
+    return (
+        all(map(_is_constant, value)) if isinstance(value, tuple) else isinstance(value, _CONSTANTS)
+    )

@@ -1,0 +1,157 @@
+"""Proves one instance of a Triton kernel for all sizes.
+
+One run of the wrapper speaks for the sizes that take the same branches. The solver finds sizes
+that no run has spoken for yet, until there are none.
+"""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, NotUnderstood, Suspect
+from ropespec.proofs.kernels.instance import Instance, Subject, operands
+from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
+from ropespec.proofs.kernels.solver import Formula, at_least, equal, every, inside, negation
+from ropespec.proofs.kernels.triton.compiling import Compiler
+from ropespec.proofs.kernels.triton.integers import Integers
+from ropespec.proofs.kernels.triton.launching import Launcher
+from ropespec.proofs.kernels.triton.obligations import Obligations, measures, smallest
+from ropespec.proofs.kernels.triton.wrapper import Recorder
+from ropespec.proofs.kernels.watching import Call, Raised, misfit
+
+_MOST_RANGES = 40
+
+
+def _within(
+    instance: Instance, sizes: Mapping[str, Poly], limits: Mapping[str, int]
+) -> list[Formula]:
+    facts = [inside(size, 1, limits[name] + 1) for name, size in measures(instance, sizes).items()]
+    facts += [inside(sizes[name], 1, limits["tokens"] + 1) for name in sizes if name != "P"]
+    if "offsets" in instance.others:  # the cache has room for any one sequence
+        facts.append(at_least(sizes["P"], sizes["S"]))
+    return facts
+
+
+def prove_triton(
+    subject: Subject,
+    instance: Instance,
+    evidence: Evidence,
+    limits: Mapping[str, int],
+    compiler: Compiler,
+) -> None:
+    """Raises `NotUnderstood`, or `Declined` if the kernel declines every size."""
+    logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
+    sizes = {name: unknown(name) for name in instance.size_names}
+    choice, choices, served, declined = 0, 1, False, {}
+    while choice < choices:
+        explorer = Integers(sizes, _within(instance, sizes, limits), instance.packed)
+        explorer.obligation = "sizes"
+        left: list[Formula] = []
+        while (model := explorer.example(left)) is not None:
+            if len(left) == _MOST_RANGES:
+                raise NotUnderstood(
+                    f"the wrapper tells more than {_MOST_RANGES} ranges of sizes apart"
+                )
+            hints = {name: model[name] for name in sizes}
+            run = _Run(instance, evidence, hints, limits, compiler, choice)
+            try:
+                run.prove(subject)
+                served = True
+            except Declined as reason:
+                where = " and ".join(run.conditions) or "any size"
+                declined[f"{instance.geometry}, {instance.manner}, {where}: {reason}"] = None
+            choices = max(choices, run.launcher.choices)
+            left.append(negation(run.range_in(explorer)))
+        evidence.queries |= explorer.queries
+        choice += 1
+    if not served:
+        raise Declined(next(iter(declined)).rpartition(": ")[2])
+    evidence.declined |= declined
+
+
+class _Run:
+    def __init__(
+        self,
+        instance: Instance,
+        evidence: Evidence,
+        hints: Mapping[str, int],
+        limits: Mapping[str, int],
+        compiler: Compiler,
+        choice: int,
+    ) -> None:
+        self._instance, self._evidence, self._hints = instance, evidence, hints
+        # torch takes a symbolic size to be at least 2, so 1 is a case of its own.
+        sizes = {name: poly(1) if hint == 1 else unknown(name) for name, hint in hints.items()}
+        facts = [at_least(size, 2) for size in sizes.values() if size.names]
+        self._integers = Integers(sizes, facts + _within(instance, sizes, limits), instance.packed)
+        self._recorder = Recorder(self._integers, hints, evidence)
+        self.launcher = Launcher(self._recorder, compiler, evidence, choice)
+
+    @property
+    def conditions(self) -> list[str]:
+        names = self._recorder.symbols
+        guards = [
+            str(g.xreplace({s: n.as_sympy() for s, n in names.items()}))
+            for g in self._recorder.guards
+        ]
+        return [
+            f"{name} {'= 1' if hint == 1 else '> 1'}" for name, hint in self._hints.items()
+        ] + guards
+
+    def _guards(self, integers: Integers) -> list[Formula]:
+        return [
+            integers.condition(guard, self._recorder.symbols) for guard in self._recorder.guards
+        ]
+
+    def range_in(self, explorer: Integers) -> Formula:
+        sizes = [
+            equal(unknown(name), 1) if hint == 1 else at_least(unknown(name), 2)
+            for name, hint in self._hints.items()
+        ]
+        return every([*sizes, *self._guards(explorer)])
+
+    def prove(self, subject: Subject) -> None:
+        instance, recorder, integers = self._instance, self._recorder, self._integers
+        tensors = {
+            name: recorder.argument(instance, name, operand)
+            for name, operand in operands(instance, integers.sizes).items()
+        }
+        before = {name: recorder.view(tensors[name]) for name in (*instance.data, *instance.others)}
+        bound, call, wrong = subject.bind(instance), Call([]), None
+        try:
+            with subject.surroundings(), self.launcher.installed(), recorder.recording():
+                call = recorder.watch.call(bound, instance, tensors, subject.declines)
+        except Raised as error:
+            wrong = str(error)
+        wrong = wrong or misfit(instance, tensors, call.results)
+        views: list[Any] = [] if wrong else [*call.results, *call.gradients]
+        views = [tensor if tensor is None else recorder.view(tensor) for tensor in views]
+        integers.facts += self._guards(integers)
+        # Facts that nothing meets would prove anything.
+        pinned = [equal(integers.sizes[name], hint) for name, hint in self._hints.items()]
+        if (model := integers.example(pinned)) is None:
+            raise NotUnderstood("torch's guards exclude the sizes that it was given")
+        if wrong:
+            self._evidence.doubt(wrong, *(set(OBLIGATIONS) - {"result"}))
+            for size in integers.sizes.values():
+                model = smallest(integers, [], size, model)
+            at = {name: size.at(model) for name, size in integers.sizes.items()}
+            self._evidence.suspects.append(Suspect("result", instance, at, wrong))
+            return
+
+        for check in recorder.gathers:
+            check()
+        obligations = Obligations(instance, integers, self._evidence)
+        obligations.grids(self.launcher.launches)
+        for accesses in recorder.steps:
+            obligations.step(accesses)
+        for name, view in before.items():
+            if not (instance.inplace and name in instance.data):
+                obligations.unchanged(name, view, recorder.view(tensors[name]))
+        for number, (name, view) in enumerate(zip(instance.data * 2, views, strict=False)):
+            if view is None:
+                lost = Suspect("gradient", instance, self._hints, f"no gradient reaches {name}")
+                self._evidence.suspects.append(lost)
+            else:
+                obligations.result(name, view, gradient=number >= len(instance.data))
+        self._evidence.queries |= integers.queries

@@ -1,0 +1,122 @@
+"""Real values as trees over the inputs' elements, and how two of them are compared.
+
+A tree branches on integers. A model picks one way through both trees, and leaves two polynomials.
+If they are identical, they are so wherever the same way is taken and the same elements coincide.
+The solver is then asked for a model elsewhere, until there is none.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, element, poly, unknown, wave
+from ropespec.proofs.kernels.solver import (
+    FALSE,
+    TRUE,
+    Formula,
+    Model,
+    equal,
+    holds,
+    names_in,
+    negation,
+    same,
+)
+
+
+class Real:
+    """Its kinds, and their parts:
+
+    number (a polynomial of integers), element (tensor, index), undefined, + and * (two values),
+    cos and sin (a value), if (formula, then, otherwise), stored (line, value), unwritten (value).
+    """
+
+    def __init__(self, kind: str, *parts: Any) -> None:
+        self.kind, self.parts = kind, parts
+
+    def __add__(self, other: Any) -> "Real":
+        return Real("+", self, real(other))
+
+    def __mul__(self, other: Any) -> "Real":
+        return Real("*", self, real(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "Real":
+        return self * -1
+
+    def __sub__(self, other: Any) -> "Real":
+        return self + -other
+
+    def names(self) -> Iterator[str]:
+        """The integers that it depends on."""
+        for part in self.parts[1] if self.kind == "element" else self.parts:
+            if isinstance(part, Real):
+                yield from part.names()
+            elif isinstance(part, Formula):
+                yield from names_in(part)
+            elif isinstance(part, Poly):
+                yield from part.names
+
+
+def real(value: Any) -> Real:
+    if value is UNDEFINED:
+        return Real("undefined")
+    return value if isinstance(value, Real) else Real("number", poly(value))
+
+
+def either(condition: Formula, then: Real, otherwise: Real) -> Real:
+    if condition in (TRUE, FALSE):
+        return then if condition == TRUE else otherwise
+    return Real("if", condition, then, otherwise)
+
+
+@dataclass
+class Way:
+    """One way through some trees."""
+
+    model: Model
+    branches: list[Formula] = field(default_factory=list)
+    coincidences: list[Formula] = field(default_factory=list)
+    line: str = ""  # of the last store
+    _passed_over: bool = False
+    _first: dict[str, tuple[Poly, ...]] = field(default_factory=dict)
+
+    @property
+    def unwritten(self) -> bool:
+        return self._passed_over and not self.line
+
+    def distinctions(self) -> Iterator[Formula]:
+        """That elements which differ here do not coincide."""
+        for (one, here), (other, there) in combinations(self._first.items(), 2):
+            if one.partition("[")[0] == other.partition("[")[0]:
+                yield negation(same(here, there))
+
+    def follow(self, tree: Real) -> Any:
+        kind, parts = tree.kind, tree.parts
+        if kind == "if":
+            taken = holds(parts[0], self.model)
+            self.branches.append(parts[0] if taken else negation(parts[0]))
+            return self.follow(parts[1 if taken else 2])
+        if kind == "element":
+            tensor, index = parts
+            name = element(tensor, (part.at(self.model) for part in index))
+            self.coincidences.append(same(self._first.setdefault(name, index), index))
+            return unknown(name)
+        if kind == "number":
+            if parts[0].constant is not None:
+                return parts[0]
+            self.branches.append(equal(parts[0], value := parts[0].at(self.model)))
+            return poly(value)
+        if kind == "stored":
+            self.line = self.line or parts[0]
+            return self.follow(parts[1])
+        if kind == "unwritten":
+            self._passed_over = True
+            return self.follow(parts[0])
+        if kind in ("cos", "sin"):
+            return wave(kind, self.follow(parts[0]))
+        if kind == "undefined":
+            return UNDEFINED
+        left, right = map(self.follow, parts)
+        return left + right if kind == "+" else left * right

@@ -1,0 +1,88 @@
+"""`ropespec verify`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ropespec.cli.check import MODEL_HELP, TARGET_HELP
+from ropespec.cli.common import (
+    DOES_NOT_HOLD,
+    HOLDS,
+    UNDECIDED,
+    check_writable,
+    complain,
+    write_json,
+)
+from ropespec.cli.prove import _write_files
+from ropespec.spec.validation import one_of, printable, whole
+
+
+def verify(
+    target: Annotated[str, typer.Argument(help=TARGET_HELP, show_default=False)],
+    like: Annotated[
+        str | None, typer.Option(metavar="PRESET", help="Take the signature of a known project.")
+    ] = None,
+    model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help=MODEL_HELP)] = None,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="For Triton, the most tokens in a call; 2^22 by default."),
+    ] = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results.")] = None,
+    smt2: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write SMT-LIB files for another solver.")
+    ] = None,
+    cite: Annotated[bool, typer.Option("--cite", help="Print a citation of each proof.")] = False,
+    format: Annotated[
+        str, typer.Option(help="For --cite: markdown, latex or comment.")
+    ] = "markdown",
+) -> None:
+    """Prove a kernel itself: eager PyTorch at fixed shapes, or Triton for all sizes."""
+    from ropespec.conformance.targets import load_kernels
+    from ropespec.proofs.citation import FORMATS
+    from ropespec.proofs.kernels import report
+    from ropespec.proofs.kernels.prove import LIMITS
+    from ropespec.verification.run import verify_kernel
+
+    render = FORMATS[one_of("format", format, FORMATS)]
+    tokens = (
+        LIMITS["tokens"] if max_tokens is None else whole("--max-tokens", max_tokens, 1, 2**31 - 1)
+    )
+    check_writable(json)
+    if smt2:
+        _write_files(smt2, [])
+    _keep_triton_compiling()
+    verifications = []
+    for kernel in load_kernels(target, like):
+        verification = verify_kernel(kernel, model, tokens)
+        if cite and verification.verdict == "proved":
+            text = render(report.citation(verification)).splitlines()
+        else:
+            text = report.lines(verification)
+            if cite:
+                complain(f"{kernel.name} is {verification.verdict}, so it cannot be cited")
+        print("\n" * bool(verifications) + "\n".join(map(printable, text)), flush=True)
+        verifications.append(verification)
+    if smt2:
+        files = {n: text for each in verifications for n, text in report.certificates(each).items()}
+        _write_files(smt2, files.items())
+        print(f"SMT-LIB files in {smt2}: {len(files)}", file=sys.stderr if cite else sys.stdout)
+    if json:
+        write_json(json, report.document(verifications))
+    verdicts = {verification.verdict for verification in verifications}
+    if "refuted" in verdicts:
+        raise typer.Exit(DOES_NOT_HOLD)
+    raise typer.Exit(UNDECIDED if "unknown" in verdicts else HOLDS)
+
+
+def _keep_triton_compiling() -> None:
+    """A kernel that is defined under TRITON_INTERPRET=1 has no IR. Its own file may set that."""
+    os.environ.pop("TRITON_INTERPRET", None)
+    try:
+        import triton
+    except ImportError:  # an eager kernel does not need it
+        return
+    triton.knobs.propagate_env = False
+    triton.knobs.runtime.interpret = False

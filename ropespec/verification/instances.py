@@ -1,0 +1,125 @@
+"""The calls that a proof covers: a spread of heads and widths, or one model's."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ropespec.conformance.kernel import Kernel
+from ropespec.oracle.cases.call import DATA, PARAMETERS
+from ropespec.oracle.cases.suite import settings_for
+from ropespec.proofs.kernels.instance import Instance
+from ropespec.spec.config import read_model
+from ropespec.spec.config.reader import _language_model
+from ropespec.spec.config.sources import decode, load
+from ropespec.spec.rope import Rope
+from ropespec.spec.validation import InputError, whole
+
+Heads = tuple[int, int]  # of queries, and of keys
+
+_FEW = (4, 2)
+# By the name of the suite's setting. The first gets every stride and dtype.
+_EAGER = {
+    "d8": _FEW,
+    "d6": (3, 1),
+    "d10-r6": (3, 1),
+    "d64-r16": (2, 1),
+    "d80": (2, 1),
+    "d128": (2, 1),
+}
+# The largest of common models, as Llama 3 70B has it; then sizes that are no powers of two.
+_TRITON = {"d128": (64, 8), "d80": (6, 3), "d128-r96": (3, 1)}
+_CACHE_ROWS = 71
+
+
+def instances_for(kernel: Kernel, source: str | None) -> tuple[list[Instance], list[Instance]]:
+    """Those for an eager function, at fixed shapes, and those for Triton."""
+    model = kernel.model if source is None else read_model(source)
+    settings = settings_for(kernel.call, kernel.claims, model)
+    if model:
+        heads = (source and _heads_of(source)) or _FEW
+        # Layers that differ only in their frequencies are handed the same kind of table.
+        ropes = {(s.rope.head_dim, s.rope.rotary_dim, s.rope.axes): s.rope for s in settings}
+        large = [(rope, heads) for rope in ropes.values()]
+        small = [(large[0][0], _FEW), *large]
+    else:
+        by_name = {setting.name: setting.rope for setting in settings}
+        small, large = (
+            [(by_name[name], heads) for name, heads in spread.items() if name in by_name]
+            for spread in (_EAGER, _TRITON)
+        )
+        if not small or not large:
+            raise InputError('without "default" among its scalings it needs --model')
+    return list(dict.fromkeys(_at_shapes(kernel, small))), list(
+        dict.fromkeys(_for_all_sizes(kernel, large))
+    )
+
+
+def _heads_of(source: str) -> Heads | None:
+    reading = _language_model(decode(load(source).content))
+    queries, keys = (reading.at_top(key) for key in ("num_attention_heads", "num_key_value_heads"))
+    if queries is None:
+        return None
+    keys = keys or queries
+    return whole(queries.origin, queries.value, high=4096), whole(
+        keys.origin, keys.value, high=4096
+    )
+
+
+def _plain(kernel: Kernel, rope: Rope, heads: Heads) -> Instance:
+    call = kernel.call
+    counts = (heads[0], 1 if call.shared_key else heads[1])
+    return Instance(
+        rope,
+        tuple(zip(call.data, counts, strict=False)),
+        tuple(sorted(call.inputs - {*DATA, *PARAMETERS})),
+        call.layout,
+        call.table,
+        kernel.claims.dtypes[0],
+        call.table_dtype,
+        gradient=kernel.claims.backward,
+        inplace=kernel.inplace,
+        shared_table=call.shared_table,
+        shared_key=call.shared_key,
+    )
+
+
+def _strided(kernel: Kernel, plain: Instance) -> Iterator[Instance]:
+    if not kernel.claims.contiguous:
+        yield replace(plain, memory="transposed")
+        if plain.layout == "sbhd":
+            yield replace(plain, memory="head-major")
+        for memory in ("fused", "sliced"):
+            # With gradients, a kernel that works in place is handed a dense copy.
+            yield replace(plain, memory=memory, gradient=plain.gradient and not kernel.inplace)
+
+
+def _retyped(kernel: Kernel, plain: Instance) -> Iterator[Instance]:
+    yield replace(plain, gradient=False)
+    for dtype in kernel.claims.dtypes:
+        yield replace(plain, dtype=dtype)
+    if kernel.claims.int32_positions and plain.whole_cache:
+        yield replace(plain, index_dtype="int32")
+
+
+def _for_all_sizes(kernel: Kernel, spread: list[tuple[Rope, Heads]]) -> Iterator[Instance]:
+    plain = [_plain(kernel, *geometry) for geometry in spread]
+    yield from plain
+    yield from _strided(kernel, plain[0])
+    yield from _retyped(kernel, plain[0])
+
+
+def _at_shapes(kernel: Kernel, spread: list[tuple[Rope, Heads]]) -> Iterator[Instance]:
+    def shaped(rope: Rope, heads: Heads, batch: int, tokens: int) -> Instance:
+        plain = _plain(kernel, rope, heads)
+        sizes = {"B": batch, "S": tokens, "P": _CACHE_ROWS if tokens > 7 else 11}
+        return replace(plain, sizes=tuple((name, sizes[name]) for name in plain.size_names))
+
+    rope, heads = spread[0]
+    yield shaped(rope, (1, 1), 1, 1)
+    yield (plain := shaped(rope, heads, 2, 3))
+    yield from _strided(kernel, plain)
+    yield from _retyped(kernel, plain)
+    yield shaped(rope, heads, 3, 1)  # decoding
+    yield shaped(rope, (3, 3), 3, 3)  # where axes can be confused
+    yield shaped(rope, (1, 1), 1, 67)  # past a common size of chunk
+    for geometry in spread[1:]:
+        yield shaped(*geometry, 2, 3)
