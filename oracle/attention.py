@@ -1,24 +1,29 @@
 """The reference result of attention over rotated queries and keys."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from flint import fmpq
 from sympy import Expr
 
-from ropespec.oracle.evaluate.arrays import KEYS, Arrays, Floats, Integers
-from ropespec.oracle.evaluate.balls import Balls
-from ropespec.oracle.geometry import exact_integer
+from ropespec.oracle.evaluate.arrays import CHANNELS, KEYS, Arrays, Floats, Integers
+from ropespec.oracle.evaluate.balls import Ball, Balls
+from ropespec.oracle.geometry import exact_integer, pairs_of
 from ropespec.oracle.reference import Bounds, Reference, Rotated
-from ropespec.oracle.rounding import round_to
+from ropespec.oracle.rounding import round_certified
 from ropespec.spec import attention
 from ropespec.spec.budget.attention import ATTENTION_BUDGET, key_err, query_err, value_max
 from ropespec.spec.budget.rounding import UNINFORMATIVE, budget
 from ropespec.spec.clause import Clause
 from ropespec.spec.layout import H, head
-from ropespec.spec.precision import Format, Precision
-from ropespec.spec.rotation import d, p
+from ropespec.spec.precision import FLOAT64, Format, Precision
+from ropespec.spec.rotation import d, p, u, u_out, v, v_out
+
+_ORACLE = Precision("oracle", Format("fixed point", 128, -1022), FLOAT64, FLOAT64)
 
 
 @dataclass(frozen=True)
@@ -80,4 +85,62 @@ class Attended(Reference):
         return Bounds(allowed, allowed > UNINFORMATIVE * arrays(value_max).squeeze(KEYS))
 
     def rounded(self) -> Floats:
-        return round_to(self.value, self.format)
+        # The oracle is itself a float64 kernel with exact angles, so the budget bounds its error.
+        queries, keys = (replace(side, format=FLOAT64) for side in (self.queries, self.keys))
+        error = replace(self, queries=queries, keys=keys, format=FLOAT64).bounds(_ORACLE).budget
+        row_of = cache(self._enclose)
+        return round_certified(self.value, error, self.format, lambda at: row_of(*at[:3])[at[3]])
+
+    def _enclose(self, row: int, query_head: int, token: int) -> Any:
+        """Balls for every channel of one query's output, from the keys that it sees."""
+        arrays, key_head = Arrays(self.clauses, self._known), self._key_heads[query_head]
+        scores = (*self.value.shape[:3], self.values.shape[2], 1)
+
+        def at_query(symbol: Expr) -> Any:
+            return np.broadcast_to(arrays(symbol), scores)[row, query_head, token]
+
+        seen = np.flatnonzero(at_query(attention.visible)).tolist()
+        _, heads, _, width = self.queries.data.shape
+        balls = _BallArrays(self.clauses, {d: width, H: heads, head: query_head})
+        balls.known |= {
+            attention.visible: fmpq(1),
+            attention.query: _rotated_balls(self.queries, row, query_head, token),
+            attention.key: np.stack([_rotated_balls(self.keys, row, key_head, k) for k in seen]),
+            attention.value: _exactly(self.values[row, key_head, seen]),
+            attention.p_q: _exactly(at_query(attention.p_q)[seen]),
+            attention.p_k: _exactly(at_query(attention.p_k)[seen]),
+        }
+        return balls(attention.attended)[0]
+
+
+def _each(rule: Callable[..., Ball]) -> Callable[..., Any]:
+    return lambda *operands: np.frompyfunc(rule, len(operands), 1)(*operands)
+
+
+def _along(name: str, axis: int) -> Callable[[Any], Any]:
+    return lambda terms: np.frompyfunc(Balls.rules[name], 2, 1).reduce(terms, axis, keepdims=True)
+
+
+class _BallArrays(Balls):
+    """`Balls` over arrays of objects, with the axes key and channel. Conditions stay scalar."""
+
+    rules = MappingProxyType(
+        {name: _each(rule) for name, rule in Balls.rules.items()}
+        | {
+            "sum_channels": _along("Add", CHANNELS),
+            "sum_keys": _along("Add", KEYS),
+            "max_keys": _along("Max", KEYS),
+        }
+    )
+
+
+_exactly = _each(lambda number: fmpq(*number.as_integer_ratio()))
+
+
+def _rotated_balls(rotated: Rotated, row: int, head: int, token: int) -> Any:
+    channels, turning = rotated.data[row, head, token], rotated.turning
+    balls, pairs = _exactly(channels), pairs_of(turning.rope)
+    for pair, (first, second) in enumerate(channels[pairs.read].T.tolist()):
+        enclosed = turning.enclose((row % turning.shape[0], 0, token, pair), {u: first, v: second})
+        balls[pairs.written[:, pair]] = enclosed(u_out), enclosed(v_out)
+    return balls

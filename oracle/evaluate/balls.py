@@ -79,6 +79,15 @@ def _power(base: Ball, exponent: Ball) -> Ball:
     return arb(base) ** arb(exponent)
 
 
+def _binade(count: fmpq) -> fmpq:
+    """Only ever of a head count."""
+    return fmpq(1 << int(count).bit_length() >> 1)
+
+
+def _greatest(*terms: Ball) -> Ball:
+    return -reduce(_least, (-term for term in terms))
+
+
 class Balls(Interpreter):
     """Evaluates for one pair. Use it inside `high_precision()`."""
 
@@ -89,11 +98,13 @@ class Balls(Interpreter):
             "Pow": _power,
             "Abs": abs,
             "Min": lambda *terms: reduce(_least, terms),
-            "Max": lambda *terms: -reduce(_least, (-term for term in terms)),
+            "Max": _greatest,
             "Mod": lambda left, right: left - right * _floor(left / right),
             "floor": _floor,
             "ceiling": _step(Fraction.__ceil__),
             "log": lambda ball: arb(ball).log(),
+            "exp": lambda ball: arb(ball).exp(),
+            "binade": _binade,
             "cos": lambda ball: arb(ball).cos() if ball != 0 else fmpq(1),
             "sin": lambda ball: arb(ball).sin() if ball != 0 else fmpq(0),
             "Equality": _compare(operator.eq),
