@@ -1,0 +1,140 @@
+"""Which cases of a stored set a declared kernel is held to, and what that leaves untested."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ropespec.conformance.calling import Caller
+from ropespec.conformance.finding import Finding
+from ropespec.conformance.kernel import Kernel
+from ropespec.conformance.runner import run_vector
+from ropespec.conformance.stored.fitting import Fitting, UnfitError
+from ropespec.conformance.stored.recorded import graded
+from ropespec.oracle.cases.case import Case, axes_name
+from ropespec.oracle.cases.suite import dtypes_of, settings_for
+from ropespec.oracle.cases.vector import Vector
+from ropespec.oracle.golden.entry import Entry
+from ropespec.oracle.golden.manifest import VectorSet, open_set
+from ropespec.spec.precision import PROFILES, Precision
+from ropespec.spec.rope import Rope
+
+NOT_IN_FILES = "strides, gradients, autocast and sequences of calls, which no file can hold"
+
+# Scopes in which the frequencies play no part.
+_SHAPE_ONLY = ("apply", "permute")
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    kernel: Kernel
+    stored: VectorSet
+    cases: tuple[Entry, ...]
+    notes: tuple[str, ...]
+    not_tested: tuple[str, ...]
+
+    def run(self, case: Entry) -> Finding:
+        precision = self.stored.precision
+        caller = Caller(replace(self.kernel, precision=precision))
+        return graded(run_vector(caller, _vector(self.kernel, self.stored, case)), case, precision)
+
+
+def stored_plan(kernel: Kernel, directory: str | os.PathLike[str]) -> StoredPlan:
+    """Raises if any file is damaged, even one that this kernel has no use for."""
+    stored = open_set(directory)
+    cases, unfit = [], Counter[str]()
+    for entry in stored.entries:
+        stored.content(entry)
+        try:
+            _vector(kernel, stored, entry)
+        except UnfitError as reason:
+            unfit[str(reason)] += 1
+        else:
+            cases.append(entry)
+    gaps = [f"{count} stored cases with {reason}" for reason, count in unfit.most_common()]
+    if _looser(stored.precision, kernel.precision):
+        gaps.insert(0, f"the declared profile, {kernel.precision.name}, which is tighter")
+    notes = (held_to(stored),)
+    return StoredPlan(kernel, stored, tuple(cases), notes, (*gaps, NOT_IN_FILES))
+
+
+def held_to(stored: VectorSet) -> str:
+    return (
+        f"held to stored vectors, version {stored.version}, whose budgets are those of "
+        f"{stored.precision.name}: no other profile was tried"
+    )
+
+
+def _vector(kernel: Kernel, stored: VectorSet, entry: Entry) -> Vector:
+    if entry.scope != kernel.call.scope:
+        raise UnfitError("another scope")
+    if entry.pairing != kernel.claims.pairing and entry.scope != "table":
+        raise UnfitError("the other pairing")
+    case = replace(entry.case, call=kernel.call, rope=_kernels_rope(kernel, entry))
+    if reason := next(_unclaimed(kernel, stored.precision, entry.case, case), None):
+        raise UnfitError(reason)
+    return Fitting(entry, stored.checked(entry), case).vector()
+
+
+def _kernels_rope(kernel: Kernel, entry: Entry) -> Rope:
+    """The stored rope under the kernel's conventions, where those make no difference to it."""
+    stored = entry.case.rope
+    rope = replace(stored, **kernel.claims.conventions)  # type: ignore[arg-type]
+    rotates = entry.scope != "table"
+    for name, matters in {
+        "window": rotates and rope.rotary_dim < rope.head_dim,
+        "direction": rotates,
+        "output": rotates,
+        "dialect": entry.scope not in _SHAPE_ONLY and _reading(rope) != _reading(stored),
+    }.items():
+        if matters and getattr(rope, name) != getattr(stored, name):
+            raise UnfitError(f"another {name}")
+    return rope
+
+
+def _reading(rope: Rope) -> object:
+    return rope.scaling.dialects.get(rope.dialect, ())
+
+
+def _unclaimed(kernel: Kernel, precision: Precision, stored: Case, case: Case) -> Iterator[str]:
+    call, claims, rope = kernel.call, kernel.claims, case.rope
+    if kernel.model:  # it is built for these parameters, whatever else it claims
+        own = (setting.rope for setting in settings_for(call, claims, kernel.model))
+        if _parameters(rope, call.scope) not in (_parameters(r, call.scope) for r in own):
+            yield "parameters other than its model's"
+    else:
+        axes = axes_name(rope.axes) if rope.axes else None
+        if (axes, bool(rope.xpos), rope.alibi) != (claims.axes, claims.xpos, claims.alibi):
+            yield "another variant"
+        if rope.scaling.rope_type not in claims.scalings and call.scope not in _SHAPE_ONLY:
+            yield "an unclaimed scaling"
+        if rope.rotary_dim < rope.head_dim and not claims.partial:
+            yield "partial rotary"
+    if (
+        stored.call.real_positions > call.real_positions
+        or (stored.call.data == ("q", "k") and stored.call.shared_key != call.shared_key)
+        or len(stored.call.data) > len(call.data)
+    ):
+        yield "another variant"
+    if case.dtype not in dtypes_of(call, claims):
+        yield "an unclaimed dtype"
+    if call.scope == "apply" and (
+        call.takes("angles") != stored.call.takes("angles")
+        or not case.table_format.holds(stored.table_format)
+    ):
+        yield "a table that it cannot take"
+    declared = kernel.precision
+    if _looser(declared, precision) and declared.formats(case.format) != precision.formats(
+        case.format
+    ):
+        yield f"budgets tighter than its own: generate with --precision {declared.name}"
+
+
+def _parameters(rope: Rope, scope: str) -> object:
+    shape = rope.head_dim, rope.rotary_dim, rope.axes
+    return shape if scope in _SHAPE_ONLY else (shape, rope.clauses(), rope.values())
+
+
+def _looser(one: Precision, other: Precision) -> bool:
+    names = list(PROFILES)
+    return names.index(one.name) > names.index(other.name)

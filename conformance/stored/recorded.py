@@ -1,0 +1,115 @@
+"""A vector file's answers, in the form that the judge takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.conformance.finding import Finding
+from ropespec.oracle.cases.vector import Output, Tensors, Vector
+from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.oracle.geometry import table_columns, to_canonical
+from ropespec.oracle.golden.contents import result_axes, tensor_name
+from ropespec.oracle.golden.entry import Entry
+from ropespec.oracle.reference import Bounds, Reference
+from ropespec.spec.catalogue import all_clauses
+from ropespec.spec.channels import WEIGHTS
+from ropespec.spec.clause import Clause
+from ropespec.spec.precision import Format, Precision
+
+
+@dataclass(frozen=True)
+class Recorded(Reference):
+    """It has the budgets of one profile only, so a finding's grade must go through `graded`."""
+
+    expected: Floats
+    limits: Bounds
+    format: Format
+    clause_ids: tuple[str, ...]
+    pair_channels: Integers | None
+    table_pairs: Integers | None  # the pair of each column, for a table
+
+    @property
+    def value(self) -> Floats:
+        return self.expected
+
+    @property
+    def pairs(self) -> Integers | None:
+        return self.pair_channels
+
+    @property
+    def pair_of_channel(self) -> Integers:
+        return super().pair_of_channel if self.table_pairs is None else self.table_pairs
+
+    @property
+    def clauses(self) -> tuple[Clause, ...]:
+        """A later release may not have them all, so those that it lacks keep only their ids."""
+        return tuple(all_clauses().get(name, Clause(name, "")) for name in self.clause_ids)
+
+    @property
+    def rule(self) -> Clause:
+        return WEIGHTS if WEIGHTS.id in self.clause_ids else super().rule
+
+    def bounds(self, precision: Precision) -> Bounds:
+        return self.limits
+
+    def rounds_alike(self, one: Precision, other: Precision) -> bool:
+        return True
+
+    def moved(self, move: Callable[[NDArray[Any]], NDArray[Any]]) -> "Recorded":
+        """With its batch rows, heads or tokens rearranged."""
+        norms = None if self.limits.norm_budget is None else move(self.limits.norm_budget)
+        limits = Bounds(move(self.limits.budget), move(self.limits.uninformative), norms)
+        return replace(self, expected=move(self.expected), limits=limits)
+
+    def narrowed(self, channels: Integers) -> "Recorded":
+        """With these channels only. Where it has pairs, they are a run that holds them all."""
+        budget, vague = self.limits.budget[..., channels], self.limits.uninformative[..., channels]
+        return replace(
+            self,
+            expected=self.expected[..., channels],
+            limits=replace(self.limits, budget=budget, uninformative=vague),
+            pair_channels=None if self.pair_channels is None else self.pair_channels - channels[0],
+            table_pairs=None if self.table_pairs is None else self.table_pairs[channels],
+        )
+
+
+def recorded(entry: Entry, tensors: Tensors, result: str) -> Recorded:
+    case = entry.case
+
+    def part(name: str) -> NDArray[Any]:
+        return to_canonical(tensors[tensor_name(result, name)], result_axes(case))
+
+    pairs = tensors.get(tensor_name(result, "pairs"))
+    norms = None if pairs is None else part("norm_budget")
+    return Recorded(
+        part("expected"),
+        Bounds(part("budget"), part("uninformative").astype(bool), norms),
+        case.format,
+        tuple(entry.clauses),
+        pairs,
+        table_columns(case.call.table, case.rope.rotary_dim) if entry.scope == "table" else None,
+    )
+
+
+def positions_in(entry: Entry, tensors: Tensors, name: str = "positions") -> Floats:
+    """[batch, token], after a leading axis if there are several."""
+    if entry.scope == "permute":  # no axes at all
+        return np.zeros((0, 1, len(tensors["wq"])))
+    positions = tensors[name].astype(np.float64)
+    return positions[..., None, :] if entry.layout == "thd" else positions
+
+
+def as_stored(entry: Entry, tensors: Tensors) -> Vector:
+    """For judging only: it has no inputs."""
+    axes = result_axes(entry.case)
+    outputs = (Output(name, axes, recorded(entry, tensors, name)) for name in entry.outputs)
+    return Vector(entry.case, {}, tuple(outputs), positions_in(entry, tensors))
+
+
+def graded(finding: Finding, entry: Entry, precision: Precision) -> Finding:
+    """Under the stored id, and claiming no profile but the one whose budgets were applied."""
+    grade = precision.name if finding.status == "pass" else None
+    return replace(finding, case=entry.id, grade=grade)

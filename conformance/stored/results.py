@@ -1,0 +1,113 @@
+"""Judges result files that a runner in any language wrote."""
+
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.conformance.finding import Finding, Violation
+from ropespec.conformance.report import Report
+from ropespec.conformance.runner import judge_results
+from ropespec.conformance.stored.plan import NOT_IN_FILES, held_to
+from ropespec.conformance.stored.recorded import as_stored, graded
+from ropespec.oracle.golden.contents import RESULT as MAIN
+from ropespec.oracle.golden.contents import decode
+from ropespec.oracle.golden.entry import Entry
+from ropespec.oracle.golden.manifest import VectorSet, open_set
+from ropespec.oracle.rounding import numpy_dtype
+from ropespec.spec.precision import FORMATS, Format
+from ropespec.spec.rotation import RESULT
+from ropespec.spec.validation import InputError
+
+
+def judge_folder(
+    directory: Path,
+    outputs: Path,
+    select: str | None = None,
+    progress: Callable[[Sequence[Entry], str], Iterable[Entry]] = lambda entries, label: entries,
+) -> Report:
+    """A case with no result fails. To leave one out, select the others, or decline it."""
+    stored = open_set(directory)
+    entries = stored.matching(select)
+    if not outputs.is_dir():
+        raise InputError(f"{outputs} is not a folder of results")
+    findings = tuple(_finding(stored, entry, outputs) for entry in progress(entries, "judging"))
+    left_out = len(stored.entries) - len(entries)
+    return Report(
+        outputs.resolve().name,
+        ", ".join(sorted({entry.scope for entry in entries})),
+        stored.precision.name,
+        shlex.join(["ropespec", "vectors", "judge", str(directory), str(outputs)]),
+        findings,
+        (held_to(stored),),
+        (*[f"{left_out} cases that -k leaves out"] * bool(left_out), NOT_IN_FILES),
+    )
+
+
+def _finding(stored: VectorSet, entry: Entry, outputs: Path) -> Finding:
+    vector = as_stored(entry, stored.checked(entry))
+    try:
+        results = _results(entry, outputs / entry.file)
+        if isinstance(results, str):
+            return Finding(entry.id, "unsupported", results)
+    except (InputError, OSError) as error:
+        return Finding(entry.id, "fail", str(error), Violation(RESULT.id, str(error)))
+    narrowed = [_in_format(result, entry.case.format) for result in results]
+    finding = replace(judge_results(vector, narrowed, stored.precision), ran_on="elsewhere")
+    return graded(finding, entry, stored.precision)
+
+
+def _results(entry: Entry, packed: Path) -> list[NDArray[Any]] | str:
+    """The arrays, or the runner's reason for declining the case."""
+    separate = [
+        packed.with_suffix(".npy" if name == MAIN else f".{name}.npy") for name in entry.outputs
+    ]
+    declined = packed.with_suffix(".unsupported")
+    present = [path for path in (packed, separate[0], declined) if path.is_file()]
+    if not present:
+        raise InputError(f"no result: there is no {packed.name}, or {separate[0].suffix} for it")
+    if len(present) > 1:  # one is left from an earlier run, and we cannot tell which
+        raise InputError(f"two results: {present[0].name} and its {present[1].suffix}")
+    if present == [declined]:
+        reason = declined.read_text(encoding="utf-8", errors="replace")
+        return " ".join(reason.split())[:200] or "declined by the runner"
+    return _unpacked(packed, entry.outputs) if present == [packed] else list(map(_npy, separate))
+
+
+def _unpacked(path: Path, names: list[str]) -> list[NDArray[Any]]:
+    try:
+        tensors = decode(path.read_bytes())
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from None
+    if len(names) == len(tensors) == 1:
+        return list(tensors.values())
+    if missing := [name for name in names if name not in tensors]:
+        raise InputError(f"{path.name} has no tensor named {missing[0]}")
+    return [tensors[name] for name in names]
+
+
+def _npy(path: Path) -> NDArray[Any]:
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except Exception as error:  # a bad header raises whatever Python's own parser does
+        raise InputError(f"cannot read {path.name}: {error}") from None
+
+
+def _in_format(result: NDArray[Any], format: Format) -> NDArray[Any]:
+    """Many writers lack 16-bit floats, so raw bits will do, or the same values in a wider format.
+
+    Anything else is left as it is, for the judge to refuse.
+    """
+    dtype = numpy_dtype(format)
+    if result.dtype.name not in FORMATS:
+        raw = result.dtype.kind in "uiV" and result.dtype.itemsize == dtype.itemsize == 2
+        return result.astype(result.dtype.newbyteorder("=")).view(dtype) if raw else result
+    with np.errstate(all="ignore"):
+        narrow = result.astype(dtype)
+        same = np.array_equal(narrow.astype(np.float64), result.astype(np.float64), equal_nan=True)
+    return narrow if same and FORMATS[result.dtype.name].holds(format) else result
