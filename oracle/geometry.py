@@ -5,6 +5,7 @@ Inside the oracle every tensor has the axes batch, head, token, channel.
 
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from sympy import Symbol
 from ropespec.oracle.evaluate.arrays import Integers
 from ropespec.oracle.evaluate.balls import Balls, ends
 from ropespec.spec import channels
-from ropespec.spec.axes import axis
+from ropespec.spec.axes import Axes, axis
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import r
 
@@ -37,8 +38,20 @@ def exact_integer(balls: Balls, symbol: Symbol) -> int:
     return int(low)
 
 
-@lru_cache(maxsize=256)
+_geometry = attrgetter("head_dim", "rotary_dim", "pairing", "window", "output", "axes")
+
+
 def pairs_of(rope: Rope) -> Pairs:
+    return _pairs_of(*_geometry(rope))
+
+
+@lru_cache(maxsize=256)
+def _pairs_of(
+    head_dim: int, width: int, pairing: str, window: str, output: str, axes: Axes | None
+) -> Pairs:
+    rope = Rope(
+        head_dim, pairing=pairing, rotary_dim=width, window=window, output=output, axes=axes
+    )
     clauses, values = rope.clauses(), rope.values()
     each = [Balls(clauses, values, pair) for pair in range(rope.rotary_dim // 2)]
 

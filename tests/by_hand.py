@@ -1,0 +1,206 @@
+"""The error budget for single numbers, worked from its clauses' words without their formulas.
+
+A proof of soundness cannot notice a budget that grows. This second copy does.
+"""
+
+from dataclasses import dataclass
+from math import exp, floor, hypot, log, log2, pi, sqrt
+
+import exact
+
+ROUNDOFF = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+NORMAL = {"float64": 2.0**-1022, "float32": 2.0**-126, "float16": 2.0**-14, "bfloat16": 2.0**-126}
+
+
+def compounded(total):
+    return total / (1 - total)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A profile, for data of one dtype. A stage is (roundoff, underflow error)."""
+
+    dtype: str
+    profile: str = "storage"
+    given: str | None = None
+
+    @property
+    def u(self):
+        return ROUNDOFF["float64" if self.profile == "exact-angle" else "float32"]
+
+    @property
+    def library(self):
+        """In roundoffs: division, log, range reduction, and the absolute error of a sine."""
+        return (4, 6, 3, 8) if self.profile == "fast-math" else (1, 2, 0, 0)
+
+    @property
+    def exponent(self):
+        return self.library[0] + self.library[1] + 4
+
+    @property
+    def stages(self):
+        """Loading, the table, arithmetic and storing."""
+        table = "float32" if self.profile in ("exact-angle", "fp32") else self.dtype
+        work = self.dtype if self.profile in ("storage", "fast-math") else "float32"
+        source = self.given or ("float64" if self.profile == "exact-angle" else "float32")
+        steps = (self.dtype, work), (source, table), (None, work), (work, self.dtype)
+        found = []
+        for old, new in steps:
+            u = 0 if old and ROUNDOFF[new] <= ROUNDOFF[old] else ROUNDOFF[new]
+            found.append((u, NORMAL[new] * (1 if self.profile == "fast-math" else u)))
+        return found
+
+
+def kappa(machine, config, pair, length):
+    """The angle's relative error, in roundoffs."""
+    division, logarithm, reduction, _ = machine.library
+    width, base, keys = config["rotary_dim"], config["rope_theta"], config["rope_scaling"] or {}
+    kind, s, e = keys.get("rope_type"), keys.get("factor"), 2 * pair / width
+    ladder = 8 + division + e + machine.exponent * e * max(1, log(base)) + 3 * pair
+    extra = 2 + division if kind in ("linear", "longrope", "proportional") else 0
+    if kind == "ntk" and config.get("rope_dialect") == "vllm":
+        extra = 9 + division + (e + 2 / width) * (2 + machine.exponent * log(s))
+    elif kind in ("ntk", "dynamic"):
+        alpha, its_error = s, 1
+        if kind == "dynamic":
+            first_term = s * length / config["max_position_embeddings"]
+            alpha = first_term - (s - 1)
+            its_error = ((5 + division) * first_term + 2 * s) / alpha + 2
+        extra = e * (9 + width / (width - 2) * (its_error + 2 * machine.exponent * log(alpha)))
+    elif kind in ("yarn", "llama3"):
+        original, w = keys["original_max_position_embeddings"], base**-e
+        if kind == "llama3":
+            low, high, turns = (
+                keys["low_freq_factor"],
+                keys["high_freq_factor"],
+                original * w / (2 * pi),
+            )
+            place = (high - turns) / (high - low)
+            doubt = ((ladder + 4 + 2 * division) * turns + high) / (high - low)
+            doubt += (division + 3 + (high + low) / (high - low)) * (1 + abs(place))
+        else:
+            assert not keys["truncate"]
+            lo, hi = (width * log(original / (2 * pi * b)) / log(base**2) for b in (32, 1))
+            place = (pair - lo) / (hi - lo)
+            end = (5 + division) * width / log(base**2)
+            end += (2 * logarithm + division + 3 + 1 / log(base)) * hi
+            doubt = (division + 3) * abs(place) + end * (1 + 2 * abs(place)) / (hi - lo)
+        t = min(1, max(0, place))
+        doubt = max(0, doubt - abs(place - t) / machine.u) + 1 + 2 * t
+        extra = 5 + division + doubt * (1 - 1 / s) / (1 - t + t / s)
+    return ladder + extra + 2 + reduction
+
+
+def phase(y, mate, drift):
+    by_parts = abs(mate) * min(drift, 1) + abs(y) * min(drift**2 / 2, 2)
+    return min(by_parts, hypot(y, mate) * min(drift, 2))
+
+
+def amplitude_errors(machine, config, position, size):
+    """The roundings that applying it takes, and the errors of A and of xPos's factor."""
+    division, logarithm, _, _ = machine.library
+    if xpos := config.get("rope_xpos"):
+        power = abs(position - xpos["centre"]) / xpos["scale_base"]
+        return 3, 0, (5 + division) * power + machine.exponent * abs(log(size)) + 9 + division
+    return (0, 0, 0) if exact.amplitude(config) == 1 else (2, 13 + 2 * logarithm + division, 0)
+
+
+def rotation(machine, u, v, cos, sin, drift=0.0, amplitude=(0, 0, 0), table_only=False):
+    """Both channels' budgets, and the norm's."""
+    loading, table, arithmetic, storing = machine.stages
+    (roundings, of_a, of_z), size = amplitude, hypot(cos, sin)
+    lift = 1 if machine.given else max(1, size)
+
+    def half_ulp(stage, value):
+        grain = value if roundings or not value else 2.0 ** floor(log2(value))
+        return max(stage[0] * grain, stage[1] * lift)
+
+    def entry(value):
+        largest, relative = (
+            min(size, abs(value) + size * drift),
+            compounded((4 + of_a + of_z) * machine.u),
+        )
+        error = relative * largest + (1 + relative) * size * machine.library[3] * machine.u
+        error *= not machine.given
+        return largest, error + half_ulp(table, largest + error)
+
+    outputs, phases, errors = (u * cos - v * sin, u * sin + v * cos), [], []
+    for inputs, (y, mate) in (((u, v), outputs), ((v, u), outputs[::-1])):
+        total, terms = 0, []
+        for x, (largest, error) in zip(map(abs, inputs), map(entry, (cos, sin)), strict=True):
+            loaded = 0 if table_only else min(x, half_ulp(loading, x))
+            total += x * error + loaded * (largest + error)
+            terms.append((x + loaded) * (largest + error))
+        phases.append(phase(y, mate, drift))
+        rounded = sum(half_ulp(arithmetic, term) for term in terms)
+        rounded += half_ulp(arithmetic, abs(y) + phases[-1] + total + rounded)
+        rounded *= not table_only
+        total += rounded + compounded(roundings * arithmetic[0]) * (sum(terms) + rounded)
+        total += roundings * arithmetic[1] * lift
+        oracle = 3 * sum(terms) if machine.given else (8 + of_z) * size * (abs(u) + abs(v))
+        errors.append(total + half_ulp(storing, abs(y) + phases[-1] + total) + oracle * 2.0**-53)
+    norm = hypot(*errors) + hypot(*outputs) * 2.0**-51 + 2.0**-536
+    return phases[0] + errors[0], phases[1] + errors[1], norm
+
+
+def shift(machine, config, pair, u, v, old, new):
+    """The first channel's budget."""
+    loading, table, arithmetic, storing = machine.stages
+    roundings, of_a, _ = amplitude_errors(machine, config, 0, 1)
+    omega, size = float(exact.frequency(config, pair, 0)), float(exact.amplitude(config))
+    lift, norm = max(size, 1 / size) ** 2, hypot(u, v)
+    relative = (4 + of_a + 2 * machine.library[3]) * machine.u + 2 * table[1] * lift
+    relative = compounded(
+        relative + loading[0] + table[0] + (2 + roundings) * arithmetic[0] + storing[0]
+    )
+    absolute = (
+        (1 + relative) * lift * (2 * loading[1] + (3 + roundings) * arithmetic[1] + storing[1])
+    )
+    error = 0
+    for _ in ("back", "forward"):
+        error += sqrt(2) * (relative * (norm + error) + absolute)
+    y = complex(u, v) * complex(exact.cos((new - old) * omega), exact.sin((new - old) * omega))
+    drift = omega * (old + new) * compounded(kappa(machine, config, pair, 0) * machine.u)
+    return phase(y.real, y.imag, drift) + error + 2.0**-50 * (abs(u) + abs(v))
+
+
+def attention(machine, query, keys, values, position, places, slope=0.0, heads=1):
+    """One output and its budget. The query and each visible key are lists of (value, budget)."""
+    loading, _, (u, eta), storing = machine.stages
+    width, count, fine = len(query), len(keys), min(u, 2.0**-24)
+    scores, errors, sizes = [], [], []
+    for key, place in zip(keys, places, strict=True):
+        pairs = list(zip(query, key, strict=True))
+        largest = sum((abs(q) + dq) * (abs(k) + dk) for (q, dq), (k, dk) in pairs) / sqrt(width)
+        inherited = sum(dq * abs(k) + abs(q) * dk + dq * dk for (q, dq), (k, dk) in pairs) / sqrt(
+            width
+        )
+        bias = slope * max(position, place)
+        of_bias = compounded(3 * u + (8 + 8 * machine.exponent + 3 * heads) * fine) * bias
+        underflow = 2 * eta * (1 + sum(1 + abs(q) + dq + abs(k) + dk for (q, dq), (k, dk) in pairs))
+        rounding = compounded(7 * u + (width + 8) * fine) * (largest + bias + of_bias)
+        scores.append(
+            sum(q * k for (q, _), (k, _) in pairs) / sqrt(width) - slope * (position - place)
+        )
+        errors.append(inherited + rounding + underflow + of_bias)
+        sizes.append(largest + bias)
+    weights = [exp(score) / sum(map(exp, scores)) for score in scores]
+    output = sum(w * value for w, value in zip(weights, values, strict=True))
+    errors = [
+        error
+        + compounded(u + 6 * fine) * (max(scores) - score + 2 * max(errors))
+        + compounded(u + 8 * (count + 1) * fine)
+        for score, error in zip(scores, errors, strict=True)
+    ]
+    each = list(zip(weights, errors, values, strict=True))
+    least = sum(w * exp(-error) for w, error, _ in each)
+    moved = sum(w * (exp(error) - 1) * abs(value - output) for w, error, value in each) / least
+    mean = min(
+        sum(w * exp(error) * abs(value) for w, error, value in each) / least, max(map(abs, values))
+    )
+    budget = min(moved, max(abs(value - output) for value in values))
+    budget += (
+        compounded(loading[0] + 5 * u + (4 * count + machine.library[0]) * fine + storing[0]) * mean
+    )
+    budget += 2 * (loading[1] + eta) * sum(1 + abs(value) + mean for value in values) + storing[1]
+    return output, budget + (width + count + 8) * (1 + max(sizes)) * mean * 2.0**-51
