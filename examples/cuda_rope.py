@@ -14,7 +14,6 @@ KERNELS = {
     for dtype, name in TYPES.items()
     for interleaved in (False, True)
 }
-STRIDES = np.dtype([("batch", np.int64), ("token", np.int64), ("head", np.int64)])
 
 module = ropespec.cuda.load("rope.cu", name_expressions=KERNELS.values())
 
@@ -25,8 +24,8 @@ def launch(q, k, cos, sin, positions, interleaved, direction):
     batch, tokens, q_heads, head_dim = q.shape
     pairs = cos.shape[-1]
     tensors = (q, k, q_out, k_out, cos.contiguous(), sin.contiguous(), positions.contiguous())
-    strides = [np.array(x.stride()[:3], STRIDES) for x in (q, k)]
-    sizes = map(np.int32, (tokens, q_heads, k.shape[2], head_dim, pairs))
+    strides = [np.int64(stride) for x in (q, k) for stride in x.stride()[:3]]
+    sizes = [np.int32(size) for size in (tokens, q_heads, k.shape[2], head_dim, pairs)]
     module.get_function(KERNELS[q.dtype, interleaved])(
         (batch * tokens,),
         (32, min(q_heads, 4)),

@@ -33,7 +33,8 @@ template <typename T, bool Interleaved>
 __global__ void rope(const T* __restrict__ q, const T* __restrict__ k, T* __restrict__ q_out,
                      T* __restrict__ k_out, const float* __restrict__ cos,
                      const float* __restrict__ sin, const long long* __restrict__ positions,
-                     Strides q_strides, Strides k_strides, int tokens, int q_heads, int k_heads,
+                     long long q_batch, long long q_token, long long q_head, long long k_batch,
+                     long long k_token, long long k_head, int tokens, int q_heads, int k_heads,
                      int head_dim, int pairs, float direction) {
   extern __shared__ float row[];
   float* cos_row = row;
@@ -47,8 +48,8 @@ __global__ void rope(const T* __restrict__ q, const T* __restrict__ k, T* __rest
   }
   __syncthreads();
 
-  rotate_heads<T, Interleaved>(q, q_out, q_strides, cos_row, sin_row, tokens, q_heads, head_dim,
-                               pairs);
-  rotate_heads<T, Interleaved>(k, k_out, k_strides, cos_row, sin_row, tokens, k_heads, head_dim,
-                               pairs);
+  rotate_heads<T, Interleaved>(q, q_out, {q_batch, q_token, q_head}, cos_row, sin_row, tokens,
+                               q_heads, head_dim, pairs);
+  rotate_heads<T, Interleaved>(k, k_out, {k_batch, k_token, k_head}, cos_row, sin_row, tokens,
+                               k_heads, head_dim, pairs);
 }

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ropespec.conformance.backends.cuda.faults import LaunchError
-from ropespec.conformance.backends.cuda.module import Function, Module
+from ropespec.conformance.backends.cuda.module import Function, Module, untraced
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.spec.validation import InputError, listed
 
@@ -26,10 +26,15 @@ def load(
         launch = ropespec.cuda.load("rope.cu").get_function("rope")
         launch(grid, block, (x, cos, sin, numpy.int32(heads)), shared_mem=0)
     """
+    caller = sys._getframe(1).f_code.co_filename
+    return untraced(_load)(path, caller, options, name_expressions)
+
+
+def _load(path: object, caller: str, options: object, name_expressions: object) -> Module:
     if not isinstance(path, str | os.PathLike) or "\n" in os.fspath(path):
         raise InputError("load takes the path of a .cu file")
-    caller = Path(sys._getframe(1).f_code.co_filename)
-    places = dict.fromkeys((folder / path).resolve() for folder in (caller.parent, Path.cwd()))
+    folders = Path(caller).parent, Path.cwd()
+    places = dict.fromkeys((folder / path).resolve() for folder in folders)
     found = next((place for place in places if place.is_file()), None)
     if found is None:
         raise InputError(f"no such file: {' or '.join(map(str, places))}")

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ropespec.conformance.backends.cuda.abi import Parameter
 from ropespec.conformance.kernel import Unsupported
@@ -60,6 +62,7 @@ def _pointer(parameter: Parameter, argument: object) -> bytes:
 
 def _value(parameter: Parameter, argument: object) -> bytes:
     wanted, kind = _type(parameter), chr(parameter.kind)
+    array: NDArray[Any]
     if type(argument) in _PYTHON_TYPES:
         array = np.asarray(argument, _PYTHON_TYPES[type(argument)])
     elif isinstance(argument, np.generic | np.ndarray) and argument.size == 1:

@@ -6,22 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ropespec.conformance.backends.cuda import toolchain
+from ropespec.conformance.backends.cuda.geometry import SHARED_BYTES
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.conformance.backends.cuda.toolchain import ToolError, cached, run, symbols
 from ropespec.spec.validation import InputError
 
-# The most that a block may have on sm_90.
-SHARED_BYTES = 227 * 1024
 DYNAMIC_SHARED = "ropespec_dynamic_shared"
 ENTRY_PREFIX = "ropespec_entry_"
 
 _HERE = Path(__file__).resolve().parent
+_PRELUDE = _HERE / "device" / "prelude.h"
 _LIBRARY = ("-fPIC", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", "-std=c++17")
 _RUNTIME = (*_LIBRARY, "-O2", "-shared", "-Wl,-soname,libropespec_emulator.so")
 _DEVICE = (*_LIBRARY, "-w", "-fsigned-char", "-fno-extern-tls-init", "-fno-threadsafe-statics")
 _CHECKED = (
     # Enough to inline, but not to move or drop an access, or to copy a barrier.
-    *("-Og", "-fno-tree-dce", "-fno-strict-aliasing", "-ffp-contract=off", "-g1", "-fno-plt"),
+    *("-Og", "-fno-tree-dce", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-plt"),
+    *("-gdwarf-4", "-g1"),  # addr2line misreads the first file's name in version 5
     "-fsanitize=thread,alignment,bounds-strict,return,unreachable",
     "-fsanitize=signed-integer-overflow,integer-divide-by-zero,shift-exponent",
     "-fsanitize-coverage=trace-pc",
@@ -62,10 +63,10 @@ def build(source: Source) -> Build:
     toolchain.require_compiler()
     options = (*_DEVICE, *source.host_options())
     entries = (_entry(str(number), name) for number, name in enumerate(source.name_expressions))
-    headers = ("-idirafter", toolchain.toolkit_headers(), "-include", _HERE / "device/prelude.h")
+    headers = ("-idirafter", f"{toolchain.toolkit_headers()}", "-include", f"{_PRELUDE}")
     files: tuple[Path, ...] = (source.path,)
     try:
-        command = ("g++", *options, *headers, "-include", source.path, "-E", "-x", "c++", "-")
+        command = ("g++", *options, *headers, "-include", str(source.path), "-E", "-x", "c++", "-")
         text = run(*command, text="".join(entries))
         # A line marker with the flag 1 alone enters a file that is not a system header.
         entered = map(Path, re.findall(r'^# 1 "(.*)" 1$', text, re.MULTILINE))
@@ -92,7 +93,7 @@ def _runtime() -> Path:
 
 def _compile(text: str, options: tuple[str, ...], runtime: Path, target: Path) -> None:
     unit = target.with_suffix(".o")
-    command = ("g++", *options, "-c", "-x", "c++-cpp-output", "-", "-o", unit)
+    command = ("g++", *options, "-c", "-x", "c++-cpp-output", "-", "-o", str(unit))
     run(*command, text=text)  # only to learn the names of the extern "C" kernels
     kernels = [s.name for s in symbols(unit) if s.kind == "FUNC" and s.exported and s.defined]
     entries = (_entry(name, name) for name in kernels if not name.startswith("_Z"))

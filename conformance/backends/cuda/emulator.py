@@ -6,20 +6,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ropespec.conformance.backends.cuda import abi
 from ropespec.conformance.backends.cuda.arguments import packed
-from ropespec.conformance.backends.cuda.build import SHARED_BYTES
 from ropespec.conformance.backends.cuda.faults import Scene
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.program import Program
 from ropespec.conformance.backends.cuda.regions import Area, elements_of
 from ropespec.conformance.finding import Violation
-from ropespec.spec.validation import whole
 
 # A block is taken to hang after this many basic blocks. One block may have all the work.
 _STEPS = 2**26
 _STEPS_PER_ELEMENT = 2**10
+
+_LOWEST_ADDRESS = 2**22
 
 # The runtime's state is global.
 _running = threading.Lock()
@@ -33,7 +34,6 @@ def emulate(
     known: Mapping[str, torch.Tensor],
 ) -> list[Violation]:
     """`known` names tensors for the messages. The launch stops at the first block with a fault."""
-    whole("shared_mem", geometry.shared_bytes, 0, SHARED_BYTES)
     entry = program.kernels[name]
     parameters = entry.parameters[: entry.count]
     values = [np.frombuffer(v, np.uint8).copy() for v in packed(name, parameters, arguments)]
@@ -55,10 +55,22 @@ def emulate(
     with _running:
         if not program.launch(ctypes.byref(launch), ctypes.byref(outcome)):
             raise MemoryError("no memory for the stacks of the emulated threads")
-    opaque = any(chr(p.kind) == "V" and not p.pointer and p.size >= 8 for p in parameters)
-    violations = Scene(program, geometry, areas, opaque).violations(outcome)
+    hidden = _possible_addresses(parameters, values)
+    violations = Scene(program, geometry, areas, hidden).violations(outcome)
     static = sum(region.span for region in regions[len(tensors) + 1 :] if region.touched)
     return [*violations, *filter(None, [geometry.shared_violation(static)])]
+
+
+def _possible_addresses(
+    parameters: Sequence[abi.Parameter], values: Sequence[NDArray[np.uint8]]
+) -> list[int]:
+    return [
+        int(word)
+        for parameter, value in zip(parameters, values, strict=True)
+        if not parameter.pointer and parameter.size % 8 == 0
+        for word in value.view(np.uint64)
+        if word >= _LOWEST_ADDRESS
+    ]
 
 
 def _tensor_areas(

@@ -27,8 +27,6 @@ _ERRORS = {
     Kind.DIVISION: "divides an integer by zero",
     Kind.UNREACHABLE: "reaches the end of a function with no return, or code marked unreachable",
 }
-# Within this many bytes of an argument, a stray access is surely an overrun of it.
-_NEAR = 64
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Scene:
     program: Program
     geometry: Geometry
     areas: Sequence[Area]
-    opaque: bool  # a struct among the arguments may hold pointers
+    hidden: Sequence[int]  # what may be addresses, in structs or integers among the arguments
 
     def violations(self, outcome: Outcome) -> list[Violation]:
         """Raises for a launch that could not finish, or that cannot be judged."""
@@ -64,10 +62,11 @@ class Scene:
             clause, deed = _VIOLATIONS[kind]
             return Violation(clause.id, f"{subject} {deed}")
         if kind == Kind.STRAY:
-            if self.opaque and self._nearest(fault.address).distance(fault.address) > _NEAR:
+            distance = self._nearest(fault.address).distance(fault.address)
+            if any(0 <= fault.address - address < distance for address in self.hidden):
                 raise Unsupported(
-                    f"{subject} leaves its arguments, perhaps by a pointer inside a struct, "
-                    "which cannot be emulated"
+                    f"{subject} follows an address from a struct or an integer, which cannot be "
+                    "emulated: pass the tensor itself, so that its bounds are known"
                 )
             return Violation(BOUNDS.id, f"{subject} {_verb(fault.actor)} {self._stray(fault)}")
         if kind == Kind.MISALIGNED:

@@ -7,6 +7,9 @@ from ropespec.conformance.finding import Violation
 from ropespec.spec.memory import GRID, GRID_LIMITS
 from ropespec.spec.validation import InputError, listed, whole
 
+# Shared memory for a block: the most on sm_90, and what it has unless it asks for more.
+SHARED_BYTES = 227 * 1024
+_DEFAULT_SHARED_BYTES = 48 * 1024
 _BLOCK_LIMITS = (1024, 1024, 64)
 _BLOCK_THREADS = 1024
 
@@ -16,12 +19,16 @@ class Geometry:
     grid: tuple[int, ...]  # three sizes
     block: tuple[int, ...]
     shared_bytes: int  # dynamic
-    shared_limit: int
+    shared_request: int  # the kernel's max_dynamic_shared_size_bytes, or 0
 
     @classmethod
-    def of(cls, grid: object, block: object, shared_mem: object, shared_limit: int) -> "Geometry":
-        shared_bytes = whole("shared_mem", shared_mem, 0)
-        return cls(_sizes("grid", grid), _sizes("block", block), shared_bytes, shared_limit)
+    def of(cls, grid: object, block: object, shared_mem: object, request: object) -> "Geometry":
+        return cls(
+            _sizes("grid", grid),
+            _sizes("block", block),
+            whole("shared_mem", shared_mem, 0),
+            whole("max_dynamic_shared_size_bytes", request, 0, SHARED_BYTES),
+        )
 
     def violation(self) -> Violation | None:
         for name, sizes, limits in (
@@ -37,11 +44,14 @@ class Geometry:
         return self.shared_violation(0)
 
     def shared_violation(self, static_bytes: int) -> Violation | None:
-        if (used := static_bytes + self.shared_bytes) <= self.shared_limit:
+        limit = _DEFAULT_SHARED_BYTES
+        if self.shared_request:
+            limit = min(static_bytes + self.shared_request, SHARED_BYTES)
+        if (used := static_bytes + self.shared_bytes) <= limit:
             return None
         return Violation(
             GRID.id,
-            f"a block has {used:,} bytes of shared memory; the limit is {self.shared_limit:,} "
+            f"a block has {used:,} bytes of shared memory; the limit is {limit:,} "
             "(see max_dynamic_shared_size_bytes)",
         )
 

@@ -1,9 +1,13 @@
 """Launches through CuPy. This has been run against a stand-in, and never on a GPU."""
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from hashlib import sha256
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +16,6 @@ import torch
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.spec.validation import InputError
-
-DEFAULT_SHARED_BYTES = 48 * 1024
 
 
 def launch(
@@ -30,32 +32,48 @@ def launch(
     )
     stream = torch.cuda.current_stream(device).cuda_stream
     with cupy.cuda.Device(device.index), cupy.cuda.ExternalStream(stream):
-        kernel = _kernel(source, source.path.read_text(errors="replace"), name)
-        if geometry.shared_limit > DEFAULT_SHARED_BYTES:
-            kernel.max_dynamic_shared_size_bytes = geometry.shared_bytes
+        kernel = _kernel(source, _fingerprint(source), name)
+        if geometry.shared_request:
+            kernel.max_dynamic_shared_size_bytes = geometry.shared_request
         kernel(geometry.grid, geometry.block, pointers, shared_mem=geometry.shared_bytes)
 
 
+def _fingerprint(source: Source) -> str:
+    """Of the source and its own headers. CuPy's cache would overlook an edit to a header."""
+    folders = [Path(option[2:]) for option in source.joined_options() if option.startswith("-I")]
+    digest, files = sha256(), [source.path]
+    for path in files:  # which grows
+        digest.update(text := path.read_bytes())
+        for name in re.findall(rb'#\s*include\s*"([^"\n]+)"', text):
+            places = (folder / os.fsdecode(name) for folder in (path.parent, *folders))
+            files += [p.resolve() for p in places if p.is_file() and p.resolve() not in files]
+    return digest.hexdigest()[:16]
+
+
 @cache
-def _kernel(source: Source, code: str, name: str) -> Any:
+def _kernel(source: Source, fingerprint: str, name: str) -> Any:
     import cupy
 
     try:
-        return _module(source, code).get_function(name)
+        return _module(source, fingerprint).get_function(name)
     except cupy.cuda.driver.CUDADriverError:
         if name in source.name_expressions:
             raise
     # Its name is mangled, so the compiler has to be asked for it.
-    return _kernel(replace(source, name_expressions=(name,)), code, name)
+    return _kernel(replace(source, name_expressions=(name,)), fingerprint, name)
 
 
 @cache
-def _module(source: Source, code: str) -> Any:
+def _module(source: Source, fingerprint: str) -> Any:
     import cupy
 
     module = cupy.RawModule(
-        code=code,
-        options=(f"-I{source.path.parent}", *source.options),
+        code=source.path.read_text(errors="replace"),
+        options=(
+            f"-I{source.path.parent}",
+            f"-DROPESPEC_SOURCE={fingerprint}",
+            *source.joined_options(),
+        ),
         name_expressions=source.name_expressions or None,
     )
     try:

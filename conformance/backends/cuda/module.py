@@ -1,22 +1,24 @@
 """What `ropespec.cuda.load` returns: shaped like CuPy's RawModule and RawKernel."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
+from typing import TypeVar, cast
 
 import torch
 
 from ropespec.conformance.backends.cuda import EMULATED, current_trace, gpu
-from ropespec.conformance.backends.cuda.build import SHARED_BYTES
 from ropespec.conformance.backends.cuda.emulator import emulate
 from ropespec.conformance.backends.cuda.faults import LaunchError
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.program import Program, program_for
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.conformance.finding import Violation
-from ropespec.spec.validation import InputError, whole
+from ropespec.spec.validation import InputError
+
+Called = TypeVar("Called", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Module:
             raise InputError(f"a kernel's name must be a string, not {type(name).__name__}")
         function = Function(self.source, name)
         if not torch.cuda.is_available():
-            function.program()
+            untraced(function.program)()
         return function
 
 
@@ -54,10 +56,7 @@ class Function:
         shared_mem: int = 0,
     ) -> None:
         """Runs where the tensors are: on their GPU, or emulated if they are on the CPU."""
-        launch = self._launch
-        if torch.compiler.is_compiling():
-            launch = torch.compiler.disable(launch)
-        launch(grid, block, args, shared_mem)
+        untraced(self._launch)(grid, block, args, shared_mem)
 
     def program(self) -> Program:
         """The build for emulation."""
@@ -70,7 +69,7 @@ class Function:
     def _launch(self, grid: object, block: object, args: Sequence[object], shared: object) -> None:
         if not isinstance(args, tuple | list):
             raise InputError(f"a kernel's arguments must be a tuple, not {type(args).__name__}")
-        geometry = Geometry.of(grid, block, shared, self._shared_limit())
+        geometry = Geometry.of(grid, block, shared, self.max_dynamic_shared_size_bytes)
         device, trace = _device_of(args), current_trace()
         if trace and device.type == "cpu":
             trace.ran_on = EMULATED
@@ -89,11 +88,12 @@ class Function:
         elif violations:
             raise LaunchError(violations[0].message)
 
-    def _shared_limit(self) -> int:
-        """Of static and dynamic shared memory together."""
-        name = "max_dynamic_shared_size_bytes"
-        asked = whole(name, self.max_dynamic_shared_size_bytes, 0, SHARED_BYTES)
-        return min(gpu.DEFAULT_SHARED_BYTES + asked, SHARED_BYTES)
+
+def untraced(function: Called) -> Called:
+    """Hidden from torch.compile. As a decorator, `disable` would import the whole compiler."""
+    if not torch.compiler.is_compiling():
+        return function
+    return cast("Called", torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
 def _device_of(arguments: Sequence[object]) -> torch.device:

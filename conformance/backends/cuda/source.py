@@ -24,20 +24,24 @@ class Source:
     options: tuple[str, ...]  # as NVRTC and nvcc spell them
     name_expressions: tuple[str, ...]
 
-    def host_options(self) -> Iterator[str]:
-        """The same options for g++. One that is not understood is refused, not dropped."""
+    def joined_options(self) -> Iterator[str]:
+        """One word for each, as NVRTC wants them: `-D X` becomes `-DX`."""
         options = iter(self.options)
         for option in options:
             if option in _TAKES_A_VALUE:
                 option += "=" * (len(option) > 2) + next(options, "")
             name, _, value = option.partition("=")
-            if name in _LONG_OPTIONS:
-                yield _LONG_OPTIONS[name] + value
-            elif re.match(r"-[DUI].", option):
+            yield _LONG_OPTIONS[name] + value if name in _LONG_OPTIONS else option
+
+    def host_options(self) -> Iterator[str]:
+        """The same options for g++. One that is not understood is refused, not dropped."""
+        for option in self.joined_options():
+            name, _, value = option.lstrip("-").partition("=")
+            if re.match(r"-[DUI].", option):
                 yield option
-            elif name.lstrip("-") == "use_fast_math":
+            elif name == "use_fast_math":
                 yield "-DROPESPEC_FAST_MATH"
-            elif name.lstrip("-") == "std" and value.startswith("c++2"):
+            elif name == "std" and value.startswith("c++2"):
                 yield f"-std={value}"
             elif not _NO_EFFECT.fullmatch(option):
                 raise InputError(f"the compiler option {option!r} cannot be emulated")

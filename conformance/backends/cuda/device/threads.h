@@ -1,5 +1,6 @@
 // Thread coordinates, barriers, warp operations, atomics and cache-hinted accesses.
 
+#define __DEVICE_LAUNCH_PARAMETERS_H__  // which would declare these again
 #pragma GCC visibility push(default)
 extern "C" const uint3 threadIdx, blockIdx, blockDim, gridDim;
 #pragma GCC visibility pop

@@ -1,0 +1,166 @@
+// Wrong kernels. A comment marks the line that each report must name.
+#include <cuda_fp16.h>
+
+#define KERNEL extern "C" __global__ void
+
+KERNEL discarded_read(float* x) {
+  float unused = x[threadIdx.x + 1];  // discarded_read
+}
+
+KERNEL write_before(float* x) {
+  x[int(threadIdx.x) - 1] = 0;  // write_before
+}
+
+KERNEL half_argument(float* x) {
+  const __half* h = reinterpret_cast<__half*>(x);
+  float unused = __half2float(h[2 * threadIdx.x + 2]);  // half_argument
+}
+
+KERNEL half_result(float* x) {
+  reinterpret_cast<__half*>(x)[2 * threadIdx.x + 2] = __float2half(1);  // half_result
+}
+
+__device__ __noinline__ float widen(__half value) { return value; }
+KERNEL helper_argument(float* x) {
+  widen(reinterpret_cast<__half*>(x)[2 * threadIdx.x + 2]);  // helper_argument
+}
+
+KERNEL vector_tail(float* x) {
+  float4 unused = __ldg(reinterpret_cast<float4*>(x) + 16);  // vector_tail
+}
+
+KERNEL copy_past(float* x) {
+  char local[512];
+  memcpy(local, x, 4 * blockDim.x + 1);  // copy_past
+}
+
+KERNEL sincos_past(float* x) {
+  float cosine;
+  sincosf(1, x + threadIdx.x + 1, &cosine);  // sincos_past
+}
+
+KERNEL atomic_past(float* x) {
+  atomicAdd(x + 64, 1);  // atomic_past
+}
+
+KERNEL misaligned(float* x) {
+  float2 unused = *reinterpret_cast<float2*>(x + 1);  // misaligned
+}
+
+KERNEL static_shared_past(float* x) {
+  __shared__ float one[32], two[32];
+  float* to = threadIdx.x % 2 ? one : two;
+  to[threadIdx.x] = 0;  // static_shared_past
+}
+
+KERNEL dynamic_shared_past(float* x) {
+  extern __shared__ float staged[];
+  staged[threadIdx.x] = 0;  // dynamic_shared_past
+}
+
+KERNEL local_array_past(float* x) {
+  float local[4];
+  local[threadIdx.x] = 0;  // local_array_past
+}
+
+KERNEL wrapped_offset(float* x) {
+  int row = threadIdx.x, stride = 1 << 26;
+  volatile int offset = row * stride;  // wrapped_offset
+}
+
+KERNEL no_barrier(float* x) {
+  __shared__ float value;
+  if (threadIdx.x == 0) value = 1;
+  x[threadIdx.x] = value;  // no_barrier
+}
+
+KERNEL no_second_barrier(float* x) {
+  __shared__ float staged[64];
+  staged[threadIdx.x] = 1;
+  __syncthreads();
+  x[threadIdx.x] = staged[threadIdx.x / 2] + staged[threadIdx.x];
+  if (threadIdx.x == 31) staged[15] = 2;  // no_second_barrier
+}
+
+KERNEL warp_barrier_for_a_block(float* x) {
+  __shared__ float value;
+  if (threadIdx.x == 0) value = 1;
+  __syncwarp();
+  x[threadIdx.x] = value;  // warp_barrier_for_a_block
+}
+
+KERNEL fence_for_a_barrier(float* x) {
+  __shared__ float value;
+  if (threadIdx.x == 0) value = 1;
+  __threadfence_block();
+  x[threadIdx.x] = value;  // fence_for_a_barrier
+}
+
+KERNEL raced_index(float* x) {
+  __shared__ int start;
+  if (threadIdx.x == 63) start = 0;  // raced_index
+  x[start + int(threadIdx.x)] = 0;
+}
+
+KERNEL lost_update(float* x) {
+  x[0] += 1;  // lost_update
+}
+
+KERNEL different_values(float* x) {
+  x[0] = threadIdx.x;  // different_values
+}
+
+KERNEL two_blocks(float* x) {
+  x[threadIdx.x] = 0;  // two_blocks
+}
+
+KERNEL divergent_barrier(float* x) {
+  if (threadIdx.x < 32)
+    __syncthreads();  // divergent_barrier
+  else
+    __syncthreads();
+}
+
+KERNEL divergent_shuffle(float* x) {
+  if (threadIdx.x < 16) __shfl_xor_sync(~0u, 1, 1);  // divergent_shuffle
+  __syncthreads();
+}
+
+KERNEL outside_its_mask(float* x) {
+  __shfl_xor_sync(0xffff, 1, 1);  // outside_its_mask
+}
+
+KERNEL endless(float* x) {
+  for (int i = 0; i < 4; i += threadIdx.y) {}  // endless
+}
+
+KERNEL asserts(float* x) {
+  assert(threadIdx.x < 63);  // asserts
+}
+
+KERNEL divides_by_zero(float* x) {
+  x[threadIdx.x] = 1 / int(threadIdx.x);  // divides_by_zero
+}
+
+KERNEL waits_for_a_later_block(int* flag) {
+  if (blockIdx.x) atomicExch(flag, 1);
+  while (!atomicOr(flag, 0)) {}
+}
+
+struct Boxed {
+  float* x;
+};
+KERNEL boxed_pointer(Boxed boxed, float* other) { *boxed.x = 1; }
+
+KERNEL unwritten_shared(float* x) {
+  __shared__ float value;
+  if (blockIdx.x == 0) value = 1;
+  x[blockIdx.x] = value;
+}
+
+KERNEL read_at(const float* x, long long offset, float* out) { *out = x[offset]; }
+
+KERNEL large_shared(float* x) {
+  __shared__ float staged[10000];
+  staged[0] = 0;
+}

@@ -1,0 +1,151 @@
+"""Each kind of fault is reported, with its line, whatever values the kernel computes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ropespec
+from ropespec.conformance.backends.cuda import emulator
+from ropespec.cuda import LaunchError
+
+pytestmark = pytest.mark.usefixtures("emulation")
+
+LINES = Path(__file__).with_name("faults.cu").read_text().splitlines()
+
+FAULTS = {
+    "discarded_read": "thread 63 of block 0 reads out of bounds, at offset 64 of argument 1",
+    "write_before": "thread 0 of block 0 writes out of bounds, at offset -1 of argument 1",
+    "half_argument": "reads out of bounds",
+    "half_result": "writes out of bounds",
+    "helper_argument": "reads out of bounds",
+    "vector_tail": "reads out of bounds",
+    "copy_past": "reads out of bounds",
+    "sincos_past": "writes out of bounds",
+    "atomic_past": "out of bounds",
+    "misaligned": "misaligned access, at offset 1 of",
+    "static_shared_past": "byte 128 of the shared variable two, which has 128 bytes",
+    "dynamic_shared_past": "byte 16 of dynamic shared memory, which has 16 bytes",
+    "local_array_past": "thread 4 of block 0 indexes outside an array",
+    "wrapped_offset": "thread 32 of block 0 overflows a signed integer",
+    "no_barrier": "shared variable value in a race: thread 0 writes it .* no barrier",
+    "no_second_barrier": "thread 31 of block 0 writes .* thread 15 reads it",
+    "warp_barrier_for_a_block": "thread 32 of block 0 reads .* no barrier",
+    "fence_for_a_barrier": "no barrier",
+    "raced_index": "shared variable start in a race",
+    "lost_update": "thread 1 of block 0 reads .* in a race",
+    "different_values": "thread 1 of block 0 writes .* thread 0 writes it",
+    "two_blocks": "block 1 writes .* block 0 writes it",
+    "divergent_barrier": "divergent barrier: thread 32 waits at",
+    "divergent_shuffle": "waits for ever .* thread 16 waits at",
+    "outside_its_mask": "thread 16 of block 0 is not in the mask 0x0000ffff",
+    "endless": "seems to hang",
+    "asserts": "thread 63 of block 0 fails an assertion",
+    "divides_by_zero": "divides an integer by zero",
+}
+
+
+def kernel(name):
+    return ropespec.cuda.load("faults.cu").get_function(name)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_names_its_line(name):
+    line = next(number for number, text in enumerate(LINES, 1) if text.endswith(f"// {name}"))
+    with pytest.raises(LaunchError, match=f"^faults.cu, line {line}: .*{FAULTS[name]}"):
+        kernel(name)((2,), (64,), (torch.zeros(128)[32:96],), shared_mem=16)
+
+
+@st.composite
+def views(draw):
+    view = torch.arange(120.0).view(4, 5, 6).permute(draw(st.permutations(range(3))))
+    cuts = [slice(draw(st.integers(0, 3)), None, draw(st.integers(1, 3))) for _ in range(3)]
+    return view[tuple(cuts)].expand(draw(st.integers(1, 2)), -1, -1, -1)
+
+
+@settings(max_examples=15)
+@given(views())
+def test_bounds_are_exactly_the_elements_of_a_view(view):
+    launch, out, read = kernel("read_at"), torch.empty(1), set()
+    for index in range(-2, 122):
+        try:
+            launch((1,), (1,), (view, index - view.storage_offset(), out))
+        except LaunchError:
+            continue
+        read.add(out.item())
+    assert read == set(view.flatten().tolist())
+
+
+def test_shared_memory_does_not_outlive_its_block():
+    x = torch.zeros(2)
+    kernel("unwritten_shared")((2,), (1,), (x,))
+    assert x[0] == 1
+    assert x[1].isnan()
+
+
+@pytest.mark.parametrize(
+    ("grid", "block", "shared_mem", "message"),
+    [
+        ((2**31,), (1,), 0, "grid.x is 2,147,483,648"),
+        ((1, 65_536), (1,), 0, "grid.y is 65,536"),
+        ((1, 1, 65_536), (1,), 0, "grid.z is 65,536"),
+        ((1,), (1, 1, 65), 0, "block.z is 65"),
+        ((1,), (33, 32), 0, "1,056 threads"),
+        ((1,), (0,), 0, "0 threads"),
+        ((1,), (1,), 49_153, "49,153 bytes of shared memory"),
+        ((1,), (1,), 10_000, "50,000 bytes of shared memory"),
+    ],
+)
+def test_cudas_limits(grid, block, shared_mem, message):
+    with pytest.raises(LaunchError, match=message):
+        kernel("large_shared")(grid, block, (torch.zeros(1),), shared_mem=shared_mem)
+
+
+def test_a_request_for_shared_memory_is_a_limit_too():
+    launch = kernel("large_shared")
+    launch.max_dynamic_shared_size_bytes = 60_000
+    launch((1,), (1,), (torch.zeros(1),), shared_mem=60_000)
+    with pytest.raises(LaunchError, match="60,001 bytes of shared memory"):
+        launch((1,), (1,), (torch.zeros(1),), shared_mem=60_001)
+
+
+def test_waiting_for_another_block_is_undecided(monkeypatch):
+    monkeypatch.setattr(emulator, "_STEPS", 2**16)
+    with pytest.raises(ropespec.Unsupported, match="wait for each other"):
+        kernel("waits_for_a_later_block")((2,), (1,), (torch.zeros(1, dtype=torch.int32),))
+
+
+def test_a_pointer_inside_a_struct_is_undecided():
+    x = torch.zeros(1)
+    with pytest.raises(ropespec.Unsupported, match="pass the tensor itself"):
+        kernel("boxed_pointer")((1,), (1,), (np.uint64(x.data_ptr()), torch.zeros(1)))
+
+
+X = torch.zeros(1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((X, 0), "read_at takes 3 arguments, and got 2"),
+        ((X.half(), 0, X), "argument 1 of read_at points to float32, and the tensor holds float16"),
+        ((X, np.int32(0), X), r"argument 2 of read_at is int64, and got int32: pass numpy.int64"),
+        ((X, 0.0, X), "is int64, and got float64"),
+        ((X, X, X), "is int64: pass a NumPy scalar, not Tensor"),
+        ((X.data_ptr(), 0, X), "is a pointer: pass the torch tensor itself"),
+        ((X.numpy(), 0, X), "is a pointer: .* not ndarray"),
+        ((X.to("meta"), 0, X), "not on cpu and meta"),
+        (X, "must be a tuple"),
+    ],
+)
+def test_arguments_must_fit_their_parameters(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        kernel("read_at")((1,), (1,), arguments)
+
+
+def test_an_index_tensor_must_have_the_kernels_width():
+    with pytest.raises(ValueError, match="points to int32, and the tensor holds int64"):
+        kernel("waits_for_a_later_block")((1,), (1,), (torch.ones(1, dtype=torch.int64),))
