@@ -135,11 +135,12 @@ def untouched(shape: Sequence[int], dtype: torch.dtype, device: torch.device) ->
     try:
         if device.type == "cpu":
             return torch.frombuffer(mmap.mmap(-1, size, **_LAZILY), dtype=dtype).view(*shape)
-        storage = torch.UntypedStorage(size, device=device)  # torch.empty may be set to fill it
+        # torch.empty may be set to fill its memory.
+        storage = torch.UntypedStorage(size, device=device)  # type: ignore[no-untyped-call]
     except (OSError, torch.cuda.OutOfMemoryError):
         raise Unsupported(f"this machine cannot map {size / 2**30:.0f} GiB at once") from None
     return torch.empty(0, dtype=dtype, device=device).set_(storage).view(*shape)
 
 
 def _bytes(memory: torch.Tensor) -> torch.Tensor:
-    return memory.detach().view(torch.uint8).unflatten(-1, (memory.shape[-1], -1))
+    return memory.detach().view(torch.uint8).view(*memory.shape, -1)

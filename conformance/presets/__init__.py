@@ -5,6 +5,7 @@ A preset takes the user's function, and returns a declared kernel that calls it.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -24,19 +25,20 @@ PRESETS: dict[str, Callable[[Any], Function]] = {
 
 
 def like(preset: str, function: Function) -> Kernel:
-    adapted = declaration_of(PRESETS[preset](function)) if preset in PRESETS else None
-    adapted = adapted or _registered(preset, function)
-    name = getattr(function, "__name__", type(function).__name__)
-    return replace(adapted, name=name, command=f"{command_for(function, name)} --like {preset}")
+    adapt = PRESETS.get(preset) or partial(_registered, preset)
+    adapted = declaration_of(adapt(function))
+    if adapted is None:
+        raise InputError(f"the preset {preset} must return what @ropespec.kernel returns")
+    home, name = function, getattr(function, "__name__", type(function).__name__)
+    if isinstance(owner := getattr(function, "__self__", None), type):  # as `Function.apply`
+        home, name = owner, f"{owner.__name__}.{name}"
+    return replace(adapted, name=name, command=f"{command_for(home, name)} --like {preset}")
 
 
-def _registered(preset: str, function: Function) -> Kernel:
+def _registered(preset: str, function: Function) -> object:
     entries = entry_points(group=ENTRY_POINTS)
     one_of("preset", preset, [*PRESETS, *sorted(entries.names)])
     try:
-        adapted = declaration_of(entries[preset].load()(function))
+        return entries[preset].load()(function)
     except Exception as error:
         raise InputError(f"cannot use the preset {preset}: {describe(error)}") from error
-    if adapted is None:
-        raise InputError(f"the preset {preset} must return what @ropespec.kernel returns")
-    return adapted

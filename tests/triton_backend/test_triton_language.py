@@ -8,6 +8,7 @@ pytest.importorskip("triton")
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
+from triton.language.semantic import TritonSemantic
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import ropespec
@@ -247,6 +248,29 @@ def test_tensor_descriptors_pad_and_clip():
     x, out = values(5, 8), torch.zeros(7, 8)
     assert run(tiled_copy, (2,), TensorDescriptor.from_tensor(x, [4, 8]), out, 7) is None
     assert torch.equal(out, torch.cat([x, torch.zeros(2, 8)]) + 1)
+
+
+@triton.jit
+def block_copy(x_ptr, out_ptr, CHECKED: tl.constexpr):
+    source = tl.make_block_ptr(x_ptr, (5, 8), (8, 1), (0, 0), (4, 8), (1, 0))
+    out = tl.make_block_ptr(out_ptr, (5, 8), (8, 1), (tl.program_id(0) * 4, 0), (4, 8), (1, 0))
+    block = tl.load(tl.advance(source, (tl.program_id(0) * 4, 0)), boundary_check=CHECKED)
+    tl.store(out, block, boundary_check=(0,))
+
+
+@pytest.mark.skipif(
+    not hasattr(TritonSemantic, "make_block_ptr"), reason="this Triton has no block pointers"
+)
+def test_block_pointers_check_only_the_axes_that_they_are_told_to():
+    x, out = values(5, 8), torch.zeros(5, 8)
+    assert run(block_copy, (2,), x, out, (0,)) is None
+    assert torch.equal(out, x)
+    assert run(block_copy, (2,), x, out, (1,)).clause == "memory.bounds"
+
+
+def test_a_loop_that_would_take_minutes_is_declined():
+    with pytest.raises(ropespec.Unsupported, match="steps of a loop"):
+        run(ragged, (1,), torch.zeros(1, dtype=torch.int32), torch.tensor([10**6]))
 
 
 @triton.jit

@@ -38,7 +38,8 @@ class Descriptor:
     shape: Sequence[Value]
     strides: Sequence[Value]
     block: Sequence[int]
-    padding: float
+    padding: float = 0
+    corner: Sequence[Value] = ()  # a block pointer carries its own
 
 
 class Builder:
@@ -214,8 +215,7 @@ class Builder:
     def create_make_tensor_descriptor(
         self, base: Value, shape: Any, strides: Any, block: Any, signed: bool, padding: Any
     ) -> Descriptor:
-        fill = math.nan if padding.name == "PAD_NAN" else 0
-        return Descriptor(base, shape, strides, _sizes(block), fill)
+        return Descriptor(base, shape, strides, _sizes(block), _fill(padding))
 
     def create_descriptor_load(self, tiles: Descriptor, corner: list[Value], *_: object) -> Value:
         padding = _constant(np.dtype(tiles.base.pointee), tiles.padding)
@@ -225,7 +225,31 @@ class Builder:
         pointer, mask = self._tile(tiles, corner)
         self.create_masked_store(pointer, value, mask)
 
-    def _tile(self, tiles: Descriptor, corner: list[Value]) -> tuple[Value, Value]:
+    # Block pointers, which later versions of Triton replace with descriptors
+
+    def create_make_block_ptr(
+        self, base: Value, shape: Any, strides: Any, corner: Any, block: Any, order: Any
+    ) -> Descriptor:
+        return Descriptor(base, shape, strides, _sizes(block), corner=corner)
+
+    def create_advance(self, tiles: Descriptor, steps: list[Value]) -> Descriptor:
+        return replace(tiles, corner=list(map(self.create_add, tiles.corner, steps)))
+
+    def create_tensor_pointer_load(
+        self, tiles: Descriptor, checked: Sequence[int], padding: Any, *_: object
+    ) -> Value:
+        other = _constant(np.dtype(tiles.base.pointee), _fill(padding))
+        return self.create_masked_load(*self._tile(tiles, tiles.corner, checked), other)
+
+    def create_tensor_pointer_store(
+        self, tiles: Descriptor, value: Value, checked: Sequence[int], *_: object
+    ) -> None:
+        pointer, mask = self._tile(tiles, tiles.corner, checked)
+        self.create_masked_store(pointer, value, mask)
+
+    def _tile(
+        self, tiles: Descriptor, corner: Sequence[Value], checked: Sequence[int] | None = None
+    ) -> tuple[Value, Value]:
         def splat(scalar: Value) -> Value:
             return self.create_splat(Type(_ADDRESS, shape=tuple(tiles.block)), scalar)
 
@@ -233,8 +257,13 @@ class Builder:
         for axis, steps in enumerate(np.indices(tiles.block, sparse=True)):
             index = splat(corner[axis]).data + steps
             pointer = self.create_addptr(pointer, Value(index * splat(tiles.strides[axis]).data))
-            inside = inside & (index >= 0) & (index < splat(tiles.shape[axis]).data)
+            if checked is None or axis in checked:
+                inside = inside & (index >= 0) & (index < splat(tiles.shape[axis]).data)
         return pointer, Value(inside)
+
+
+def _fill(padding: Any) -> float:
+    return math.nan if padding is not None and padding.name == "PAD_NAN" else 0
 
 
 def _sizes(shape: Sequence[Any]) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.rewriting import LANGUAGE, rewritten
-from ropespec.conformance.backends.triton.values import Value, agreed, combined
+from ropespec.conformance.backends.triton.values import Value, agreed, combined, in_turn
 
 # What @triton.jit makes, without TRITON_INTERPRET and with it.
 JITTED = (JITFunction, InterpretedFunction)
@@ -138,6 +138,7 @@ class Language:
         steps: Sequence[int] = range(agreed(np.maximum(-(-distance // stride.handle.data), 0)))
         if self._sample:
             steps = sorted({*steps[:_SAMPLED_STEPS], *steps[-_SAMPLED_STEPS:]})
+        in_turn(len(steps), "steps of a loop")
         return (self.binary("add", first, self.binary("mul", stride, n)) for n in steps)
 
     def _extreme(self, of_constants: Any, of_tensors: Any, *values: Any) -> Any:

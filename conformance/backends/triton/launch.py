@@ -20,7 +20,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.language import Enough, Language
 from ropespec.conformance.backends.triton.memory import Fault, Memory
-from ropespec.conformance.backends.triton.values import Array, Diverged, source_line
+from ropespec.conformance.backends.triton.values import Array, Diverged, in_turn, source_line
 from ropespec.conformance.finding import Violation
 from ropespec.spec.memory import GRID, GRID_LIMITS
 
@@ -91,7 +91,9 @@ def _run(
             language.call(kernel, **values)
         except Diverged as parting:
             memory.undo(kept)
-            waiting += [group[parting.keys == key] for key in np.unique(parting.keys)[::-1]]
+            keys = np.unique(parting.keys)
+            in_turn(len(keys), "groups of programs")
+            waiting += [group[parting.keys == key] for key in keys[::-1]]
         except Enough:
             pass
 

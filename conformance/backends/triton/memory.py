@@ -59,7 +59,7 @@ class Region:
 
     def elements(self, dtype: np.dtype[Any]) -> Array:
         raw = (ctypes.c_char * self.span).from_address(self.tensor.data_ptr())
-        return np.frombuffer(raw, dtype, self.span // dtype.itemsize)
+        return np.frombuffer(memoryview(raw), dtype, self.span // dtype.itemsize)
 
     def describe(self, offset: int) -> str:
         element = offset // self.tensor.element_size()

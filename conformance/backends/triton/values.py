@@ -11,8 +11,11 @@ import numpy as np
 import triton
 from numpy.typing import NDArray
 
+from ropespec.conformance.kernel import Unsupported
+
 Array = NDArray[Any]
 
+_MOST_IN_TURN = 10_000
 _MACHINERY = (str(Path(triton.__file__).parent), str(Path(__file__).parent))
 
 
@@ -65,6 +68,12 @@ def agreed(values: Array) -> Any:
     if (values != values[0]).any():
         raise Diverged(values)
     return values[0].item()
+
+
+def in_turn(count: int, what: str) -> None:
+    """Declines a case that would take minutes, which would be mistaken for a hang."""
+    if count > _MOST_IN_TURN:
+        raise Unsupported(f"the interpreter does not run {count:,} {what} one after another")
 
 
 def source_line() -> str:
