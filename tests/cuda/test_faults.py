@@ -100,7 +100,7 @@ def test_shared_memory_does_not_outlive_its_block():
     ],
 )
 def test_cudas_limits(grid, block, shared_mem, message):
-    with pytest.raises(LaunchError, match=message):
+    with pytest.raises(LaunchError, match=rf"^test_faults.py, line \d+: .*{message}"):
         kernel("large_shared")(grid, block, (torch.zeros(1),), shared_mem=shared_mem)
 
 

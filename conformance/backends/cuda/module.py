@@ -16,6 +16,7 @@ from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.program import Program, program_for
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.conformance.finding import Violation
+from ropespec.spec.memory import GRID
 from ropespec.spec.validation import InputError
 
 Called = TypeVar("Called", bound=Callable[..., object])
@@ -77,12 +78,13 @@ class Function:
             return
         violations: list[Violation] = []
         if refusal := geometry.violation():
-            violations = [replace(refusal, message=f"{_caller()}: {refusal.message}")]
+            violations = [refusal]
         elif device.type == "cuda":
             gpu.launch(self._source, self.name, geometry, args, device)
         else:
             known = trace.arguments if trace else {}
             violations = emulate(self.program(), self.name, geometry, args, known)
+        violations = [_placed(violation) for violation in violations]
         if trace:
             trace.violations.extend(violations)
         elif violations:
@@ -107,6 +109,10 @@ def _device_of(arguments: Sequence[object]) -> torch.device:
     return device
 
 
-def _caller() -> str:
+def _placed(violation: Violation) -> Violation:
+    """A launch that is past a limit is the fault of the Python line that made it."""
+    if violation.clause != GRID.id:
+        return violation
     frame = next(f for f in reversed(traceback.extract_stack()) if f.filename != __file__)
-    return f"{Path(frame.filename).name}, line {frame.lineno}"
+    place = f"{Path(frame.filename).name}, line {frame.lineno}"
+    return replace(violation, message=f"{place}: {violation.message}")
