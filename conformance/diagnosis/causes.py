@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 
 from ropespec.conformance.diagnosis import pattern, sampling
 from ropespec.conformance.diagnosis.observation import Model, Observation, scene_of
@@ -127,23 +126,23 @@ class Inquiry:
         for seen in search.failing:
             for facet in sampling.facets(seen.case):
                 kin.setdefault(facet, set()).add(blame[seen.case.id])
-        doubtful = []
+        doubtful: list[Case] = []
+        crashed: list[Case] = []
         for case in failed:
             if case.id in blame:
                 continue
             likely = [kin[facet] for facet in sampling.facets(case) if facet in kin]
             shared = set.intersection(*likely) if likely else set()
             blame[case.id] = frozenset()
-            if self._findings[case.id].status == "crash":
-                doubtful += [case] * bool(search.model)
+            if _misfits(self._findings[case.id]):
+                crashed += [case] * bool(search.model)
             elif (violation := self._findings[case.id].violation) and violation.element:
                 if len(shared) == 1:
                     blame[case.id] = shared.pop()
                 else:  # until it is examined, it has every cause that its like may have
                     blame[case.id] = frozenset().union(*shared)
                     doubtful += [case] * self._has_values(case)
-        crashed = [case for case in doubtful if self._findings[case.id].status == "crash"]
-        for case in islice((case for case in doubtful if case not in crashed), _DOUBTFUL):
+        for case in doubtful[:_DOUBTFUL]:
             blame[case.id] = examined(case)
         return blame | self._crashes(search.model, crashed)
 
@@ -166,7 +165,7 @@ class Inquiry:
             finding = self._findings[case.id]
             values = finding.violation and finding.violation.element
             groups.setdefault("" if values else error_of(finding), []).append(case)
-        judged = [case for case, finding in self.run if finding.failed or finding.status == "pass"]
+        judged = [c for c, f in self.run if f.failed or (f.status == "pass" and f.elements)]
         for error, group in groups.items():
             seen = [self._observations[c.id] for c in group if c.id in self._observations]
             where = None if error else pattern.wrong_elements(seen, model)
@@ -176,6 +175,11 @@ class Inquiry:
 
 def _is_quick(case: Case) -> bool:
     return not case.probe.large and case.probe.manner.mode != "compiled"
+
+
+def _misfits(finding: Finding) -> bool:
+    """Shapes that do not fit either raise, or broadcast to a result of another shape."""
+    return finding.status == "crash" or " has shape [" in finding.message
 
 
 def _raises(mistake: Mistake, scene: Scene) -> bool:

@@ -1,4 +1,4 @@
-"""Finds a mistake's free parameter from one call. What it finds is a guess until it is confirmed."""
+"""Finds a mistake's free parameter from one call. It is a guess until other calls confirm it."""
 
 import math
 from collections.abc import Callable, Iterator

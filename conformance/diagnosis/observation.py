@@ -125,9 +125,8 @@ class Observed:
             return mine is not theirs
         with np.errstate(all="ignore"):
             for a, b in zip(mine, theirs, strict=False):
-                far = np.abs(a.value - b.value) > _DECISIVE * a.budget
-                far |= np.isfinite(a.value) != np.isfinite(b.value)
-                if (far & ~a.uninformative).any():
+                far = (np.abs(a.value - b.value) > _DECISIVE * a.budget) & ~a.uninformative
+                if far.any() or (np.isfinite(a.value) != np.isfinite(b.value)).any():
                     return True
         return False
 

@@ -53,7 +53,7 @@ def _named(noun: str, values: Sequence[str]) -> str:
 
 
 def wrong_elements(observations: Sequence[Observation], model: Model) -> str | None:
-    """Which results, rows, heads, pairs and positions are wrong, in the cases that were run again."""
+    """Which results, rows, heads, pairs and positions are wrong, in the cases run again."""
     wrong: dict[str, set[int]] = {}
     present: dict[str, set[int]] = {}
     outputs: dict[str, bool] = {}
@@ -77,7 +77,7 @@ def wrong_elements(observations: Sequence[Observation], model: Model) -> str | N
             values.discard(-1)
         present[noun].discard(-1)
         if values and (noun == "positions" or values != present[noun]):
-            places.append(f"{noun} {_span(values)}")
+            places.append(f"{noun if len(values) > 1 else noun[:-1]} {_span(values)}")
     return f"in the {len(observations)} run again, the wrong elements are in {', '.join(places)}"
 
 
@@ -105,5 +105,6 @@ def _labels(case: Case, name: str, shape: tuple[int, ...], scene: Scene) -> dict
 def _span(values: Iterable[int]) -> str:
     ordered = sorted(values)
     if len(ordered) <= _LISTED:
-        return " and ".join(f"{value:,}" for value in ordered)
+        *others, last = (f"{value:,}" for value in ordered)
+        return f"{', '.join(others)} and {last}" if others else last
     return f"{ordered[0]:,} to {ordered[-1]:,}"

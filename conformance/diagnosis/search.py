@@ -33,7 +33,6 @@ class Search:
     separating: Callable[[Model, Model], Iterator[Observation]]
     model: Model = ()
     _rivals: dict[Mistake, list[Mistake]] = field(default_factory=dict)
-    _refuted: set[str] = field(default_factory=set)
     _witnesses: int = _WITNESSES
     _fits: int = _FITS
 
@@ -96,18 +95,18 @@ class Search:
         held = call.held(model)
         wrong = held and [~mask for mask in held]
         before = call.distance(model, wrong)
+        large = witness.case.probe.large
 
         def those_of(candidates: Iterator[Mistake]) -> list[Mistake]:
             return [
                 mistake
                 for mistake in candidates
-                if mistake.id not in self._refuted
+                if (not large or self._spoils_nothing((*model, mistake)))
                 # Budgets take longest, so most candidates are turned away without one.
                 and (_only_rounds(mistake) or call.distance((*model, mistake), wrong) < before / 2)
                 and witness.reproduced_by((*model, mistake))
             ]
 
-        large = witness.case.probe.large
         found = those_of(self._candidates(model, call, False, large))
         settled = any(self._explains_all((*model, mistake)) for mistake in found)
         if not settled and self._fits and is_gentle(witness.case):

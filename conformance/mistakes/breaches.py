@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from ropespec.conformance.finding import Finding
+from ropespec.oracle.cases.call import DATA
 from ropespec.oracle.cases.case import Case
 
 Results = list[torch.Tensor]
@@ -25,17 +26,26 @@ class Breach:
     fix: str
     sign: str  # a pattern that the finding's message matches
     occurs_in: Callable[[Case], bool]
-    # The faulty implementation: what it does with the data and the correct results.
+    # The faulty implementation: what it does with the arguments and the correct results.
     commit: Callable[[Tensors, Results], Results]
     # Whether it shows in every such call. If not, the message alone must tell it from any other.
     always: bool = True
+    confirms: Callable[[re.Match[str]], bool] = bool  # a closer look at what `sign` matched
 
     @property
     def is_distinctive(self) -> bool:
         return self.sign != _RAISED
 
     def shown_by(self, finding: Finding) -> bool:
-        return finding.failed and re.search(self.sign, finding.message) is not None
+        match = re.search(self.sign, finding.message)
+        return finding.failed and match is not None and self.confirms(match)
+
+
+def _is_squeezed(match: re.Match[str]) -> bool:
+    got, wanted = (re.findall(r"\d+", shape) for shape in match.groups())
+    return len(got) < len(wanted) and [n for n in got if n != "1"] == [
+        n for n in wanted if n != "1"
+    ]
 
 
 def _is_power_of_two(count: int) -> bool:
@@ -43,31 +53,40 @@ def _is_power_of_two(count: int) -> bool:
 
 
 def _insisting(holds: Callable[[torch.Tensor], bool]) -> Callable[[Tensors, Results], Results]:
-    def commit(data: Tensors, results: Results) -> Results:
-        if not all(map(holds, data.values())):
+    def commit(arguments: Tensors, results: Results) -> Results:
+        if not all(map(holds, _data(arguments))):
             raise RuntimeError("this kernel cannot take such a tensor")
         return results
 
     return commit
 
 
-def _overwriting(data: Tensors, results: Results) -> Results:
-    return [tensor.copy_(result) for tensor, result in zip(data.values(), results, strict=True)]
+def _data(arguments: Tensors) -> list[torch.Tensor]:
+    return [arguments[name] for name in DATA if name in arguments]
 
 
-def _viewing(data: Tensors, results: Results) -> Results:
-    for tensor in data.values():
+def _overwriting(arguments: Tensors, results: Results) -> Results:
+    return [data.copy_(result) for data, result in zip(_data(arguments), results, strict=True)]
+
+
+def _taking_by_position(arguments: Tensors, results: Results) -> Results:
+    torch.zeros(1).take(torch.zeros_like(arguments["positions"]))
+    return results
+
+
+def _viewing(arguments: Tensors, results: Results) -> Results:
+    for tensor in _data(arguments):
         tensor.view(-1)
     return results
 
 
-def _saving_inference_tensor(data: Tensors, results: Results) -> Results:
+def _saving_inference_tensor(arguments: Tensors, results: Results) -> Results:
     with torch.inference_mode():
         cached = torch.ones(())
     return [result * cached.to(result.dtype).expand(1) for result in results]
 
 
-def _writing_to_gradient(data: Tensors, results: Results) -> Results:
+def _writing_to_gradient(arguments: Tensors, results: Results) -> Results:
     for result in results:
         if result.requires_grad:
             result.register_hook(lambda gradient: gradient.mul_(1))  # type: ignore[no-untyped-call]
@@ -85,22 +104,18 @@ BREACHES = (
         "cast it back: a float32 table promotes 16-bit data",
         r"^(call \d+ of \d+: )?[\w.]+ is \w+, not \w*float\d+$",
         _any_call,
-        lambda data, results: [result.float() for result in results],
+        lambda arguments, results: [result.float() for result in results],
         always=False,
     ),
     Breach(
         "unwritten-output.squeezed-axis",
         "the result's shape is wrong when an axis has size 1",
         "name the axis in squeeze, or reshape to the data's shape",
-        r"has shape \[",
-        lambda case: (
-            case.call.layout == "thd"
-            or case.call.shared_key
-            or case.rope.rotary_dim == 2
-            or 1 in (case.probe.batch, case.probe.tokens, case.probe.heads, case.probe.kv_heads)
-        ),
-        lambda data, results: [result.squeeze() for result in results],
+        r"has shape (\[.*\]), not (\[.*\])",
+        _any_call,
+        lambda arguments, results: [result.squeeze() for result in results],
         always=False,
+        confirms=_is_squeezed,
     ),
     Breach(
         "race-or-aliasing.argument-changed",
@@ -117,7 +132,7 @@ BREACHES = (
         "register a backward pass, or leave out backward=True",
         "no gradient reaches the data",
         _any_call,
-        lambda data, results: [result.detach() for result in results],
+        lambda arguments, results: [result.detach() for result in results],
         always=False,
     ),
     Breach(
@@ -153,7 +168,14 @@ BREACHES = (
         _RAISED,
         lambda case: case.probe.manner.memory != "contiguous",
         _insisting(torch.Tensor.is_contiguous),
-        always=False,
+    ),
+    Breach(
+        "index-dtype.refused",
+        "the kernel raises on int32 positions",
+        "convert them, or leave out int32_positions=True",
+        _RAISED,
+        lambda case: case.probe.manner.index_dtype == "int32",
+        _taking_by_position,
     ),
     Breach(
         "empty-input",
@@ -169,7 +191,7 @@ BREACHES = (
         "put them on the grid's first axis, or loop over them",
         _RAISED + ".*(?i:grid|configuration|launch|65,?535)",
         lambda case: case.probe.large,
-        lambda data, results: _launch(results),
+        lambda arguments, results: _launch(results),
         always=False,
     ),
     Breach(

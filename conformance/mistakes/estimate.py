@@ -61,7 +61,9 @@ class Estimate:
         if precision is None:
             return cls.exactly(value, reference.pairs)
         bounds = reference.bounds(precision)
-        return cls(value, bounds.budget, bounds.uninformative, reference.pairs, bounds.norm_budget)
+        unknown = np.isnan(bounds.budget)  # a mistake can leave the budget's own domain
+        budget, vague = np.where(unknown, np.inf, bounds.budget), bounds.uninformative | unknown
+        return cls(value, budget, vague, reference.pairs, bounds.norm_budget)
 
     @classmethod
     def exactly(cls, value: Floats, pairs: Integers | None = None) -> "Estimate":

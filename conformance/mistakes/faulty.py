@@ -5,6 +5,7 @@ With no mistakes it is the spec. The budget is the spec's too, taken around the 
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -42,13 +43,22 @@ from ropespec.spec.rotation import (
     theta,
 )
 from ropespec.spec.scalings.base import n
-from ropespec.spec.validation import InputError
 
 Formulas = tuple[tuple[Symbol, Expr | float], ...]
 
 
 class Crash(Exception):
     """The mistaken kernel would raise: its shapes do not fit, or an index is out of range."""
+
+
+@contextmanager
+def _as_a_kernel() -> Iterator[None]:
+    """Mistakes overflow in silence, and raise on shapes, indices and widths that do not fit."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (ValueError, IndexError) as error:
+        raise Crash from error
 
 
 @dataclass(frozen=True)
@@ -61,7 +71,7 @@ class Faulty:
 
     def results(self) -> list[Estimate]:
         call = self.scene.call
-        with np.errstate(all="ignore"):  # mistakes overflow
+        with _as_a_kernel():
             if call.scope == "permute":
                 return [self._permuted(name) for name in WEIGHTS]
             if call.scope == "table":
@@ -75,7 +85,7 @@ class Faulty:
         if any(m.load or m.turn or m.store for m in self._active):
             return None
         turn = self._wrapped("backward", self._turn_back)
-        with np.errstate(all="ignore"):
+        with _as_a_kernel():
             names = self.scene.call.data
             return [turn(g, self._table(name)) for name, g in zip(names, upstream, strict=True)]
 
@@ -101,15 +111,24 @@ class Faulty:
 
     @cached_property
     def _rope(self) -> Rope:
-        try:
-            rope: Rope = self._through("rope", self.scene.rope)
-        except InputError:
-            raise Crash from None
+        rope: Rope = self._through("rope", self.scene.rope)
         return rope
 
     @cached_property
     def _precision(self) -> Precision | None:
         return self.precision and self._through("precision", self.precision)
+
+    @cached_property
+    def _formulas(self) -> Formulas:
+        # A mistake in a scaling has nothing to act on once another has dropped that scaling.
+        changed = replace(self.scene, rope=self._rope)
+        formulas: dict[Symbol, Expr | float] = {}
+        for mistake in self._active:
+            if mistake.formulas and (mistake.rope or mistake.when(changed)):
+                formulas |= mistake.formulas
+            if mistake.values:
+                formulas |= mistake.values(self.scene)
+        return tuple(formulas.items())
 
     def _positions(self, name: str, given_as: str) -> Floats:
         positions = self._through("positions", name, self.scene.positions(given_as))
@@ -134,10 +153,7 @@ class Faulty:
     def _handed(self, name: str) -> Table:
         scene = self.scene
         if scene.call.whole_cache:
-            try:
-                parts = list(scene.table(self._positions(name, "positions").astype(np.int64)))
-            except IndexError:
-                raise Crash from None
+            parts = list(scene.table(self._positions(name, "positions").astype(np.int64)))
         else:
             parts = [self._lined_up(name, part) for part in scene.table()]
         if scene.call.takes("angles"):
@@ -165,7 +181,7 @@ class Faulty:
     def _from_positions(
         self, name: str, tokens: Mapping[Symbol, Floats], length: int, extra: tuple[Clause, ...]
     ) -> Table:
-        formulas = tuple(item for each in self._steps("formulas") for item in each.items())
+        formulas = self._formulas
         clauses = (*extra, _clause(formulas))
         known = dict(_spectrum(self._rope, length, extra, formulas))
         if self.lean:
@@ -219,10 +235,7 @@ class Faulty:
             return Permuted(rope, scene.weight(name), scene.format).value
 
         change = next(self._steps("permute"), None)
-        try:
-            return Estimate.exactly(change(scene, name, convert) if change else convert(self._rope))
-        except InputError:  # the rows do not divide into such heads
-            raise Crash from None
+        return Estimate.exactly(change(scene, name, convert) if change else convert(self._rope))
 
     def _attended(self) -> Estimate:
         scene = self.scene

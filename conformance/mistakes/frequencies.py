@@ -1,42 +1,25 @@
-"""Mistakes in the ladder of frequencies, in a scaling, and in the amplitude."""
+"""Mistakes in the plain ladder of frequencies, and constant factors on the angle or the result."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
-from sympy import Eq, Expr, Rational, ceiling, floor, log, pi, sqrt
+from sympy import Expr, floor
 
 from ropespec.conformance.mistakes.estimate import Estimate
 from ropespec.conformance.mistakes.mistake import (
     FROM_PARAMETERS,
-    Condition,
     Family,
     Mistake,
+    defining,
     is_partial,
-    scaled_by,
 )
 from ropespec.conformance.mistakes.scene import Scene
-from ropespec.spec.notation import either, greatest, least
-from ropespec.spec.rope import Rope
-from ropespec.spec.rotation import A, b, d, e, i, omega, r, w
-from ropespec.spec.scalings import SCALINGS, blend, longrope, ntk, yarn
-from ropespec.spec.scalings.base import A_given, L, M, Unscaled, n, s
-
-_SCALED = tuple(name for name in SCALINGS if name != "default")
-_YARN, _LONGROPE, _DYNAMIC = scaled_by("yarn"), scaled_by("longrope"), scaled_by("dynamic")
-_GAIN = yarn.YARN_AMPLITUDE.defines[A]
-_PLAIN_GAIN = yarn.YARN_PAPER.defines[A]
-
-
-def _defining(
-    id: str, summary: str, fix: str, when: Condition | None, formulas: dict[Any, Any]
-) -> Mistake:
-    return Mistake(id, summary, fix, FROM_PARAMETERS, when or (lambda _: True), formulas=formulas)
+from ropespec.spec.notation import greatest
+from ropespec.spec.rotation import b, d, e, i, r
 
 
 def _ladder() -> Iterator[Mistake]:
     def exponent(spelt: str, wrong: Expr) -> Mistake:
-        return _defining(
+        return defining(
             "frequency-formula-or-sign.exponent",
             f"the frequency of pair i is base^({spelt})",
             "use base^(-2i/r), for i from 0 to r/2 - 1",
@@ -61,7 +44,7 @@ def _ladder() -> Iterator[Mistake]:
         frequencies=lambda scene, ladder: ladder[::-1],
     )
     for wrong in ({r: d}, {e: 2 * i / d}):
-        yield _defining(
+        yield defining(
             "partial-rotary.head-width-in-exponent",
             "the frequencies are spread over the head's width, not the rotated width",
             "divide the exponent by rotary_dim",
@@ -70,231 +53,17 @@ def _ladder() -> Iterator[Mistake]:
         )
 
 
-def _dropped(*rope_types: str) -> Mistake:
-    def unscaled(scene: Scene, rope: Rope) -> Rope:
-        return replace(rope, scaling=Unscaled())
-
-    which = "every scaling" if len(rope_types) > 1 else f"the {rope_types[0]} scaling"
-    return Mistake(
-        "scaling-dropped-or-hardcoded.dropped",
-        f"you ignore {which}, and use the plain frequencies",
-        "read rope_scaling (or rope_parameters) and its rope_type, and return the scaled values",
-        FROM_PARAMETERS,
-        scaled_by(*rope_types),
-        rope=unscaled,
-    )
-
-
-def _scalings() -> Iterator[Mistake]:
-    yield _dropped(*_SCALED)
-    yield from map(_dropped, _SCALED)
-    for name in ("yarn", "longrope"):
-        yield _defining(
-            "scaling-dropped-or-hardcoded.dropped",
-            f"you apply {name}'s amplitude, but use the plain frequencies",
-            "return the scaled frequencies",
-            scaled_by(name),
-            {omega: w},
-        )
-    yield _defining(
-        "scaling-dropped-or-hardcoded.inverted",
-        "you multiply the frequencies by the linear factor",
-        "divide by it",
-        scaled_by("linear"),
-        {omega: w * s},
-    )
-    yield _defining(
-        "scaling-dropped-or-hardcoded.twice",
-        "you divide by the linear factor twice",
-        "scale the positions or the frequencies, not both",
-        scaled_by("linear"),
-        {omega: w / s**2},
-    )
-    for name in ("llama3", "yarn"):
-        yield _defining(
-            "scaling-dropped-or-hardcoded.linear",
-            f"you divide every frequency by {name}'s factor, as linear scaling does",
-            "keep the fast pairs, and ramp between them and the slow ones",
-            scaled_by(name),
-            {omega: w / s},
-        )
-    llama3 = scaled_by("llama3")
-    for summary, wrong in (
-        ("llama3's middle band is left unscaled", {blend.t: floor(blend.BLEND.defines[blend.t])}),
-        ("llama3's middle band is wholly scaled", {blend.t: ceiling(blend.BLEND.defines[blend.t])}),
-        (
-            "llama3's middle band is blended the wrong way round",
-            {blend.t: either(blend.ramp <= 0, 0, either(blend.ramp >= 1, 1, 1 - blend.ramp))},
-        ),
-        ("llama3's band is fixed at low 1 and high 4", {blend.low: 1, blend.high: 4}),
-    ):
-        fix = "blend by (L / wavelength - low_freq_factor) / (high_freq_factor - low_freq_factor)"
-        yield _defining("scaling-dropped-or-hardcoded.llama3-band", summary, fix, llama3, wrong)
-
-
-def _with_context(rope_type: str, id: str, what: str) -> Mistake:
-    def extended(scene: Scene, rope: Rope) -> Rope:
-        length = {"original_max_position_embeddings": rope.max_position_embeddings}
-        return replace(rope, scaling=replace(rope.scaling, **length))
-
-    return Mistake(
-        id,
-        f"{what} is placed by max_position_embeddings, the extended length",
-        "use original_max_position_embeddings",
-        FROM_PARAMETERS,
-        scaled_by(rope_type),
-        rope=extended,
-    )
-
-
-def _yarn_ramp() -> Iterator[Mistake]:
-    def ramp(id: str, summary: str, fix: str, wrong: dict[Any, Any]) -> Mistake:
-        return _defining(f"yarn-ramp.{id}", summary, fix, _YARN, wrong)
-
-    by_key = "floor and ceil them unless `truncate` is false"
-    ends = yarn.YARN.defines
-    start = either(Eq(yarn.rounded, 1), floor(yarn.i_fast), yarn.i_fast)
-    end = either(Eq(yarn.rounded, 1), ceiling(yarn.i_slow), yarn.i_slow)
-    clamps = "clamp its start to 0 and its end to r - 1"
-    yield ramp("always-truncated", "YaRN's ramp ends are always rounded", by_key, {yarn.rounded: 1})
-    yield ramp("never-truncated", "YaRN's ramp ends are never rounded", by_key, {yarn.rounded: 0})
-    yield ramp("clamp", "YaRN's ramp is not clamped", clamps, {yarn.lo: start, yarn.hi: end})
-    yield ramp("clamp", "the start of YaRN's ramp is not clamped", clamps, {yarn.lo: start})
-    yield ramp("clamp", "the end of YaRN's ramp is not clamped", clamps, {yarn.hi: end})
-    yield ramp(
-        "clamp", "YaRN's ramp ends by the last pair", clamps, {yarn.hi: least(end, r / 2 - 1)}
-    )
-    yield ramp("clamp", "YaRN's ramp ends by r/2", clamps, {yarn.hi: least(end, r / 2)})
-    yield ramp(
-        "inverted",
-        "YaRN's ramp is inverted: the fast pairs are interpolated, and the slow ones kept",
-        "swap the two weights of the blend",
-        {blend.t: 1 - blend.BLEND.defines[blend.t]},
-    )
-    yield ramp(
-        "default-betas",
-        "YaRN's betas are fixed at 32 and 1",
-        "read beta_fast and beta_slow",
-        {blend.high: 32, blend.low: 1},
-    )
-    yield ramp(
-        "channel-index",
-        "YaRN's ramp runs over the channel's index, 2i",
-        "run it over the pair's index",
-        {blend.ramp: ends[blend.ramp].xreplace({i: 2 * i})},
-    )
-    yield _with_context("yarn", "yarn-ramp.extended-length", "YaRN's ramp")
-    yield _with_context("llama3", "scaling-dropped-or-hardcoded.extended-length", "llama3's band")
-
-
-def _amplitudes() -> Iterator[Mistake]:
-    rule = "use attention_factor, else the ratio of the mscales if both are set, else 1 + 0.1 ln s"
-
-    def gain(id: str, summary: str, *wrong: dict[Any, Any]) -> Iterator[Mistake]:
-        return (_defining(f"yarn-magnitude.{id}", summary, rule, _YARN, each) for each in wrong)
-
-    yield from gain("dropped", "you leave out YaRN's amplitude", {A: 1})
-    yield from gain("twice", "you apply YaRN's amplitude twice", {A: _GAIN**2})
-    yield from gain(
-        "twice",
-        "you multiply the config's amplitude by YaRN's default one",
-        {A: _GAIN * _PLAIN_GAIN},
-        {A: either(A_given > 0, A_given * _PLAIN_GAIN, _GAIN)},
-        {A: either(A_given > 0, A_given, 1) * _PLAIN_GAIN},
-    )
-    yield from gain("root", "you apply the square root of YaRN's amplitude", {A: sqrt(_GAIN)})
-    yield from gain("inverted", "you divide by YaRN's amplitude", {A: 1 / _GAIN})
-    for keys, wrong in (
-        ("attention_factor", {A_given: 0}),
-        ("mscale and mscale_all_dim", {yarn.mscale: -1}),
-        ("attention_factor, mscale and mscale_all_dim", {A: _PLAIN_GAIN}),
-    ):
-        yield from gain("keys-ignored", f"YaRN's amplitude ignores {keys}", wrong)
-    ratio = yarn.YARN_DEEPSEEK.defines[A]
-    yield from gain(
-        "ratio-always",
-        "YaRN's amplitude is the ratio of the mscales even where one is missing",
-        {A: either(A_given > 0, A_given, ratio)},
-        {A: ratio},
-        {yarn.mscale_all: 1, yarn.mscale: 1},
-    )
-    yield from gain(
-        "logarithm",
-        "YaRN's amplitude takes a logarithm that is not the natural one",
-        *({A: _GAIN.xreplace({log(s): log(s) / log(base)})} for base in (2.0, 10.0)),
-    )
-    yield _defining(
-        "longrope-switch.amplitude",
-        "you leave out LongRoPE's amplitude",
-        "use attention_factor, else sqrt(1 + ln s / ln L), with both lists",
-        _LONGROPE,
-        {A: 1},
-    )
-    yield _defining(
-        "longrope-switch.amplitude",
-        "you apply LongRoPE's amplitude only with the long list",
-        "apply it with both lists",
-        _LONGROPE,
-        {A: either(n > L, longrope.LONGROPE.defines[A], 1)},
-    )
-
-
-def _switches() -> Iterator[Mistake]:
-    for id, summary, length in (
-        ("off-by-one", "LongRoPE takes the long list one token early, at length L", n + 1),
-        ("off-by-one", "LongRoPE takes the long list one token late", n - 1),
-        ("never", "LongRoPE keeps the short list past the original context", 0),
-        ("always", "LongRoPE takes the long list at every length", L + 1),
-        ("always", "LongRoPE chooses its list by max_position_embeddings", M),
-        ("swapped", "LongRoPE's two lists are swapped", 2 * L + 1 - n),
-    ):
-        fix = "take the long list when the largest position plus one exceeds the original context"
-        yield _defining(f"longrope-switch.{id}", summary, fix, _LONGROPE, {longrope.length: length})
-
-    stretch = ntk.DYNAMIC.defines[ntk.alpha]
-    rule = "multiply the base by (s max(n, M) / M - s + 1)^(r/(r-2)), with n the last position + 1"
-    for id, summary, wrong in (
-        (
-            "unclamped",
-            "dynamic NTK also scales calls shorter than M",
-            greatest(s * n / M - s + 1, 0),
-        ),
-        ("stretch", "dynamic NTK's stretch lacks the term 1 - s", s * greatest(n, M) / M),
-        ("stretch", "dynamic NTK's stretch lacks the term 1 - s", either(n > M, s * n / M, 1)),
-        ("stretch", "dynamic NTK's stretch ignores the factor", greatest(n, M) / M),
-        ("stretch", "dynamic NTK's stretch is the factor itself, at every length", s),
-        ("length", "dynamic NTK takes the last position for the length", stretch.subs(n, n - 1)),
-    ):
-        yield _defining(f"dynamic-ntk-formula.{id}", summary, rule, _DYNAMIC, {ntk.alpha: wrong})
-    for types in (("ntk", "dynamic"), ("dynamic",), ("ntk",)):
-        for spelt, power in (
-            ("1", Rational(1)),
-            ("(r - 2)/r", (r - 2) / r),
-            ("d/(d - 2)", d / (d - 2)),
-        ):
-            yield _defining(
-                "dynamic-ntk-formula.exponent",
-                f"NTK's stretch of the base has the exponent {spelt}",
-                "raise it to r/(r - 2)",
-                scaled_by(*types),
-                {ntk.b_ntk: b * ntk.alpha**power},
-            )
-    for id, when in (
-        ("dynamic-ntk-formula.token-count", _DYNAMIC),
-        ("longrope-switch.token-count", _LONGROPE),
-    ):
-        yield Mistake(
-            id,
-            "you choose the frequencies by the number of tokens in the call",
-            "choose by the largest position plus one",
-            FROM_PARAMETERS,
-            when,
-            length=lambda scene, length: scene.positions().shape[-1],
-        )
+_WHOLE_BASE = Mistake(
+    "config-parsing.integer-base",
+    "you drop the fraction of the base",
+    "read rope_theta as a float",
+    FROM_PARAMETERS,
+    values=lambda scene: {b: int(scene.rope.base)},
+)
 
 
 def _base(base: float) -> Mistake:
-    return _defining(
+    return defining(
         "config-parsing.base",
         f"you use the base {base:.8g}, whatever the config says",
         "read rope_theta, with no default to hide a key that has moved",
@@ -309,32 +78,18 @@ def _base_times(factor: float) -> Mistake:
         f"your base is {factor:.8g} times the config's",
         "use rope_theta as it is",
         FROM_PARAMETERS,
-        rope=lambda scene, rope: replace(rope, base=rope.base * factor),
+        values=lambda scene: {b: scene.rope.base * factor},
     )
 
 
 def _speed(factor: float) -> Mistake:
-    named = " (2 pi)" if abs(factor / float(2 * pi) - 1) < 1e-5 else ""
     return Mistake(
         "frequency-formula-or-sign.scale",
-        f"every angle is {factor:.8g}{named} times what it should be",
+        f"every angle is {factor:.8g} times what it should be",
         "remove the factor from the positions or the frequencies",
         FROM_PARAMETERS,
         frequencies=lambda scene, ladder: ladder * factor,
     )
-
-
-def _fixed(key: str, rope_type: str, example: float) -> Family:
-    def member(value: float) -> Mistake:
-        return _defining(
-            "scaling-dropped-or-hardcoded.hard-coded",
-            f"you use the {rope_type} {key} {value:.8g}, whatever the config says",
-            f"read {key} from the config",
-            scaled_by(rope_type),
-            {{"factor": s, "alpha": ntk.alpha}.get(key, L): value},
-        )
-
-    return Family(member, example, "real", lambda scene: getattr(scene.rope.scaling, key))
 
 
 def _amplitude(factor: float) -> Mistake:
@@ -349,24 +104,10 @@ def _amplitude(factor: float) -> Mistake:
     )
 
 
-def _yarn_gain(value: float) -> Mistake:
-    return _defining(
-        "yarn-magnitude.hard-coded",
-        f"YaRN's amplitude is {value:.8g}, whatever the config says",
-        "compute it from the config",
-        _YARN,
-        {A: value},
-    )
-
-
-MISTAKES = (*_ladder(), *_scalings(), *_yarn_ramp(), *_amplitudes(), *_switches())
+MISTAKES = (_WHOLE_BASE, *_ladder())
 FAMILIES = (
     Family(_base, 10000, "real", lambda scene: scene.rope.base),
     Family(_base_times, 2, "real"),
     Family(_speed, 0.25, "real"),
-    *(_fixed("factor", name, 8) for name in ("linear", "llama3", "yarn", "dynamic")),
-    _fixed("alpha", "ntk", 4),
-    *(_fixed("original_max_position_embeddings", name, 8192) for name in ("llama3", "yarn")),
     Family(_amplitude, 1.001, "real"),
-    Family(_yarn_gain, 1.25, "real"),
 )

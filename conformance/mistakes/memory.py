@@ -1,4 +1,4 @@
-"""Mistakes in addressing: strides that are ignored, and parts of the result that are not written."""
+"""Mistakes in addressing: ignored strides, and parts of the result that are not written."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -164,6 +164,10 @@ def _unwritten() -> Iterator[Mistake]:
     def second_half(scene: Scene, name: str, result: Estimate) -> NDArray[np.bool_]:
         return result.channels(1) & (result.pairs is not None)
 
+    def later_rows(scene: Scene, name: str, result: Estimate) -> NDArray[np.bool_]:
+        rows, _, tokens, _ = result.value.shape
+        return ((np.arange(rows) > 0) & (tokens == 1))[:, None, None, None]
+
     returned = "return the rotated tensors, or write them back"
     for left in _LEFT:
         for role, noun in ((None, "all the results"), ("k", "the keys"), ("q", "the queries")):
@@ -175,6 +179,8 @@ def _unwritten() -> Iterator[Mistake]:
             left,
             ungrouped,
         )
+        summary = "with one token in each row, the rows after the first"
+        yield _leaving("unwritten-output.decode-rows", summary, "cover every row", left, later_rows)
         summary = "the second channels of the pairs"
         yield _leaving("unwritten-output.second-channel", summary, "store both", left, second_half)
 

@@ -15,6 +15,7 @@ from ropespec.spec.precision import Precision
 from ropespec.spec.rope import Rope
 
 Turn = Callable[[Floats, Table], Estimate]
+Change = Callable[[Scene, str, Floats], Floats]
 Condition = Callable[[Scene], bool]
 
 WITH_DATA = ("apply", "rotate", "shift", "attention")
@@ -35,19 +36,21 @@ class Mistake:
     rope: Callable[[Scene, Rope], Rope] | None = None
     # Symbols of the spec that it defines otherwise.
     formulas: Mapping[Symbol, Expr | float] = field(default_factory=dict)
+    # Parameters of the spec that it has other numbers for.
+    values: Callable[[Scene], Mapping[Symbol, float]] | None = None
     # The length that it chooses its frequencies by.
     length: Callable[[Scene, int], int] | None = None
     frequencies: Callable[[Scene, Floats], Floats] | None = None
     # The positions of the tensor with this name: [batch, token], after any leading axis.
-    positions: Callable[[Scene, str, Floats], Floats] | None = None
+    positions: Change | None = None
     # How positions or table rows, as [batch, 1, token, pair], line up with the named data.
-    spread: Callable[[Scene, str, Floats], Floats] | None = None
+    spread: Change | None = None
     # The angles, from positions and frequencies.
     angles: Callable[[Scene, Floats, Floats], Floats] | None = None
     apart: bool = False  # a shift forms its two angles apart, and not from their difference
     table: Callable[[Scene, Table], Table] | None = None
     form: str | None = None  # of the table that it returns
-    load: Callable[[Scene, str, Floats], Floats] | None = None
+    load: Change | None = None
     turn: Callable[[Scene, Turn, Floats, Table], Estimate] | None = None
     store: Callable[[Scene, str, Estimate], Estimate] | None = None
     # The data's gradient, from the correct backward pass and the result's gradient.
@@ -95,6 +98,24 @@ class Family:
     # How to find it: by least squares, as a positive real or an integer, or straight from clues.
     fit: Literal["real", "integer"] | Callable[[Clues], Iterable[Any]]
     start: Callable[[Scene], float] = lambda scene: 1.0  # the value at which nothing is wrong
+
+
+def defining(
+    id: str, summary: str, fix: str, when: Condition | None, formulas: dict[Any, Any]
+) -> Mistake:
+    """A mistake that is a wrong formula for some of the spec's symbols."""
+    return Mistake(id, summary, fix, FROM_PARAMETERS, when or (lambda _: True), formulas=formulas)
+
+
+def moving(
+    id: str, summary: str, fix: str, change: Change, when: Condition | None = None
+) -> Mistake:
+    """A mistake that changes the positions, where the kernel is told of them."""
+
+    def applies(scene: Scene) -> bool:
+        return scene.has_positions and (when is None or when(scene))
+
+    return Mistake(id, summary, fix, when=applies, positions=change)
 
 
 def rounding(**steps: Any) -> Mistake:

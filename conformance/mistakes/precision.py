@@ -36,7 +36,7 @@ def narrowed(values: Floats, format: Format | None) -> Floats:
     if format is None:
         return values
     rounded = round_to(np.asarray(values, np.float64), format)
-    return np.where(np.abs(rounded) > format.largest, rounded * np.inf, rounded)
+    return np.where(np.abs(rounded) > format.largest, np.copysign(np.inf, rounded), rounded)
 
 
 def _twice_rounded(one: Format, other: Format) -> Format:
@@ -100,10 +100,11 @@ def _low_precision() -> Iterator[Mistake]:
             mistake = replace(mistake, scopes=FROM_PARAMETERS)
         yield mistake
         yield replace(mistake, scopes=("shift",), apart=True)
-    for (name, narrow), parts in product(_NARROW.items(), ("frequencies", "exponents")):
+    steps = {"frequencies": "rounded to", "exponents": "computed in"}
+    for (name, narrow), parts in product(_NARROW.items(), steps):
         yield Mistake(
             "frequency-buffer-downcast",
-            f"your frequencies are {'rounded to' if parts == 'frequencies' else 'computed in'} {name}",
+            f"your frequencies are {steps[parts]} {name}",
             "keep them in float32, and out of any buffer that a model's .to(dtype) reaches",
             FROM_PARAMETERS,
             lambda scene, narrow=narrow: bool(narrow(scene)),  # type: ignore[misc]
@@ -164,7 +165,7 @@ def _narrow_steps(format: Format) -> Iterator[Mistake]:
         return result.patched(result.channels(), narrowed(result.value, format))
 
     def overflowed(scene: Scene, name: str, data: Floats) -> Floats:
-        return np.where(np.abs(data) > format.largest, data * np.inf, data)
+        return np.where(np.abs(data) > format.largest, np.copysign(np.inf, data), data)
 
     def results_on_grid(scene: Scene, got: Floats) -> bool:
         """Basis vectors give the table itself, which says nothing of the arithmetic."""
@@ -179,6 +180,7 @@ def _narrow_steps(format: Format) -> Iterator[Mistake]:
         precision=table_only,
         noise=_table_through(lambda scene, entries: narrowed(entries, format)),
         mark=on_grid,
+        general=True,  # narrow arithmetic leaves this mark too, and a stronger one
     )
     arithmetic = Mistake(
         "rotation-precision-and-dtype.narrow-arithmetic",

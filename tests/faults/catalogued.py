@@ -66,7 +66,7 @@ def kernel_making(mistakes, inputs, **options):
                 self.sequence.append(Earlier(self.rope, scene.positions(), format))
                 process.append(self.sequence[-1])
             for breach in breaches:
-                results = breach.commit(data, results)
+                results = breach.commit(tensors, results)
             return results
 
     keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -103,11 +103,14 @@ _WAYS = {
     "convention.window.leading": _with(_APPLY, partial=True, window="trailing"),
     "decode-offset.query": ("q k v positions k_positions", {"dtypes": ("float32",)}),
     "dialect": _TABLE,
+    # Beside the default dialect it is the same as yarn-ramp.always-truncated.
+    "dialect.ggml": _with(_TABLE, dialect="sglang"),
     "dialect.transformers": _with(_TABLE, dialect="sglang"),
     "dynamic-ntk-formula": _TABLE,
     "frequency-formula-or-sign.negated-sine": _TABLE,
     "frequency-formula-or-sign.xpos": _with(_BOTH, xpos=True, partial=False),
     "gqa-weight-permutation": ("wq wk", {"pairing": "interleaved"}),
+    "index-dtype.refused": _with(ROTATE, int32_positions=True),
     "index-dtype.truncated": _with(_TABLE, scalings=("default",), real_positions=True),
     "kv-shift-or-double-rotation": _SHIFT,
     "kv-shift-or-double-rotation.twice": ROTATE,

@@ -7,6 +7,7 @@ from unittest.mock import patch
 import ropespec
 from ropespec.conformance import runner
 from ropespec.conformance.diagnosis import observation
+from ropespec.conformance.judge import Comparison
 from ropespec.oracle.cases.vector import vector_of
 
 
@@ -23,6 +24,9 @@ def sharing_vectors():
     with (
         patch.object(runner, "vector_of", shared_vector),
         patch.object(observation, "vector_of", shared_vector),
+        # Neither has a part in the verdict or the diagnosis, and they take half of the time.
+        patch.object(Comparison, "heat", lambda self: {}),
+        patch.object(Comparison, "grade", lambda self: None),
     ):
         yield
 

@@ -1,0 +1,82 @@
+"""Writes the generated part of docs/faults.md, from the kernels in tests/faults.
+
+python benchmarks/fault_table.py
+"""
+
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs" / "faults.md"
+MARKER = "<!-- The rest is written by benchmarks/fault_table.py. -->\n"
+
+sys.path.insert(0, str(ROOT / "tests"))
+
+from faults import survey  # noqa: E402
+from faults.catalogued import entries  # noqa: E402
+from faults.kernels.kinds import KINDS, NEED_A_BACKEND, UNLISTED  # noqa: E402
+from faults.tolerances import TOLERANCES  # noqa: E402
+
+
+def _row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def _header(*cells: str) -> list[str]:
+    return [_row(*cells), _row(*["---"] * len(cells))]
+
+
+def _counts(kinds: set[str | None]) -> list[int]:
+    names = [name for name, subject in survey.BY_NAME.items() if subject.kind in kinds]
+    fates, tolerances = [], []
+    for name in names:  # both at once, while the kernel's vectors are at hand
+        fates.append(survey.fate_of_kernel(name))
+        tolerances.append(survey.tolerances_rejecting(name))
+    return [
+        len(names),
+        sum(fate.verdict == "fail" for fate in fates),
+        sum(fate.right for fate in fates),
+        sum(bool(fate.wrong) for fate in fates),
+        *(sum(t in each[inputs] for each in tolerances) for inputs in (0, 1) for t in TOLERANCES),
+    ]
+
+
+def _kinds() -> list[str]:
+    fixed = [f"{inputs}, {name}" for inputs in ("Usual", "All") for name in TOLERANCES]
+    lines = _header("Kind", "Kernels", "Failed", "Named", "Misnamed", *fixed)
+    for kind, note in KINDS.items():
+        label = f"{kind} ({note})" if note else kind
+        lines.append(_row(label, *(["-"] * 8 if kind in NEED_A_BACKEND else _counts({kind}))))
+    lines.append(_row("**All kinds**", *(f"**{count}**" for count in _counts(set(KINDS)))))
+    lines.append(_row("Faults in no catalogue, which must get no name", *_counts({UNLISTED})))
+    lines.append(_row("**Correct kernels**, of which none should fail", *_counts({None})))
+    return lines
+
+
+def _catalogue() -> list[str]:
+    mistakes = entries()
+    fates = {id: survey.fate_of_mistake(id) for id in survey.by_way_of_calling(mistakes)}
+    failed = sum(fate.verdict == "fail" for fate in fates.values())
+    named = sum(fate.right for fate in fates.values())
+    misnamed = sum(bool(fate.wrong) for fate in fates.values())
+    lines = [
+        f"Of the {len(fates)} entries, {failed} fail the suite when they are run as kernels, "
+        f"{named} get their own name, and {misnamed} get another.",
+        "Where an entry has several forms or a fitted number, the table shows one.",
+        "",
+        *_header("Id", "Cause", "Fix", "Named"),
+    ]
+    for id, mistake in sorted(mistakes.items()):
+        lines.append(
+            _row(f"`{id}`", mistake.summary, mistake.fix, "yes" if fates[id].right else "no")
+        )
+    return lines
+
+
+def page() -> str:
+    manual = PAGE.read_text().partition(MARKER)[0]
+    return "\n".join([manual + MARKER, *_kinds(), "", "## The catalogue", "", *_catalogue(), ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -1,0 +1,42 @@
+"""The kinds of fault that public reports show, roughly by harm, each with a note for the docs."""
+
+KINDS = {
+    "yarn-magnitude": "",
+    "scaling-dropped-or-hardcoded": "",
+    "low-precision-angle": "",
+    "pairing": "",
+    "yarn-ramp": "",
+    "partial-rotary": "",
+    "per-row-positions": "",
+    "strides": "",
+    "config-parsing": "",
+    "backward": "",
+    "frequency-buffer-downcast": "",
+    "stale-cache": "",
+    "longrope-switch": "",
+    "decode-offset": "",
+    "uninitialised-or-dead-buffer": "",
+    "axis-confusion": "",
+    "unwritten-output": "",
+    "non-power-of-two": "",
+    "mrope-axes": "",
+    "race-or-aliasing": "aliasing; races are tested with the Triton and CUDA backends",
+    "kv-shift-or-double-rotation": "",
+    "tf32-angle": "emulated",
+    "out-of-range-input": "within the claimed range",
+    "packed-varlen": "",
+    "fast-math-trig": "emulated",
+    "int32-overflow": "emulated",
+    "dynamic-ntk-formula": "",
+    "rotation-precision-and-dtype": "",
+    "grid-limit": "emulated",
+    "gqa-weight-permutation": "",
+    "empty-input": "",
+    "index-dtype": "",
+    "compiler-miscompile": "emulated; `--thorough`",
+    "harmless-looking-overread": "tested with the Triton and CUDA backends",
+    "frequency-formula-or-sign": "",
+}
+# A read whose value is thrown away shows only to a backend that watches each access.
+NEED_A_BACKEND = ("harmless-looking-overread",)
+UNLISTED = "unlisted"

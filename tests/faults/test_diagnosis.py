@@ -1,0 +1,165 @@
+"""The rules of diagnosis, on kernels in plain torch."""
+
+import pickle
+
+import pytest
+import recipes
+import torch
+from faults.kernels.subject import inv_freq, spin, tabulate
+from faults.running import check, ids
+
+import ropespec
+
+in_float32 = ropespec.kernel(dtypes=("float32",))
+
+
+def failed(report):
+    return {finding.case for finding in report.failures}
+
+
+def test_a_hundred_failures_with_one_cause_read_as_one():
+    @ropespec.kernel
+    def kernel(x, positions, config):
+        return spin(x, (positions[..., None] * inv_freq(config)).bfloat16().float())
+
+    report = ropespec.check(kernel)
+    (diagnosis,) = report.diagnoses
+    assert diagnosis.id == "low-precision-angle"
+    assert diagnosis.summary.startswith("your angles pass through bfloat16")
+    assert len(diagnosis.cases) > 100
+    assert set(diagnosis.cases) == failed(report)
+    assert diagnosis.cases[0].split("/")[2] in ("d2", "d6", "d8", "d128")
+    assert pickle.loads(pickle.dumps(diagnosis)) == diagnosis
+
+
+def test_the_smallest_case_comes_first():
+    @in_float32
+    def kernel(x, positions, config):
+        return recipes.rotate(x, -positions, config)
+
+    (diagnosis,) = check(kernel, select="prefill").diagnoses
+    widths = [int(case.split("/")[2].removeprefix("d")) for case in diagnosis.cases]
+    assert diagnosis.id == "convention.direction.reverse"
+    assert widths == [2, 6, 8, 64, 80, 96, 128, 192, 256]
+
+
+def test_two_causes_in_different_cases_read_as_two():
+    @ropespec.kernel(scalings=("default", "linear", "yarn"))
+    def kernel(positions, config):
+        linear = config["rope_scaling"] and config["rope_scaling"]["rope_type"] == "linear"
+        return tabulate(
+            positions, inv_freq(config) if linear else recipes.frequencies(config, 0)[0]
+        )
+
+    scalings = {d.id: {case.split("/")[1] for case in d.cases} for d in check(kernel).diagnoses}
+    assert scalings == {
+        "scaling-dropped-or-hardcoded.dropped": {"linear"},
+        "yarn-magnitude.dropped": {"yarn"},
+    }
+
+
+def test_two_causes_in_the_same_cases_read_as_two():
+    @in_float32
+    def kernel(x, positions, config):
+        return recipes.rotate(x, positions + 1, config, pairing="interleaved")
+
+    assert set(ids(check(kernel))) == {"convention.pairing.interleaved", "decode-offset.constant"}
+
+
+def test_a_crash_and_a_wrong_value_read_as_two():
+    @in_float32
+    def kernel(x, positions, config):
+        return recipes.rotate(x, positions.clamp(max=int(positions.max())) % 4096, config)
+
+    assert set(ids(check(kernel))) == {"empty-input", "out-of-range-input.wrapped"}
+
+
+def test_a_named_cause_leaves_the_rest_as_a_pattern():
+    @ropespec.kernel(scalings=("default", "linear"))
+    def kernel(positions, config):
+        omega = recipes.frequencies(config, 0)[0]
+        omega[-1] *= 3 if config["head_dim"] == 96 else 1
+        return tabulate(positions, inv_freq(config) if config["rope_scaling"] else omega)
+
+    named, rest = check(kernel).diagnoses
+    assert named.id == "scaling-dropped-or-hardcoded.dropped"
+    assert (rest.id, rest.fix) == (None, "")
+    assert "only with setting d96" in rest.summary
+    assert "pairs 47," in rest.summary
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda p, c: recipes.tables(p, c | {"rope_theta": 31415.9}), "the base 31415.9,"),
+        (lambda p, c: recipes.tables(p - 300, c), "off by -300"),
+        (lambda p, c: recipes.tables(p % 3000, c), "wrap round at 3,000"),
+        (lambda p, c: [table * 1.0025 for table in recipes.tables(p, c)], "1.0025 times"),
+    ],
+    ids=["base", "offset", "modulus", "amplitude"],
+)
+def test_a_free_parameter_is_fitted(change, words):
+    @ropespec.kernel
+    def kernel(positions, config):
+        return change(positions, config)
+
+    (diagnosis,) = check(kernel).diagnoses
+    assert words in diagnosis.summary
+
+
+def test_a_mistake_that_passing_cases_contradict_is_not_named():
+    @ropespec.kernel(dtypes=("float32", "float16"))
+    def kernel(x, cos, sin):
+        sign = -1 if x.dtype == torch.float16 else 1
+        return recipes.turn(x, cos[:, None], sign * sin[:, None])
+
+    (diagnosis,) = check(kernel, select="edges").diagnoses
+    assert diagnosis.id is None
+    assert "only with dtype float16" in diagnosis.summary
+    assert ids(check(kernel, select="edges/*/float16")) == ["convention.direction.reverse"]
+
+
+def test_rivals_get_no_name_until_a_case_separates_them():
+    @ropespec.kernel(scalings=("dynamic",))
+    def kernel(positions, config):
+        return tabulate(positions, *recipes.frequencies(config, positions.shape[-1]))
+
+    # With few tokens, going by their count is the same as ignoring the scaling.
+    assert ids(check(kernel, select="s2/edges")) == [None]
+    assert ids(check(kernel)) == ["dynamic-ntk-formula.token-count"]
+
+
+def test_a_mistake_that_is_also_a_dialect_says_so():
+    @ropespec.kernel(scalings=("yarn",))
+    def kernel(positions, config):
+        keys = config["rope_scaling"] | {"truncate": True}
+        return recipes.tables(positions, config | {"rope_scaling": keys})
+
+    (diagnosis,) = check(kernel).diagnoses
+    assert diagnosis.id == "yarn-ramp.always-truncated"
+    assert 'dialect="ggml"' in diagnosis.fix
+
+
+def test_a_kernel_that_always_crashes_is_not_called_again_or_named():
+    calls = []
+
+    @in_float32
+    def kernel(x, cos, sin):
+        calls.append(x.shape)
+        raise KeyError("oops")
+
+    report = check(kernel)
+    (diagnosis,) = report.diagnoses
+    assert diagnosis.id is None
+    assert "KeyError" in diagnosis.summary
+    assert len(calls) == len(report.findings)
+
+
+def test_a_result_that_changes_from_call_to_call_is_not_named():
+    generator = torch.Generator().manual_seed(0)
+
+    @in_float32
+    def kernel(x, cos, sin):
+        return torch.randn(x.shape, generator=generator)
+
+    assert ids(check(kernel, select="d64")) == [None]

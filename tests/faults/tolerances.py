@@ -1,0 +1,49 @@
+"""What `torch.testing.assert_close` makes of a kernel, against the exact result."""
+
+import torch
+from faults.running import shared_vector
+
+from ropespec.conformance.calling import Caller
+from ropespec.conformance.tensors import to_torch
+from ropespec.oracle.geometry import from_canonical
+from ropespec.oracle.rounding import stored
+
+TOLERANCES = {"defaults": {}, "1e-2": {"atol": 1e-2, "rtol": 1e-2}}
+
+
+def is_usual(case):
+    """Contiguous random data at positions 0, 1, 2, .. up to at most 260, as most tests have it."""
+    return case.probe.name in ("prefill", "long") or case.call.scope == "permute"
+
+
+def rejecting(kernel, cases):
+    """The tolerances under which some case fails. A crash fails under all of them."""
+    failed = set()
+    for case in cases:
+        if len(failed) == len(TOLERANCES):
+            break
+        if case.probe.manner.stray:
+            continue
+        caller = Caller(kernel)
+        for vector in map(shared_vector, (*case.before, case)):
+            try:
+                results = caller(vector).results
+            except Exception:
+                return set(TOLERANCES)
+            failed |= {n for n in TOLERANCES if n not in failed and not _close(vector, results, n)}
+    return failed
+
+
+def _close(vector, results, name):
+    expected = [
+        to_torch(stored(from_canonical(o.reference.value, o.axes), o.reference.format))
+        for o in (*vector.outputs, *vector.gradients)
+    ]
+    got = list(map(to_torch, results))
+    if vector.case.probe.manner.mode == "cast":  # the suite leaves this dtype open too
+        got = [tensor.to(expected[0].dtype) for tensor in got]
+    try:
+        torch.testing.assert_close(got, expected, **TOLERANCES[name])
+    except AssertionError:
+        return False
+    return True
