@@ -15,16 +15,11 @@ _STRIDES = {
     "sliced": "a stride or storage offset that is ignored, as when MLA slices its heads",
 }
 
-# The Triton backend follows this call with one of the same kind, at the greatest length in use.
-LONGEST = replace(
-    probes.SMALL,
-    name="one-sequence",
-    purpose="offsets within one sequence",
-    batch=1,
-    heads=6,
-    kv_heads=3,
-    one_dtype=True,
-)
+_SPREAD = {
+    "spread": "an int32 offset, which wraps in a batch of more than 2^31 elements",
+    "spread-heads": "an int32 offset, which wraps in one head-major sequence of 2^31 elements",
+    "spread-far": "an unsigned offset, which wraps in a batch of more than 2^32 elements",
+}
 
 
 def probes_for(call: Call, claims: Claims, depth: str) -> Iterator[Probe]:
@@ -45,9 +40,6 @@ def probes_for(call: Call, claims: Claims, depth: str) -> Iterator[Probe]:
         if full:
             one_token = replace(plain, batch=3, tokens=1, one_dtype=True)
             yield probe(one_token, "fused-decode", _STRIDES["fused"], Manner(memory="fused"))
-            purpose = "an int32 offset, which wraps in a batch of more than 2^31 elements"
-            spread = replace(plain, batch=3, one_dtype=True)
-            yield probe(spread, "spread", purpose, Manner(memory="spread"))
     if claims.backward and call.scope != "attention":
         yield probe(long, "gradient", "a missing or wrong gradient", Manner(gradient="random"))
         if full:
@@ -86,19 +78,18 @@ def thorough_probes(call: Call, claims: Claims) -> Iterator[Probe]:
     yield compiled(call)
     if not call.data or call.scope == "attention":
         return
-    yield LONGEST
+    plain = replace(probes.SMALL, batch=5, heads=6, kv_heads=3, one_dtype=True)
+    # The Triton backend follows these two with a call of the same kind, past 2^31 elements.
+    whole = replace(plain, manner=Manner(gradient="random" if claims.backward else None))
+    yield replace(whole, name="many-sequences", purpose="offsets across a batch")
+    yield replace(whole, name="one-sequence", purpose="offsets within one sequence", batch=1)
     if claims.contiguous:
         return
-    purpose = "an int32 offset, which wraps in one head-major sequence of more than 2^31 elements"
-    yield replace(
-        LONGEST, name="spread-heads", purpose=purpose, manner=Manner(memory="spread-heads")
-    )
-    purpose = "an unsigned offset, which wraps in a batch of more than 2^32 elements"
-    far = Manner(memory="spread-far")
-    yield replace(LONGEST, name="spread-far", purpose=purpose, batch=5, manner=far)
+    for memory, purpose in _SPREAD.items():
+        yield replace(plain, name=memory, purpose=purpose, manner=Manner(memory=memory))
     if call.layout != "thd":
         purpose = "the stride of an axis of size 1, which `contiguous()` leaves as it is"
-        one_token = replace(LONGEST, name="transposed-decode", batch=3, tokens=1)
+        one_token = replace(plain, name="transposed-decode", tokens=1)
         yield replace(one_token, purpose=purpose, manner=Manner(memory="transposed"))
 
 

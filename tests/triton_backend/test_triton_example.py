@@ -46,7 +46,9 @@ def place_of(text):
 @pytest.mark.parametrize("name", ["rope_half", "rope_interleaved"])
 @pytest.mark.parametrize("select", ["d80-r32", "d64-r16/gradient*/bfloat16", "d128/spread"])
 def test_passes(name, select):
-    report = ropespec.check(runpy.run_path(str(EXAMPLE))[name], select=select)
+    report = ropespec.check(
+        runpy.run_path(str(EXAMPLE))[name], select=select, thorough="spread" in select
+    )
     assert set(report.counts) == {"pass"}, report
     assert report.ran_on == "triton-interpreter"
 
@@ -114,14 +116,19 @@ class TestPlantedFaults:
         assert failure(kernel, "d128/sliced/*/float32").clause == "memory.bounds"
 
     def test_int32_offset_in_spread_data(self, tmp_path):
-        violation = failure(edited(tmp_path, (ROW, "tl.program_id(0)")), "d128/spread")
+        kernel = edited(tmp_path, (ROW, "tl.program_id(0)"))
+        violation = failure(kernel, "d128/spread", thorough=True)
         assert violation.clause == "memory.overflow"
         assert place_of("x_ptr += batch") in violation.message
         assert "2^31 elements" in violation.message
 
     def test_int32_offset_that_only_a_real_size_reaches(self, tmp_path):
         narrow = ("(row * heads + head) * HEAD_DIM", "(row * heads + head).to(tl.int32) * HEAD_DIM")
-        violation = failure(edited(tmp_path, narrow, CONTIGUOUS), "d128/long/*/float16")
+        kernel = edited(tmp_path, narrow, CONTIGUOUS)
+        violation = failure(kernel, "d128/many-sequences", thorough=True)
+        (by_default,) = ropespec.check(kernel, select="d128/long/*/float16").findings
+        assert by_default.status == "observed"
+        assert by_default.message == f"{violation.message}; --thorough fails this"
         assert violation.clause == "memory.overflow"
         assert place_of("out_ptr += (row") in violation.message
         rows, tokens = re.match(r"from (\d+) sequences of ([\d,]+) ", violation.message).groups()
@@ -132,12 +139,13 @@ class TestPlantedFaults:
         narrow = ("sin = -sin", "sin, row, head = -sin, row.to(tl.int32), head.to(tl.int32)")
         kernel = edited(tmp_path, narrow)
         assert ropespec.check(kernel, select="d128/long/*/float16")
-        assert failure(kernel, "d128/gradient/*/float16").clause == "memory.overflow"
+        assert ropespec.check(kernel, select="d128/gradient/*/float16").counts == {"observed": 1}
+        assert failure(kernel, "d128/many-sequences", thorough=True).clause == "memory.overflow"
 
-    def test_int32_offset_within_a_sequence_fails_only_when_thorough(self, tmp_path):
+    def test_int32_offset_within_a_sequence_is_seen_only_when_thorough(self, tmp_path):
         kernel = edited(tmp_path, ("token * x_token_stride", "token.to(tl.int32) * x_token_stride"))
         assert ropespec.check(kernel, select="d128/long/*/float16")
-        assert ropespec.check(kernel, select="d128/spread")
+        assert ropespec.check(kernel, select="d128/spread", thorough=True)
         violation = failure(kernel, "d128/one-sequence", thorough=True)
         assert violation.message.startswith("from one sequence of 524,289 tokens")
 

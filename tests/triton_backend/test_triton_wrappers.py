@@ -90,7 +90,7 @@ def test_a_torch_operator_is_interpreted_and_rehearsed(wide):
         launch(torch.library.wrap_triton(turn), out, cos, sin, BLOCK=256, WIDE=wide)
         return out
 
-    report = check(lambda x, cos, sin: operator(x, cos, sin), "d128/long/*/float16")
+    report = check(lambda x, cos, sin: operator(x, cos, sin), "d128/many-sequences", thorough=True)
     clauses = [finding.violation.clause for finding in report.failures]
     assert clauses == ([] if wide else ["memory.overflow"]), report
     assert report.ran_on == "triton-interpreter"

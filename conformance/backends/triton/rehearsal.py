@@ -36,27 +36,32 @@ class Size:
 
 _BATCH = Size(17, 32_768)
 _SEQUENCE = Size(1, 557_056)
-# By the name of the probe whose call is followed by these.
-_SIZES = {"long": _BATCH, "gradient": _BATCH, "one-sequence": _SEQUENCE}
+# By the name of the probe whose call is followed. Only a thorough run has the second kind.
+_REPORTED = {"long": _BATCH, "gradient": _BATCH}
+_FAILED = {"many-sequences": _BATCH, "one-sequence": _SEQUENCE}
 _SPREAD = {"spread": "a batch", "spread-far": "a batch", "spread-heads": "one head-major sequence"}
 
 
-def rehearse(trace: Trace, sampling: Sampling) -> Violation | None:
+def rehearse(trace: Trace, sampling: Sampling) -> None:
     case = trace.case
-    size = _SIZES.get(case.probe.name)
+    size = (_REPORTED | _FAILED).get(case.probe.name)
     if size is None or case.rope.head_dim < _NARROWEST or not case.call.data:
-        return None
+        return
 
     def attempt(tokens: int) -> Violation | None:
         return _attempt(trace, replace(size, tokens=tokens), sampling)
 
     if not (largest := attempt(size.tokens)):
-        return None
+        return
     tokens = bisect_left(range(size.tokens), True, 1, key=lambda n: attempt(n) is not None)
     violation = attempt(tokens) or largest
     rows = f"{size.batch} sequences of " if size.batch > 1 else "one sequence of "
     shape = f"{rows}{tokens:,} tokens, with {_heads(trace)} heads of {case.rope.head_dim}"
-    return replace(violation, message=f"from {shape}: {violation.message}")
+    message = f"from {shape}: {violation.message}"
+    if case.probe.name in _FAILED:
+        trace.violations.append(replace(violation, message=message))
+    else:
+        trace.limits.append(f"{message}; --thorough fails this")
 
 
 def sized(violation: Violation, case: Case) -> Violation:

@@ -36,8 +36,7 @@ def routed(trace: Trace, midway: bool) -> Iterator[None]:
             with interpreted(trace, trace.violations):
                 yield
             if trace.ran_on == INTERPRETED and trace.call and not trace.violations:
-                violation = rehearse(trace, lambda hollow: interpreted(trace, [], hollow))
-                trace.violations += [violation] if violation else []
+                rehearse(trace, lambda hollow: interpreted(trace, [], hollow))
 
 
 @contextmanager
