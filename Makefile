@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-slow test-gpu lint docs
+.PHONY: demo test test-slow test-gpu lint docs survey
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -53,7 +53,8 @@ class Observed:
         faulty = Faulty(model, self.scene, self.precision if budgets else None, lean)
         try:
             estimates = faulty.results()
-            estimates += self.upstream and (faulty.gradients(self.upstream) or [])
+            if self.upstream:
+                estimates += faulty.gradients(self.upstream) or []
         except Crash:
             return None
         fit = all(e.value.shape == got.shape for e, got in zip(estimates, self.got, strict=False))

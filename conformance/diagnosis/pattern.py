@@ -86,7 +86,7 @@ def _labels(case: Case, name: str, shape: tuple[int, ...], scene: Scene) -> dict
     scope, rope = case.call.scope, case.rope
     if scope == "permute":
         return {"heads": (np.arange(shape[2]) // rope.head_dim)[:, None]}
-    labels = {"rows": np.arange(shape[0]).reshape(-1, 1, 1, 1)}
+    labels: dict[str, Integers] = {"rows": np.arange(shape[0]).reshape(-1, 1, 1, 1)}
     if scope == "table":
         labels["pairs"] = table_columns(case.call.table, rope.rotary_dim)
     else:

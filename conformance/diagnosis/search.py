@@ -83,11 +83,9 @@ class Search:
         if not large:
             yield from (m for m in MISTAKES if m not in model and m.occurs_in(call.scene))
         if clues := call.clues(model):
-            fitters = {family.fit: family for family in FAMILIES if callable(family.fit)}
-            for family in FAMILIES:
-                shared = fitters.get(family.fit, family)
-                if family is shared or family.member is not shared.member:
-                    yield from members(family, clues, fit)
+            # A family is listed once for each id that its members can have.
+            for family in {family.member: family for family in FAMILIES}.values():
+                yield from members(family, clues, fit)
 
     def _reproducing(self, model: Model, witness: Observation) -> list[Mistake]:
         call = witness.first_miss(model)

@@ -11,6 +11,8 @@ from ropespec.conformance.mistakes.estimate import Estimate
 from ropespec.conformance.mistakes.mistake import WITH_DATA, Clues, Family, Mistake
 from ropespec.conformance.mistakes.scene import Scene
 from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.geometry import pairs_of
+from ropespec.spec.rope import Rope
 
 # What is found where nothing was written. The suite makes fresh memory read as NaN.
 _LEFT = {"unrotated": None, "unwritten": np.nan, "zero": 0.0}
@@ -124,23 +126,21 @@ def _cut(cut: Cut) -> Mistake:
     return _leaving(id, summary, fix, cut.left, cut.skipped)
 
 
+def _wrong_along(axis: int, wrong: NDArray[np.bool_], rope: Rope) -> NDArray[np.bool_]:
+    """For each index on one of _AXES, whether anything there is wrong."""
+    along = np.asarray(wrong.any(tuple(other for other in range(4) if other != axis)))
+    if axis < 3:
+        return along
+    whole_head = len(along) == rope.head_dim
+    return np.asarray(along[pairs_of(rope).written].any(0)) if whole_head else along[:0]
+
+
 def _cuts(clues: Clues) -> Iterator[Cut]:
     """The rules that would start skipping where the wrong elements start."""
-    rope = clues.scene.rope
     found: dict[tuple[int, str, int], None] = {}
     for wrong in clues.wrong.values():
         for axis in range(4):
-            along = wrong.any(tuple(other for other in range(4) if other != axis))
-            if axis == 3:
-                window = (
-                    along[-rope.rotary_dim :]
-                    if rope.window == "trailing"
-                    else along[: rope.rotary_dim]
-                )
-                if len(window) != rope.rotary_dim:
-                    continue
-                half = rope.pairing == "half" or rope.output == "deinterleaved"
-                along = window.reshape(2, -1).any(0) if half else window.reshape(-1, 2).any(1)
+            along = _wrong_along(axis, wrong, clues.scene.rope)
             if not along.any():
                 continue
             first = int(along.argmax())
@@ -159,14 +159,14 @@ def _unwritten() -> Iterator[Mistake]:
 
     def ungrouped(scene: Scene, name: str, result: Estimate) -> NDArray[np.bool_]:
         heads = np.arange(result.value.shape[1])
-        return (heads >= scene.data.get("k", result.value).shape[1])[:, None, None]
+        return np.asarray(heads >= scene.data.get("k", result.value).shape[1]).reshape(-1, 1, 1)
 
     def second_half(scene: Scene, name: str, result: Estimate) -> NDArray[np.bool_]:
         return result.channels(1) & (result.pairs is not None)
 
     def later_rows(scene: Scene, name: str, result: Estimate) -> NDArray[np.bool_]:
         rows, _, tokens, _ = result.value.shape
-        return ((np.arange(rows) > 0) & (tokens == 1))[:, None, None, None]
+        return np.asarray((np.arange(rows) > 0) & (tokens == 1)).reshape(-1, 1, 1, 1)
 
     returned = "return the rotated tensors, or write them back"
     for left in _LEFT:

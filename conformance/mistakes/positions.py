@@ -114,7 +114,7 @@ def _packed() -> Iterator[Mistake]:
         "packed-varlen.table-start",
         "each packed sequence reads the per-token rows from their start",
         "add the sequence's start, from cu_seqlens, to the row",
-        when=packed,
+        when=lambda scene: packed(scene) and not scene.call.consecutive,
         spread=from_the_top,
     )
 

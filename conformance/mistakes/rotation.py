@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -226,7 +227,7 @@ def _window() -> Iterator[Mistake]:
 
 
 def _gradients() -> Iterator[Mistake]:
-    def unit(scene: Scene, turn: Turn, upstream: Floats, table: Table, power: int) -> Estimate:
+    def unit(power: int, scene: Scene, turn: Turn, upstream: Floats, table: Table) -> Estimate:
         norm = np.hypot(table.cos, table.sin) ** power
         turned = turn(upstream, table.holding(table.cos / norm, table.sin / norm))
         return turned.scaled(1, scene.format)
@@ -245,11 +246,11 @@ def _gradients() -> Iterator[Mistake]:
         ("no-sine", "leaves out the sine terms", _signs((1, 0), (1, 0))),
         ("one-sign", "negates only one of the sine terms", _signs((1, -1), (1, 1))),
         ("one-sign", "negates only one of the sine terms", _signs((1, 1), (1, -1))),
-        ("amplitude", "leaves out the table's amplitude", lambda *step: unit(*step, 1)),
+        ("amplitude", "leaves out the table's amplitude", partial(unit, 1)),
         (
             "amplitude",
             "inverts the table, where it must transpose it",
-            lambda *step: unit(*step, 2),
+            partial(unit, 2),
         ),
         ("tail-lost", "gives no gradient to the channels outside the window", tail_lost),
     )

@@ -51,11 +51,12 @@ def stored_plan(kernel: Kernel, directory: str | os.PathLike[str]) -> StoredPlan
             unfit[str(reason)] += 1
         else:
             cases.append(entry)
-    gaps = [f"{count} stored cases with {reason}" for reason, count in unfit.most_common()]
+    reasons = ", ".join(f"{count} with {reason}" for reason, count in unfit.most_common())
+    gaps = [f"{unfit.total()} of the stored cases ({reasons})"] if unfit else []
     if _looser(stored.precision, kernel.precision):
         gaps.insert(0, f"the declared profile, {kernel.precision.name}, which is tighter")
     notes = (held_to(stored),)
-    return StoredPlan(kernel, stored, tuple(cases), notes, (*gaps, NOT_IN_FILES))
+    return StoredPlan(kernel, stored, tuple(cases), notes, (NOT_IN_FILES, *gaps))
 
 
 def held_to(stored: VectorSet) -> str:

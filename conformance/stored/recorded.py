@@ -88,7 +88,7 @@ def recorded(entry: Entry, tensors: Tensors, result: str) -> Recorded:
         part("expected"),
         Bounds(part("budget"), part("uninformative").astype(bool), norms),
         case.format,
-        tuple(entry.clauses),
+        tuple(name for name in entry.clauses if not name.startswith("library.")),  # a profile's
         pairs,
         table_columns(case.call.table, case.rope.rotary_dim) if entry.scope == "table" else None,
     )

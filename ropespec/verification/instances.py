@@ -84,9 +84,9 @@ def _plain(kernel: Kernel, rope: Rope, heads: Heads) -> Instance:
 
 def _strided(kernel: Kernel, plain: Instance) -> Iterator[Instance]:
     if not kernel.claims.contiguous:
-        yield replace(plain, memory="transposed")
-        if plain.layout == "sbhd":
+        if plain.layout == "sbhd":  # which no one transposition makes head-major
             yield replace(plain, memory="head-major")
+        yield replace(plain, memory="transposed")
         for memory in ("fused", "sliced"):
             # With gradients, a kernel that works in place is handed a dense copy.
             yield replace(plain, memory=memory, gradient=plain.gradient and not kernel.inplace)

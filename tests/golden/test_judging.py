@@ -150,8 +150,7 @@ def test_correct_kernels_pass_the_standard_set(tmp_path):
 def test_what_is_not_claimed_is_counted_as_not_tested():
     plan = stored_plan(declare(plain, dtypes=("float16",)), CORE)
     assert [case.id for case in plan.cases] == [f"{ONE}/float16"]
-    counts = [int(gap.split()[0]) for gap in plan.not_tested if "stored cases" in gap]
-    assert sum(counts) == len(cases()) - 1
+    assert plan.not_tested[-1].startswith(f"{len(cases()) - 1} of the stored cases")
 
 
 @pytest.fixture(scope="module")
@@ -200,7 +199,7 @@ def test_check_is_undecided_when_no_case_fits(original, tmp_path):
     )
     (tmp_path / "mine.py").write_text(source)
     run = ropespec("check", tmp_path / "mine.py", "--vectors", original)
-    assert run.status == 3 and "4 stored cases with the other pairing" in run.out
+    assert run.status == 3 and "(4 with the other pairing)" in " ".join(run.out.split())
 
 
 def judged(folder, outputs, *options):

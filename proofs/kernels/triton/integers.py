@@ -167,6 +167,15 @@ class Integers:
         first = at_least(one, other) if greatest else at_least(other, one)
         return one if self.shows(given, first) else self.choose(first, one, other)
 
+    def settled(self, condition: Formula) -> Formula:
+        """A condition on the sizes alone often has one answer throughout their range."""
+        if self.sizes.keys() >= set(names_in(condition)):
+            if self.shows((), condition):
+                return TRUE
+            if self.shows((), negation(condition)):
+                return FALSE
+        return condition
+
     def shows(self, given: Given, goal: Formula) -> bool:
         """False says nothing."""
         wanted = every(part for part in conjuncts(goal) if part not in given)

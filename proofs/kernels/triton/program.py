@@ -284,7 +284,7 @@ class _Walk:
             predicate = op.text.split()[0].rstrip(",")
             if predicate[0] == "u":
                 self._unsigned(op, parts, given)
-            return compare(_RELATIONS[predicate[-2:]], *parts)
+            return self._integers.settled(compare(_RELATIONS[predicate[-2:]], *parts))
         if not isinstance(parts[0], Formula):
             raise _refusal(op)
         if name == "extui":

@@ -1,0 +1,1 @@
+"""The survey of transformers' rotary code. survey_transformers.py runs it."""
