@@ -43,7 +43,7 @@ class Caller:
         tensors = {name: view for buffer in buffers for name, view in buffer.views.items()}
 
         def call(others: Mapping[str, torch.Tensor]) -> Any:
-            return self._function(case)(**_arguments(kernel.parameters, case, dict(others)))
+            return self.function_for(case)(**arguments_for(kernel.parameters, case, dict(others)))
 
         trace = backends.Trace(case, tensors, backends.device_name(kernel.device), call=call)
         with backends.watching(trace), _poisoned_allocations():
@@ -57,7 +57,7 @@ class Caller:
         self, vector: Vector, tensors: dict[str, torch.Tensor]
     ) -> tuple[tuple[NDArray[Any], ...], Violation | None]:
         kernel, case = self.kernel, vector.case
-        function = self._function(case)
+        function = self.function_for(case)
         leaves = []
         if vector.upstream:
             leaves = [tensors[name].detach().requires_grad_() for name in case.call.data]
@@ -65,7 +65,7 @@ class Caller:
             data = [leaf.clone() if kernel.inplace else leaf for leaf in leaves]
             tensors = tensors | dict(zip(case.call.data, data, strict=True))
         with _mode(case, kernel.device):
-            returned = function(**_arguments(kernel.parameters, case, tensors))
+            returned = function(**arguments_for(kernel.parameters, case, tensors))
         if returned is None and kernel.inplace and case.call.scope != "attention":
             returned = [tensors[name] for name in case.call.data]
         outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -79,7 +79,7 @@ class Caller:
             return results, Violation(GRADIENT.id, "no gradient reaches the data")
         return results + _copies(gradients), None
 
-    def _function(self, case: Case) -> Callable[..., Any]:
+    def function_for(self, case: Case) -> Callable[..., Any]:
         kernel, mode = self.kernel, case.probe.manner.mode
         function = kernel.function
         if kernel.constructor is not None:
@@ -95,7 +95,7 @@ class Caller:
 
     def _built(self, case: Case) -> Any:
         kernel = self.kernel
-        arguments = _arguments(kernel.constructor or (), case, {})
+        arguments = arguments_for(kernel.constructor or (), case, {})
         meta = case.probe.manner.mode == "meta"
         with torch.device("meta") if meta else nullcontext():
             instance = kernel.function(**arguments)
@@ -106,7 +106,7 @@ class Caller:
         return instance.to(kernel.device).to(getattr(torch, case.dtype))
 
 
-def _arguments(
+def arguments_for(
     names: Sequence[str], case: Case, tensors: dict[str, torch.Tensor]
 ) -> dict[str, Any]:
     available = {**tensors, "rope": case.rope, "config": case.rope.to_config()}

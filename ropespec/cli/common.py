@@ -1,9 +1,10 @@
-"""What the commands share: exit statuses, error lines, progress and JSON files."""
+"""What the commands share: exit statuses, error lines, progress and writing files."""
 
 import json
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from ropespec.spec.validation import InputError, printable
@@ -30,10 +31,30 @@ def write_json(path: Path, document: dict[str, Any]) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """An interruption leaves the old file or the new one, and never a part."""
     try:
-        path.write_text(text, encoding="utf-8")
+        if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
+            path.write_bytes(content)
+            return
+        with TemporaryDirectory(prefix=".ropespec-", dir=path.parent) as staging:
+            draft = Path(staging, path.name)
+            draft.write_bytes(content)
+            draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_files(folder: Path, files: Iterable[tuple[str, str]]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+    for name, text in files:
+        write_text(folder / name, text)
 
 
 def progress(items: Sequence[Item], label: str) -> Iterable[Item]:

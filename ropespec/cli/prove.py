@@ -8,8 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ropespec import __version__
-from ropespec.cli.common import DOES_NOT_HOLD, HOLDS, UNDECIDED, complain, write_json
-from ropespec.spec.validation import InputError, one_of
+from ropespec.cli.common import (
+    DOES_NOT_HOLD,
+    HOLDS,
+    UNDECIDED,
+    check_writable,
+    complain,
+    write_files,
+    write_json,
+)
+from ropespec.spec.validation import one_of
 
 if TYPE_CHECKING:
     from ropespec.proofs.prove import Result
@@ -32,9 +40,8 @@ def prove(
     theorems = [find(name) for name in dict.fromkeys(ids or THEOREMS)]
     # Learn of a bad path before the proofs run, and not after.
     if smt2:
-        _write_files(smt2, [])
-    if json and not json.parent.is_dir():
-        raise InputError(f"cannot write {json}: there is no folder {json.parent}")
+        write_files(smt2, [])
+    check_writable(json)
     width = max(len(theorem.id) for theorem in theorems)
     results = []
     for result in prove_all(theorems):
@@ -44,7 +51,7 @@ def prove(
     print(f"\n{counts['proved']} proved, {counts['refuted']} refuted, {counts['unknown']} unknown")
     if smt2:
         files = certificates(results)
-        _write_files(smt2, files.items())
+        write_files(smt2, files.items())
         print(f"SMT-LIB files in {smt2}: {len(files)}")
     if json:
         write_json(json, document(results, __version__))
@@ -84,12 +91,3 @@ def _status(results: Iterable["Result"]) -> int:
     if "refuted" in verdicts:
         return DOES_NOT_HOLD
     return UNDECIDED if "unknown" in verdicts else HOLDS
-
-
-def _write_files(folder: Path, files: Iterable[tuple[str, str]]) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files:
-            (folder / name).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}") from error

@@ -14,9 +14,9 @@ from ropespec.cli.common import (
     UNDECIDED,
     check_writable,
     complain,
+    write_files,
     write_json,
 )
-from ropespec.cli.prove import _write_files
 from ropespec.spec.validation import one_of, printable, whole
 
 
@@ -52,7 +52,7 @@ def verify(
     )
     check_writable(json)
     if smt2:
-        _write_files(smt2, [])
+        write_files(smt2, [])
     _keep_triton_compiling()
     verifications = []
     for kernel in load_kernels(target, like):
@@ -67,7 +67,7 @@ def verify(
         verifications.append(verification)
     if smt2:
         files = {n: text for each in verifications for n, text in report.certificates(each).items()}
-        _write_files(smt2, files.items())
+        write_files(smt2, files.items())
         print(f"SMT-LIB files in {smt2}: {len(files)}", file=sys.stderr if cite else sys.stdout)
     if json:
         write_json(json, report.document(verifications))

@@ -8,7 +8,7 @@ from ropespec.oracle.cases.call import DATA, PARAMETERS
 from ropespec.oracle.cases.suite import settings_for
 from ropespec.proofs.kernels.instance import Instance
 from ropespec.spec.config import read_model
-from ropespec.spec.config.reader import _language_model
+from ropespec.spec.config.reader import language_model
 from ropespec.spec.config.sources import decode, load
 from ropespec.spec.rope import Rope
 from ropespec.spec.validation import InputError, whole
@@ -54,7 +54,7 @@ def instances_for(kernel: Kernel, source: str | None) -> tuple[list[Instance], l
 
 
 def _heads_of(source: str) -> Heads | None:
-    reading = _language_model(decode(load(source).content))
+    reading = language_model(decode(load(source).content))
     queries, keys = (reading.at_top(key) for key in ("num_attention_heads", "num_key_value_heads"))
     if queries is None:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ropespec.conformance.backends.base import Trace
-from ropespec.conformance.calling import Caller, _arguments
+from ropespec.conformance.calling import Caller, arguments_for
 from ropespec.conformance.finding import Finding, Violation, describe
 from ropespec.conformance.kernel import Kernel, Unsupported
 from ropespec.conformance.reports.wording import numbers, where
@@ -37,13 +37,13 @@ class Declared:
     def bind(self, instance: Instance) -> Bound:
         case = self._case(instance, dict(instance.sizes) or _ORDINARY)
         try:
-            function = Caller(self.kernel)._function(case)
+            function = Caller(self.kernel).function_for(case)
         except Unsupported as reason:
             raise Declined(str(reason)) from None
         except Exception as error:
             raise NotUnderstood(f"its constructor raises {describe(error)}") from None
         wanted = [name for name in self.kernel.parameters if name in ("rope", "config")]
-        return Bound(function, _arguments(wanted, case, {}))
+        return Bound(function, arguments_for(wanted, case, {}))
 
     def surroundings(self) -> AbstractContextManager[object]:
         from ropespec.conformance.backends.triton.shims import imitating_cuda

@@ -26,7 +26,7 @@ def read_model(source: Source) -> Model:
         document = load(source)
         prefix = f"{document.name}: " if document.name else ""
         config = decode(document.content)
-        whole = _language_model(config)
+        whole = language_model(config)
         check_top_level(whole)
         layers = tuple(_read_layer(reading) for reading in split_by_layer(whole))
     except InputError as error:
@@ -36,7 +36,7 @@ def read_model(source: Source) -> Model:
     return Model(printable(name), layers, assumptions, document.record)
 
 
-def _language_model(config: dict[str, Any]) -> Reading:
+def language_model(config: dict[str, Any]) -> Reading:
     assumptions: list[str] = []
     prefix, outer, name = "", None, _type_name(config, "")
     while part := next((key for key in _TEXT_PARTS if config.get(key) is not None), None):
