@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ropespec.conformance.finding import PAIR_BANDS, Element, Heat, Violation
+from ropespec.conformance.finding import PAIR_BANDS, Element, Heat, Violation, hottest
 from ropespec.oracle.cases.vector import Output
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
@@ -117,31 +117,22 @@ class Comparison:
         )
 
     def heat(self) -> Heat:
-        pair = self.output.reference.pair_of_channel
-        rotated = pair >= 0
-        if not self.got.size or not rotated.any():
-            return {}
-        ratios = self.element_ratios.max(1)[..., rotated]
+        pair, heat = self.output.reference.pair_of_channel, hottest(())
+        rotated = np.flatnonzero(pair >= 0)
+        if not self.got.size or not rotated.size:
+            return heat
+        ratios = self.element_ratios.max(1).take(rotated, -1)
         farthest = np.abs(self.positions).reshape(-1, *self.positions.shape[-2:]).max(0)
         octave = np.broadcast_to(np.frexp(np.floor(farthest))[1], ratios.shape[:2])
         band = pair[rotated] * PAIR_BANDS // (pair.max() + 1)
-        heat: Heat = {}
-        for bits in np.unique(octave).tolist():
-            for cell, ratio in zip(
-                band.tolist(), ratios[octave == bits].max(0).tolist(), strict=True
-            ):
-                heat[bits, cell] = max(ratio, heat.get((bits, cell), 0.0))
+        np.maximum.at(heat.ravel(), (octave[..., None] * PAIR_BANDS + band).ravel(), ratios.ravel())
         return heat
 
-    def grade(self) -> str | None:
-        """The tightest profile that is met, found by stepping away from the declared one."""
+    def grade(self, tightest: str) -> str | None:
+        """The first profile that is met, from `tightest` on."""
         names = list(PROFILES)
-        start = names.index(self.precision.name)
-        if not self.conforms:
-            return next((name for name in names[start + 1 :] if self._meets(name)), None)
-        while start and self._meets(names[start - 1]):
-            start -= 1
-        return names[start]
+        start = names.index(tightest) if self.conforms else names.index(self.precision.name) + 1
+        return next(filter(self._meets, names[start:]), None)
 
     def _meets(self, name: str) -> bool:
         other, reference = PROFILES[name], self.output.reference

@@ -8,20 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.conformance.calling import Caller, Outcome
-from ropespec.conformance.finding import Finding, Violation, describe, hottest, loosest
+from ropespec.conformance.finding import Finding, Violation, hottest, loosest
 from ropespec.conformance.judge import Comparison, misfit
 from ropespec.conformance.kernel import Kernel, Unsupported
+from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.vector import Vector, vector_of
-from ropespec.spec.precision import Precision
+from ropespec.spec.precision import TIGHTEST, Precision
 from ropespec.spec.rotation import RESULT
 
 
-def run_case(kernel: Kernel, case: Case) -> Finding:
+def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
+    """The grade is not looked for beyond `tightest`."""
     caller = Caller(kernel)
     steps = []
     for number, step in enumerate((*case.before, case), 1):
-        finding = replace(run_vector(caller, vector_of(step)), case=case.id)
+        finding = replace(run_vector(caller, vector_of(step), tightest), case=case.id)
         if finding.status != "pass":
             which = f"call {number} of {len(case.before) + 1}: " if case.before else ""
             return replace(finding, message=which + finding.message)
@@ -33,7 +35,7 @@ def run_case(kernel: Kernel, case: Case) -> Finding:
     )
 
 
-def run_vector(caller: Caller, vector: Vector) -> Finding:
+def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Finding:
     """Calls twice: a race, or a result that depends on the last call, may show only then."""
     case, stray = vector.case, vector.case.probe.manner.stray
     try:
@@ -45,9 +47,9 @@ def run_vector(caller: Caller, vector: Vector) -> Finding:
     first, second = outcomes[0], outcomes[-1]
     if stray:
         return Finding(case.id, "observed", _behaviour(first), ran_on=first.ran_on)
-    finding = _judged(vector, first, caller.kernel.precision)
+    finding = _judged(vector, first, caller.kernel.precision, tightest)
     if finding.status == "pass" and not _identical(first, second):
-        repeated = _judged(vector, second, caller.kernel.precision)
+        repeated = _judged(vector, second, caller.kernel.precision, tightest)
         if repeated.status != "pass":
             return replace(repeated, message=f"when the call was repeated: {repeated.message}")
     if finding.status == "pass" and first.limits:
@@ -55,15 +57,17 @@ def run_vector(caller: Caller, vector: Vector) -> Finding:
     return finding
 
 
-def _judged(vector: Vector, outcome: Outcome, precision: Precision) -> Finding:
-    finding = judge_results(vector, outcome.results, precision)
+def _judged(vector: Vector, outcome: Outcome, precision: Precision, tightest: str) -> Finding:
+    finding = judge_results(vector, outcome.results, precision, tightest)
     if outcome.violations:  # they come first, since they often explain the wrong values
         violation = outcome.violations[0]
         finding = replace(_failure(vector, violation), heat=finding.heat)
     return replace(finding, ran_on=outcome.ran_on)
 
 
-def judge_results(vector: Vector, results: Sequence[NDArray[Any]], precision: Precision) -> Finding:
+def judge_results(
+    vector: Vector, results: Sequence[NDArray[Any]], precision: Precision, tightest: str = TIGHTEST
+) -> Finding:
     comparisons = []
     for output, result in zip((*vector.outputs, *vector.gradients), results, strict=False):
         wrong = misfit(output, result, any_dtype=vector.case.probe.manner.mode == "cast")
@@ -80,7 +84,7 @@ def judge_results(vector: Vector, results: Sequence[NDArray[Any]], precision: Pr
         "fail" if violation else "pass",
         violation.message if violation else "",
         violation,
-        loosest(comparison.grade() for comparison in comparisons),
+        loosest(comparison.grade(tightest) for comparison in comparisons),
         worst.ratio,
         sum(comparison.result.size for comparison in comparisons),
         sum(int(comparison.bounds.uninformative.sum()) for comparison in comparisons),

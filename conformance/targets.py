@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from ropespec.conformance import backends, presets
-from ropespec.conformance.finding import describe
 from ropespec.conformance.kernel import Kernel, declaration_of
+from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError
 
 

@@ -35,7 +35,10 @@ class Clause:
 
 def merge(clauses: Iterable[Clause]) -> dict[Symbol, Expr]:
     """A later clause overrides an earlier one: that is how every variant is stated."""
-    return {symbol: value for clause in clauses for symbol, value in clause.defines.items()}
+    definitions: dict[Symbol, Expr] = {}
+    for clause in clauses:
+        definitions |= clause.defines
+    return definitions
 
 
 def unfold(expression: Expr, definitions: Definitions, keep: Collection[Symbol] = ()) -> Expr:

@@ -113,3 +113,4 @@ PROFILES = {
         Precision("fast-math", FLOAT32, None, None, fast=True),
     )
 }
+TIGHTEST = next(iter(PROFILES))

@@ -10,10 +10,10 @@ import torch
 
 from ropespec import Rope
 from ropespec.conformance.detect import Identity, identify
-from ropespec.conformance.finding import describe
 from ropespec.conformance.kernel import declare
 from ropespec.conformance.running.plan import Plan, plan_for
 from ropespec.conformance.running.request import Request
+from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.cases.case import axes_name
 from ropespec.spec.validation import InputError
 from survey import configs

@@ -10,7 +10,7 @@ import torch
 from ropespec.conformance.backends.base import Backend, Trace
 from ropespec.conformance.backends.cuda import CudaBackend
 from ropespec.conformance.backends.triton import TritonBackend
-from ropespec.conformance.finding import describe
+from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError
 
 __all__ = ["Backend", "Trace", "device_name", "installed", "prepare", "watching"]

@@ -9,9 +9,9 @@ from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
-from ropespec.conformance.finding import describe
 from ropespec.conformance.kernel import Kernel, command_for, declaration_of
 from ropespec.conformance.presets import serving, training, transformers
+from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError, one_of
 
 Function = Callable[..., Any]

@@ -40,7 +40,6 @@ def _finding(finding: Finding, report: Report, theorems: Theorems) -> dict[str, 
         entry["message"] = finding.message
     if finding.elements:
         entry |= {
-            "grade": finding.grade,
             "error_over_budget": _plain(finding.ratio),
             "elements": finding.elements,
             "uninformative": finding.uninformative,

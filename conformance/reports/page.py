@@ -7,7 +7,7 @@ from importlib.resources import files
 from string import Template
 
 from ropespec import __version__
-from ropespec.conformance.finding import PAIR_BANDS, Heat, hottest
+from ropespec.conformance.finding import PAIR_BANDS, UNTRIED, Heat, hottest
 from ropespec.conformance.report import Report
 from ropespec.conformance.reports import wording
 from ropespec.conformance.reports.wording import Theorems, no_theorems, printable
@@ -35,8 +35,7 @@ def _section(report: Report, theorems: Theorems) -> Iterator[str]:
         yield f"<h3>{_text(group.title)}</h3>{_entries(group.details(theorems))}"
         command = group.example.reproducer or report.rerun(group.example)
         yield "<pre>" + "\n".join(map(_text, command.splitlines())) + "</pre>"
-    if heat := hottest(finding.heat for finding in report.findings):
-        yield from _heat_map(heat)
+    yield from _heat_map(hottest(finding.heat for finding in report.findings))
     yield _entries(wording.remarks(report))
     yield f"<details><summary>All {len(report.findings)} cases</summary><table class=cases>"
     yield "<tr><th>Case<th>Status<th>Error over budget<th>Message"
@@ -52,14 +51,17 @@ def _entries(entries: Iterable[tuple[str, str]]) -> str:
 
 
 def _heat_map(heat: Heat) -> Iterator[str]:
+    tried = [bits for bits, row in enumerate(heat) if row.max() > UNTRIED]
+    if not tried:
+        return
     yield "<h3>Largest error over budget, by position and pair</h3>"
     yield "<p>Each head's pairs are spread over the width. A blank cell was not tried.</p>"
     yield "<div class=scroll><table class=heat>"
     half = PAIR_BANDS // 2
     yield f"<tr><th>position<th colspan={half} class=left>fastest pair<th colspan={half}>slowest"
-    for bits in range(max(bits for bits, _ in heat) + 1):
+    for bits in range(tried[-1] + 1):
         span = str(bits) if bits < 2 else f"{2 ** (bits - 1):,} to {2**bits - 1:,}"
-        yield f"<tr><th>{span}" + "".join(_cell(heat.get((bits, b))) for b in range(PAIR_BANDS))
+        yield f"<tr><th>{span}" + "".join(map(_cell, heat[bits]))
     yield "</table></div><p class=legend>"
     for rank, step in enumerate(_STEPS):
         label = f"up to {step:,g}" if math.isfinite(step) else "more"
@@ -67,8 +69,8 @@ def _heat_map(heat: Heat) -> Iterator[str]:
     yield "</p>"
 
 
-def _cell(ratio: float | None) -> str:
-    if ratio is None:
+def _cell(ratio: float) -> str:
+    if ratio == UNTRIED:
         return "<td>"
     rank = next(rank for rank, step in enumerate(_STEPS) if ratio <= step)
     return f'<td class="h{rank}" title="{ratio:.3g}">'

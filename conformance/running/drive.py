@@ -10,6 +10,7 @@ from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
 from ropespec.conformance.running.known import KnownFailures
 from ropespec.conformance.running.request import Request
+from ropespec.conformance.running.worker import ProcessLostError
 from ropespec.oracle.cases.call import Call, Claims
 from ropespec.oracle.cases.case import Case, matches
 from ropespec.spec.config import Model
@@ -39,14 +40,6 @@ class Session(Protocol):
     def outlines(self) -> list[Outline]: ...
     def run(self, kernel: int, case: str | Case) -> Finding: ...
     def diagnose(self, kernel: int, findings: Sequence[Finding]) -> tuple[Diagnosis, ...]: ...
-
-
-class ProcessLostError(Exception):
-    """The kernel took its process with it."""
-
-    def __init__(self, message: str, hung: bool = False) -> None:
-        super().__init__(message)
-        self.hung = hung
 
 
 def drive(

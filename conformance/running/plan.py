@@ -10,21 +10,25 @@ from ropespec.conformance.running.request import Request
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.suite import cases_for
 from ropespec.spec.config import Model
-from ropespec.spec.precision import FORMATS
+from ropespec.spec.precision import FORMATS, TIGHTEST
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.scalings import SCALINGS
 from ropespec.spec.validation import InputError
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     kernel: Kernel
     cases: tuple[Case, ...]
     notes: tuple[str, ...]  # what was assumed
     not_tested: tuple[str, ...]
+    _best_grade: str = TIGHTEST  # that the kernel can still get: no later case tries a tighter one
 
     def run(self, case: Case) -> Finding:
-        return run_case(self.kernel, case)
+        finding = run_case(self.kernel, case, self._best_grade)
+        if finding.status == "pass" and finding.grade:
+            self._best_grade = finding.grade
+        return finding
 
 
 def plan_for(kernel: Kernel, request: Request) -> Plan:

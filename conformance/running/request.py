@@ -5,10 +5,12 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ropespec.spec.config import Model, read_model
 from ropespec.spec.validation import InputError, whole
+
+if TYPE_CHECKING:
+    from ropespec.spec.config import Model
 
 ModelSource = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -26,7 +28,9 @@ class Request:
         if self.vectors and (self.model is not None or self.thorough or self.fuzz):
             raise InputError("stored vectors fix the cases: drop --model, --thorough and --fuzz")
 
-    def read_model(self) -> Model | None:
+    def read_model(self) -> "Model | None":
+        from ropespec.spec.config import read_model  # the worker starts before sympy is loaded
+
         return None if self.model is None else read_model(self.model)
 
     @property

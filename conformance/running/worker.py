@@ -1,28 +1,46 @@
-"""A session in a process of its own, so that a kernel that dies or hangs is only a finding."""
+"""A session in a process of its own, so that a kernel that dies or hangs is only a finding.
+
+This module imports nothing heavy, so that the two processes can do their loading side by side.
+"""
+
+from __future__ import annotations
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import re
 import signal
 import sys
 import tempfile
+import threading
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ropespec.conformance.diagnosis.result import Diagnosis
-from ropespec.conformance.finding import Finding, is_users
-from ropespec.conformance.running.drive import Outline, ProcessLostError
 from ropespec.conformance.running.request import Request
-from ropespec.oracle.cases.case import Case
+from ropespec.conformance.tracebacks import is_users
 from ropespec.spec.validation import InputError
+
+if TYPE_CHECKING:
+    from ropespec.conformance.diagnosis.result import Diagnosis
+    from ropespec.conformance.finding import Finding
+    from ropespec.conformance.running.drive import Outline
+    from ropespec.oracle.cases.case import Case
 
 # Importing a target may compile an extension.
 _LOAD_SECONDS = 900.0
+
+
+class ProcessLostError(Exception):
+    """The kernel took its process with it."""
+
+    def __init__(self, message: str, hung: bool = False) -> None:
+        super().__init__(message)
+        self.hung = hung
 
 
 class WorkerSession:
@@ -32,9 +50,10 @@ class WorkerSession:
         self._arguments, self._timeout = (target, like, request), timeout
         self._process: Any = None
 
-    def __enter__(self) -> "WorkerSession":
+    def __enter__(self) -> WorkerSession:
         self._folder = tempfile.TemporaryDirectory(prefix="ropespec-")
         self._last_words = Path(self._folder.name, "traceback")
+        self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,6 +79,8 @@ class WorkerSession:
     def _ask(self, method: str, *arguments: object) -> Any:
         if self._process is None:
             self._start()
+        if not self._loaded:
+            self._await_loading()
         with suppress(OSError):  # if it has died, waiting for the answer says how
             self._pipe.send((method, arguments))
         return self._answer(self._timeout)
@@ -69,12 +90,15 @@ class WorkerSession:
         self._pipe, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs, self._last_words, *self._arguments))
         process.start()
-        self._process = process
+        self._process, self._loaded = process, False
         theirs.close()
+
+    def _await_loading(self) -> None:
         try:
             self._answer(max(self._timeout, _LOAD_SECONDS))
         except ProcessLostError as loss:
             raise InputError(f"cannot import {self._arguments[0]}: {loss}") from None
+        self._loaded = True
 
     def _answer(self, seconds: float) -> Any:
         if not wait([self._pipe, self._process.sentinel], seconds):
@@ -110,6 +134,14 @@ class WorkerSession:
             self._process = None
 
 
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop a kernel that hangs."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
+
+
 def _serve(
     pipe: Connection, last_words: Path, target: str, like: str | None, request: Request
 ) -> None:
@@ -118,10 +150,14 @@ def _serve(
     faulthandler.enable(log, all_threads=False)
     if sys.platform != "win32":
         faulthandler.register(signal.SIGTERM, log, all_threads=False, chain=True)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
+        gc.disable()  # collecting the objects that imports make takes a third of their time
         from ropespec.conformance.running.session import LocalSession
         from ropespec.conformance.targets import load_kernels
 
+        gc.freeze()
+        gc.enable()
         session = LocalSession(load_kernels(target, like), request)
         answer = None
         while True:

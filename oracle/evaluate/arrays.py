@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from flint import arb
 from numpy.typing import NDArray
-from sympy import Expr
+from sympy import Abs, Expr, Min
 
 from ropespec.oracle.evaluate.balls import high_precision
 from ropespec.oracle.evaluate.interpreter import Interpreter
@@ -57,18 +57,25 @@ def _power(base: Floats, exponent: Floats) -> Any:
     return _any_power(base, exponent)
 
 
-def _is(number: float, term: Floats) -> bool:
-    return term.ndim == 0 and bool(term == number)
-
-
-def _fold(operation: np.ufunc, neutral: float | None = None) -> Callable[..., Any]:
-    """Small operands go first and neutral ones are dropped, to save passes over large arrays."""
+def _fold(operation: Callable[[Any, Any], Any], neutral: float | None = None) -> Callable[..., Any]:
+    """Scalars go first and neutral ones are dropped, to save passes over large arrays."""
 
     def evaluate(*terms: Floats) -> Any:
-        needed = [term for term in terms if neutral is None or not _is(neutral, term)]
-        return reduce(operation, sorted(needed or terms[:1], key=lambda term: term.ndim > 0))
+        scalar, arrays = None, []
+        for term in terms:
+            if term.ndim:
+                arrays.append(term)
+            else:
+                scalar = term if scalar is None else operation(scalar, term)
+        if scalar is None or (arrays and scalar == neutral):
+            return reduce(operation, arrays)
+        return reduce(operation, arrays, scalar)
 
     return evaluate
+
+
+def _is_zero(term: Floats) -> bool:
+    return not term.ndim and not term
 
 
 def _sum_along(axis: int) -> Callable[[Floats], Floats]:
@@ -92,8 +99,8 @@ class Arrays(Interpreter):
 
     rules = MappingProxyType(
         {
-            "Add": _fold(np.add, neutral=0),
-            "Mul": _fold(np.multiply, neutral=1),
+            "Add": _fold(operator.add, neutral=0),
+            "Mul": _fold(operator.mul, neutral=1),
             "Pow": _power,
             "Abs": np.abs,
             "Min": _fold(np.minimum),
@@ -119,7 +126,23 @@ class Arrays(Interpreter):
     )
 
     def __init__(self, clauses: Iterable[Clause], known: Mapping[Expr, Any]) -> None:
-        super().__init__(clauses, {s: np.asarray(v, np.float64) for s, v in known.items()})
+        super().__init__(clauses, {s: np.asarray(v, np.float64)[()] for s, v in known.items()})
+
+    def apply(self, expression: Expr) -> Any:
+        """Most of a budget's terms vanish under any one profile, and are then not computed."""
+        if expression.is_Mul:
+            factors = []
+            for factor in map(self, expression.args):
+                if _is_zero(factor):
+                    return factor
+                factors.append(factor)
+            return self.rules["Mul"](*factors)
+        value = super().apply(expression)
+        if type(expression) is Abs:  # the same few recur throughout
+            self.known[expression] = value
+        elif type(expression) is Min and value.size and not value.flat[0] and not value.any():
+            return np.float64(0)
+        return value
 
     def constant(self, expression: Expr) -> Any:
         return _constant(expression)

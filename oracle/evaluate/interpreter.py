@@ -19,14 +19,14 @@ class Interpreter:
         self.known = dict(known)
 
     def __call__(self, expression: Expr) -> Any:
-        if expression in self.known:
-            return self.known[expression]
+        if (value := self.known.get(expression)) is not None:
+            return value
         if expression.is_Symbol:
-            if expression not in self.definitions:
+            if (definition := self.definitions.get(expression)) is None:
                 raise LookupError(f"no clause defines {expression}, and it was given no value")
-            self.known[expression] = self(self.definitions[expression])
-            return self.known[expression]
-        if not expression.args:
+            value = self.known[expression] = self(definition)
+            return value
+        if expression.is_Atom:
             return self.constant(expression)
         if expression.is_Piecewise:
             return self.choose(expression.args)

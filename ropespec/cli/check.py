@@ -53,18 +53,19 @@ def check(
     html: Annotated[Path | None, _option("--html", "FILE", "A page with a heat map.")] = None,
 ) -> None:
     """Run the suite through a kernel."""
-    from ropespec.conformance.running.drive import drive
-    from ropespec.conformance.running.known import KnownFailures
     from ropespec.conformance.running.request import Request
     from ropespec.conformance.running.worker import WorkerSession
     from ropespec.spec.validation import number
 
     check_writable(json, markdown, html)
-    request, failures = Request(model, select, thorough, vectors, fuzz), KnownFailures.read(known)
+    request = Request(model, select, thorough, vectors, fuzz)
     usual = _THOROUGH_TIMEOUT if thorough else _TIMEOUT
     seconds = number("--timeout", usual if timeout is None else timeout, low=0.1, high=1e6)
     with WorkerSession(target, like, request, seconds) as session:
-        reports = drive(session, request, failures, progress)
+        from ropespec.conformance.running.drive import drive  # while the worker loads torch
+        from ropespec.conformance.running.known import KnownFailures
+
+        reports = drive(session, request, KnownFailures.read(known), progress)
     conclude(reports, json, markdown, html)
 
 

@@ -26,7 +26,7 @@ def sharing_vectors():
         patch.object(observation, "vector_of", shared_vector),
         # Neither has a part in the verdict or the diagnosis, and they take half of the time.
         patch.object(Comparison, "heat", lambda self: {}),
-        patch.object(Comparison, "grade", lambda self: None),
+        patch.object(Comparison, "grade", lambda *_: None),
     ):
         yield
 

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from ropespec.conformance.backends.triton.launch import launch
-from ropespec.conformance.finding import describe
+from ropespec.conformance.tracebacks import describe
 
 _COUNT = 64
 

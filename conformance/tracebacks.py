@@ -1,0 +1,32 @@
+"""Finds the user's own code in a traceback."""
+
+import sysconfig
+import traceback
+from pathlib import Path
+
+_NOT_USERS = [
+    Path(folder).resolve()
+    for folder in (
+        Path(__file__).parent,
+        sysconfig.get_path("stdlib"),
+        sysconfig.get_path("purelib"),
+    )
+]
+
+
+def is_users(filename: str) -> bool:
+    """Whether code is the user's own: not ours, and not Python's or an installed library's."""
+    path = Path(filename).resolve()
+    return filename[:1] != "<" and not any(path.is_relative_to(folder) for folder in _NOT_USERS)
+
+
+def describe(error: BaseException) -> str:
+    """One line: the exception, and the last place in the user's own code that it passed."""
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = [
+        f for f in frames if "site-packages" in f.filename and "ropespec" not in f.filename
+    ]
+    own = [frame for frame in frames if is_users(frame.filename)] or libraries
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}{': ' if text else ''}{text[:300]}{place}"
