@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ropespec.proofs.kernels.instance import Instance
-    from ropespec.proofs.kernels.solver import Query
+    from ropespec.proofs.kernels.queries import Query
 
 OBLIGATIONS = {
     "result": "each result has its data's shape and dtype",

@@ -1,11 +1,12 @@
 """Exact polynomials in named unknowns. Two are equal as functions only if they are identical."""
 
 import math
+import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
-from sympy import Add, Expr, Mul, Rational, Symbol
+from sympy import Expr
 
 from ropespec.proofs.kernels.evidence import NotUnderstood
 
@@ -69,6 +70,10 @@ class Poly:
     __repr__ = __str__
 
     @property
+    def abridged(self) -> str:
+        return textwrap.shorten(str(self), 200, placeholder=" ...")
+
+    @property
     def constant(self) -> Number | None:
         return None if any(self.terms) else self.terms.get((), 0)
 
@@ -84,14 +89,6 @@ class Poly:
         """A name that has no value counts as 0."""
         return int(sum(f * math.prod(values.get(n, 0) for n in m) for m, f in self.terms.items()))
 
-    def as_sympy(self, **assumptions: bool) -> Expr:
-        return Add(
-            *(
-                Mul(Rational(factor), *(Symbol(name, **assumptions) for name in monomial))
-                for monomial, factor in sorted(self.terms.items())
-            )
-        )
-
 
 class Undefined:
     """Memory that nothing has written, or a NaN. Even a product with 0 stays undefined."""
@@ -101,8 +98,10 @@ class Undefined:
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _absorb
 
+    abridged = "an undefined value"
+
     def __str__(self) -> str:
-        return "an undefined value"
+        return self.abridged
 
 
 UNDEFINED = Undefined()

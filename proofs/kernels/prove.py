@@ -12,7 +12,6 @@ from unittest.mock import patch
 from ropespec.proofs.kernels.eager import prove as eager
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, NotUnderstood, Suspect
 from ropespec.proofs.kernels.instance import Instance, Subject
-from ropespec.proofs.kernels.solver import answer
 from ropespec.proofs.kernels.watching import LaunchesTriton
 from ropespec.proofs.prove import Verdict
 
@@ -128,10 +127,7 @@ def _digests(evidence: Evidence) -> dict[str, str]:
 
 
 def _cross_check(subject: Subject, evidence: Evidence) -> None:
-    """Two checks that a sound method never fails."""
-    for query, obligation in evidence.queries.items():
-        if answer(query)[0] != "unsat":
-            evidence.doubt("Z3 does not confirm a polynomial identity", obligation)
+    """A real call of each instance, which a sound proof never contradicts."""
     for instance in evidence.covered:
         if failure := subject.disagreement(instance):
             evidence.doubt(f"the trace is right, but a real call is not: {failure}", "values")

@@ -15,7 +15,6 @@ from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
 from ropespec.proofs.kernels.instance import Instance
 from ropespec.proofs.kernels.prove import Counterexample, Proof
-from ropespec.proofs.solving.smtlib import smtlib
 from ropespec.proofs.solving.solver import solver_version
 from ropespec.spec.clause import Clause
 
@@ -203,12 +202,14 @@ def certificates(verification: Verification) -> dict[str, str]:
     for query, obligation in verification.proof.evidence.queries.items():
         counts[obligation] += 1
         purpose = OBLIGATIONS.get(obligation, "the runs of the wrapper cover every size")
-        comment = (
-            f"ropespec verify {stem}: one step towards showing that {purpose}.\n"
-            "Asserted: the step's hypotheses, the definitions of its unknowns, and its negated goal."
-        )
         name = f"{stem}.{obligation}.{counts[obligation]:04}.smt2"
-        files[name] = smtlib(query.formulas, "unsat", comment)
+        files[name] = query.as_file(
+            [
+                f"ropespec verify {stem}: one step towards showing that",
+                f"{purpose}.",
+                "Asserted: its hypotheses, the definitions of its unknowns, and its negated goal.",
+            ]
+        )
     return files
 
 

@@ -12,6 +12,8 @@ from ropespec.proofs.solving.linear import Linearizer
 from ropespec.proofs.solving.translate import Translator
 from ropespec.proofs.terms import Point
 
+Status = Literal["sat", "unsat", "unknown"]
+
 STEPS = 5_000_000
 # Z3 counts little of its work on huge algebraic numbers. This stops such a run as unknown, and
 # is far beyond what any proof here takes.
@@ -20,7 +22,7 @@ _BACKSTOP_MILLISECONDS = 10_000
 
 @dataclass(frozen=True)
 class Answer:
-    status: Literal["sat", "unsat", "unknown"]
+    status: Status
     trusted: frozenset[str] = frozenset()
     model: Point = field(default_factory=dict)
 
@@ -40,20 +42,26 @@ def solve(formulas: Iterable[Boolean], steps: int = STEPS, linear: bool = False)
     if linear:
         status, _ = _run(z3.Tactic("smt", context), list(map(Linearizer(), assertions)), steps)
         return Answer("unsat" if status == z3.unsat else "unknown", trusted)
+    status, model = decide(assertions, context, steps)
+    values = {
+        symbol: _rational(model.eval(variable, model_completion=True))
+        for symbol, variable in translator.variables.items()
+        if status == "sat"
+    }
+    return Answer(status, trusted, values)
+
+
+def decide(assertions: Any, context: Any, steps: int = STEPS) -> tuple[Status, Any]:
+    """For Z3's own terms. With `sat` comes Z3's model."""
     for tactic, share in _tactics(context):
         status, solver = _run(tactic, assertions, steps // share)
         if status == z3.unsat:
-            return Answer("unsat", trusted)
+            return "unsat", None
         if status == z3.sat:
-            model = solver.model()
-            values = {
-                symbol: _rational(model.eval(variable, model_completion=True))
-                for symbol, variable in translator.variables.items()
-            }
-            return Answer("sat", trusted, values)
+            return "sat", solver.model()
         if solver.reason_unknown() == "timeout":
             break
-    return Answer("unknown", trusted)
+    return "unknown", None
 
 
 def _run(tactic: Any, assertions: list[Any], steps: int) -> tuple[Any, Any]:

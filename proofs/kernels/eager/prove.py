@@ -15,14 +15,13 @@ from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood, Suspect
 from ropespec.proofs.kernels.expected import Index, at_pair, expected, served_pair, table_row
 from ropespec.proofs.kernels.instance import INDICES, Instance, Operand, Subject, operands
 from ropespec.proofs.kernels.polynomial import Poly, element, evaluate, poly, unknown, wave
-from ropespec.proofs.kernels.solver import Query
+from ropespec.proofs.kernels.queries import identity
 from ropespec.proofs.kernels.watching import LaunchesTriton, Raised, Watch, misfit
 from ropespec.proofs.terms import substitute
 from ropespec.spec.channels import column
 from ropespec.spec.rotation import u, v
 
 OBLIGATIONS = ("result", "inputs", "values", "gradient")
-_LONGEST_FORMULA = 200
 
 
 class _Reader:
@@ -94,12 +93,12 @@ def prove_eager(subject: Subject, instance: Instance, evidence: Evidence) -> Non
                 at = tuple(map(int, differing[0]))
                 place = element(f"{name}.grad" if gradient else f"the result {name}", at)
                 line = _line(result, places(result)[at]) if isinstance(result, Symbolic) else ""
-                formula = str(got[at])[:_LONGEST_FORMULA]
+                formula = got[at].abridged
                 suspect(obligation, f"{place} is {formula}, and should be {wanted[at]}", line)
             else:
                 first = (0,) * (got.ndim - 1)
                 for one, other in zip(got[first], wanted[first], strict=True):
-                    evidence.queries.setdefault(Query.identity(one, other), obligation)
+                    evidence.queries.setdefault(identity(one, other), obligation)
     rows.update(np.ravel(originals.get("positions", [])))
     for row, line in tracer.looked_up.items():
         if row not in rows:

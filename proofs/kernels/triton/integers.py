@@ -16,14 +16,11 @@ from sympy import Expr, Symbol
 
 from ropespec.proofs.kernels.evidence import NotUnderstood
 from ropespec.proofs.kernels.expected import Index
-from ropespec.proofs.kernels.polynomial import ZERO, Poly, element, evaluate, poly, unknown
-from ropespec.proofs.kernels.solver import (
+from ropespec.proofs.kernels.formulas import (
     FALSE,
     TRUE,
     Formula,
     Model,
-    Query,
-    answer,
     at_least,
     below,
     conjuncts,
@@ -36,6 +33,8 @@ from ropespec.proofs.kernels.solver import (
     same,
     some,
 )
+from ropespec.proofs.kernels.polynomial import ZERO, Poly, element, evaluate, poly, unknown
+from ropespec.proofs.kernels.queries import Query, ask
 
 Given = tuple[Formula, ...]
 
@@ -108,6 +107,14 @@ class Integers:
             start, stop = (self.loaded("cu_seqlens", (sequence + step,)) for step in (0, 1))
             length = stop - start
         return self.define(name, inside(value, 0, sizes["P"] - length + 1))
+
+    def indices_in(self, model: Model) -> dict[tuple[str, tuple[int, ...]], int]:
+        """The elements of positions, offsets and cu_seqlens that a model gives a value."""
+        return {
+            (tensor, tuple(part.at(model) for part in index)): model[name]
+            for name, (tensor, index) in self.loads.items()
+            if name in model
+        }
 
     def sequence_of(self, token: Poly) -> Poly:
         name = f"sequence({token})"
@@ -201,8 +208,7 @@ class Integers:
         return model if status == "sat" else None
 
     def _ask(self, formulas: list[Formula]) -> tuple[str, Model]:
-        query = Query.over_integers([*formulas, *self._congruences(formulas)])
-        status, model = answer(query)
+        query, status, model = ask([*formulas, *self._congruences(formulas)])
         if status == "unsat":
             self.queries.setdefault(query, self.obligation)
         return status, model
@@ -252,8 +258,10 @@ def _long_division(top: Poly, bottom: Poly) -> tuple[Poly, Poly]:
     quotient = ZERO
     while True:
         for monomial, factor in sorted(top.terms.items(), key=lambda term: -len(term[0])):
-            times = abs(factor) // abs(bottom.terms[lead])
-            if times and all(monomial.count(name) >= lead.count(name) for name in lead):
+            times, over = divmod(abs(factor), abs(bottom.terms[lead]))
+            # An unknown that is split between quotient and remainder is hard to solve for.
+            whole = times and not (over and monomial)
+            if whole and all(monomial.count(name) >= lead.count(name) for name in lead):
                 left = list(monomial)
                 for name in lead:
                     left.remove(name)

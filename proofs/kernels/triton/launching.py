@@ -13,8 +13,8 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, mangle_type
 
 from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood
+from ropespec.proofs.kernels.formulas import FALSE, TRUE
 from ropespec.proofs.kernels.polynomial import exact
-from ropespec.proofs.kernels.solver import FALSE, TRUE
 from ropespec.proofs.kernels.triton.compiling import Compiler
 from ropespec.proofs.kernels.triton.memory import Access, Buffer
 from ropespec.proofs.kernels.triton.program import Launch, Pointer

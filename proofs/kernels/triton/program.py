@@ -1,44 +1,35 @@
-"""The meaning of Triton's IR, for one symbolic lane of one symbolic program.
-
-Integers are exact. Each operation that could wrap leaves a check that it does not, under the
-conditions in which its result is used: a wrap in a lane that is masked off does no harm.
-"""
+"""The meaning of Triton's IR, for one symbolic lane of one symbolic program."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from ropespec.proofs.kernels.evidence import NotUnderstood
 from ropespec.proofs.kernels.expected import Index
-from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, exact, poly
-from ropespec.proofs.kernels.solver import (
+from ropespec.proofs.kernels.formulas import (
     FALSE,
     TRUE,
     Formula,
     at_least,
     below,
     every,
-    inside,
     negation,
     some,
 )
-from ropespec.proofs.kernels.triton.integers import Given, Integers, also, compare
+from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, poly
+from ropespec.proofs.kernels.triton.arithmetic import Arithmetic, as_integer, constant_of
+from ropespec.proofs.kernels.triton.integers import Given, Integers, also
 from ropespec.proofs.kernels.triton.ir import Block, Function, Op, Value
 from ropespec.proofs.kernels.triton.memory import (
     Binding,
     Buffer,
-    Check,
     Content,
     Touch,
     flat,
     ranging,
 )
 from ropespec.proofs.kernels.triton.reals import Real, either, real
-
-_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_WORDS = {"addi": "sum", "subi": "difference", "muli": "product", "shli": "shift", "trunci": "cast"}
 
 
 class Pointer(NamedTuple):
@@ -110,14 +101,16 @@ class Lanes:
             stored: Real = walk.value(op.operands[1], index, given)
             return stored
 
-        return Touch(buffer, given, digits, walk.variables | lanes, value, walk.checks)
+        return Touch(
+            buffer, given, address, digits, walk.variables | lanes, value, walk.arithmetic.checks
+        )
 
 
 class _Walk:
     def __init__(self, launch: Launch, binding: Binding) -> None:
         self._launch, self._integers, self._binding = launch, launch.integers, binding
         self.variables: dict[str, Poly] = {}
-        self.checks: list[Check] = []
+        self.arithmetic = Arithmetic(launch.integers, launch.generalised)
         self._known: dict[tuple[Value, Index, Given], Any] = {}
 
     def reaches(self, block: Block, given: Given) -> Formula:
@@ -139,7 +132,7 @@ class _Walk:
         if not self._integers.shows(given, at_least(step, 1)):
             raise NotUnderstood(f"a loop whose step may not be positive ({loop.line})")
         running = every([at_least(turn, 0), below(start + turn * step, stop)])
-        self._fit(loop, start + (turn + 1) * step, also(given, running), "loop counter")
+        self.arithmetic.fit(loop, start + (turn + 1) * step, also(given, running), "loop counter")
         return running
 
     def value(self, value: Value, index: Index, given: Given) -> Any:
@@ -155,7 +148,7 @@ class _Walk:
         if name == "argument":
             return launch.arguments[op.order]
         if name == "constant":
-            return _constant(op)
+            return constant_of(op)
         if name in ("get_program_id", "get_num_programs"):
             axis = "xyz".index(op.text.split()[0])
             return (
@@ -183,12 +176,8 @@ class _Walk:
             return self.value(op.operands[0], self._moved(name, value, index, given), given)
         parts = [self.value(operand, index, given) for operand in op.operands]
         if name == "addptr":
-            return Pointer(parts[0].buffer, parts[0].offset + self._number(op, parts[1]))
-        if "f" in op.element:
-            return self._real(name, op, parts)
-        if isinstance(parts[0], Formula) or op.element == "i1":
-            return self._logic(name, op, parts, given)
-        return self._integer(name, op, parts, given)
+            return Pointer(parts[0].buffer, parts[0].offset + as_integer(op, parts[1]))
+        return self.arithmetic.apply(name, op, parts, given)
 
     def _moved(self, name: str, value: Value, index: Index, given: Given) -> Index:
         """The index in the operand."""
@@ -254,132 +243,10 @@ class _Walk:
         if not steady or _varies(update.operands[1], loop):
             raise NotUnderstood(f"a value that a loop carries ({loop.line})")
         start = self.value(loop.operands[3 + value.number], index, given)
-        grown = turn * self._number(update, self.value(update.operands[1], index, given))
+        grown = turn * as_integer(update, self.value(update.operands[1], index, given))
         if isinstance(start, Pointer):
             return Pointer(start.buffer, start.offset + grown)
-        return self._fit(update, start + grown, given, "sum")
-
-    def _real(self, name: str, op: Op, parts: list[Any]) -> Any:
-        first = parts[0]
-        if name in ("extf", "truncf"):
-            return first
-        if name in ("cos", "sin"):
-            return Real(name, first)
-        if name == "sitofp" and isinstance(first, Poly):
-            return real(first)
-        if name == "uitofp" and isinstance(first, Formula):
-            return either(first, real(1), real(0))
-        if name == "divf" and parts[1].kind == "number" and parts[1].parts[0].constant:
-            return first * (1 / Fraction(parts[1].parts[0].constant))
-        if name == "negf":
-            return -first
-        if name in ("addf", "subf"):
-            return first + (parts[1] if name == "addf" else -parts[1])
-        if name in ("mulf", "fma"):
-            return first * parts[1] + parts[2] if name == "fma" else first * parts[1]
-        raise _refusal(op)
-
-    def _logic(self, name: str, op: Op, parts: list[Any], given: Given) -> Any:
-        if name == "cmpi" and isinstance(parts[0], Poly):
-            predicate = op.text.split()[0].rstrip(",")
-            if predicate[0] == "u":
-                self._unsigned(op, parts, given)
-            return self._integers.settled(compare(_RELATIONS[predicate[-2:]], *parts))
-        if not isinstance(parts[0], Formula):
-            raise _refusal(op)
-        if name == "extui":
-            return self._integers.choose(parts[0], poly(1), ZERO)
-        if name in ("andi", "ori"):
-            return every(parts) if name == "andi" else some(parts)
-        if name == "xori":
-            return every([some(parts), negation(every(parts))])
-        raise _refusal(op)
-
-    def _integer(self, name: str, op: Op, parts: list[Poly], given: Given) -> Poly:
-        left, right, integers = parts[0], parts[-1], self._integers
-        if name.endswith("ui"):
-            self._unsigned(op, parts, given)
-        if name in ("extsi", "extui"):
-            return left
-        if name in ("minsi", "maxsi"):
-            return integers.extreme(name == "maxsi", left, right, given)
-        if name in ("divsi", "remsi", "divui", "remui"):
-            return self._truncated(op, left, right, given)[name.startswith("rem")]
-        if name in ("addi", "subi", "muli", "trunci"):
-            results = {"addi": left + right, "subi": left - right, "muli": left * right}
-            return self._fit(op, results.get(name, left), given, _WORDS[name])
-        if right.constant is None or right.constant < 0:
-            raise _refusal(op)
-        constant = int(right.constant)
-        if name in ("shli", "shrsi", "shrui") and constant < _bits(op):
-            if name == "shli":
-                return self._fit(op, left * 2**constant, given, "shift")
-            return integers.divide(left, poly(2**constant), given)[0]
-        if name in ("andi", "ori", "xori") and constant:
-            # The constant's bits must be one run, and those of the other operand are cut out.
-            low = constant & -constant
-            if (constant + low).bit_count() == 1:
-                above = integers.divide(left, poly(low), given)[0]
-                common = integers.divide(above, poly(constant // low + 1), given)[1] * low
-                return {"andi": common, "ori": left + right - common}.get(
-                    name, left + right - 2 * common
-                )
-        raise _refusal(op)
-
-    def _truncated(self, op: Op, top: Poly, bottom: Poly, given: Given) -> tuple[Poly, Poly]:
-        """Division rounds towards zero, and by zero is undefined even in a masked lane."""
-        integers = self._integers
-        if not integers.shows((), at_least(bottom, 1)):
-            raise NotUnderstood(f"a divisor that may not be positive ({op.line})")
-        down = integers.divide(top, bottom, given)
-        if integers.shows(given, at_least(top, 0)):
-            return down
-        if self._launch.generalised:  # between two constexprs it rounds down
-            raise NotUnderstood(f"a division of what may be negative ({op.line})")
-        quotient = integers.choose(
-            at_least(top, 0), down[0], -integers.divide(-top, bottom, given)[0]
-        )
-        return quotient, top - quotient * bottom
-
-    def _fit(self, op: Op, result: Poly, given: Given, what: str) -> Poly:
-        bits = _bits(op)
-        if bits < 32 and self._launch.generalised:  # a constexpr would take the narrow type
-            raise _refusal(op)
-        fits = inside(result, -(2 ** (bits - 1)), 2 ** (bits - 1))
-        self.checks.append(Check(given, fits, f"an int{bits} {what}, {result}, wraps", op.line))
-        return result
-
-    def _unsigned(self, op: Op, parts: list[Poly], given: Given) -> None:
-        """Integers are read as signed, which an unsigned operation agrees with from 0 up."""
-        fits = every(at_least(part, 0) for part in parts)
-        self.checks.append(Check(given, fits, "a negative integer is read as unsigned", op.line))
-
-    @staticmethod
-    def _number(op: Op, value: object) -> Poly:
-        if not isinstance(value, Poly):
-            raise _refusal(op)
-        return value
-
-
-def _bits(op: Op) -> int:
-    return int(op.element.removeprefix("i"))
-
-
-def _refusal(op: Op) -> NotUnderstood:
-    return NotUnderstood(f"this use of {op.name} is not understood ({op.line})")
-
-
-def _constant(op: Op) -> Any:
-    text = op.text.partition(" : ")[0].strip().removeprefix("dense<").removesuffix(">")
-    if text in ("true", "false"):
-        return TRUE if text == "true" else FALSE
-    if "f" not in op.element and re.fullmatch(r"-?\d+", text):
-        return poly(int(text))
-    if re.fullmatch(r"-?\d+\.\d*([eE][-+]?\d+)?", text):
-        return real(exact(float(text)))
-    if re.fullmatch(r"0x[\dA-F]{4,16}", text):  # an infinity or a NaN
-        return real(UNDEFINED)
-    raise _refusal(op)
+        return self.arithmetic.fit(update, start + grown, given, "sum")
 
 
 def _varies(value: Value, loop: Op) -> bool:

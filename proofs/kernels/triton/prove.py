@@ -8,14 +8,18 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from sympy import Symbol
+
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, NotUnderstood, Suspect
+from ropespec.proofs.kernels.formulas import Formula, at_least, equal, every, inside, negation
 from ropespec.proofs.kernels.instance import Instance, Subject, operands
 from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
-from ropespec.proofs.kernels.solver import Formula, at_least, equal, every, inside, negation
 from ropespec.proofs.kernels.triton.compiling import Compiler
 from ropespec.proofs.kernels.triton.integers import Integers
 from ropespec.proofs.kernels.triton.launching import Launcher
-from ropespec.proofs.kernels.triton.obligations import Obligations, measures, smallest
+from ropespec.proofs.kernels.triton.safety import Safety
+from ropespec.proofs.kernels.triton.search import Search, measures, smallest
+from ropespec.proofs.kernels.triton.values import Values
 from ropespec.proofs.kernels.triton.wrapper import Recorder
 from ropespec.proofs.kernels.watching import Call, Raised, misfit
 
@@ -89,11 +93,8 @@ class _Run:
 
     @property
     def conditions(self) -> list[str]:
-        names = self._recorder.symbols
-        guards = [
-            str(g.xreplace({s: n.as_sympy() for s, n in names.items()}))
-            for g in self._recorder.guards
-        ]
+        names = {symbol: Symbol(str(size)) for symbol, size in self._recorder.symbols.items()}
+        guards = [str(guard.xreplace(names)) for guard in self._recorder.guards]
         return [
             f"{name} {'= 1' if hint == 1 else '> 1'}" for name, hint in self._hints.items()
         ] + guards
@@ -141,17 +142,18 @@ class _Run:
 
         for check in recorder.gathers:
             check()
-        obligations = Obligations(instance, integers, self._evidence)
-        obligations.grids(self.launcher.launches)
+        search = Search(instance, integers, self._evidence)
+        safety, values = Safety(search), Values(search)
+        safety.grids(self.launcher.launches)
         for accesses in recorder.steps:
-            obligations.step(accesses)
+            safety.step(accesses)
         for name, view in before.items():
             if not (instance.inplace and name in instance.data):
-                obligations.unchanged(name, view, recorder.view(tensors[name]))
+                values.unchanged(name, view, recorder.view(tensors[name]))
         for number, (name, view) in enumerate(zip(instance.data * 2, views, strict=False)):
             if view is None:
                 lost = Suspect("gradient", instance, self._hints, f"no gradient reaches {name}")
                 self._evidence.suspects.append(lost)
             else:
-                obligations.result(name, view, gradient=number >= len(instance.data))
+                values.result(name, view, gradient=number >= len(instance.data))
         self._evidence.queries |= integers.queries

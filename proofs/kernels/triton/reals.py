@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
-from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, element, poly, unknown, wave
-from ropespec.proofs.kernels.solver import (
+from ropespec.proofs.kernels.formulas import (
     FALSE,
     TRUE,
     Formula,
@@ -22,13 +21,15 @@ from ropespec.proofs.kernels.solver import (
     negation,
     same,
 )
+from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, element, poly, unknown, wave
 
 
 class Real:
     """Its kinds, and their parts:
 
     number (a polynomial of integers), element (tensor, index), undefined, + and * (two values),
-    cos and sin (a value), if (formula, then, otherwise), stored (line, value), unwritten (value).
+    cos and sin (a value), if (formula, then, otherwise), stored (line, value),
+    unwritten (value, the formula that says that no store reached it).
     """
 
     def __init__(self, kind: str, *parts: Any) -> None:
@@ -79,12 +80,12 @@ class Way:
     branches: list[Formula] = field(default_factory=list)
     coincidences: list[Formula] = field(default_factory=list)
     line: str = ""  # of the last store
-    _passed_over: bool = False
+    passed_over: list[Formula] = field(default_factory=list)
     _first: dict[str, tuple[Poly, ...]] = field(default_factory=dict)
 
     @property
     def unwritten(self) -> bool:
-        return self._passed_over and not self.line
+        return bool(self.passed_over) and not self.line
 
     def distinctions(self) -> Iterator[Formula]:
         """That elements which differ here do not coincide."""
@@ -112,7 +113,7 @@ class Way:
             self.line = self.line or parts[0]
             return self.follow(parts[1])
         if kind == "unwritten":
-            self._passed_over = True
+            self.passed_over.append(parts[1])
             return self.follow(parts[0])
         if kind in ("cos", "sin"):
             return wave(kind, self.follow(parts[0]))

@@ -8,9 +8,9 @@ import torch
 
 from ropespec.proofs.kernels.evidence import NotUnderstood
 from ropespec.proofs.kernels.expected import Index
+from ropespec.proofs.kernels.formulas import below, inside, negation
 from ropespec.proofs.kernels.polynomial import ZERO, Poly, exact
 from ropespec.proofs.kernels.schemas import FILLED
-from ropespec.proofs.kernels.solver import below, inside, negation
 from ropespec.proofs.kernels.triton.integers import Given, Integers, also
 from ropespec.proofs.kernels.triton.memory import Content, View, ranging, tagged
 from ropespec.proofs.kernels.triton.reals import Real, either, real

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood
 from ropespec.proofs.kernels.expected import Index, served_pair
+from ropespec.proofs.kernels.formulas import TRUE
 from ropespec.proofs.kernels.instance import INDICES, Instance, Operand
 from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, poly
 from ropespec.proofs.kernels.schemas import UNINITIALISED, by_name, check_cast, name_of
@@ -25,10 +26,10 @@ from ropespec.proofs.kernels.triton.memory import (
     Buffer,
     Content,
     View,
-    overwritten,
 )
 from ropespec.proofs.kernels.triton.reals import Real, real
 from ropespec.proofs.kernels.triton.tensors import Formulas
+from ropespec.proofs.kernels.triton.writers import overwritten
 from ropespec.proofs.kernels.watching import Watch, source_line
 from ropespec.spec.channels import column
 
@@ -138,7 +139,8 @@ class Recorder(TorchDispatchMode):
             return result
         if name in UNINITIALISED:
             result = func(*args, **kwargs)
-            self._allocate(result, lambda *_: Real("unwritten", real(UNDEFINED)), filled=False)
+            blank = Real("unwritten", real(UNDEFINED), TRUE)
+            self._allocate(result, lambda *_: blank, filled=False)
             return result
         formulas = Formulas(self.integers, self.view, self.size, self.gathers)
         rule = formulas.rule(name, func)

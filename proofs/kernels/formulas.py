@@ -1,14 +1,10 @@
-"""Formulas over polynomials, and the queries that are made of them."""
+"""Formulas over polynomials in integers."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import sympy
-
 from ropespec.proofs.kernels.polynomial import Number, Poly, poly
-from ropespec.proofs.solving.solver import solve
 
 Model = Mapping[str, int]
 
@@ -19,7 +15,7 @@ class Formula(NamedTuple):
 
 
 TRUE, FALSE = Formula("and", ()), Formula("or", ())
-_RELATIONS = {">=": sympy.Ge, "==": sympy.Eq, "!=": sympy.Ne}
+_RELATIONS = (">=", "==", "!=")
 
 
 def _atom(kind: str, term: Poly) -> Formula:
@@ -98,36 +94,3 @@ def _terms(formula: Formula) -> Iterator[Poly]:
 @lru_cache(maxsize=2**14)
 def names_in(formula: Formula) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for term in _terms(formula) for name in term.names))
-
-
-@dataclass(frozen=True)
-class Query:
-    """Formulas that cannot all hold if a goal is true."""
-
-    formulas: tuple[Any, ...]  # of sympy
-
-    @staticmethod
-    def over_integers(formulas: Iterable[Formula]) -> "Query":
-        return Query(tuple(map(_as_sympy, formulas)))
-
-    @staticmethod
-    def identity(left: Poly, right: Poly) -> "Query":
-        """Unknowns are renamed in order, so that all the elements of a tensor share one query."""
-        names = dict.fromkeys([*right.names, *left.names])
-        short = {name: Poly({(f"x{number}",): 1}) for number, name in enumerate(names)}
-        sides = (side.replace(short.__getitem__).as_sympy(real=True) for side in (left, right))
-        return Query((sympy.Ne(*sides, evaluate=False),))
-
-
-@lru_cache(maxsize=2**14)
-def _as_sympy(formula: Formula) -> Any:
-    kind, parts = formula
-    if kind in _RELATIONS:
-        return _RELATIONS[kind](parts.as_sympy(integer=True), 0, evaluate=False)
-    return (sympy.And if kind == "and" else sympy.Or)(*map(_as_sympy, parts))
-
-
-@lru_cache(maxsize=2**14)
-def answer(query: Query) -> tuple[str, Model]:
-    found = solve(query.formulas)
-    return found.status, {symbol.name: int(value) for symbol, value in found.model.items()}

@@ -1,0 +1,91 @@
+"""The search for the smallest counterexample, and for the limits within which there is none."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood, Suspect
+from ropespec.proofs.kernels.formulas import (
+    Formula,
+    Model,
+    at_least,
+)
+from ropespec.proofs.kernels.instance import Instance
+from ropespec.proofs.kernels.polynomial import ZERO, Poly, poly
+from ropespec.proofs.kernels.triton.integers import Integers
+
+# What is said of a model, and the line to blame.
+Telling = Callable[[Model], tuple[str, str]]
+
+
+def measures(instance: Instance, sizes: Mapping[str, Poly]) -> dict[str, Poly]:
+    """What limits bound, and counterexamples are made small in."""
+    tokens = sizes["S"] if instance.packed else sizes["B"] * sizes["S"]
+    return {"tokens": tokens} | ({"cache rows": sizes["P"]} if "P" in sizes else {})
+
+
+@dataclass(frozen=True)
+class Search:
+    instance: Instance
+    integers: Integers
+    evidence: Evidence
+
+    @contextmanager
+    def working_on(self, obligation: str, *others: str) -> Iterator[None]:
+        self.integers.obligation = obligation
+        try:
+            yield
+        except NotUnderstood as error:
+            self.evidence.doubt(f"{error}, at {self.instance.geometry}", obligation, *others)
+
+    def limits(self, obligation: str) -> list[Formula]:
+        """Once an obligation has a counterexample, only smaller ones are sought."""
+        safe = self.evidence.safe.get((obligation, self.instance.strides), {})
+        sizes = measures(self.instance, self.integers.sizes)
+        return [at_least(poly(most), sizes[name]) for name, most in safe.items()]
+
+    def exclude(self, obligation: str, bad: Sequence[Formula], tell: Telling, goal: str) -> None:
+        """Shows that `bad` cannot hold, or else shrinks the limits until it cannot."""
+        try:
+            while (model := self.integers.example([*bad, *self.limits(obligation)])) is not None:
+                self.suspect(obligation, bad, model, tell)
+        except NotUnderstood as error:
+            self.evidence.doubt(f"{error} on {goal}", obligation)
+
+    def suspect(
+        self,
+        obligation: str,
+        bad: Sequence[Formula],
+        model: Model,
+        tell: Telling,
+        names: Sequence[str] = (),
+    ) -> None:
+        integers, instance = self.integers, self.instance
+        bad = [*bad, *self.limits(obligation)]
+        sizes = measures(instance, integers.sizes)
+        for size in (*sizes.values(), integers.sizes.get("B", ZERO)):
+            model = smallest(integers, bad, size, model, names)
+            bad.append(at_least(poly(size.at(model)), size))
+        # The limit to lower is the cache's if one token is enough, and a small cache is not.
+        rows = sizes.get("cache rows", ZERO).at(model)
+        name = "cache rows" if sizes["tokens"].at(model) == 1 and rows > 1 else "tokens"
+        safe = self.evidence.safe.setdefault((obligation, instance.strides), {})
+        safe[name] = sizes[name].at(model) - 1
+        at = {name: size.at(model) for name, size in integers.sizes.items()}
+        indices = integers.indices_in(model)
+        self.evidence.suspects.append(Suspect(obligation, instance, at, *tell(model), indices))
+
+
+def smallest(
+    integers: Integers, bad: Sequence[Formula], size: Poly, model: Model, names: Sequence[str] = ()
+) -> Model:
+    """A model of `bad` in which `size` is least. Most are small, so those are tried first."""
+    low = 1
+    while low < (high := size.at(model)):
+        middle = min(2 * low * low, (low + high - 1) // 2)
+        try:
+            smaller = integers.example([*bad, at_least(poly(middle), size)], names)
+        except NotUnderstood:
+            break
+        low, model = (middle + 1, model) if smaller is None else (low, smaller)
+    return model

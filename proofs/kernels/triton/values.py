@@ -1,0 +1,141 @@
+"""The obligations on what memory holds after the call: inputs, covered, values and gradient."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+
+from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels.expected import Index, expected, table_row
+from ropespec.proofs.kernels.formulas import (
+    Formula,
+    Model,
+    equal,
+    every,
+    holds,
+    implies,
+    inside,
+    negation,
+    some,
+)
+from ropespec.proofs.kernels.polynomial import ZERO, element, evaluate, poly, unknown
+from ropespec.proofs.kernels.queries import identity
+from ropespec.proofs.kernels.triton.integers import Given, also
+from ropespec.proofs.kernels.triton.memory import View, ranging, tagged
+from ropespec.proofs.kernels.triton.reals import Real, Way, either, real
+from ropespec.proofs.kernels.triton.search import Search
+from ropespec.spec.rotation import i, u, v
+
+_MOST_WAYS = 200
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """That one element, which stands for all, is as it should be."""
+
+    label: str
+    index: Index
+    got: Real
+    wanted: Real
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.got.names(), *self.wanted.names()]))
+
+    def place(self, model: Model) -> str:
+        return element(self.label, (part.at(model) for part in self.index))
+
+    def tell(self, model: Model) -> tuple[str, str]:
+        way = Way(model)
+        got, wanted = way.follow(self.got), way.follow(self.wanted)
+        is_now = "is never written" if way.unwritten else f"is {got.abridged}"
+        return f"{self.place(model)} {is_now}, and should be {wanted}", way.line
+
+
+@dataclass(frozen=True)
+class Values:
+    search: Search
+
+    def unchanged(self, name: str, before: View, after: View) -> None:
+        if before.content is not after.content:
+            with self.search.working_on("inputs"):
+                variables, given = ranging(before.shape, "index", tagged("!"), ())
+                index = tuple(variables.values())
+                got, wanted = (
+                    view.read(self.search.integers, index, given) for view in (after, before)
+                )
+                self._compare("inputs", _Claim(name, index, got, wanted), given)
+
+    def result(self, name: str, view: View, gradient: bool) -> None:
+        obligation = "gradient" if gradient else "values"
+        with self.search.working_on(obligation, "covered"):
+            variables, given = ranging(view.shape, "index", tagged("!"), ())
+            index = tuple(variables.values())
+            wanted, cases = self._expected(name, index, gradient)
+            got = view.read(self.search.integers, index, given)
+            label = f"{name}.grad" if gradient else f"the result {name}"
+            self._compare(obligation, _Claim(label, index, got, wanted), also(given, cases))
+
+    def _expected(self, name: str, index: Index, gradient: bool) -> tuple[Real, Formula]:
+        """The element's value, and what says which pair it belongs to."""
+        instance, integers, pair = self.search.instance, self.search.integers, unknown("pair")
+        spec, source = expected(instance, name, gradient), f"grad_{name}" if gradient else name
+        at = dict(zip(instance.layout.replace("t", "s"), index, strict=True))
+        row = table_row(instance, integers, at.get("b", ZERO), at["s"], pair)
+        known = {
+            symbol: Real("element", tensor, (*row, integers.integer(column, {i: pair})))
+            for symbol, (tensor, column) in spec.entries.items()
+        }
+        for symbol, channel in zip((u, v), spec.sources, strict=True):
+            known[symbol] = Real(
+                "element", source, (*index[:-1], integers.integer(channel, {i: pair}))
+            )
+
+        def leaf(term: Any) -> Real:
+            if isinstance(term, sympy.cos | sympy.sin):
+                return Real(term.func.__name__, real(evaluate(term.args[0], leaf)))
+            return known[term]
+
+        value = Real("element", source, index)
+        targets = [equal(at["d"], integers.integer(target, {i: pair})) for target in spec.targets]
+        for target, formula in zip(targets, spec.values, strict=True):
+            value = either(target, real(evaluate(formula, leaf)), value)
+        rotated = inside(at["d"], spec.window.start, spec.window.stop)
+        return value, every(
+            [inside(pair, 0, len(spec.window) // 2), implies(rotated, some(targets))]
+        )
+
+    def _compare(self, obligation: str, claim: _Claim, given: Given) -> None:
+        search, names = self.search, claim.names
+        # An element that is left alone is judged under `covered`, which has limits of its own.
+        kinds = ("inputs",) if obligation == "inputs" else (obligation, "covered")
+        left = list(given)
+        for _ in range(_MOST_WAYS):
+            open_to = some(every(search.limits(kind)) for kind in kinds)
+            if (model := search.integers.example([*left, open_to], names)) is None:
+                return
+            way = Way(model)
+            got, wanted = way.follow(claim.got), way.follow(claim.wanted)
+            if got == wanted:
+                search.evidence.queries.setdefault(identity(got, wanted), obligation)
+                left.append(negation(every([*way.branches, *way.coincidences])))
+                continue
+            kind = kinds[-1] if way.unwritten else kinds[0]
+            if way.unwritten and self._has_a_writer(claim, way, given):
+                reason = f"no formula was found for the lane that writes {claim.place(model)}"
+                search.evidence.doubt(reason, kind)
+                left.append(negation(every(way.branches)))
+                continue
+            if all(holds(limit, model) for limit in search.limits(kind)):
+                bad = [*left, *way.branches, *way.coincidences, *way.distinctions()]
+                search.suspect(kind, bad, model, claim.tell, names)
+            left.append(implies(every(way.branches), every(search.limits(kind))))
+        raise NotUnderstood(f"{claim.label} has more than {_MOST_WAYS} cases")
+
+    def _has_a_writer(self, claim: _Claim, way: Way, given: Given) -> bool:
+        """Whether an element only seems unwritten, since the guess at its lane was bad."""
+        integers, model = self.search.integers, way.model
+        pinned = [equal(term, term.at(model)) for term in (*integers.sizes.values(), *claim.index)]
+        for (tensor, index), value in integers.indices_in(model).items():
+            pinned.append(equal(integers.loaded(tensor, tuple(map(poly, index))), value))
+        return integers.example([*given, *pinned, negation(every(way.passed_over))]) is not None
