@@ -1,17 +1,24 @@
 # Each target sets up all that it needs, in a virtual environment of its own.
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= 13
 BIN := $(VENV)/bin
+BASE := $(VENV)/.base
 READY := $(VENV)/.ready
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-gpu lint docs survey
+.PHONY: demo test test-slow test-gpu lint docs survey bench
 
-$(READY): pyproject.toml constraints.txt
+$(BASE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) --editable .
 	touch $@
 
-demo: $(READY)
+$(READY): $(BASE)
+	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+demo: $(BASE)
 	$(BIN)/ropespec check examples/eager_rope.py:rope
 	@echo; echo "Now a kernel whose angles pass through bfloat16. It must fail."; echo
 	$(BIN)/ropespec check examples/eager_rope.py:faulty_rope; test $$? -eq 1
@@ -22,6 +29,12 @@ test: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -q -n auto -m "(slow or network) and not gpu"
 
+test-gpu: $(READY)
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no GPU')"
+	$(INSTALL) --editable ".[cuda$(CUDA)]"
+	$(BIN)/pytest -q -m gpu
+	$(BIN)/python benchmarks/calibrate_fast_math.py
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,3 +43,10 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m ropespec.proofs.pages docs
+
+survey: $(READY)
+	$(BIN)/python benchmarks/fault_table.py
+	$(BIN)/python benchmarks/survey_transformers.py
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py

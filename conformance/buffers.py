@@ -33,10 +33,10 @@ class Buffer:
     original: torch.Tensor
 
     def damage(self, writable: tuple[str, ...]) -> Violation | None:
-        changed = _bytes(self.memory) != _bytes(self.original)
-        if not changed.any():
+        now, before = _bits(self.memory), _bits(self.original)
+        if torch.equal(now, before):
             return None
-        changed = changed.any(-1)
+        changed = now != before
         for name, view in self.views.items():
             own = self._own(changed, view)
             if name not in writable and own.any():
@@ -142,5 +142,6 @@ def untouched(shape: Sequence[int], dtype: torch.dtype, device: torch.device) ->
     return torch.empty(0, dtype=dtype, device=device).set_(storage).view(*shape)
 
 
-def _bytes(memory: torch.Tensor) -> torch.Tensor:
-    return memory.detach().view(torch.uint8).view(*memory.shape, -1)
+def _bits(memory: torch.Tensor) -> torch.Tensor:
+    """As integers, so that a NaN equals itself."""
+    return memory.detach().view(getattr(torch, f"int{8 * memory.itemsize}"))

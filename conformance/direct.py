@@ -1,23 +1,23 @@
 """The oracle and the judge on the user's own tensors: `table`, `rotate` and `assert_conforms`."""
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ropespec.conformance.finding import Finding
+from ropespec.conformance.finding import Finding, Violation
 from ropespec.conformance.judge import Comparison
 from ropespec.conformance.reports.text import labelled
 from ropespec.conformance.reports.wording import details
 from ropespec.conformance.tensors import is_torch, to_numpy, to_torch
 from ropespec.oracle.cases.vector import Output
-from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
 from ropespec.oracle.reference import Rotated
-from ropespec.oracle.turning import Turning, chunks
+from ropespec.oracle.screen import Screen
+from ropespec.oracle.turning import Turning, blocks
 from ropespec.spec.layout import LAYOUTS
 from ropespec.spec.precision import FLOAT64, FORMATS, PROFILES
 from ropespec.spec.rope import Rope
@@ -47,8 +47,12 @@ def rotate(x: Any, positions: Any, rope: Rope, layout: str = "bhsd", *, role: st
     """
     data, places = _call(x, positions, rope, layout)
     result = np.empty(from_canonical(data, layout).shape)
-    for at, reference in _references(data, _turning(rope, places, role)):
-        to_canonical(result, layout)[at] = reference.value
+    turning = _turning(rope, places, role)
+    for rows, tokens, groups in blocks(data.shape):
+        part = turning.part(rows, tokens)
+        for at in ((rows, heads, tokens) for heads in groups):
+            reference = Rotated(part, data[at].astype(np.float64), FLOAT64)
+            to_canonical(result, layout)[at] = reference.value
     return to_torch(result) if is_torch(x) else result
 
 
@@ -72,48 +76,54 @@ def assert_conforms(
         found = f"{result.dtype} {list(result.shape)}"
         raise AssertionError(f"the result is {found}, but x is {data.dtype} {list(shape)}")
 
-    worst: tuple[Comparison, tuple[slice, ...]] | None = None
-    uninformative = 0
-    for at, reference in _references(data, _turning(rope, places, role)):
-        if not np.abs(reference.value).max(initial=0) <= min(format.largest, _LARGEST_DATA):
-            raise InputError(f"x is not finite, or its true rotation overflows {format.name}")
-        got = from_canonical(to_canonical(result, layout)[at], layout)
-        where = np.broadcast_to(places, (*places.shape[:-2], data.shape[0], data.shape[2]))
-        comparison = Comparison(
-            Output("actual", layout, reference), got, where[..., at[0], at[2]], profile
-        )
-        uninformative += int(comparison.bounds.uninformative.sum())
-        if worst is None or comparison.ratio > worst[0].ratio:
-            worst = comparison, at
-    if worst and not worst[0].conforms:
-        raise AssertionError(_explained(*worst, layout))
+    got, turning = to_canonical(result, layout), _turning(rope, places, role)
+    places = np.broadcast_to(places, (*places.shape[:-2], data.shape[0], data.shape[2]))
+    largest = min(format.largest, _LARGEST_DATA)
+    worst: Violation | None = None
+    worst_ratio, uninformative = 1.0, 0
+    for rows, tokens, groups in blocks(data.shape):
+        screen = Screen(turning.part(rows, tokens), format, profile, largest)
+        for heads in groups:
+            doubtful, vague = screen.look(data[rows, heads, tokens], got[rows, heads, tokens])
+            uninformative += vague
+            if doubtful.any():
+                at = np.argwhere(doubtful) + np.array([rows.start, heads.start, tokens.start])
+                comparison = _in_full(screen, at, data, got, places)
+                if comparison.ratio > worst_ratio:
+                    worst, worst_ratio = _located(comparison, at, layout), comparison.ratio
+    if worst:
+        lines = labelled(details(Finding("", "fail", worst.message, worst)))
+        raise AssertionError("\n".join([f"not RoPE within the {profile.name} budget", *lines]))
     if 2 * uninformative > result.size:
-        message = f"{uninformative:,} of {result.size:,} elements have budgets too wide to say much"
-        warnings.warn(message, stacklevel=2)
+        count = f"at least {uninformative:,} of {result.size:,} elements"
+        warnings.warn(f"{count} have budgets too wide to say much", stacklevel=2)
 
 
-def _explained(comparison: Comparison, at: tuple[slice, ...], layout: str) -> str:
+def _in_full(
+    screen: Screen, at: Integers, data: NDArray[Any], got: NDArray[Any], places: Floats
+) -> Comparison:
+    """Each [batch, head, token] of `at` becomes one token of a call with one row and one head."""
+    row, head, token = at.T
+    positions, format = places[..., row, token][..., None, :], screen.format
+    turning = replace(screen.turning, tokens=Turning.at(screen.turning.rope, positions).tokens)
+    reference = Rotated(turning, data[row, head, token].astype(np.float64)[None, None], format)
+    with np.errstate(all="ignore"):
+        if not np.abs(reference.value).max() <= screen.largest:
+            raise InputError(f"x is not finite, or its true rotation overflows {format.name}")
+    output = Output("actual", "td", reference)
+    return Comparison(output, got[row, head, token], positions, screen.precision)
+
+
+def _located(comparison: Comparison, at: Integers, layout: str) -> Violation:
     violation = comparison.violation()
     assert violation and violation.element
-    corner = index_in(layout, (at[0].start, 0, at[2].start, 0))
-    index = tuple(a + b for a, b in zip(corner, violation.element.index, strict=True))
-    violation = replace(violation, element=replace(violation.element, index=index))
-    lines = labelled(details(Finding("", "fail", violation.message, violation)))
-    return "\n".join([f"not RoPE within the {comparison.precision.name} budget", *lines])
+    entry, channel = violation.element.index
+    index = index_in(layout, (*at[entry].tolist(), channel))
+    return replace(violation, element=replace(violation.element, index=index))
 
 
 def _turning(rope: Rope, places: Floats, role: str) -> Turning:
     return replace(Turning.at(rope, places), role=one_of("role", role, SIDES))
-
-
-def _references(
-    data: NDArray[Any], turning: Turning
-) -> Iterator[tuple[tuple[slice, ...], Rotated]]:
-    """A piece at a time, so that memory does not grow with the tensor."""
-    format = FORMATS.get(data.dtype.name, FLOAT64)
-    for rows, tokens in chunks(data.shape):
-        at = (rows, slice(None), tokens)
-        yield at, Rotated(turning.part(rows, tokens), data[at].astype(np.float64), format)
 
 
 def _numbers(name: str, value: Any) -> NDArray[Any]:

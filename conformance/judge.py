@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ropespec.conformance.finding import PAIR_BANDS, Element, Heat, Violation, hottest
 from ropespec.oracle.cases.vector import Output
 from ropespec.oracle.evaluate.arrays import Floats
-from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
+from ropespec.oracle.geometry import from_canonical, index_in, pair_norms, sides_of, to_canonical
 from ropespec.oracle.reference import Bounds
 from ropespec.spec.budget.rounding import GIVEN_TABLE, NORM
 from ropespec.spec.channels import WINDOWS
@@ -58,7 +58,8 @@ class Comparison:
     def _norms(self) -> tuple[Floats, Floats]:
         pairs = self.output.reference.pairs
         assert pairs is not None
-        return _pair_norms(self.got, pairs), _pair_norms(self.output.reference.value, pairs)
+        exact = self.output.reference.value
+        return pair_norms(sides_of(self.got, pairs)), pair_norms(sides_of(exact, pairs))
 
     @cached_property
     def norm_ratios(self) -> Floats:
@@ -149,13 +150,6 @@ def _over_budget(got: Floats, expected: Floats, budget: Floats) -> Floats:
     ratios[error == 0] = 0
     ratios[np.isnan(ratios)] = np.inf
     return ratios
-
-
-def _pair_norms(values: Floats, pairs: NDArray[np.int64]) -> Floats:
-    with np.errstate(all="ignore"):
-        first, second = (np.square(values.take(side, -1)) for side in pairs)
-        norms: Floats = np.sqrt(first + second)
-    return norms
 
 
 def _largest(ratios: Floats) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Symbol
 
-from ropespec.oracle.evaluate.arrays import Integers
+from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.evaluate.balls import Balls, ends
 from ropespec.spec import channels
 from ropespec.spec.axes import Axes, axis
@@ -63,6 +63,29 @@ def _pairs_of(
         indices(channels.first_out, channels.second_out),
         indices(axis)[0] if rope.axes else None,
     )
+
+
+def as_run(channels: Integers) -> slice | Integers:
+    """Evenly spaced channels as a slice, through which NumPy copies several times as fast."""
+    listed = channels.tolist()
+    start, step = listed[0], listed[1] - listed[0] if len(listed) > 1 else 1
+    even = step > 0 and listed == list(range(start, listed[-1] + 1, step))
+    return slice(start, listed[-1] + 1, step) if even else channels
+
+
+def sides_of(tensor: NDArray[Any], pairs: Integers) -> Floats:
+    """Both channels of every pair, along a new leading axis."""
+    sides = np.empty((2, *tensor.shape[:-1], pairs.shape[1]))
+    for side, run in zip(sides, map(as_run, pairs), strict=True):
+        side[...] = tensor[..., run]
+    return sides
+
+
+@np.errstate(all="ignore")
+def pair_norms(sides: Floats) -> Floats:
+    first, second = np.square(sides)
+    norms: Floats = np.sqrt(first + second)
+    return norms
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from sympy import Symbol
 
 from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers
 from ropespec.oracle.evaluate.balls import Ball
-from ropespec.oracle.geometry import pairs_of, table_columns
+from ropespec.oracle.geometry import as_run, pairs_of, sides_of, table_columns
 from ropespec.oracle.rounding import Index, round_certified
 from ropespec.oracle.turning import Turning
 from ropespec.spec.budget import rounding
@@ -93,8 +93,7 @@ class Rotated(Reference):
 
     @cached_property
     def _inputs(self) -> Floats:
-        """Both channels of every pair, along a new leading axis."""
-        return np.stack([self.data.take(side, -1) for side in self._read])
+        return sides_of(self.data, self._read)
 
     @cached_property
     def _outputs(self) -> Floats:
@@ -109,7 +108,7 @@ class Rotated(Reference):
     def _scatter(self, sides: NDArray[Any], elsewhere: NDArray[Any]) -> NDArray[Any]:
         both = np.broadcast_to(sides, self._outputs.shape)
         for channels, side in zip(self.pairs, both, strict=True):
-            elsewhere[..., channels] = side
+            elsewhere[..., as_run(channels)] = side
         return elsewhere
 
     def _arrays(self, precision: Precision) -> Arrays:

@@ -170,6 +170,15 @@ def per_pair(rope: Rope, positions: Floats) -> Floats:
     return chosen[:, None].astype(np.float64)
 
 
+def blocks(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice, list[slice]]]:
+    """As `chunks`, for a table that is worth sharing: rows, tokens, and the heads in groups."""
+    batch, heads, tokens, channels = shape
+    step = max(1, 2 * CHUNK // max(1, batch * tokens * channels))
+    groups = [slice(head, head + step) for head in range(0, heads, step)]
+    for rows, run in chunks((batch, 1, tokens, channels), 2 * CHUNK):
+        yield rows, run, groups
+
+
 def chunks(shape: tuple[int, ...], size: int = CHUNK) -> Iterator[tuple[slice, slice]]:
     """Batch rows and tokens that cover a canonical shape, about `size` elements at a time."""
     batch, heads, tokens, channels = shape

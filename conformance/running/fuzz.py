@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, NoSuchExample
 
 from ropespec.conformance.finding import Finding
-from ropespec.conformance.running.drive import Outline, ProcessLostError
+from ropespec.conformance.running.drive import Outline
 from ropespec.conformance.running.request import Request
+from ropespec.conformance.running.worker import ProcessLostError
 from ropespec.oracle.cases.call import Claims
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import FAR, Probe

@@ -10,10 +10,11 @@ from typing import Any
 
 from ropespec.conformance.finding import Finding
 from ropespec.oracle.cases.case import matches
+from ropespec.spec.files import read_file
 from ropespec.spec.validation import InputError, one_of, whole
 
 FORMAT = 1
-_MAX_BYTES = 4 * 2**20
+_MAX_ENTRIES = 10_000
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,9 @@ class KnownFailures:
     def read(cls, path: str | os.PathLike[str] | None) -> "KnownFailures":
         if path is None:
             return cls()
+        content = read_file(Path(path), "known-failure file")
         try:
-            with Path(path).open("rb") as file:
-                content = file.read(_MAX_BYTES + 1)
-            if len(content) > _MAX_BYTES:
-                raise InputError("it is larger than 4 MiB")
             return cls(_entries(tomllib.loads(content.decode("utf-8-sig"))))
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not a known-failure file: {error}") from None
 
@@ -81,6 +77,8 @@ def _entries(document: dict[str, Any]) -> tuple[Entry, ...]:
     tables = document.get("known", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise InputError("each entry must start with [[known]]")
+    if len(tables) > _MAX_ENTRIES:
+        raise InputError(f"it has more than {_MAX_ENTRIES:,} entries")
     for number, table in enumerate(tables, 1):
         for key in dict.fromkeys([*table, "case", "reason"]):
             one_of(f"key in entry {number}:", key, ("case", "reason", "kernel"))

@@ -1,5 +1,6 @@
 """Judges result files that a runner in any language wrote."""
 
+import io
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from ropespec.oracle.golden.contents import decode
 from ropespec.oracle.golden.entry import Entry
 from ropespec.oracle.golden.manifest import VectorSet, open_set
 from ropespec.oracle.rounding import numpy_dtype
+from ropespec.spec.files import read_file
 from ropespec.spec.precision import FORMATS, Format
 from ropespec.spec.rotation import RESULT
 from ropespec.spec.validation import InputError
@@ -54,7 +56,7 @@ def _finding(stored: VectorSet, entry: Entry, outputs: Path) -> Finding:
         results = _results(entry, outputs / entry.file)
         if isinstance(results, str):
             return Finding(entry.id, "unsupported", results)
-    except (InputError, OSError) as error:
+    except InputError as error:
         return Finding(entry.id, "fail", str(error), Violation(RESULT.id, str(error)))
     narrowed = [_in_format(result, entry.case.format) for result in results]
     finding = replace(judge_results(vector, narrowed, stored.precision), ran_on="elsewhere")
@@ -73,14 +75,19 @@ def _results(entry: Entry, packed: Path) -> list[NDArray[Any]] | str:
     if len(present) > 1:  # one is left from an earlier run, and we cannot tell which
         raise InputError(f"two results: {present[0].name} and its {present[1].suffix}")
     if present == [declined]:
-        reason = declined.read_text(encoding="utf-8", errors="replace")
+        reason = _content(declined).decode("utf-8-sig", errors="replace")
         return " ".join(reason.split())[:200] or "declined by the runner"
     return _unpacked(packed, entry.outputs) if present == [packed] else list(map(_npy, separate))
 
 
+def _content(path: Path) -> bytes:
+    return read_file(path, "vector or result")
+
+
 def _unpacked(path: Path, names: list[str]) -> list[NDArray[Any]]:
+    content = _content(path)
     try:
-        tensors = decode(path.read_bytes())
+        tensors = decode(content)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
     if len(names) == len(tensors) == 1:
@@ -91,9 +98,9 @@ def _unpacked(path: Path, names: list[str]) -> list[NDArray[Any]]:
 
 
 def _npy(path: Path) -> NDArray[Any]:
+    content = _content(path)
     try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
+        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
     except Exception as error:  # a bad header raises whatever Python's own parser does
         raise InputError(f"cannot read {path.name}: {error}") from None
 

@@ -217,7 +217,7 @@ def spelt(case: Case, compact: list[NDArray[Any]]) -> Tensors:
     if kind == "cos_sin":
         return {kind: np.concatenate(compact, -1)}
     columns = table_columns(case.call.table, case.rope.rotary_dim)
-    formed = [entry.take(columns, -1) for entry in compact]
+    formed = compact if case.call.table == "compact" else [e.take(columns, -1) for e in compact]
     if kind == "freqs_cis":
         return {kind: np.stack(formed, -1).view(np.complex64)[..., 0]}
     return dict(zip(["angles"] if kind == "angles" else ["cos", "sin"], formed, strict=True))

@@ -1,7 +1,7 @@
 """The explanation as a picture: a row of three charts for each layer type."""
 
+import io
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ _BUDGETS = (
 )
 
 
-def draw(model: Model, path: Path) -> None:
+def picture(model: Model, format: str) -> bytes:
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -37,10 +37,12 @@ def draw(model: Model, path: Path) -> None:
         for chart, axes in zip((_spectrum, _score, _budget), row.subplots(1, 3), strict=True):
             chart(axes, layer.rope)
             axes.grid(alpha=0.25)
+    drawn = io.BytesIO()
     try:
-        figure.savefig(path, dpi=100, format=path.suffix[1:] or "png")
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot write {path}: {error}") from None
+        figure.savefig(drawn, dpi=100, format=format)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"cannot draw the plot: {error}") from None
+    return drawn.getvalue()
 
 
 def _versions(rope: Rope) -> list[tuple[Rope, dict[str, str]]]:

@@ -16,6 +16,7 @@ from ropespec.oracle.cases.case import matches
 from ropespec.oracle.cases.vector import Tensors
 from ropespec.oracle.golden.contents import decode, malformed
 from ropespec.oracle.golden.entry import Entry
+from ropespec.spec.files import read_file
 from ropespec.spec.precision import PROFILES, Precision
 from ropespec.spec.validation import InputError
 
@@ -56,10 +57,7 @@ class VectorSet:
         path = self.directory / entry.file
         if not path.is_file():
             raise DamagedError(f"{path} is missing")
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        content = read_file(path, "vector or result")
         if sha256(content).hexdigest() != entry.sha256:
             raise DamagedError(f"{path} is damaged: its SHA-256 is not the manifest's")
         return content
@@ -89,10 +87,9 @@ def open_set(directory: str | os.PathLike[str]) -> VectorSet:
     if folder == Path(CORE.name) and not folder.is_dir():
         folder = CORE
     path = folder / MANIFEST
+    content = read_file(path, "manifest")
     try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if problem := _unreadable(document) or _inconsistent(document["cases"], folder):

@@ -73,10 +73,12 @@ def theorems(violation: "Violation") -> Sequence[str]:
     """For each clause that a failure names, the first theorem about it that fits the case."""
     from ropespec.conformance.reports.wording import clauses
     from ropespec.proofs.catalogue import THEOREMS, about
+    from ropespec.spec.budget.screen import SCREEN
 
     def strangeness(theorem: str) -> int:
         known = ("budget.", "library.", "angle", "table", "ladder", *violation.follows)
-        return sum(not clause.id.startswith(known) for clause in THEOREMS[theorem].clauses)
+        about_it = THEOREMS[theorem].clauses
+        return sum(c is SCREEN or not c.id.startswith(known) for c in about_it)
 
     candidates = filter(None, map(about, clauses(violation)))
     return list(dict.fromkeys(min(ids, key=strangeness) for ids in candidates))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ropespec.cli.check import MODEL_HELP
-from ropespec.cli.common import check_writable
+from ropespec.cli.common import check_writable, write_bytes
 
 
 def explain(
@@ -16,7 +16,7 @@ def explain(
     ] = None,
 ) -> None:
     """Show a model's resolved parameters, spectrum and precision limits."""
-    from ropespec.oracle.explain.plot import draw
+    from ropespec.oracle.explain.plot import picture
     from ropespec.oracle.explain.text import explanation
     from ropespec.spec.config import read_model
 
@@ -24,4 +24,4 @@ def explain(
     resolved = read_model(model)
     print(explanation(resolved))
     if plot:
-        draw(resolved, plot)
+        write_bytes(plot, picture(resolved, plot.suffix[1:] or "png"))

@@ -11,10 +11,10 @@ from typing import Any
 
 from ropespec.spec.config.model_types import refuse_by_type
 from ropespec.spec.config.presets import preset_names, presets
+from ropespec.spec.files import read_file
 from ropespec.spec.validation import InputError
 
-# Real configs are a few kilobytes and four levels deep. Quantisation tables reach megabytes.
-MAX_BYTES = 32 * 2**20
+# Real configs are four levels deep.
 MAX_DEPTH = 32
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -106,16 +106,7 @@ def _as_json(value: object) -> object:
 
 
 def _read(path: Path) -> bytes:
-    if path.is_dir():
-        path /= "config.json"
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, too large to be a config.json")
-    return content
+    return read_file(path / "config.json" if path.is_dir() else path, "config.json")
 
 
 def _is_plainly_a_path(name: str) -> bool:

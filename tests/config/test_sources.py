@@ -9,7 +9,7 @@ import pytest
 
 from ropespec.spec.axes import Axial, MRope
 from ropespec.spec.config import preset_names, read_model
-from ropespec.spec.config.sources import MAX_BYTES, MAX_DEPTH
+from ropespec.spec.config.sources import MAX_DEPTH
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings import Linear, Llama3, Yarn
 from ropespec.spec.validation import InputError
@@ -126,7 +126,7 @@ def test_bad_files(tmp_path, content, words):
 
 def test_a_file_of_weights_is_not_read_whole(tmp_path):
     with (tmp_path / "model.safetensors").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+        file.truncate(32 * 2**20 + 1)
     with pytest.raises(InputError, match="too large"):
         read_model(file.name)
 

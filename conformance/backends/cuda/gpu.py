@@ -23,7 +23,10 @@ def launch(
 ) -> None:
     """On torch's current stream, so that it is ordered with the work round it."""
     if not find_spec("cupy"):
-        raise InputError("launching CUDA source on a GPU needs CuPy, which is not installed")
+        raise InputError(
+            "launching CUDA source on a GPU needs CuPy: "
+            "pip install cupy-cuda12x, or cupy-cuda13x for CUDA 13"
+        )
     import cupy
 
     pointers = tuple(

@@ -1,0 +1,65 @@
+"""A quick first look at a large result: which heads of which tokens need their whole budget."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sympy import Expr
+
+from ropespec.oracle.evaluate.arrays import Arrays
+from ropespec.oracle.geometry import pair_norms, pairs_of, sides_of
+from ropespec.oracle.turning import Turning
+from ropespec.spec.budget import screen
+from ropespec.spec.budget.angle import PHASE, rho, y, y_mate
+from ropespec.spec.budget.rounding import UNINFORMATIVE, x, x_mate
+from ropespec.spec.precision import Format, Precision
+from ropespec.spec.rotation import ROTATION, sigma, t_cos, t_sin, u, u_out, v, v_out
+
+Marks = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Screen:
+    """For some tokens. What depends on them alone is computed once, and serves every head."""
+
+    turning: Turning
+    format: Format
+    precision: Precision
+    largest: float  # a result beyond this is always in doubt
+
+    @cached_property
+    def _of_tokens(self) -> dict[Expr, Any]:
+        constants = self.precision.values(self.format, self.turning.given)
+        clauses = (*self.turning.clauses, *self.precision.clauses, screen.SCREEN)
+        arrays = Arrays(clauses, {**self.turning.known, **constants})
+        shared = (sigma, t_cos, t_sin, screen.per_x, screen.per_mate, screen.per_y_mate)
+        return {**constants, **{symbol: arrays(symbol) for symbol in shared}}
+
+    @np.errstate(all="ignore")  # whatever is not finite is in doubt
+    def look(self, data: NDArray[Any], got: NDArray[Any]) -> tuple[Marks, int]:
+        """The [batch, head, token] that are in doubt, and a count of uninformative elements.
+
+        The count is a lower bound, as it comes from the floors.
+        """
+        rope, pairs = self.turning.rope, pairs_of(self.turning.rope)
+        inputs, results = sides_of(data, pairs.read), sides_of(got, pairs.written)
+        known = {**self._of_tokens, u: inputs[0], v: inputs[1], x: inputs, x_mate: inputs[::-1]}
+        arrays = Arrays((ROTATION, PHASE, screen.SCREEN), known)
+        exact = np.stack([arrays(u_out), arrays(v_out)])
+        arrays.known |= {y: exact, y_mate: exact[::-1]}
+        floor, (first, second) = arrays(screen.budget_floor), arrays(screen.E_floor)
+
+        # Both channels of a pair have the same norm, so that is computed for the first alone.
+        of_pair = {y: exact[0], y_mate: exact[1], screen.E_floor: first}
+        norms = Arrays((PHASE, screen.SCREEN), {**of_pair, screen.E_mate_floor: second})
+        norm = norms(rho)
+        within = np.abs(results - exact) <= floor
+        clear = within[0] & within[1] & (norm <= self.largest)
+        clear &= np.abs(pair_norms(results) - norm) <= norms(screen.norm_floor)
+        doubtful = ~clear.all(-1)
+        if rope.rotary_dim < rope.head_dim:
+            kept = np.delete(np.arange(rope.head_dim), pairs.written.ravel())
+            doubtful |= (got.take(kept, -1) != data.take(kept, -1)).any(-1)
+        return doubtful, int(np.count_nonzero(floor > UNINFORMATIVE * norm))
