@@ -52,6 +52,7 @@ class Evidence:
     declined: dict[str, None] = field(default_factory=dict)
     covered: dict["Instance", None] = field(default_factory=dict)
     queries: dict["Query", str] = field(default_factory=dict)  # and the obligation that asked
+    launched: bool = False  # whether any call launched a Triton kernel
     sources: set[str] = field(default_factory=set)
     # By obligation and memory layout, the limits within which it holds despite its suspects.
     safe: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)

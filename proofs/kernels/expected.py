@@ -100,7 +100,7 @@ def served_pair(instance: Instance, tensor: str) -> Expr:
 def table_row(instance: Instance, reader: Reader, row: Poly, token: Poly, pair: Poly) -> Index:
     """The index, but for its column, of the entry that turns one pair of one token."""
     row = ZERO if instance.shared_table else row
-    place = (token,) if instance.packed else (row, token)
+    place: Index = (token,) if instance.packed else (row, token)
     if "positions" in instance.others:
         if axes := instance.rope.axes:
             which = Spec(axes.clauses)(axis, _widths(instance.rope))

@@ -37,6 +37,7 @@ class Instance:
     shared_table: bool = False
     shared_key: bool = False
     sizes: tuple[tuple[str, int], ...] = ()  # none, for all sizes
+    tuning: int | None = None  # which of an autotuner's configs, in a counterexample
 
     @property
     def data(self) -> tuple[str, ...]:
@@ -74,8 +75,13 @@ class Instance:
         return f"{self.memory} ({major}-major)"
 
     @property
+    def passes(self) -> str:
+        return "forward and backward" if self.gradient else "forward"
+
+    @property
     def manner(self) -> str:
-        extras = ["int32 positions"] * (self.index_dtype == "int32") + ["backward"] * self.gradient
+        extras = ["int32 positions"] * (self.index_dtype == "int32") + [self.passes]
+        extras += [f"the autotuner's configs[{self.tuning}]"] * (self.tuning is not None)
         return ", ".join([self.strides, self.dtype, *extras])
 
 
@@ -88,6 +94,10 @@ class Operand:
     extents: tuple[Poly, ...]  # of the block, along the tensor's own axes
     starts: tuple[Poly, ...]
     order: tuple[int, ...]  # the axes, from the widest stride to the narrowest
+
+    @staticmethod
+    def dense(dtype: torch.dtype, shape: tuple[Poly, ...]) -> "Operand":
+        return Operand(dtype, shape, shape, (ZERO,) * len(shape), tuple(range(len(shape))))
 
     def carve(self, size: Callable[[Poly], Any]) -> torch.Tensor:
         """An uninitialised tensor with these strides."""
@@ -119,8 +129,7 @@ def operands(instance: Instance, sizes: Mapping[str, Poly]) -> dict[str, Operand
             fixed or instance.table_dtype or instance.dtype,
             (sizes["P"], width) if instance.whole_cache else (*tokens, width),
         )
-        order = tuple(range(len(shape)))
-        found[name] = Operand(getattr(torch, dtype), shape, shape, (ZERO,) * len(shape), order)
+        found[name] = Operand.dense(getattr(torch, dtype), shape)
     return found
 
 
@@ -156,7 +165,8 @@ class Bound:
 class Subject(Protocol):
     """What the prover needs from the harness, which it may not import."""
 
-    declines: type[Exception]
+    @property
+    def declines(self) -> type[Exception]: ...
 
     def bind(self, instance: Instance) -> Bound: ...
 

@@ -1,12 +1,12 @@
 """From a kernel's instances to a verdict on each obligation."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 from ropespec.proofs.kernels.eager import prove as eager
@@ -48,13 +48,9 @@ class Proof:
     @property
     def verdict(self) -> Verdict:
         verdicts = {outcome.verdict for outcome in self.outcomes}
-        return (
-            "refuted"
-            if "refuted" in verdicts
-            else "proved"
-            if verdicts == {"proved"}
-            else "unknown"
-        )
+        if "refuted" in verdicts:
+            return "refuted"
+        return "proved" if verdicts == {"proved"} else "unknown"
 
 
 def not_attempted(reason: str) -> Proof:
@@ -68,20 +64,13 @@ def prove_kernel(
     limits: Mapping[str, int] = LIMITS,
 ) -> Proof:
     """The first instances are for an eager function, and the second for one that uses Triton."""
-    try:
-        with _noticing_launches():
-            evidence = _gather(at_shapes, lambda one, to: eager.prove_eager(subject, one, to))
-        method, names, limits = "eager", eager.OBLIGATIONS, {}
-    except LaunchesTriton:
-        from ropespec.proofs.kernels.triton.compiling import Compiler
-        from ropespec.proofs.kernels.triton.prove import prove_triton
-
-        compiler, method, names = Compiler(), "triton", tuple(OBLIGATIONS)
-        evidence = _gather(
-            for_all_sizes, lambda one, to: prove_triton(subject, one, to, limits, compiler)
-        )
     if not for_all_sizes[0].whole_cache:
-        limits = {name: most for name, most in limits.items() if name == "tokens"}
+        limits = {"tokens": limits["tokens"]}
+    if evidence := _eagerly(subject, at_shapes):
+        method, names, limits = "eager", eager.OBLIGATIONS, {}
+    else:
+        method, names = "triton", tuple(OBLIGATIONS)
+        evidence = _through_triton(subject, for_all_sizes, limits)
     sources = _digests(evidence)
     backward = any(instance.gradient for instance in evidence.covered or at_shapes)
     if not backward and any(instance.gradient for instance in at_shapes):
@@ -92,6 +81,29 @@ def prove_kernel(
         _outcome(n, subject, evidence, limits) for n in names if backward or n != "gradient"
     ]
     return Proof(method, tuple(outcomes), evidence, limits, sources)
+
+
+def _eagerly(subject: Subject, instances: Sequence[Instance]) -> Evidence | None:
+    """None for a kernel that uses Triton."""
+    with suppress(LaunchesTriton), _noticing_launches():
+        return _gather(instances, partial(eager.prove_eager, subject))
+    return None
+
+
+def _through_triton(
+    subject: Subject, instances: Sequence[Instance], limits: Mapping[str, int]
+) -> Evidence:
+    from ropespec.proofs.kernels.triton.compiling import Compiler
+    from ropespec.proofs.kernels.triton.prove import prove_triton
+
+    prove = partial(prove_triton, subject, limits=limits, compiler=Compiler())
+    evidence = _gather(instances, prove)
+    if not evidence.launched:
+        evidence.doubt(
+            "the kernel can reach a Triton kernel, but never launches one on CPU tensors: "
+            "declare the function that does"
+        )
+    return evidence
 
 
 @contextmanager
@@ -105,7 +117,7 @@ def _noticing_launches() -> Iterator[None]:
         yield
 
 
-def _gather(instances: Sequence[Instance], prove: Any) -> Evidence:
+def _gather(instances: Sequence[Instance], prove: Callable[[Instance, Evidence], None]) -> Evidence:
     evidence = Evidence()
     for instance in instances:
         try:
@@ -115,6 +127,9 @@ def _gather(instances: Sequence[Instance], prove: Any) -> Evidence:
             evidence.declined[f"{instance.geometry}, {instance.manner}: {reason}"] = None
         except NotUnderstood as error:
             evidence.doubt(str(error))
+            break
+        except Exception as error:  # a traceback's exit status would read as refuted
+            evidence.doubt(f"the prover itself fails, with {error!r:.200}")
             break
     if not evidence.covered:
         evidence.doubt("the kernel declines every call")

@@ -18,16 +18,21 @@ from ropespec.proofs.kernels.prove import Counterexample, Proof
 from ropespec.proofs.solving.solver import solver_version
 from ropespec.spec.clause import Clause
 
-_METHODS = {
-    "eager": "eager PyTorch, by exact polynomials",
-    "triton": "Triton, from its IR and its wrapper",
-    "none": "not attempted",
-}
+_METHODS = {"eager": "eager PyTorch", "triton": "Triton", "none": "not attempted"}
+_REACH = {"eager": "at the shapes listed", "triton": "at all sizes within the limits listed"}
+_DECLINED = "Declined, and so not covered"
 _PRECONDITIONS = {
     "positions": "Every position is a row of the cache.",
     "offsets": "Every sequence ends within the cache, which has at least S rows.",
     "cu_seqlens": "cu_seqlens starts at 0, never falls, and ends at the number of tokens.",
 }
+_FAITHFUL = {
+    "eager": "The function does with a real tensor what it does with a traced one on the CPU.",
+    "triton": "The wrapper does with a real tensor what it does with a symbolic one on the CPU, "
+    "and Triton's later stages keep the meaning of its IR. Nothing ran on a GPU.",
+}
+# Integers are taken as exact, and each element as having one writer.
+_RELIED_ON = ("grid", "overflow", "bounds", "disjoint")
 # Of a Rope's clauses, those that say where a table's entries go and what is done with them.
 _APPLIED = ("rotation", "window", "pairing", "output", "table.", "axes", "positions", "angle.")
 
@@ -72,32 +77,48 @@ def _limits(limits: Mapping[str, int]) -> str:
 
 def coverage(proof: Proof) -> list[str]:
     """Exactly the calls that the verdict speaks for."""
-    manners: dict[str, list[str]] = {}
-    for one in proof.evidence.covered:
-        shape = _sizes(dict(one.sizes), one) or f"any sizes up to {_limits(proof.limits)}"
-        manners.setdefault(f"{one.layout}, {one.geometry}, {shape}", []).append(one.manner)
-    return [f"{shape}: {'; '.join(each)}" for shape, each in manners.items()]
+    covered = proof.evidence.covered
+    if not covered:
+        return []
+    strides: dict[tuple[str, str, str], list[str]] = {}
+    for one in covered:
+        shape = "; ".join(filter(None, [_sizes(dict(one.sizes), one), one.geometry]))
+        extras = "int32 positions; " * (one.index_dtype == "int32") + one.passes
+        strides.setdefault((shape, extras, one.dtype), []).append(one.strides)
+    dtypes: dict[tuple[str, str, str], list[str]] = {}
+    for (shape, extras, dtype), each in strides.items():
+        dtypes.setdefault((shape, extras, ", ".join(each)), []).append(dtype)
+    sizes = "only these shapes"
+    if proof.limits:
+        sizes = f"every batch size and length from 1, up to {_limits(proof.limits)} in a call"
+    but = ", but for what is declined" * bool(proof.evidence.declined)
+    return [
+        f"layout {next(iter(covered)).layout}; {sizes}{but}",
+        *(
+            f"{shape}; {', '.join(of)}; {extras}; {how}"
+            for (shape, extras, how), of in dtypes.items()
+        ),
+    ]
 
 
 def assumptions(proof: Proof) -> list[str]:
     if not proof.evidence.covered:
         return []
     instance = next(iter(proof.evidence.covered))
-    found = [
+    open_ones = [o.name for o in proof.outcomes if o.name in _RELIED_ON and o.verdict != "proved"]
+    provisos = [f"The rest is shown only for calls that meet `{name}`." for name in open_ones]
+    return [
+        *provisos,
         "Arithmetic is over the reals, and a change of precision is the identity. Rounding is "
         "left to `ropespec check`.",
         f"The table is any real numbers in {instance.table} form, so its angles are not judged.",
         *(_PRECONDITIONS[name] for name in instance.others if name in _PRECONDITIONS),
-        "Arguments do not overlap in memory. Globals and the environment are as in this run.",
+        "Arguments do not overlap in memory, and tables and positions are contiguous.",
+        *["A result's gradient has the strides of its data."] * instance.gradient,
+        "Globals and the environment are as in this run.",
+        _FAITHFUL[proof.method],
+        *proof.evidence.assumptions,
     ]
-    if proof.method == "triton":
-        found.append(
-            "The wrapper does with any size what it does with torch's symbolic one, and Triton's "
-            "later stages keep the meaning of its IR. Nothing ran on a GPU."
-        )
-    else:
-        found.append("The function does with any CPU tensor what it does with a traced one.")
-    return [*found, *proof.evidence.assumptions]
 
 
 def _call(suspect: Suspect) -> str:
@@ -116,29 +137,37 @@ def _counterexample_lines(found: Counterexample) -> Iterator[tuple[str, str]]:
 
 def lines(verification: Verification) -> list[str]:
     proof = verification.proof
-    shown = [f"{verification.name}: {proof.verdict} ({_METHODS[proof.method]})"]
+    reach = f" for all inputs, {_REACH[proof.method]}" if proof.verdict == "proved" else ""
+    shown = [f"{verification.name}: {proof.verdict}{reach} ({_METHODS[proof.method]})"]
+    first, *others = proof.outcomes
+    if first.reason and all(outcome.reason == first.reason for outcome in others):
+        return shown + _wrapped(first.reason, "  ") + _listed(_DECLINED, proof.evidence.declined)
     told = set()
     for outcome in proof.outcomes:
         shown.append(f"  {outcome.verdict:8} {outcome.name:9} {OBLIGATIONS[outcome.name]}")
-        if outcome.reason and outcome.reason not in told:
-            told.add(outcome.reason)
-            shown += _wrapped(outcome.reason, "      ")
+        if reason := outcome.reason:
+            shown += _wrapped("for the same reason" if reason in told else reason, "      ")
+            told.add(reason)
         for found in outcome.counterexamples:
             for label, text in _counterexample_lines(found):
                 shown += _wrapped(text, f"      {label:7}")
-    sections = {"Declined, and so not covered": list(proof.evidence.declined)}
+    shown += _listed(_DECLINED, proof.evidence.declined)
     if any(outcome.verdict == "proved" for outcome in proof.outcomes):
-        sections |= {"Covers": coverage(proof), "Assumes": assumptions(proof)}
-    for heading, items in sections.items():
-        shown += [f"  {heading}:"] * bool(items)
-        shown += [line for item in items for line in _wrapped(item, "    - ")]
+        shown += _listed("Covers", coverage(proof)) + _listed("Assumes", assumptions(proof))
     if proof.verdict == "proved":
         shown.append(f"  Hash {verification.digest}, over {_files(proof)}")
     return shown
 
 
+def _listed(heading: str, items: Iterable[str]) -> list[str]:
+    shown = [line for item in items for line in _wrapped(item, "    - ")]
+    return [f"  {heading}:", *shown] if shown else []
+
+
 def _wrapped(text: str, lead: str) -> list[str]:
-    return textwrap.wrap(text, 100, initial_indent=lead, subsequent_indent=" " * len(lead))
+    return textwrap.wrap(
+        text, 100, break_on_hyphens=False, initial_indent=lead, subsequent_indent=" " * len(lead)
+    )
 
 
 def _files(proof: Proof) -> str:
@@ -188,6 +217,7 @@ def _example(found: Counterexample) -> dict[str, Any]:
         "strides": instance.strides,
         "dtype": instance.dtype,
         "backward": instance.gradient,
+        "autotuner_config": instance.tuning,
         "what": suspect.what,
         "line": suspect.line or None,
         "replay": found.replay,

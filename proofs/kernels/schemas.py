@@ -30,17 +30,21 @@ def name_of(func: Any) -> str:
     return str(func.overloadpacket.__name__.removesuffix("_"))
 
 
-def by_name(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+def is_composite(func: Any) -> bool:
+    """torch takes such an operation apart before a trace sees it, except in inference mode."""
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    sizes = func.__name__.startswith("sym_") or func.namespace != "aten"
+    return not sizes and bool(func.has_kernel_for_dispatch_key(composite))
+
+
+def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     schema = func._schema.arguments
     defaults = {each.name: each.default_value for each in schema if each.has_default_value()}
     return defaults | dict(zip((each.name for each in schema), args, strict=False)) | kwargs
 
 
 def check_cast(source: torch.dtype, result: torch.dtype, operation: str) -> None:
-    """Only a change of precision counts as the identity.
-
-    Positions fit both int32 and int64, and no sum of them is used unless it is a position too.
-    """
+    """Only a change of precision counts as the identity. Each method checks that integers fit."""
     whole = (torch.int32, torch.int64)
     inexact = {source.to_real(), result.to_real()} <= _FLOATS
     if not (source in whole and result in whole) and (

@@ -1,8 +1,12 @@
 """What a kernel can reach outside its arguments, before a call and after it."""
 
+import ctypes
 import functools
+import gc
 import operator
 import random
+import sys
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -12,9 +16,11 @@ import numpy as np
 import torch
 
 _LIBRARIES = frozenset({"ropespec", "torch", "triton", "numpy", "sympy", "mpmath", "builtins"})
-_CHANCE = frozenset({"random", "_random", "secrets", "time", "datetime", "uuid"})
+_CHANCE = frozenset({"random", "_random", "urandom", "secrets", "time", "datetime", "uuid"})
 _ATOMS = (int, float, complex, str, bytes, type(None))
 _MOST_OBJECTS = 100_000
+
+Getter = Callable[[], object]
 
 
 def is_library(module: object) -> bool:
@@ -23,32 +29,43 @@ def is_library(module: object) -> bool:
 
 class State:
     def __init__(self) -> None:
-        self._watched: list[tuple[str, Callable[[], object], list[object]]] = []
+        self._watched: list[tuple[str, Getter, list[object]]] = []
         self._kept: list[object] = []  # so that no id is used again
+        self._cached: dict[int, list[object]] = {}
         self._doubt: str | None = None
-        self.reaches_triton = False
         self.add("Python's random generator", random.getstate)
         self.add("NumPy's random generator", lambda: str(np.random.get_state()))
 
-    def add(self, name: str, get: Callable[[], object]) -> None:
+    def add(self, name: str, get: Getter) -> None:
         self._watched.append((name, get, self._fingerprint(get())))
 
     def add_globals(self, code: CodeType, scope: Mapping[str, Any]) -> None:
-        """Those that a function names, and what it may take from the modules among them."""
-        if {"random", "urandom"} & set(code.co_names):
-            self._doubt = f"{code.co_name} draws random numbers"
-        for name in code.co_names:
-            self.add(name, functools.partial(scope.get, name))
-            module = scope.get(name)
-            if isinstance(module, ModuleType) and not is_library(module.__name__):
-                for member in code.co_names:
-                    self.add(f"{name}.{member}", functools.partial(vars(module).get, member))
+        if chance := _CHANCE.intersection(code.co_names):
+            self._uses(min(chance))
+        for name, get in _globals(code, scope):
+            self.add(name, get)
 
     def doubt(self) -> str | None:
         for name, get, before in self._watched:
             if self._fingerprint(get()) != before:
                 return f"the kernel keeps state between calls: one call changes {name}"
         return self._doubt
+
+    def reaches_triton(self) -> bool:
+        """Even through a function that this call did not enter: another call may."""
+        waiting = list(self._kept) if "triton" in sys.modules else []
+        seen: dict[int, object] = {}
+        while waiting and len(seen) < _MOST_OBJECTS:
+            value = waiting.pop()
+            if type(value) in _ATOMS or torch.is_tensor(value) or id(value) in seen:
+                continue
+            if type(value).__module__.startswith("triton.runtime"):
+                return True
+            seen[id(value)] = value
+            waiting += _parts(value)
+            if isinstance(value, FunctionType) and not is_library(value.__module__):
+                waiting += [get() for _, get in _globals(value.__code__, value.__globals__)]
+        return False
 
     def _fingerprint(self, root: object) -> list[object]:
         marks: list[object] = []
@@ -62,7 +79,7 @@ class State:
                 self._kept.append(value)
                 marks.append(type(value) if isinstance(value, tuple | MethodType) else id(value))
                 self._notice(value)
-                waiting += _parts(value)
+                waiting += [*_parts(value), *self._cached.get(id(value), ())]
             if len(marks) > _MOST_OBJECTS:
                 self._doubt = "the kernel can reach too many objects to watch for state"
                 break
@@ -71,14 +88,42 @@ class State:
     def _notice(self, value: object) -> None:
         home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
         if isinstance(home, str) and (home in _CHANCE or home.startswith("numpy.random")):
-            self._doubt = f"the kernel uses {home}, so one call does not speak for the next"
-        if type(value).__module__.startswith("triton.runtime"):
-            self.reaches_triton = True
+            self._uses(home)
+        # functools.cache may gain entries, but those that it holds must not change.
+        if isinstance(value, functools._lru_cache_wrapper) and id(value) not in self._cached:
+            self._cached[id(value)] = [
+                entry
+                for held in gc.get_referents(value)
+                for entry in (held.values() if isinstance(held, dict) else [held])
+            ]
+
+    def _uses(self, module: str) -> None:
+        self._doubt = f"the kernel uses {module}, so one call does not speak for the next"
+
+
+def _globals(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Getter]]:
+    """Those that a function names, and what it may take from the modules among them."""
+    for name in code.co_names:
+        yield name, functools.partial(scope.get, name)
+        module = scope.get(name)
+        if isinstance(module, ModuleType) and not is_library(module.__name__):
+            for member in code.co_names:
+                yield f"{name}.{member}", functools.partial(vars(module).get, member)
+
+
+def _checksum(tensor: torch.Tensor) -> int | None:
+    """A tensor's version misses a write through `.data` or NumPy."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.device.type != "cpu":
+        return None
+    storage = tensor.untyped_storage()
+    return zlib.crc32(ctypes.string_at(storage.data_ptr(), storage.nbytes()))
 
 
 def _parts(value: Any) -> Iterator[object]:
+    if isinstance(value, ModuleType):  # only the members that a function names are watched
+        return
     if isinstance(value, torch.Tensor):
-        yield None if value.is_inference() else value._version
+        yield from (None if value.is_inference() else value._version, _checksum(value))
     elif isinstance(value, np.ndarray | bytearray):
         yield bytes(value.tobytes() if isinstance(value, np.ndarray) else value)
     elif isinstance(value, dict):
@@ -87,6 +132,8 @@ def _parts(value: Any) -> Iterator[object]:
         yield from value
     elif isinstance(value, MethodType):
         yield from (value.__self__, value.__func__)
+    elif isinstance(value, staticmethod | classmethod):
+        yield value.__func__
     elif isinstance(value, functools.partial):
         yield from (value.func, value.args, value.keywords)
     elif isinstance(value, FunctionType):
@@ -105,4 +152,4 @@ def _parts(value: Any) -> Iterator[object]:
         type(value).__module__
     ):
         yield from (type(value), getattr(value, "__dict__", None))
-        yield from (getattr(value, slot, None) for slot in getattr(value, "__slots__", ()))
+        yield from (getattr(value, slot, None) for slot in getattr(type(value), "__slots__", ()))

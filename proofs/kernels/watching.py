@@ -60,6 +60,12 @@ def _place(frame: FrameType) -> str:
     return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
 
 
+def _asks_for_device(code: CodeType) -> bool:
+    names = set(code.co_names)
+    by_type = {"device", "type"} <= names and bool({"cuda", "cpu"} & set(code.co_consts))
+    return by_type or bool({"is_cuda", "is_cpu"} & names)
+
+
 def source_line() -> str:
     """Where the user's code now is."""
     frame: FrameType | None = sys._getframe()
@@ -81,11 +87,13 @@ class Watch(TorchFunctionMode):
         self._seen: set[CodeType] = set()
         self._importing = False
         self.state = State()
+        self.asks_for_device: str | None = None  # the function that does
 
     def refuse(self, what: str) -> NoReturn:
         """The refusal stands even if the kernel catches it."""
         line = source_line()
-        self._refusal = self._refusal or (f"{what} ({line})" if line else what)
+        placed = not line or ", line " in what
+        self._refusal = self._refusal or (what if placed else f"{what} ({line})")
         raise NotUnderstood(self._refusal)
 
     @contextmanager
@@ -150,6 +158,8 @@ class Watch(TorchFunctionMode):
         if code not in self._seen:
             self._seen.add(code)
             self._evidence.sources.add(code.co_filename)
+            if _asks_for_device(code):
+                self.asks_for_device = f"{code.co_name} ({_place(frame)})"
             with torch._C.DisableTorchFunction():
                 self.state.add_globals(code, frame.f_globals)
         frame.f_trace_lines = False

@@ -54,7 +54,7 @@ def verify(
     if smt2:
         write_files(smt2, [])
     _keep_triton_compiling()
-    verifications = []
+    verifications: list[report.Verification] = []
     for kernel in load_kernels(target, like):
         verification = verify_kernel(kernel, model, tokens)
         if cite and verification.verdict == "proved":

@@ -48,9 +48,8 @@ def instances_for(kernel: Kernel, source: str | None) -> tuple[list[Instance], l
         )
         if not small or not large:
             raise InputError('without "default" among its scalings it needs --model')
-    return list(dict.fromkeys(_at_shapes(kernel, small))), list(
-        dict.fromkeys(_for_all_sizes(kernel, large))
-    )
+    at_shapes, for_all_sizes = _at_shapes(kernel, small), _for_all_sizes(kernel, large)
+    return list(dict.fromkeys(at_shapes)), list(dict.fromkeys(for_all_sizes))
 
 
 def _heads_of(source: str) -> Heads | None:
@@ -58,10 +57,8 @@ def _heads_of(source: str) -> Heads | None:
     queries, keys = (reading.at_top(key) for key in ("num_attention_heads", "num_key_value_heads"))
     if queries is None:
         return None
-    keys = keys or queries
-    return whole(queries.origin, queries.value, high=4096), whole(
-        keys.origin, keys.value, high=4096
-    )
+    counts = [whole(each.origin, each.value, high=4096) for each in (queries, keys or queries)]
+    return counts[0], counts[1]
 
 
 def _plain(kernel: Kernel, rope: Rope, heads: Heads) -> Instance:
@@ -93,9 +90,9 @@ def _strided(kernel: Kernel, plain: Instance) -> Iterator[Instance]:
 
 
 def _retyped(kernel: Kernel, plain: Instance) -> Iterator[Instance]:
-    yield replace(plain, gradient=False)
     for dtype in kernel.claims.dtypes:
         yield replace(plain, dtype=dtype)
+    yield replace(plain, gradient=False)
     if kernel.claims.int32_positions and plain.whole_cache:
         yield replace(plain, index_dtype="int32")
 

@@ -1,17 +1,19 @@
 """A declared kernel as the prover sees it. Replays run and are judged just as in `check`."""
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.calling import Caller, arguments_for
-from ropespec.conformance.finding import Finding, Violation, describe
+from ropespec.conformance.finding import Finding, Violation
 from ropespec.conformance.kernel import Kernel, Unsupported
 from ropespec.conformance.reports.wording import numbers, where
 from ropespec.conformance.runner import run_vector
+from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Manner, Probe
 from ropespec.oracle.cases.suite import custom_case
@@ -21,9 +23,18 @@ from ropespec.proofs.kernels.instance import INDICES, Bound, Instance, operands
 from ropespec.proofs.kernels.polynomial import poly
 from ropespec.proofs.kernels.watching import call_kernel
 from ropespec.spec.memory import BOUNDS, GRID, OVERFLOW, RACE
+from ropespec.spec.rotation import INPUTS, RESULT
 
 # The rule that a replay must break. For the other obligations, any failure confirms.
-_RULES = {"overflow": OVERFLOW.id, "bounds": BOUNDS.id, "grid": GRID.id, "disjoint": RACE.id}
+_RULES = {
+    "result": RESULT.id,
+    "inputs": INPUTS.id,
+    "grid": GRID.id,
+    "overflow": OVERFLOW.id,
+    "bounds": BOUNDS.id,
+    "disjoint": RACE.id,
+}
+_OF_ACCESSES = (GRID.id, OVERFLOW.id, BOUNDS.id, RACE.id)
 _ORDINARY = {"B": 2, "S": 5, "P": 11}
 # Past this many elements a call is not computed, and only its accesses are checked.
 _MOST_ELEMENTS = 2**24
@@ -32,7 +43,7 @@ _MOST_ELEMENTS = 2**24
 @dataclass(frozen=True)
 class Declared:
     kernel: Kernel
-    declines = Unsupported
+    declines: type[Exception] = Unsupported
 
     def bind(self, instance: Instance) -> Bound:
         case = self._case(instance, dict(instance.sizes) or _ORDINARY)
@@ -55,8 +66,13 @@ class Declared:
         return None if finding.status in ("pass", "unsupported") else _told(finding)
 
     def confirm(self, suspect: Suspect) -> tuple[Suspect, str] | None:
+        with _tuned_to(suspect.instance.tuning), suppress(NotUnderstood):
+            return self._confirm(suspect)
+        return None
+
+    def _confirm(self, suspect: Suspect) -> tuple[Suspect, str] | None:
         instance, rule = suspect.instance, _RULES.get(suspect.obligation)
-        if rule and (violation := self._rehearsed(suspect, rule)):
+        if rule in _OF_ACCESSES and (violation := self._rehearsed(suspect, rule)):
             return suspect, f"in the interpreter, {violation.message}"
         forward = suspect.obligation == "values" and instance.gradient
         # One token's few small integers may agree by chance, so a larger call is tried too.
@@ -66,7 +82,8 @@ class Declared:
                 if _elements(instance, sizes) > _MOST_ELEMENTS:
                     return None
                 finding = self._replay(call, sizes)
-                broken = finding.violation.clause if finding.violation else None
+                # A kernel that raises returns no result.
+                broken = finding.violation.clause if finding.violation else RESULT.id
                 if finding.failed and rule in (None, broken):
                     return replace(suspect, instance=call, sizes=sizes), _told(finding)
         return None
@@ -98,7 +115,7 @@ class Declared:
     def _replay(self, instance: Instance, sizes: Any) -> Finding:
         return run_vector(Caller(self.kernel), vector_of(self._case(instance, sizes)))
 
-    def _rehearsed(self, suspect: Suspect, rule: str) -> Violation | None:
+    def _rehearsed(self, suspect: Suspect, rule: str | None) -> Violation | None:
         """At the full size, on memory that is never touched, with a sample of the programs."""
         from ropespec.conformance.backends.triton.hollow import Hollow
         from ropespec.conformance.backends.triton.routing import interpreted
@@ -117,6 +134,21 @@ class Declared:
         with interpreted(trace, [], hollow) as violations, hollow, suppress(Exception):
             call_kernel(bound, instance, tensors)
         return next((violation for violation in violations if violation.clause == rule), None)
+
+
+def _tuned_to(choice: int | None) -> AbstractContextManager[object]:
+    """Has each autotuner take that config, unless it would prune it."""
+    if choice is None:
+        return nullcontext()
+    from triton.runtime.autotuner import Autotuner
+
+    prune = Autotuner.prune_configs
+
+    def narrowed(tuner: Any, keywords: Any) -> Any:
+        kept, chosen = prune(tuner, keywords), tuner.configs[choice % len(tuner.configs)]
+        return [chosen] if chosen in kept else kept
+
+    return patch.object(Autotuner, "prune_configs", narrowed)
 
 
 def _elements(instance: Instance, sizes: Any) -> int:

@@ -69,7 +69,9 @@ def three_axes(x, cos, sin, positions, config):
     sections = config["rope_scaling"]["mrope_section"]
 
     def merged(cache):
-        return torch.cat([part[n] for n, part in enumerate(cache[positions].split(sections, -1))], -1)
+        return torch.cat(
+            [part[n] for n, part in enumerate(cache[positions].split(sections, -1))], -1
+        )
 
     return rope(x, merged(cos), merged(sin))
 
@@ -87,6 +89,36 @@ def by_permutation(x, cos, sin):
 @declared(CORRECT, pairing="interleaved", output="deinterleaved", backward=True)
 def deinterleaving(x, cos, sin):
     return rope(torch.cat([x[..., ::2], x[..., 1::2]], -1), cos, sin)
+
+
+@declared(CORRECT, layout="thd", partial=True)
+@torch.inference_mode()
+def as_served(q, k, positions, cos_sin):
+    cos, sin = (part.unsqueeze(-2).to(q.dtype) for part in cos_sin[positions.int()].chunk(2, -1))
+
+    def rotated(data):
+        heads = data.reshape(len(positions), -1, data.shape[-1])
+        u, v = heads[..., : cos_sin.shape[1]].chunk(2, -1)
+        return torch.cat([u * cos - v * sin, v * cos + u * sin, heads[..., cos_sin.shape[1] :]], -1)
+
+    return rotated(q), rotated(k)
+
+
+@declared(CORRECT, pairing="interleaved", backward=True)
+def by_matrices(x, cos, sin):
+    matrices = torch.stack([cos, -sin, sin, cos], -1).unflatten(-1, (2, 2))
+    return torch.einsum("bspij,bshpj->bshpi", matrices, x.unflatten(-1, (-1, 2))).flatten(-2)
+
+
+@functools.cache
+def quarter_turn(width):
+    identity = torch.eye(width // 2)
+    return torch.block_diag(-identity, identity).roll(width // 2, 0)
+
+
+@declared(CORRECT, table="tiled", backward=True)
+def with_a_cached_matrix(x, cos, sin):
+    return x * cos[:, :, None] + x @ quarter_turn(x.shape[-1]) * sin[:, :, None]
 
 
 @declared(WRONG, "values")
@@ -187,6 +219,33 @@ def detached(x, cos, sin):
     return rope(x.detach(), cos, sin)
 
 
+@declared(WRONG, "inputs", inplace=True)
+def doubles_the_gaps(x, cos, sin):
+    if x.storage_offset():
+        x.as_strided((1,), (1,), 0).mul_(2)
+    x.copy_(rope(x, cos, sin))
+
+
+@declared(WRONG, "values")
+def one_buffer_for_both(q, k, cos, sin):
+    out = torch.empty_like(q)
+    return out.copy_(rope(q, cos, sin)), out[:, :, : k.shape[2]].copy_(rope(k, cos, sin))
+
+
+@declared(WRONG, "gradient", backward=True)
+def gradient_scaled_by_a_hook(x, cos, sin):
+    out = rope(x, cos, sin)
+    if out.requires_grad:
+        out.register_hook(lambda gradient: 2 * gradient)
+    return out
+
+
+@declared(WRONG, "gradient", backward=True)
+def half_detached(x, cos, sin):
+    u, v = x.chunk(2, -1)
+    return rope(torch.cat([u, v.detach()], -1), cos, sin)
+
+
 # Each of these tells Python whether the data is huge. Small data hides the fault that follows.
 ROUTES = {
     "item": lambda x: x[0, 0, 0, 0].item() > 1e6,
@@ -254,6 +313,53 @@ def narrow_positions(x, cos, sin, positions):
     return rope(x, cos[rows], sin[rows])
 
 
+@declared(OPAQUE, "may not fit")
+def positions_that_wrap(x, cos, sin, positions):
+    large = positions * 2**32
+    rows = positions + large.int().long() - large
+    return rope(x, cos[rows], sin[rows])
+
+
+@declared(OPAQUE, "may not fit")
+def half_a_position(x, cos, sin, positions):
+    rows = positions - 1 + 2 * positions.clone().fill_(0.5)
+    return rope(x, cos[rows], sin[rows])
+
+
+@declared(OPAQUE, "which device")
+def wrong_on_a_gpu(x, cos, sin):
+    return rope(x, cos, -sin if x.is_cuda else sin)
+
+
+@declared(OPAQUE, "which device")
+def right_on_a_cpu(x, cos, sin):
+    return rope(x, cos, sin if x.device.type == "cpu" else -sin)
+
+
+@declared(OPAQUE, "time")
+def reads_the_clock(x, cos, sin):
+    import time
+
+    return rope(x, cos, -sin if time.time() > 1e11 else sin)
+
+
+@declared(OPAQUE, "state")
+def counts_in_a_tensor(x, cos, sin, calls=torch.zeros(())):  # noqa: B008
+    calls.numpy()[()] += 1
+    return rope(x, cos, -sin if calls > 1000 else sin)
+
+
+@functools.lru_cache(1)
+def tally():
+    return []
+
+
+@declared(OPAQUE, "state")
+def counts_in_a_cache(x, cos, sin):
+    tally().append(None)
+    return rope(x, cos, -sin if len(tally()) > 1000 else sin)
+
+
 @declared(OPAQUE, "bits")
 def reinterpreted(x, cos, sin):
     return rope(x.view(torch.int32).view(torch.float32), cos, sin)
@@ -307,7 +413,7 @@ def shelf(shape):
     return {}
 
 
-@declared(OPAQUE, "earlier call")
+@declared(OPAQUE, "call")
 def caches_by_shape(x, cos, sin):
     return rope(x, *shelf(x.shape).setdefault("table", (cos, sin)))
 

@@ -53,7 +53,7 @@ def _by_token(
     tl.store(target, u * c - v * s, mask=mask)
     tl.store(target + PAIRS, v * c + u * s, mask=mask)
     if FAULT == "two-writers":
-        tl.store(out + pair, u * 0 + tl.zeros((H, P), tl.float32), mask=mask & (program == 1))
+        tl.store(out + pair, 0.0, mask=(pair < PAIRS) & (program == 1))
 
 
 def launch_by_token(x, cos, sin, fault=""):
@@ -73,7 +73,9 @@ def launch_by_token(x, cos, sin, fault=""):
     if fault == "raises" and tokens > 100:
         raise ValueError("too long")
     blocks = map(triton.next_power_of_2, (heads, width // 2))
-    _by_token[(programs,)](x, out, cos, sin, tokens, *x.stride()[:3], heads, width // 2, *blocks, fault)
+    _by_token[(programs,)](
+        x, out, cos, sin, tokens, *x.stride()[:3], heads, width // 2, *blocks, fault
+    )
     if fault == "scaled-after":
         out[:, :, 1].mul_(2)
     if fault == "changes-table":
@@ -112,7 +114,9 @@ def tiled(fault=""):
         rows, tokens, heads, width = x.shape
         grid = (rows * triton.cdiv(tokens, 4),)
         for _ in range(1 + (fault == "twice")):
-            _tiled[grid](x, cos, sin, offsets, tokens, heads, width, 4, triton.next_power_of_2(width), fault)
+            _tiled[grid](
+                x, cos, sin, offsets, tokens, heads, width, 4, triton.next_power_of_2(width), fault
+            )
 
     return declare(rotate, pairing="interleaved", inplace=True)
 
@@ -174,7 +178,9 @@ def by_sequence(fault=""):
         (tokens, heads, width), out = x.shape, torch.empty_like(x)
         grid = (offsets.shape[0] - (fault == "last-sequence"), heads)
         block = triton.next_power_of_2(width // 2)
-        _by_sequence[grid](x, out, cos, sin, offsets, cu_seqlens, tokens, heads, width // 2, block, fault)
+        _by_sequence[grid](
+            x, out, cos, sin, offsets, cu_seqlens, tokens, heads, width // 2, block, fault
+        )
         return out
 
     return declare(rotate, layout="thd")

@@ -9,8 +9,9 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
+from ropespec.proofs.kernels.eager.memory import Symbolic, places, read
 from ropespec.proofs.kernels.eager.operations import Complex, Values
-from ropespec.proofs.kernels.eager.tracing import Symbolic, Tracer, places, read
+from ropespec.proofs.kernels.eager.tracing import Tracer
 from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood, Suspect
 from ropespec.proofs.kernels.expected import Index, at_pair, expected, served_pair, table_row
 from ropespec.proofs.kernels.instance import INDICES, Instance, Operand, Subject, operands
@@ -21,7 +22,7 @@ from ropespec.proofs.terms import substitute
 from ropespec.spec.channels import column
 from ropespec.spec.rotation import u, v
 
-OBLIGATIONS = ("result", "inputs", "values", "gradient")
+OBLIGATIONS: tuple[str, ...] = ("result", "inputs", "values", "gradient")
 
 
 class _Reader:
@@ -66,16 +67,22 @@ def prove_eager(subject: Subject, instance: Instance, evidence: Evidence) -> Non
         evidence.doubt(str(error), "inputs", "values", "gradient")
         return suspect("result", str(error))
     finally:
-        if watch.state.reaches_triton:
+        if watch.state.reaches_triton():
             raise LaunchesTriton
+    if place := watch.asks_for_device:
+        raise NotUnderstood(f"{place} asks which device it is on, and only a CPU's path is traced")
     if wrong := misfit(instance, tensors, call.results):
         evidence.doubt(wrong, "inputs", "values", "gradient")
         return suspect("result", wrong)
 
     for name in (*instance.data, *instance.others):
-        changed = tensors[name].memory.cells != before[name]
-        if instance.inplace and name in instance.data:
-            changed[places(tensors[name])] = False
+        memory, own = tensors[name].memory, places(tensors[name])
+        changed = np.asarray(memory.cells != before[name])
+        if name in instance.data:  # a view's gaps are undefined, whatever is written there
+            written = np.asarray(memory.lines != None)  # noqa: E711
+            written[own] = False
+            changed |= written
+            changed[own] &= not instance.inplace
         if changed.any():
             suspect("inputs", f"the kernel changes {name}", _line(tensors[name], changed.argmax()))
     rows: set[Poly] = set()
@@ -84,7 +91,7 @@ def prove_eager(subject: Subject, instance: Instance, evidence: Evidence) -> Non
             if result is None:
                 suspect(obligation, f"no gradient reaches {name}")
                 continue
-            if isinstance(result, Symbolic) and result.memory.owner is not tracer:
+            if isinstance(result, Symbolic) and result.memory.owner is not watch:
                 raise NotUnderstood("the kernel returns a tensor from an earlier call")
             gradient = obligation == "gradient"
             source = originals[f"grad_{name}" if gradient else name]
@@ -100,14 +107,14 @@ def prove_eager(subject: Subject, instance: Instance, evidence: Evidence) -> Non
                 for one, other in zip(got[first], wanted[first], strict=True):
                     evidence.queries.setdefault(identity(one, other), obligation)
     rows.update(np.ravel(originals.get("positions", [])))
-    for row, line in tracer.looked_up.items():
+    for row, line in tracer.cache.looked_up.items():
         if row not in rows:
             evidence.doubt(f"row {row} may be outside the cache ({line})", "values")
     return None
 
 
 def _line(tensor: Symbolic, cell: Any) -> str:
-    return "" if tensor.memory.lines is None else str(tensor.memory.lines[cell])
+    return "" if tensor.memory.lines is None else str(tensor.memory.lines[cell] or "")
 
 
 def _unknowns(instance: Instance, name: str, operand: Operand) -> Values:

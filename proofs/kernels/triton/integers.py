@@ -258,7 +258,7 @@ def _long_division(top: Poly, bottom: Poly) -> tuple[Poly, Poly]:
     quotient = ZERO
     while True:
         for monomial, factor in sorted(top.terms.items(), key=lambda term: -len(term[0])):
-            times, over = divmod(abs(factor), abs(bottom.terms[lead]))
+            times, over = divmod(abs(int(factor)), abs(int(bottom.terms[lead])))
             # An unknown that is split between quotient and remainder is hard to solve for.
             whole = times and not (over and monomial)
             if whole and all(monomial.count(name) >= lead.count(name) for name in lead):

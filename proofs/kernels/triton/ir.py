@@ -95,13 +95,14 @@ class _Parser:
         headers = [line for line in self._lines if line.startswith("tt.func")]
         if len(headers) != 1:
             raise NotUnderstood("a Triton function that is not inlined")
-        block, arguments = Block(), []
+        if re.search(r"%\S+: \S+ \{", headers[0]):
+            raise NotUnderstood("an argument with attributes")
+        block = Block()
+        arguments: list[Op] = []
         for name, kind in re.findall(rf"({_NAME}): (\S+)", headers[0]):
             arguments.append(Op("argument", block, element=_type(kind)[1], order=len(arguments)))
             self._scopes[0][name] = Value(arguments[-1])
         self._body(iter(self._lines[self._lines.index(headers[0]) + 1 :]), block)
-        for target in self._labels.values():
-            _refuse_cycles(target, [])
         files = {file for at in self._locations.values() for file in re.findall(r'"(.+)":\d', at)}
         return Function(tuple(arguments), tuple(self._ops), frozenset(files))
 
@@ -125,10 +126,7 @@ class _Parser:
         self._ops.append(op)
         if name not in KNOWN:
             raise NotUnderstood(f"the operation {name} is not understood ({op.line})")
-        words = set(re.findall(r"(?<![%\w.$-])([A-Za-z][\w.]*) = ", text)) - _ATTRIBUTES
-        words |= set(re.findall(r"allow_reorder|unsigned|fastmath", text))
-        if words:
-            raise NotUnderstood(f"{name} with {min(words)} is not understood ({op.line})")
+        _refuse_attributes(op, text)
         if name == "scf.for":
             self._loop(op, lines)
         else:
@@ -162,8 +160,10 @@ class _Parser:
         self._scopes.append(names)
         closing = self._body(lines, block)
         self._scopes.pop()
-        op.line = self._line(closing.partition(" loc(")[2])
-        return closing
+        text, _, location = closing.partition(" loc(")
+        op.line = self._line(location)
+        _refuse_attributes(op, text)
+        return text
 
     def _loop(self, op: Op, lines: Iterator[str]) -> None:
         counter, start, stop, step, *carried = re.findall(_NAME, op.text)
@@ -173,9 +173,7 @@ class _Parser:
         names = {counter: Value(Op("counter", body, element=op.element))}
         carrier = Op("carried", body)
         names |= {name: Value(carrier, number) for number, name in enumerate(carried[::2])}
-        closing = self._region(op, body, names, lines)
-        if set(re.findall(r"([\w.]+) = ", closing)) - _ATTRIBUTES:
-            raise NotUnderstood(f"a loop with attributes that are not understood ({op.line})")
+        self._region(op, body, names, lines)
 
     def _branches(self, op: Op, lines: Iterator[str]) -> None:
         if "else" in self._region(op, Block([(op.block, op.operands[0], True)]), {}, lines):
@@ -186,7 +184,11 @@ class _Parser:
             raise NotUnderstood(f"a branch that carries values ({op.line})")
         condition = op.operands[0] if op.operands else None
         for label, truth in zip(re.findall(r"\^\w+", op.text), (True, False), strict=False):
-            self._labels.setdefault(label, Block()).entries.append((op.block, condition, truth))
+            target = self._labels.setdefault(label, Block())
+            # What runs later then stands later in the text, which `disjoint` relies on.
+            if any(each.block is target and each.name != "tt.return" for each in self._ops):
+                raise NotUnderstood(f"a branch that goes back ({op.line})")
+            target.entries.append((op.block, condition, truth))
 
     def _value(self, name: str) -> Value:
         for scope in reversed(self._scopes):
@@ -220,8 +222,8 @@ def _type(text: str) -> tuple[tuple[int, ...], str]:
     return tuple(map(int, sizes.split("x")[:-1])), element
 
 
-def _refuse_cycles(block: Block, path: list[Block]) -> None:
-    if block in path:
-        raise NotUnderstood("a loop that is made of branches")
-    for source, _, _ in block.entries:
-        _refuse_cycles(source, [*path, block])
+def _refuse_attributes(op: Op, text: str) -> None:
+    words = set(re.findall(r"(?<![%\w.$-])([A-Za-z][\w.]*) = ", text)) - _ATTRIBUTES
+    words |= set(re.findall(r"(?<![%\w.$-])(allow_reorder|unsigned|fastmath)\b", text))
+    if words:
+        raise NotUnderstood(f"{op.name} with {min(words)} is not understood ({op.line})")

@@ -106,6 +106,7 @@ class Launcher:
 
     def _record(self, launch: Launch) -> None:
         self.launches.append(launch)
+        self.evidence.launched = True
         self.evidence.sources |= {f for f in launch.function.files if "triton/language" not in f}
         if launch.generalised:
             self.evidence.assumptions[GENERALISED] = None

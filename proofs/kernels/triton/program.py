@@ -93,6 +93,8 @@ class Lanes:
         index, masks = tuple(lanes.values()), op.operands[1 + self.stores :][:1]
         given = also(given, *(walk.value(mask, index, given) for mask in masks))
         buffer, address = walk.value(op.operands[0], index, given)
+        if buffer is not self.buffer:
+            raise NotUnderstood(f"a pointer into one of two tensors ({op.line})")
         if self.stores and buffer.whole:
             raise NotUnderstood(f"a store of integers ({op.line})")
         digits = buffer.digits(self.launch.integers, address, given)

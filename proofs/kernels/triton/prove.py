@@ -6,8 +6,10 @@ that no run has spoken for yet, until there are none.
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import torch
 from sympy import Symbol
 
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, NotUnderstood, Suspect
@@ -23,7 +25,7 @@ from ropespec.proofs.kernels.triton.values import Values
 from ropespec.proofs.kernels.triton.wrapper import Recorder
 from ropespec.proofs.kernels.watching import Call, Raised, misfit
 
-_MOST_RANGES = 40
+_MOST_RANGES = 32
 
 
 def _within(
@@ -46,7 +48,8 @@ def prove_triton(
     """Raises `NotUnderstood`, or `Declined` if the kernel declines every size."""
     logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
     sizes = {name: unknown(name) for name in instance.size_names}
-    choice, choices, served, declined = 0, 1, False, {}
+    choice, choices, served = 0, 1, False
+    declined: dict[str, None] = {}
     while choice < choices:
         explorer = Integers(sizes, _within(instance, sizes, limits), instance.packed)
         explorer.obligation = "sizes"
@@ -54,7 +57,8 @@ def prove_triton(
         while (model := explorer.example(left)) is not None:
             if len(left) == _MOST_RANGES:
                 raise NotUnderstood(
-                    f"the wrapper tells more than {_MOST_RANGES} ranges of sizes apart"
+                    f"the wrapper tells more than {_MOST_RANGES} ranges of sizes apart, as it "
+                    "does if it takes int() of a size, or len() of a tensor"
                 )
             hints = {name: model[name] for name in sizes}
             run = _Run(instance, evidence, hints, limits, compiler, choice)
@@ -117,13 +121,21 @@ class _Run:
             name: recorder.argument(instance, name, operand)
             for name, operand in operands(instance, integers.sizes).items()
         }
-        before = {name: recorder.view(tensors[name]) for name in (*instance.data, *instance.others)}
+        with recorder.recording():
+            kept = {
+                name: torch.view_as_real(tensor) if tensor.is_complex() else tensor
+                for name, tensor in tensors.items()
+                if name in instance.others or (name in instance.data and not instance.inplace)
+            }
+        before = {name: recorder.view(tensor) for name, tensor in kept.items()}
         bound, call, wrong = subject.bind(instance), Call([]), None
         try:
             with subject.surroundings(), self.launcher.installed(), recorder.recording():
                 call = recorder.watch.call(bound, instance, tensors, subject.declines)
         except Raised as error:
             wrong = str(error)
+        if self.launcher.choices > 1:
+            instance = replace(instance, tuning=self.launcher.choice)
         wrong = wrong or misfit(instance, tensors, call.results)
         views: list[Any] = [] if wrong else [*call.results, *call.gradients]
         views = [tensor if tensor is None else recorder.view(tensor) for tensor in views]
@@ -148,8 +160,7 @@ class _Run:
         for accesses in recorder.steps:
             safety.step(accesses)
         for name, view in before.items():
-            if not (instance.inplace and name in instance.data):
-                values.unchanged(name, view, recorder.view(tensors[name]))
+            values.unchanged(name, view, recorder.view(kept[name]))
         for number, (name, view) in enumerate(zip(instance.data * 2, views, strict=False)):
             if view is None:
                 lost = Suspect("gradient", instance, self._hints, f"no gradient reaches {name}")

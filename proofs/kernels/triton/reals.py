@@ -47,7 +47,7 @@ class Real:
         return self * -1
 
     def __sub__(self, other: Any) -> "Real":
-        return self + -other
+        return self + -real(other)
 
     def names(self) -> Iterator[str]:
         """The integers that it depends on."""

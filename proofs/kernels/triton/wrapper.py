@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,10 +16,16 @@ from torch.utils._pytree import tree_leaves
 
 from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood
 from ropespec.proofs.kernels.expected import Index, served_pair
-from ropespec.proofs.kernels.formulas import TRUE
+from ropespec.proofs.kernels.formulas import TRUE, below
 from ropespec.proofs.kernels.instance import INDICES, Instance, Operand
 from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, poly
-from ropespec.proofs.kernels.schemas import UNINITIALISED, by_name, check_cast, name_of
+from ropespec.proofs.kernels.schemas import (
+    UNINITIALISED,
+    by_name,
+    check_cast,
+    is_composite,
+    name_of,
+)
 from ropespec.proofs.kernels.triton.integers import Given, Integers
 from ropespec.proofs.kernels.triton.memory import (
     Access,
@@ -27,7 +34,7 @@ from ropespec.proofs.kernels.triton.memory import (
     Content,
     View,
 )
-from ropespec.proofs.kernels.triton.reals import Real, real
+from ropespec.proofs.kernels.triton.reals import Real, either, real
 from ropespec.proofs.kernels.triton.tensors import Formulas
 from ropespec.proofs.kernels.triton.writers import overwritten
 from ropespec.proofs.kernels.watching import Watch, source_line
@@ -65,8 +72,8 @@ class Recorder(TorchDispatchMode):
 
     @property
     def guards(self) -> list[Any]:
-        deferred = self._shapes.deferred_runtime_asserts.values()
-        return [each.expr for group in (self._shapes.guards, *deferred) for each in group]
+        groups: list[Any] = [self._shapes.guards, *self._shapes.deferred_runtime_asserts.values()]
+        return [each.expr for group in groups for each in group]
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -81,21 +88,34 @@ class Recorder(TorchDispatchMode):
         return poly(int(value))
 
     def argument(self, instance: Instance, name: str, operand: Operand) -> torch.Tensor:
+        """A complex table lies in memory as pairs of floats."""
+        if not operand.dtype.is_complex:
+            return self._argument(name, operand, partial(self._element, instance, name))
+
+        def part(index: Index) -> Real:
+            both = (self._element(instance, name, index[:-1], of) for of in (".real", ".imag"))
+            return either(below(index[-1], 1), *both)
+
+        shape = (*operand.shape, poly(2))
+        pairs = self._argument(name, Operand.dense(operand.dtype.to_real(), shape), part)
+        with self._fake:
+            return torch.view_as_complex(pairs)
+
+    def _element(self, instance: Instance, name: str, index: Index, part: str = "") -> Any:
+        if name in INDICES:
+            return self.integers.loaded(name, index)
+        pair = self.integers.integer(served_pair(instance, name), {column: index[-1]})
+        return Real("element", name + part, (*index[:-1], pair))
+
+    def _argument(self, name: str, operand: Operand, at: Callable[[Index], Any]) -> torch.Tensor:
         def size(term: Poly) -> Any:
-            return sum(math.prod(map(self._sizes.get, m), start=f) for m, f in term.terms.items())  # type: ignore[arg-type]
+            products = [[by, *(self._sizes[n] for n in names)] for names, by in term.terms.items()]
+            return sum(map(math.prod, products))
 
         def content(digits: Index, given: Given) -> Any:
-            *row, last = (
-                digits[operand.order.index(axis)] - start
-                for axis, start in enumerate(operand.starts)
-            )
-            if name in INDICES:
-                return self.integers.loaded(name, (*row, last))
-            pair = self.integers.integer(served_pair(instance, name), {column: last})
-            return Real("element", name, (*row, pair))
+            starts = enumerate(operand.starts)
+            return at(tuple(digits[operand.order.index(axis)] - start for axis, start in starts))
 
-        if operand.dtype.is_complex:
-            raise NotUnderstood("a complex table beside a Triton kernel")
         with self._fake:
             tensor = operand.carve(size)
         extents = tuple(operand.extents[axis] for axis in operand.order)
@@ -110,6 +130,8 @@ class Recorder(TorchDispatchMode):
         self.contents[buffer] = content
 
     def view(self, tensor: torch.Tensor) -> View:
+        if tensor.is_complex():
+            raise NotUnderstood("complex arithmetic beside a Triton kernel")
         known = isinstance(tensor, FakeTensor) and self._buffers.get(
             tensor.untyped_storage()._cdata
         )
@@ -125,6 +147,9 @@ class Recorder(TorchDispatchMode):
             self.contents[buffer] = overwritten(self.integers, self.contents[buffer], its)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if is_composite(func):
+            with self:
+                return func.decompose(*args, **(kwargs or {}))
         with self.watch.aside():
             return self._run(func, args, kwargs or {})
 
@@ -135,7 +160,8 @@ class Recorder(TorchDispatchMode):
         if (func.is_view or name == "_unsafe_view") and name != "as_strided":
             result = func(*args, **kwargs)
             for tensor in tree_leaves(result):
-                self.view(tensor)
+                if not tensor.is_complex():  # which is refused wherever it is read
+                    self.view(tensor)
             return result
         if name in UNINITIALISED:
             result = func(*args, **kwargs)
@@ -146,7 +172,7 @@ class Recorder(TorchDispatchMode):
         rule = formulas.rule(name, func)
         result = func(*args, **kwargs)
         source = rule(given, result)
-        for key in ("self", "other", "src", "tensors", "weight"):
+        for key in ("self", "other", "src", "value", "tensors", "weight"):
             for tensor in filter(torch.is_tensor, tree_leaves(given.get(key))):
                 if not name.endswith("_like") and not name.startswith("new_"):
                     check_cast(tensor.dtype, result.dtype, name)
@@ -172,7 +198,8 @@ class Recorder(TorchDispatchMode):
             raise NotUnderstood(f"an uninitialised tensor of {tensor.dtype}")
         shape, strides = (list(map(self.size, sizes)) for sizes in (tensor.shape, tensor.stride()))
         waiting = [axis for axis, size in enumerate(shape) if size.constant != 1]
-        order, span = [], poly(1)
+        order: list[int] = []
+        span = poly(1)
         while next_axes := [axis for axis in waiting if strides[axis] == span]:
             order.insert(0, next_axes[0])
             waiting.remove(order[0])
