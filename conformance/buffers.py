@@ -47,6 +47,15 @@ class Buffer:
             return Violation(INPUTS.id, f"the kernel wrote outside {' and '.join(self.views)}")
         return None
 
+    def refilled(self, tensor: torch.Tensor) -> "Buffer | None":
+        """The same tensor object with new values, if they fit."""
+        (view,) = self.views.values()
+        if (view.shape, view.dtype) != (tensor.shape, tensor.dtype) or self.damage(()):
+            return None
+        view.copy_(tensor)
+        self.original.copy_(self.memory)
+        return self
+
     def _own(self, marks: torch.Tensor, view: torch.Tensor) -> torch.Tensor:
         """The marks of a view's elements. Marks leave out the gaps between rows."""
         strides = list(view.stride())
@@ -56,12 +65,23 @@ class Buffer:
 
 
 def lay_out(
-    inputs: Mapping[str, NDArray[Any]], layout: str, memory: str, device: torch.device
+    inputs: Mapping[str, NDArray[Any]],
+    layout: str,
+    memory: str,
+    device: torch.device,
+    kept: dict[str, Buffer] | None = None,
 ) -> list[Buffer]:
-    """Only the data is ever strided, and never along its channels, as in real engines."""
+    """Only the data is ever strided, and never along its channels, as in real engines.
+
+    `kept` holds the positions and tables of the last call, to be overwritten where they fit.
+    """
+    kept = {} if kept is None else kept
     tensors = {name: to_torch(array) for name, array in inputs.items()}
     data = {name: tensors.pop(name) for name in DATA if name in tensors}
-    buffers = [_separate(name, tensor, "contiguous", device) for name, tensor in tensors.items()]
+    for name, tensor in tensors.items():
+        reused = kept[name].refilled(tensor) if name in kept else None
+        kept[name] = reused or _separate(name, tensor, "contiguous", device)
+    buffers = [kept[name] for name in tensors]
     if memory == "fused":
         return [*buffers, _fused(data, layout, device)]
     if memory.startswith("spread"):

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from ropespec.conformance import backends
-from ropespec.conformance.buffers import lay_out
+from ropespec.conformance.buffers import Buffer, lay_out
 from ropespec.conformance.finding import Violation
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.tensors import is_torch, to_numpy, to_torch
@@ -35,11 +35,14 @@ class Caller:
 
     kernel: Kernel
     _instances: dict[tuple[Rope, str], Any] = field(default_factory=dict)
+    _buffers: dict[str, Buffer] = field(default_factory=dict)
 
     def __call__(self, vector: Vector) -> Outcome:
         """Whatever the kernel raises is passed on."""
         kernel, case = self.kernel, vector.case
-        buffers = lay_out(vector.inputs, case.call.layout, case.probe.manner.memory, kernel.device)
+        manner = case.probe.manner
+        kept = self._buffers if manner.mode == "overwritten" else None
+        buffers = lay_out(vector.inputs, case.call.layout, manner.memory, kernel.device, kept)
         tensors = {name: view for buffer in buffers for name, view in buffer.views.items()}
 
         def call(others: Mapping[str, torch.Tensor]) -> Any:

@@ -59,6 +59,8 @@ def _gaps(
         yield f"any parameters but those of {model.name}"
     elif call.scope != "apply" and (others := [s for s in SCALINGS if s not in claims.scalings]):
         yield f"scalings {', '.join(others)}"
+    if not model:
+        yield f"heads wider than {max((case.rope.head_dim for case in cases), default=0)}"
     if not model and not claims.partial:
         yield "partial rotary"
     dtypes = {case.dtype for case in cases}

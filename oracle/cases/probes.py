@@ -13,7 +13,7 @@ class Manner:
     """What a call involves besides its values. A file of vectors cannot carry any of it."""
 
     memory: str = "contiguous"  # or fused, transposed, sliced
-    mode: str = "plain"  # or autocast, inference, compiled, tf32, cast, meta
+    mode: str = "plain"  # or autocast, inference, compiled, tf32, cast, meta, overwritten
     gradient: str | None = None  # random, or broadcast as from a sum
     index_dtype: str = "int64"
     stray: str | None = None  # before or after: a position outside the table, which is left open
@@ -27,7 +27,7 @@ class Probe:
     tokens: int = 29
     heads: int = 3
     kv_heads: int = 1
-    positions: str = "edges"  # or prefill, scattered, ascending
+    positions: str = "edges"  # or prefill, scattered, ascending, inner, runs, tree
     reach: int = 2**17 + 2  # the call's largest position, plus one
     data: str = "random"  # or basis, tiny, huge, integers
     cached: int = 0  # attention only: keys that come before the queries
@@ -61,7 +61,13 @@ FULL = (
     FAR_EDGES,
     BASIS,
     DECODE,
-    replace(SMALL, name="rows", purpose="rows that differ by more than a shift", batch=5),
+    replace(
+        SMALL,
+        name="rows",
+        purpose="rows that differ by more than a shift",
+        batch=5,
+        positions="inner",
+    ),
     replace(SMALL, name="tiny", purpose="data that passes through a narrower range", data="tiny"),
     replace(SMALL, name="huge", purpose="data that overflows on its way", data="huge"),
     replace(SMALL, name="integers", purpose="any inexact step, bit for bit", data="integers"),
@@ -84,6 +90,39 @@ FULL = (
         tokens=3,
         heads=35,
         kv_heads=7,
+    ),
+    replace(
+        SMALL,
+        name="most-heads",
+        purpose="as many heads as DeepSeek has",
+        batch=1,
+        tokens=2,
+        heads=128,
+        kv_heads=8,
+        one_dtype=True,
+    ),
+    replace(
+        SMALL,
+        name="aligned",
+        purpose="a fast path for sizes that fill whole blocks",
+        batch=1,
+        tokens=64,
+        heads=8,
+        kv_heads=2,
+    ),
+    replace(
+        SMALL,
+        name="chunk",
+        purpose="consecutive positions taken to start at 0",
+        positions="runs",
+        one_dtype=True,
+    ),
+    replace(
+        SMALL,
+        name="tree",
+        purpose="positions taken for consecutive, by their ends or their order",
+        positions="tree",
+        one_dtype=True,
     ),
     Probe(
         "long",
@@ -132,6 +171,17 @@ ATTENTION_FULL = (
         reach=300,
     ),
     replace(_CACHED, name="long-cache", purpose="keys past the first block", batch=1, cached=130),
+    replace(
+        GAPS,
+        name="long",
+        purpose="queries past the first block",
+        batch=1,
+        tokens=67,
+        heads=1,
+        kv_heads=1,
+        reach=300,
+        one_dtype=True,
+    ),
     replace(GAPS, name="single", purpose="axes of size 1", batch=1, tokens=1, heads=1, kv_heads=1),
     replace(GAPS, name="square", purpose="confused axes", batch=4, tokens=4, heads=4, kv_heads=4),
 )
@@ -143,8 +193,9 @@ def around(switch: int, template: Probe) -> tuple[Probe, ...]:
         replace(
             template,
             name=f"length-{switch + step}",
-            purpose="a switch of frequencies at the wrong length",
+            purpose="a switch of frequencies at the wrong length, or by the wrong token",
             tokens=5,
+            positions="inner",
             reach=switch + step,
         )
         for step in (-1, 0, 1, 2)

@@ -8,7 +8,7 @@ from ropespec.oracle.cases.call import Call, Claims
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Manner, Probe
 from ropespec.spec.rope import Rope
-from ropespec.spec.scalings.base import Scaling
+from ropespec.spec.scalings.base import Scaling, Unscaled
 
 
 def probe_for(call: Call) -> Probe:
@@ -16,7 +16,7 @@ def probe_for(call: Call) -> Probe:
     return replace(probes.GAPS if call.scope == "attention" else probes.SMALL, reach=8191)
 
 
-def ending_in(base: Case, claims: Claims, own_parameters: bool) -> Iterator[Case]:
+def ending_in(base: Case, claims: Claims, own_parameters: bool, thorough: bool) -> Iterator[Case]:
     """Calls A, B, A, where B differs from A in one thing.
 
     `own_parameters` keeps to the rope of `base`, as a check of one model must.
@@ -35,8 +35,14 @@ def ending_in(base: Case, claims: Claims, own_parameters: bool) -> Iterator[Case
         return sequence(f"stale-{what}", f"a cache that outlives a change of {what}", base, other)
 
     yield stale("positions", base)  # another name draws other positions, in the same shape
+    if thorough:  # a kernel may fairly keep its arguments, where no caller overwrites them
+        again = replace(base, probe=replace(probe, manner=Manner(mode="overwritten")))
+        yield sequence("overwritten", "a cache that knows a tensor by its address", again, again)
     yield stale("length", replace(base, probe=short))
     yield sequence("growing", "a cache that does not grow", replace(base, probe=short), base)
+    if rope.scaling == Unscaled() or own_parameters:
+        larger = replace(probe, batch=probe.batch + 1, tokens=probe.tokens + 2)
+        yield stale("shape", replace(base, probe=larger))
     # A short call makes transformers' dynamic NTK forget its longest length. This one does not.
     switch = rope.scaling.switch_length(rope)
     if switch and switch + 2 < probe.reach:
@@ -47,6 +53,8 @@ def ending_in(base: Case, claims: Claims, own_parameters: bool) -> Iterator[Case
         yield sequence("stale-dtype", "a cache kept in the first dtype", narrow_first, base)
     if not own_parameters:
         yield stale("base", replace(base, rope=replace(rope, base=rope.base * 3)))
+        if rope.scaling == Unscaled() and rope.head_dim >= 64 and not rope.axes:
+            yield stale("width", replace(base, rope=_with_other_width(rope)))
         if other := _other_scaling(rope.scaling):
             yield stale("scaling", replace(base, rope=replace(rope, scaling=other)))
 
@@ -64,6 +72,12 @@ def ending_in(base: Case, claims: Claims, own_parameters: bool) -> Iterator[Case
 
 def _with_other_base(rope: Rope) -> Rope:
     return replace(rope, base=rope.base * 5 / 4)
+
+
+def _with_other_width(rope: Rope) -> Rope:
+    if rope.rotary_dim < rope.head_dim:
+        return replace(rope, rotary_dim=2 * rope.rotary_dim)
+    return replace(rope, head_dim=rope.head_dim // 2, rotary_dim=rope.head_dim // 2)
 
 
 def _other_scaling(scaling: Scaling) -> Scaling | None:

@@ -48,7 +48,7 @@ def cases_for(
         if depth != "brief":
             for probe in _fitted([sequences.probe_for(call)], setting, call):
                 base = _case(call, setting, probe, dtypes[0])
-                several += sequences.ending_in(base, claims, own_parameters=bool(model))
+                several += sequences.ending_in(base, claims, bool(model), thorough)
     return singles + several
 
 
@@ -139,6 +139,8 @@ def _fitted(wanted: Iterable[Probe], setting: Setting, call: Call) -> Iterator[P
 def _fits(probe: Probe, call: Call) -> bool:
     if call.from_zero and probe.name.startswith(("edges", "far", "length-")):
         return False  # nothing but their positions tells these from the others
+    if probe.positions in ("runs", "tree"):
+        return call.takes("positions") and not call.consecutive
     if probe.data == "integers":
         return call.scope == "apply" and not call.takes("angles")
     if probe.cached:

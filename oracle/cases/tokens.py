@@ -63,13 +63,27 @@ def tokens_of(case: Case) -> Tokens:
 
 
 def _rows(seed: str, probe: Probe, case: Case) -> Floats:
-    """[batch, cached + tokens] positions below the reach. The first row ends just below it."""
+    """[batch, cached + tokens] positions below the reach, the largest just below it."""
+    rows = _ending_at_reach(seed, probe, case)
+    if probe.positions != "inner":
+        return rows
+    # The largest moves to a row that changes with the reach, and if it may, to the second token.
+    ordered = case.call.consecutive or case.call.scope == "attention"
+    return np.roll(rows, (probe.reach + 1, 0 if ordered else 2), (0, 1))
+
+
+def _ending_at_reach(seed: str, probe: Probe, case: Case) -> Floats:
+    """The largest position is the first row's last."""
     call, reach = case.call, probe.reach
     shape = (probe.batch, probe.cached + probe.tokens)
     if probe.positions == "prefill" or call.from_zero or 0 in shape:
         return _counting(np.zeros(probe.batch, np.int64), shape[1])
+    if probe.positions == "tree":  # sorted, from 0 to the last row's index, but with repeats
+        tree = np.sort(draws.below(seed, shape, shape[1]))
+        tree[:, :2], tree[:, -1] = 0, shape[1] - 1
+        return tree.astype(np.float64)
     drawn = _edges(seed, shape, reach) if probe.positions == "edges" else _odd(seed, shape, reach)
-    if call.consecutive:
+    if call.consecutive or probe.positions == "runs":
         starts = np.clip(drawn[:, 0] - shape[1] // 2, 0, reach - shape[1])
         starts[0] = reach - shape[1]
         return _counting(starts, shape[1])

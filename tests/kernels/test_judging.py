@@ -197,3 +197,66 @@ def test_assert_conforms_warns_when_it_can_say_little():
 def test_bad_tensors_are_refused_by_name(x, positions, cause):
     with pytest.raises(ValueError, match=cause):
         ropespec.assert_conforms(x, x, positions, Rope(4))
+
+
+@pytest.mark.parametrize("scaling", ["dynamic", "longrope"])
+@pytest.mark.parametrize("where", [np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]], ids=str)
+def test_a_length_taken_from_some_of_the_tokens_fails(scaling, where):
+    def kernel(positions, config):
+        omega, amplitude = frequencies(config, int(positions[where].max()) + 1)
+        angles = positions[..., None] * omega
+        return angles.cos() * amplitude, angles.sin() * amplitude
+
+    declared = ropespec.kernel(scalings=[scaling], partial=True)(kernel)
+    assert ropespec.check(declared, select="partial/length-*").verdict == "fail"
+
+
+def counted_from(start):
+    return lambda positions: start(positions) + torch.arange(positions.shape[1])
+
+
+SHORTCUTS = {
+    "chunk": (lambda p: (p.diff() == 1).all(), counted_from(lambda p: 0 * p)),
+    "tree": (
+        lambda p: (p[:, -1] - p[:, 0] == p.shape[1] - 1).all(),
+        counted_from(lambda p: p[:, :1]),
+    ),
+    "aligned": (lambda p: p.shape[1] % 16 == 0, lambda p: p + 1),
+}
+
+
+@pytest.mark.parametrize("probe", SHORTCUTS)
+def test_a_shortcut_that_is_seldom_taken_fails(probe):
+    taken, instead = SHORTCUTS[probe]
+
+    def kernel(x, positions, config):
+        return rotate(x, instead(positions) if taken(positions) else positions, config)
+
+    assert only_finding(kernel).status == "pass"
+    assert only_finding(kernel, f"d128/{probe}/*/float32").status == "fail"
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [(torch.clone, "pass"), (torch.detach, "fail")])
+def test_a_cache_must_survive_positions_that_are_overwritten(kept, verdict):
+    @ropespec.kernel
+    class Cached:
+        def __init__(self, config):
+            self.config, self.seen = config, torch.zeros(0)
+
+        def forward(self, positions):
+            if not torch.equal(self.seen, positions):
+                self.seen, self.table = kept(positions), tables(positions, self.config)
+            return self.table
+
+    assert ropespec.check(Cached, select="d8/stale-positions")
+    assert ropespec.check(Cached, select="d8/overwritten", thorough=True).verdict == verdict
+
+
+def test_a_cache_that_forgets_the_width_fails():
+    by_base = {}
+
+    def kernel(x, positions, config):
+        omega = by_base.setdefault(config["rope_theta"], frequencies(config, 0)[0])
+        return with_angles(x, positions[..., None] * omega[: x.shape[-1] // 2])
+
+    assert only_finding(kernel, "d128/stale-width").message.startswith("call 2 of 3")
