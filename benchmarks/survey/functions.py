@@ -25,7 +25,9 @@ class FunctionSurvey:
             self._checked[source.code] = _check(source)
         row, detected = self._checked[source.code]
         row = replace(row, source=source)
-        stated = [{n: getattr(rope, n) for n in _STATED} for rope in self.ropes.get(source.model, [])]
+        stated = [
+            {n: getattr(rope, n) for n in _STATED} for rope in self.ropes.get(source.model, [])
+        ]
         if detected in stated:
             return replace(row, origin="config")
         if not stated or not detected:

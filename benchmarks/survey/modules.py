@@ -122,7 +122,11 @@ class ModuleSurvey:
         if not results[0].finding.failed:  # else every scaling would fail for that reason
             for scaling, config in configs.scaled(setup.config, first.rotary_dim // 2):
                 results += self._under(scaling, source, replace(setup, config=config))
-        words = [setup.form, setup.sine_first and "sine first", first.axes and axes_name(first.axes)]
+        words = [
+            setup.form,
+            setup.sine_first and "sine first",
+            first.axes and axes_name(first.axes),
+        ]
         return Row(source, "config", ", ".join(filter(None, words)), tuple(results))
 
     def _under(self, scaling: str, source: Source, setup: Setup) -> list[Result]:

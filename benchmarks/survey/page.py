@@ -38,7 +38,9 @@ or no positions, and functions with other names."""
 def page(rows: Sequence[Row]) -> str:
     functions = [row for row in rows if row.source.name == FUNCTION]
     modules = [row for row in rows if row.source.name != FUNCTION]
-    versions = f"transformers {transformers.__version__} and torch {torch.__version__.split('+')[0]}"
+    versions = (
+        f"transformers {transformers.__version__} and torch {torch.__version__.split('+')[0]}"
+    )
     lines = [
         "# RoPE in transformers",
         "",

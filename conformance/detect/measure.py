@@ -116,9 +116,9 @@ class Meter:
                 turns = meter._turns(sample)
                 gains = np.abs(turns)
                 forward = np.angle(turns[1, 0] * turns[0, 0].conj()) > 0
-                if forward and gains.max() < (1 + _STEADY) * gains.min():
-                    if self.way.scope == "table" or meter._covers(moved):
-                        yield meter
+                steady = gains.max() < (1 + _STEADY) * gains.min()
+                if forward and steady and (self.way.scope == "table" or meter._covers(moved)):
+                    yield meter
 
     def _covers(self, channels: Integers) -> bool:
         return bool(np.isin(channels, pairs_of(self.rope).written).all())

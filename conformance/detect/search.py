@@ -99,8 +99,9 @@ class Search:
 
     def _try(self, trial: Trial, adapters: list[Adapter]) -> None:
         rope, answering = trial.rope, []
-        for way in ways_for(adapters, trial.dtype, trial.options):
+        for guess in ways_for(adapters, trial.dtype, trial.options):
             try:
+                way = guess.in_its_own_dtype(rope)
                 attempts = [way.attempt(each) for each in way.conventions(rope)]
             except Refused as refusal:
                 self.refusals[str(refusal)] += 1

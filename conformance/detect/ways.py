@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 
 from ropespec.conformance.calling import Caller
 from ropespec.conformance.detect.adapter import Adapter, Options
-from ropespec.conformance.finding import describe
 from ropespec.conformance.judge import misfit
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.runner import judge_results
+from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.cases.vector import Vector, vector_of
 from ropespec.oracle.geometry import from_canonical
 from ropespec.spec.channels import TABLE_FORMS
-from ropespec.spec.precision import PROFILES
+from ropespec.spec.precision import FORMATS, PROFILES
 from ropespec.spec.rope import CONVENTIONS, Rope
 from ropespec.spec.validation import InputError
 
@@ -75,6 +75,15 @@ class Way:
             if wrong := misfit(output, result, any_dtype=True):
                 raise Refused(wrong.message)
         return Attempt(self, vector, results)
+
+    def in_its_own_dtype(self, rope: Rope) -> "Way":
+        """A kernel that returns a table is handed no data, and so chooses the dtype itself."""
+        if self.scope != "table":
+            return self
+        dtype = self.attempt(rope).results[0].dtype.name
+        if dtype == self.dtype or dtype not in FORMATS:
+            return self
+        return Way(self.adapter, self.options | {"table_dtype": dtype}, dtype)
 
     def conventions(self, rope: Rope) -> Iterator[Rope]:
         """The rope under each convention that can show in this scope, the defaults first."""

@@ -94,9 +94,15 @@ class Inquiry:
         # A large case takes as long as all the others, so only if it may have a cause of its own.
         settings = {sampling.facets(case)[0] for case in small}
         sample += [c for c in failing if c.probe.large and sampling.facets(c)[0] not in settings]
+        # What passes beside a failure, in the same setting, rules out the most.
+        beside = [case for case in self._passing if sampling.facets(case)[0] in settings]
+        passing = [
+            *sampling.one_of_each_setting(beside),
+            *sampling.covering(self._passing, _SAMPLE),
+        ]
         return Search(
             list(dict.fromkeys(map(self._observe, sample))),
-            [self._observe(case) for case in sampling.covering(self._passing, _SAMPLE)],
+            list(dict.fromkeys(map(self._observe, passing))),
             self._separating,
         )
 

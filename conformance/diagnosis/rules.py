@@ -1,7 +1,7 @@
 """Names failures that are a broken rule or a crash, from the findings alone."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.mistakes import BREACHES
@@ -43,6 +43,27 @@ _WATCHED = {
 }
 
 
+_FAR = replace(_WATCHED[OVERFLOW.id], summary="only data that spans 2^31 elements or more fails")
+_COMPILED = Name(
+    "compiler-miscompile",
+    "the results are wrong under torch.compile, and right without it",
+    "rewrite the step that the compiler changes, or keep it out with torch.compiler.disable",
+)
+
+
+def _only_here(run: Run, here: Callable[[Case], bool]) -> list[Case]:
+    """The failures, if all are such calls, and others pass. That alone says what they are about."""
+    failed = [case for case, finding in run if finding.failed]
+    others_pass = any(finding.status == "pass" and not here(case) for case, finding in run)
+    return failed if others_pass and all(map(here, failed)) else []
+
+
+def _miscompiled(run: Run) -> list[Case]:
+    """Raising is not miscompiling: the machine may only lack a compiler."""
+    returned = [(case, finding) for case, finding in run if finding.status != "crash"]
+    return _only_here(returned, lambda case: case.probe.manner.mode == "compiled")
+
+
 def named_breaches(run: Run) -> Iterator[tuple[Name, list[Case]]]:
     """No case is given twice."""
     left = {}
@@ -53,6 +74,13 @@ def named_breaches(run: Run) -> Iterator[tuple[Name, list[Case]]]:
         elif finding.failed:
             left[case.id] = finding
     yield from ((_WATCHED[clause], cases) for clause, cases in watched.items())
+
+    unwatched = [(c, f) for c, f in run if c.id in left or not f.failed]
+    far = _only_here(unwatched, lambda case: case.probe.manner.memory.startswith("spread"))
+    for name, cases in ((_COMPILED, _miscompiled(unwatched)), (_FAR, far)):
+        for case in cases:
+            del left[case.id]
+        yield name, cases
 
     for breach in BREACHES:
         shown = [(c, f) for c, f in run if c.id in left and breach.shown_by(f)]

@@ -1,6 +1,6 @@
 """Chooses the few cases that are run again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ropespec.oracle.cases.case import Case
 
@@ -21,12 +21,25 @@ def facets(case: Case) -> tuple[tuple[str, ...], ...]:
     )
 
 
-def covering(cases: Iterable[Case], limit: int) -> list[Case]:
-    """Cases that between them have every facet, those that bring the most first.
+def _telling_first(cases: Iterable[Case]) -> list[Case]:
+    """Wide dtypes and long calls hide the least."""
+    return sorted(cases, key=lambda case: (-case.format.digits, case.probe.name != "edges"))
 
-    Wide dtypes and long calls are preferred, since they hide the least.
-    """
-    waiting = sorted(cases, key=lambda case: (-case.format.digits, case.probe.name != "edges"))
+
+def _first_by(key: Callable[[Case], object], cases: Iterable[Case]) -> list[Case]:
+    first: dict[object, Case] = {}
+    for case in _telling_first(cases):
+        first.setdefault(key(case), case)
+    return list(first.values())
+
+
+def one_of_each_setting(cases: Iterable[Case]) -> list[Case]:
+    return _first_by(lambda case: facets(case)[0], cases)
+
+
+def covering(cases: Iterable[Case], limit: int) -> list[Case]:
+    """Cases that between them have every facet, those that bring the most first."""
+    waiting = _telling_first(cases)
     seen: set[tuple[str, ...]] = set()
     chosen: list[Case] = []
     for wanted in (2, 1):
@@ -44,7 +57,4 @@ def is_gentle(case: Case) -> bool:
 
 def gentle(cases: Sequence[Case]) -> list[Case]:
     """For each scaling, a case to fit parameters by."""
-    best: dict[str, Case] = {}
-    for case in sorted(filter(is_gentle, cases), key=lambda case: -case.format.digits):
-        best.setdefault(case.rope.scaling.rope_type, case)
-    return list(best.values())
+    return _first_by(lambda case: case.rope.scaling.rope_type, filter(is_gentle, cases))

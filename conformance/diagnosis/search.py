@@ -11,12 +11,12 @@ from ropespec.conformance.diagnosis.fitting import members
 from ropespec.conformance.diagnosis.observation import Model, Observation, Observed
 from ropespec.conformance.diagnosis.sampling import facets, is_gentle
 from ropespec.conformance.mistakes import FAMILIES, MISTAKES
-from ropespec.conformance.mistakes.mistake import Mistake
+from ropespec.conformance.mistakes.mistake import ROLES, Clues, Mistake, only_in
 
 # Limits on the work, in counts so that a diagnosis is the same on every machine.
 _WITNESSES = 14  # failing cases that the whole catalogue is tried on
+_FRUITLESS = 4  # of those, the most in a row that lead nowhere, once each scaling has had one
 _FITS = 4  # of those, the ones that parameters are fitted to
-_PARTNERS = 3  # mistakes that are tried together with every other
 
 
 @dataclass(frozen=True)
@@ -67,22 +67,30 @@ class Search:
     def _next_witness(self, tried: Sequence[Observation]) -> Observation | None:
         """The unexplained case that is least like those that led nowhere."""
         known = {facet for seen in tried for facet in facets(seen.case)[:2]}
+        scalings = {seen.case.rope.scaling.rope_type for seen in tried}
 
         def rank(seen: Observation) -> tuple[object, ...]:
             case = seen.case
             fits = is_gentle(case) and self._fits > 0 and len(tried) < 2
-            return -len(set(facets(case)[:2]) - known), not fits, -case.format.digits
+            news = len(set(facets(case)[:2]) - known)
+            return case.rope.scaling.rope_type in scalings, -news, not fits, -case.format.digits
 
         waiting = [s for s in self.failing if s not in tried and not s.reproduced_by(self.model)]
+        if len(tried) >= _FRUITLESS:
+            waiting = [s for s in waiting if s.case.rope.scaling.rope_type not in scalings]
         best = min(waiting, key=rank, default=None)
         return best if best and set(facets(best.case)[:2]) - known else None
 
     def _candidates(
         self, model: Model, call: Observed, fit: bool, large: bool
     ) -> Iterator[Mistake]:
+        clues = call.clues(model)
         if not large:
-            yield from (m for m in MISTAKES if m not in model and m.occurs_in(call.scene))
-        if clues := call.clues(model):
+            occurring = [m for m in MISTAKES if m not in model and m.occurs_in(call.scene)]
+            yield from occurring
+            if clues and (role := _only_wrong_one(clues)):
+                yield from (only_in(role, m) for m in occurring if not (m.only or m.is_convention))
+        if clues:
             # A family is listed once for each id that its members can have.
             for family in {family.member: family for family in FAMILIES}.values():
                 yield from members(family, clues, fit)
@@ -106,14 +114,18 @@ class Search:
             ]
 
         found = those_of(self._candidates(model, call, False, large))
-        settled = any(self._explains_all((*model, mistake)) for mistake in found)
+        settled = any(self._settles((*model, mistake)) for mistake in found)
         if not settled and self._fits and is_gentle(witness.case):
             self._fits -= 1
             found += those_of(self._candidates(model, call, True, True))
         return found
 
-    def _explains_all(self, model: Model) -> bool:
-        return all(s.reproduced_by(model) for s in self.failing) and self._spoils_nothing(model)
+    def _settles(self, model: Model) -> bool:
+        return (
+            self._reaches(model, len(self.failing))
+            and self._spoils_nothing(model)
+            and self._is_shown(model[len(self.model) :])
+        )
 
     def _spoils_nothing(self, model: Model) -> bool:
         kept = self.explained(self.model)
@@ -178,8 +190,10 @@ class Search:
         nearest = min(others, key=lambda mistake: call.distance((*self.model, mistake)))
         # The wrong pairing or direction hides any other mistake, and comes no nearer on its own.
         partners = [m for m in others if m.id.startswith(("convention.pairing", "convention.dir"))]
-        for partner in list(dict.fromkeys([nearest, *partners]))[: _PARTNERS + 1]:
+        for partner in dict.fromkeys([nearest, *partners]):
             model = (*self.model, partner)
+            if not self._spoils_nothing(model):
+                continue
             self._fits = 1
             found = [] if witness.reproduced_by(model) else self._reproducing(model, witness)
             if self._adopt([(partner, mistake) for mistake in found]):
@@ -227,6 +241,12 @@ class Search:
         if named is not mistake:
             self.model = (*rest, named)
         return Cause(named, tuple(m for m in standing if m is not named))
+
+
+def _only_wrong_one(clues: Clues) -> str | None:
+    """The queries or the keys, if the other's result and gradient are right."""
+    wrong = {name.removesuffix(".grad") for name, mask in clues.wrong.items() if mask.any()}
+    return next((role for role in ROLES if wrong == {role}), None)
 
 
 def _only_rounds(mistake: Mistake) -> bool:

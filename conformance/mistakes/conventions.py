@@ -3,10 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
+
+import numpy as np
 
 from ropespec.conformance.mistakes.estimate import Estimate, Table
 from ropespec.conformance.mistakes.mistake import (
     FROM_PARAMETERS,
+    ROLES,
     WITH_DATA,
     Mistake,
     Turn,
@@ -135,7 +139,35 @@ def _table_forms() -> Iterator[Mistake]:
         )
 
 
+def _disagreements() -> Iterator[Mistake]:
+    """No declaration allows these, since scores then depend on more than the distance."""
+    kinds = {"pairing": "pairing", "direction": "frequency-formula-or-sign"}
+    for (name, kind), role in product(kinds.items(), ROLES):
+        for choice in CONVENTIONS[name]:
+            yield replace(
+                _convention(name, choice),
+                id=f"{kind}.one-tensor",
+                summary=f"in the {ROLES[role]} alone, you {_DOES[choice]}",
+                fix=f"give the queries and the keys the same {name}",
+                only=role,
+            )
+
+
+def _read_in_turns(scene: Scene, table: Table) -> Table:
+    row = np.concatenate([table.cos, table.sin], -1)
+    return table.holding(row[..., ::2], row[..., 1::2])
+
+
 MISTAKES = (
+    *_disagreements(),
+    Mistake(
+        "pairing.packed-table",
+        "you read cos_sin as cosines and sines in turn",
+        "a row holds r/2 cosines, and then r/2 sines",
+        ("apply",),
+        lambda scene: scene.call.takes("cos_sin"),
+        table=_read_in_turns,
+    ),
     *(
         _convention(name, choice)
         for name, choices in CONVENTIONS.items()

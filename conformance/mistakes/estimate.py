@@ -1,6 +1,6 @@
 """`Estimate`: what a mistaken kernel would return, and how far rounding may move that."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -86,6 +86,15 @@ class Estimate:
             np.where(where, other.uninformative, self.uninformative),
             self.pairs,
         )
+
+    def reordered(self, order: Integers) -> "Estimate":
+        """Channel i gets what channel `order[i]` had."""
+        pairs = None if self.pairs is None else np.argsort(order)[self.pairs]
+        moved = self.gathered(lambda part: part[..., order])
+        return replace(moved, pairs=pairs, norm_budget=self.norm_budget)
+
+    def gathered(self, take: Callable[[NDArray[Any]], NDArray[Any]]) -> "Estimate":
+        return Estimate(take(self.value), take(self.budget), take(self.uninformative), self.pairs)
 
     def scaled(self, factor: float, format: Format) -> "Estimate":
         """The factor and the product are each rounded, and a table may round in another binade."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,10 @@ from ropespec.conformance.mistakes.scene import Scene
 from ropespec.oracle.attention import Attended
 from ropespec.oracle.cases.call import WEIGHTS
 from ropespec.oracle.cases.weights import Permuted
-from ropespec.oracle.evaluate.arrays import Arrays, Floats
+from ropespec.oracle.evaluate.arrays import KEYS, Arrays, Floats
 from ropespec.oracle.reference import Gradient, Rotated, Tabulated
 from ropespec.oracle.turning import per_pair
-from ropespec.spec import xpos
+from ropespec.spec import attention, xpos
 from ropespec.spec.budget.angle import GIVEN_ANGLE, eps_angle, kappa
 from ropespec.spec.budget.rounding import GIVEN_TABLE
 from ropespec.spec.budget.shift import SHIFT_BUDGET
@@ -78,16 +79,20 @@ class Faulty:
                 return self._tabulated()
             if call.scope == "attention":
                 return [self._attended()]
-            return [self._rotated(name) for name in call.data]
+            return [self._in(name)._rotated(name) for name in call.data]
 
     def gradients(self, upstream: Sequence[Floats]) -> list[Estimate] | None:
         """None where the forward pass is no rotation, so that the gradient is not one either."""
         if any(m.load or m.turn or m.store for m in self._active):
             return None
-        turn = self._wrapped("backward", self._turn_back)
         with _as_a_kernel():
-            names = self.scene.call.data
-            return [turn(g, self._table(name)) for name, g in zip(names, upstream, strict=True)]
+            pairs = zip(self.scene.call.data, upstream, strict=True)
+            return [self._in(name, backward=True)._gradient(name, sent) for name, sent in pairs]
+
+    def _in(self, name: str, backward: bool = False) -> "Faulty":
+        """With the mistakes that are made in this tensor, and this pass."""
+        made = [m for m in self.mistakes if m.only in (None, name) and m.backward_only <= backward]
+        return self if len(made) == len(self.mistakes) else replace(self, mistakes=made)
 
     @cached_property
     def _active(self) -> list[Mistake]:
@@ -111,8 +116,15 @@ class Faulty:
 
     @cached_property
     def _rope(self) -> Rope:
-        rope: Rope = self._through("rope", self.scene.rope)
+        rope = self.scene.rope
+        for mistake in self._active:
+            if mistake.rope and self._still_applies(mistake, rope):
+                rope = mistake.rope(self.scene, rope)
         return rope
+
+    def _still_applies(self, mistake: Mistake, rope: Rope) -> bool:
+        """A mistake in a scaling has nothing to act on once another has dropped that scaling."""
+        return rope is self.scene.rope or mistake.when(replace(self.scene, rope=rope))
 
     @cached_property
     def _precision(self) -> Precision | None:
@@ -120,11 +132,9 @@ class Faulty:
 
     @cached_property
     def _formulas(self) -> Formulas:
-        # A mistake in a scaling has nothing to act on once another has dropped that scaling.
-        changed = replace(self.scene, rope=self._rope)
         formulas: dict[Symbol, Expr | float] = {}
         for mistake in self._active:
-            if mistake.formulas and (mistake.rope or mistake.when(changed)):
+            if mistake.formulas and (mistake.rope or self._still_applies(mistake, self._rope)):
                 formulas |= mistake.formulas
             if mistake.values:
                 formulas |= mistake.values(self.scene)
@@ -216,6 +226,9 @@ class Faulty:
         stored: Estimate = self._through("store", name, turned)
         return stored
 
+    def _gradient(self, name: str, upstream: Floats) -> Estimate:
+        return self._wrapped("backward", self._turn_back)(upstream, self._table(name))
+
     def _tabulated(self) -> list[Estimate]:
         scene, table = self.scene, self._table("cos")
         form = next(self._steps("form"), scene.call.table)
@@ -241,15 +254,33 @@ class Faulty:
         scene = self.scene
 
         def rotated(name: str) -> Estimated:
-            table = self._table(name)
-            estimate = self._rotated(name, table)
+            faulty = self._in(name)
+            table = faulty._table(name)
+            estimate = faulty._rotated(name, table)
             return Estimated(table, scene.data[name], scene.format, estimate=estimate)
 
         lengths = scene.lengths
         sequence = None if lengths is None else np.repeat(np.arange(len(lengths)), lengths)
-        values = self._through("load", "v", scene.data["v"])
-        attended = Attended(rotated("q"), rotated("k"), values, scene.format, sequence)
-        return Estimate.of(attended, self._precision)
+        values = Estimate.exactly(self._in("v")._through("load", "v", scene.data["v"]))
+        if any(self._steps("turns_values")):
+            values = self._turn(values.value, self._table("k"))
+        attended = _Attended(rotated("q"), rotated("k"), values.value, scene.format, sequence)
+        output = Estimate.of(attended, self._precision)
+        # An average of the values is no further off than the worst of them.
+        inherited = values.budget.max((1, 2), keepdims=True, initial=0)
+        return replace(output, budget=output.budget + inherited)
+
+
+class _Floats(Arrays):
+    """A guess need not have the same bits on every machine, and NumPy is many times as quick."""
+
+    rules = MappingProxyType({**Arrays.rules, "Pow": np.power, "log": np.log, "exp": np.exp})
+
+
+class _Attended(Attended):
+    @cached_property
+    def value(self) -> Floats:
+        return np.asarray(_Floats(self.clauses, self._known)(attention.attended).squeeze(KEYS))
 
 
 @lru_cache(maxsize=1024)
@@ -265,6 +296,6 @@ def _spectrum(
     replaced = dict(formulas)
     known = {**rope.values(), n: length, i: np.arange(rope.rotary_dim // 2)}
     known = {symbol: value for symbol, value in known.items() if symbol not in replaced}
-    arrays = Arrays((*rope.clauses(), *extra, _clause(formulas)), known)
+    arrays = _Floats((*rope.clauses(), *extra, _clause(formulas)), known)
     frequencies = arrays(omega) * np.ones(rope.rotary_dim // 2)
     return {**known, omega: frequencies, A: arrays(A)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import Expr, floor
+from sympy import Expr, ceiling, floor, log
 
 from ropespec.conformance.mistakes.estimate import Estimate
 from ropespec.conformance.mistakes.mistake import (
@@ -51,6 +51,13 @@ def _ladder() -> Iterator[Mistake]:
             is_partial,
             wrong,
         )
+    yield defining(
+        "non-power-of-two.padded-exponent",
+        "the frequencies are spread over the width rounded up to a power of two",
+        "divide the exponent by rotary_dim, not by the block's size",
+        None,
+        {e: 2 * i / 2 ** ceiling(log(r - 0.5) / log(2.0))},
+    )
 
 
 _WHOLE_BASE = Mistake(

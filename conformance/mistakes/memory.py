@@ -1,17 +1,19 @@
 """Mistakes in addressing: ignored strides, and parts of the result that are not written."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ropespec.conformance.mistakes.estimate import Estimate
 from ropespec.conformance.mistakes.mistake import WITH_DATA, Clues, Family, Mistake
 from ropespec.conformance.mistakes.scene import Scene
 from ropespec.oracle.evaluate.arrays import Floats
-from ropespec.oracle.geometry import pairs_of
+from ropespec.oracle.geometry import pairs_of, to_canonical
 from ropespec.spec.rope import Rope
 
 # What is found where nothing was written. The suite makes fresh memory read as NaN.
@@ -24,46 +26,55 @@ def _strided(scene: Scene) -> bool:
     return any(not scene.tensors[name].is_contiguous() for name in scene.call.data)
 
 
-def _strides(summary: str, dense: Callable[[str], list[int]], keeps_offset: bool = True) -> Mistake:
+def _strides(summary: str, dense: Callable[[str], list[int]]) -> Iterator[Mistake]:
     """`dense` gives the axes of a layout whose strides are computed from the shape."""
 
-    def load(scene: Scene, name: str, data: Floats) -> Floats:
-        tensor = scene.tensors[name]
+    def assumed(scene: Scene, tensor: torch.Tensor) -> list[int]:
         strides = list(tensor.stride())
         for axis in sorted(dense(scene.call.layout), reverse=True):
             strides[axis] = strides[axis + 1] * tensor.shape[axis + 1]
-        first = min(scene.tensors[other].storage_offset() for other in scene.call.data)
-        start = tensor.storage_offset() if keeps_offset else first
+        return strides
+
+    def load(scene: Scene, name: str, data: Floats) -> Floats:
+        tensor = scene.tensors[name]
         try:
-            return scene.canonical(tensor.as_strided(tensor.shape, strides, start))
+            return scene.canonical(tensor.as_strided(tensor.shape, assumed(scene, tensor)))
         except RuntimeError:  # it reads past the memory
             return np.full(data.shape, np.nan)
 
+    def in_place(scene: Scene, name: str, result: Estimate) -> Estimate:
+        """The results go where the data came from, and the caller looks in the true places."""
+        tensor = scene.tensors[name]
+        written, read = (
+            to_canonical(np.tensordot(strides, np.indices(tensor.shape), 1), scene.call.layout)
+            for strides in (assumed(scene, tensor), tensor.stride())
+        )
+        places, writers = np.unique(written, return_index=True)
+        nearest = np.searchsorted(places, read).clip(max=len(places) - 1)
+        found = result.gathered(lambda part: part.ravel()[writers[nearest]])
+        return found.patched(places[nearest] != read, scene.data[name])
+
     fix = "take every stride from the tensor, or declare contiguous=True and copy in the caller"
-    return Mistake("strides.ignored", summary, fix, WITH_DATA, _strided, load=load)
+    reading = Mistake("strides.ignored", summary, fix, WITH_DATA, _strided, load=load)
+    yield from (reading, replace(reading, scopes=("apply", "rotate", "shift"), store=in_place))
 
 
 def _ignored_strides() -> Iterator[Mistake]:
-    yield _strides(
-        "you read strided data as if it were contiguous", lambda axes: [*range(len(axes) - 1)]
-    )
-    yield _strides("you compute the head stride from the shape", lambda axes: [axes.index("h")])
-    yield _strides(
-        "you compute the token stride from the shape",
-        lambda axes: [axes.replace("t", "s").index("s")],
-    )
-    yield _strides(
-        "you compute the batch stride from the shape",
-        lambda axes: [axes.index("b")] if "b" in axes else [],
-    )
+    def one(axis: str, layout: str) -> list[int]:
+        return [at for at, name in enumerate(layout.replace("t", "s")) if name == axis]
+
+    summary = "you read strided data as if it were contiguous"
+    yield from _strides(summary, lambda layout: [*range(len(layout) - 1)])
+    for axis, noun in (("h", "head"), ("s", "token"), ("b", "batch")):
+        yield from _strides(f"you compute the {noun} stride from the shape", partial(one, axis))
     yield Mistake(
         "strides.copy-rotated",
         "strided data comes back unrotated, as when a contiguous copy is rotated in its place",
         "write through the tensor's own strides, or copy the result back",
         WITH_DATA,
         _strided,
-        store=lambda scene, name, result: (
-            result if scene.tensors[name].is_contiguous() else Estimate.exactly(scene.data[name])
+        store=lambda scene, name, result: result.patched(
+            np.array(not scene.tensors[name].is_contiguous()), scene.data[name]
         ),
     )
 
@@ -90,11 +101,14 @@ class Cut:
     """Along one axis, all from some index on is skipped."""
 
     axis: int  # of _AXES
-    rule: str  # limit: from `size` on; block: what whole blocks of `size` leave; power: of two
+    # limit: from `size` on; block: what whole blocks of `size` leave; power: of two; last: one
+    rule: str
     size: int
     left: str
 
     def start(self, count: int) -> int:
+        if self.rule == "last":
+            return count - 1
         if self.rule == "power":
             return 1 << max(count.bit_length() - 1, 0)
         return self.size if self.rule == "limit" else count - count % self.size
@@ -116,11 +130,14 @@ def _cut(cut: Cut) -> Mistake:
         id, fix = "grid-limit", "put them on the grid's first axis, or loop over them"
     elif cut.rule == "limit":
         id, fix = "unwritten-output.first-block", f"cover all the {noun}, with a loop or the grid"
+    elif cut.rule == "last":
+        id, fix = "unwritten-output.last", "check the bound of the loop or the mask"
     else:
         id, fix = "non-power-of-two.remainder", "round the count of blocks up, and mask the last"
     summary = {
         "limit": f"the {noun} after the first {cut.size:,}",
         "block": f"the {noun} after the last whole block of {cut.size}",
+        "last": f"the results for the last of the {noun}",
         "power": f"the {noun} past the largest power of two",
     }[cut.rule]
     return _leaving(id, summary, fix, cut.left, cut.skipped)
@@ -144,7 +161,7 @@ def _cuts(clues: Clues) -> Iterator[Cut]:
             if not along.any():
                 continue
             first = int(along.argmax())
-            rules = [("limit", first)] * (first > 0) + [("power", 0)]
+            rules = [("limit", first)] * (first > 0) + [("power", 0), ("last", 0)]
             rules += [("block", 2**k) for k in range(1, 9)]
             for rule, size in rules:
                 if Cut(axis, rule, size, "").start(len(along)) == first:
@@ -191,6 +208,7 @@ FAMILIES = tuple(
     for example in (
         Cut(2, "limit", _GRID, "unrotated"),
         Cut(1, "limit", 32, "unwritten"),
+        Cut(2, "last", 0, "unwritten"),
         Cut(3, "power", 0, "unrotated"),
     )
 )

@@ -1,7 +1,8 @@
 """A mistake is correct RoPE with a step replaced. `faulty.py` runs the steps, in this order."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +21,7 @@ Condition = Callable[[Scene], bool]
 
 WITH_DATA = ("apply", "rotate", "shift", "attention")
 FROM_PARAMETERS = ("rotate", "table", "shift", "attention")
+ROLES = {"q": "queries", "k": "keys"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Mistake:
     fix: str
     scopes: tuple[str, ...] = (*WITH_DATA, "table")
     when: Condition = lambda scene: True  # in any other call the kernel is correct
+    only: str | None = None  # the one of ROLES that it is made in
+    backward_only: bool = False
 
     # The parameters that the kernel goes by.
     rope: Callable[[Scene, Rope], Rope] | None = None
@@ -55,6 +59,7 @@ class Mistake:
     store: Callable[[Scene, str, Estimate], Estimate] | None = None
     # The data's gradient, from the correct backward pass and the result's gradient.
     backward: Callable[[Scene, Turn, Floats, Table], Estimate] | None = None
+    turns_values: bool = False  # attention's values are rotated as its keys are
     # The converted weight with this name, from the correct conversion for any rope.
     permute: Callable[[Scene, str, Callable[[Rope], Floats]], Floats] | None = None
 
@@ -76,7 +81,8 @@ class Mistake:
         return self.id.startswith(("convention.", "dialect."))
 
     def occurs_in(self, scene: Scene) -> bool:
-        return scene.call.scope in self.scopes and self.when(scene)
+        has_role = self.only is None or self.only in scene.call.data
+        return has_role and scene.call.scope in self.scopes and self.when(scene)
 
 
 @dataclass(frozen=True)
@@ -116,6 +122,11 @@ def moving(
         return scene.has_positions and (when is None or when(scene))
 
     return Mistake(id, summary, fix, when=applies, positions=change)
+
+
+@cache  # mistakes are compared by identity
+def only_in(role: str, mistake: Mistake) -> Mistake:
+    return replace(mistake, summary=f"in the {ROLES[role]} alone, {mistake.summary}", only=role)
 
 
 def rounding(**steps: Any) -> Mistake:

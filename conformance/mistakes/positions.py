@@ -1,26 +1,28 @@
 """Mistakes in which position, or which row of the table, a token gets."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ropespec.conformance.mistakes.mistake import (
+    ROLES,
     Change,
     Clues,
     Family,
     Mistake,
     moving,
+    only_in,
 )
 from ropespec.conformance.mistakes.scene import Scene
+from ropespec.oracle.cases.call import TABLES
 from ropespec.oracle.evaluate.arrays import Floats
+
+_WHOLE_TABLE = "size the table by max_position_embeddings, or compute the angles"
 
 
 def _counted(positions: Floats) -> Floats:
     return np.broadcast_to(np.arange(positions.shape[-1], dtype=np.float64), positions.shape)
-
-
-def _for_only(role: str, change: Change) -> Change:
-    return lambda scene, name, values: change(scene, name, values) if name == role else values
 
 
 def _rows() -> Iterator[Mistake]:
@@ -32,6 +34,13 @@ def _rows() -> Iterator[Mistake]:
             fix,
             spread=lambda scene, name, rows, pick=pick: rows[pick],  # type: ignore[misc]
         )
+    yield moving(
+        "per-row-positions.one-row",
+        "every batch row gets the positions of the row that starts latest",
+        fix,
+        lambda scene, name, p: p[[p[:, 0].argmax()] * len(p)],
+        lambda scene: not scene.rope.axes,
+    )
     starts: dict[str, Callable[[Floats], Floats]] = {
         "each row's first position, and count up from it": lambda p: p[..., :1],
         "each row's last position, and count back from it": lambda p: p[..., -1:] + 1 - p.shape[-1],
@@ -53,18 +62,31 @@ def _from_zero() -> Iterator[Mistake]:
     def counted(scene: Scene, name: str, positions: Floats) -> Floats:
         return _counted(positions) if scene.lengths is None else scene.places
 
-    id = "decode-offset.ignored"
-    yield moving(id, "you count positions from 0, whatever the call says", fix, counted)
-    for role, noun in (("q", "queries"), ("k", "keys")):
-        summary = f"you count the {noun}' positions from 0, whatever the call says"
-        yield moving(id, summary, fix, _for_only(role, counted))
+    summary = "you count positions from 0, whatever the call says"
+    ignored = moving("decode-offset.ignored", summary, fix, counted)
+    yield from (ignored, *(only_in(role, ignored) for role in ROLES))
+    yield replace(
+        ignored,
+        id="backward.positions",
+        summary="your backward pass counts positions from 0",
+        fix="save the positions, or the offsets, for the backward pass",
+        scopes=("apply", "rotate", "shift"),
+        backward_only=True,
+    )
     yield moving(
+        "decode-offset.one-position",
+        "every token gets the position of its sequence's first",
+        fix,
+        lambda scene, name, p: p - scene.places if scene.call.consecutive else p[..., :1] + 0 * p,
+    )
+    by_the_query = moving(
         "decode-offset.query-positions-for-keys",
         "you rotate the cached keys by the query's position",
         "rotate the keys by k_positions",
-        _for_only("k", lambda scene, name, keys: scene.positions()[..., -1:] + 0 * keys),
+        lambda scene, name, keys: scene.positions()[..., -1:] + 0 * keys,
         lambda scene: scene.positions("k_positions").shape != scene.positions().shape,
     )
+    yield replace(by_the_query, only="k")
 
 
 def _packed() -> Iterator[Mistake]:
@@ -76,6 +98,10 @@ def _packed() -> Iterator[Mistake]:
         lengths = scene.lengths[scene.lengths > 0]
         starts = scene.tensors["offsets"].numpy(force=True)[: len(lengths)]
         return np.asarray(np.repeat(starts, lengths) + scene.places)
+
+    def running_on(scene: Scene, name: str, positions: Floats) -> Floats:
+        first = (scene.places == 0) & (_counted(positions) > 0)
+        return np.where(first, np.roll(positions, 1, -1) + 1, positions)
 
     fix = "a token's position is its sequence's offset plus its index less that sequence's start"
     yield moving(
@@ -100,6 +126,13 @@ def _packed() -> Iterator[Mistake]:
         packed,
     )
     yield moving(
+        "packed-varlen.boundary",
+        "the first token of each packed sequence is taken for the last of the one before",
+        "token t belongs to sequence j if cu_seqlens[j] <= t < cu_seqlens[j + 1]",
+        running_on,
+        packed,
+    )
+    yield moving(
         "packed-varlen.empty-sequence",
         "an empty sequence puts the later ones out of step with their offsets",
         "find a token's sequence by searching cu_seqlens, which may repeat a value",
@@ -121,17 +154,13 @@ def _packed() -> Iterator[Mistake]:
 
 def _offset(role: str | None) -> Family:
     def member(offset: int) -> Mistake:
-        def change(scene: Scene, name: str, positions: Floats) -> Floats:
-            return positions + offset * (role in (None, name))
-
-        whose = {None: "your", "q": "the queries'", "k": "the keys'"}[role]
-        return moving(
+        mistake = moving(
             "decode-offset.constant",
-            f"{whose} positions are off by {offset:+}",
+            f"your positions are off by {offset:+}",
             "the first token has position 0, and a decoded token the cache's length before it",
-            change,
-            lambda scene: role is None or role in scene.data,
+            lambda scene, name, positions: positions + offset,
         )
+        return only_in(role, mistake) if role else mistake
 
     return Family(member, 1, "integer", lambda scene: 0)
 
@@ -157,7 +186,7 @@ def _wrapped(modulus: int) -> Mistake:
     return moving(
         "out-of-range-input.wrapped",
         f"positions wrap round at {modulus:,}",
-        "size the table by max_position_embeddings, or compute the angles",
+        _WHOLE_TABLE,
         lambda scene, name, positions: positions % modulus,
     )
 
@@ -166,9 +195,27 @@ def _clamped(limit: int) -> Mistake:
     return moving(
         "out-of-range-input.clamped",
         f"positions past {limit - 1:,} are taken for {limit - 1:,}",
-        "size the table by max_position_embeddings, or compute the angles",
+        _WHOLE_TABLE,
         lambda scene, name, positions: np.minimum(positions, limit - 1),
     )
+
+
+def _original_context() -> Iterator[Mistake]:
+    def rows(scene: Scene) -> int:
+        return getattr(scene.rope.scaling, "original_max_position_embeddings", 0)
+
+    past_the_end: dict[str, Change] = {
+        "wrap round": lambda scene, name, positions: positions % rows(scene),
+        "stop": lambda scene, name, positions: np.minimum(positions, rows(scene) - 1),
+    }
+    for how, change in past_the_end.items():
+        yield moving(
+            "out-of-range-input.original-context",
+            f"positions {how} at original_max_position_embeddings",
+            _WHOLE_TABLE,
+            change,
+            lambda scene: rows(scene) > 0,
+        )
 
 
 def _index_types() -> Iterator[Mistake]:
@@ -200,14 +247,27 @@ def _index_types() -> Iterator[Mistake]:
     )
 
 
+def _short_of_the_last_row(scene: Scene, name: str, positions: Floats) -> Floats:
+    rows = next(len(scene.tensors[table]) for table in TABLES if table in scene.tensors)
+    return np.minimum(positions, rows - 2)
+
+
 MISTAKES = (
+    moving(
+        "out-of-range-input.last-row",
+        "the table's last row is never used: the one before stands in for it",
+        "positions run up to the number of rows less one",
+        _short_of_the_last_row,
+        lambda scene: scene.call.scope == "apply",
+    ),
     *_rows(),
     *_from_zero(),
     *_packed(),
+    *_original_context(),
     *_index_types(),
 )
 FAMILIES = (
-    *map(_offset, (None, "q", "k")),
+    *map(_offset, (None, *ROLES)),
     Family(_wrapped, 4096, _limits),
     Family(_clamped, 2048, _limits),
 )

@@ -148,18 +148,33 @@ def _table_through(convert: Callable[[Scene, Floats], Floats]) -> Mistake:
     return rounding(table=table)
 
 
+def narrow_table(narrow: Narrow) -> Mistake:
+    """The steps of a mistake in which cosines and sines pass through another format."""
+
+    def widened(scene: Scene, precision: Precision) -> Precision:
+        format = narrow(scene) or scene.format
+        return replace(precision, table=_twice_rounded(format, precision.table or scene.format))
+
+    return rounding(
+        when=lambda scene: narrow(scene) is not None,
+        precision=widened,
+        noise=_table_through(lambda scene, entries: narrowed(entries, narrow(scene))),
+        general=True,  # narrow arithmetic fits the same results, and leaves a stronger mark
+    )
+
+
 def _narrow_steps(format: Format) -> Iterator[Mistake]:
     def on_grid(scene: Scene, got: Floats) -> bool:
-        return bool(np.array_equal(narrowed(got, format), got, equal_nan=True))
+        """Results in a coarser format are on the grid whatever the kernel does."""
+        finer = scene.format.digits > format.digits
+        return finer and bool(np.array_equal(narrowed(got, format), got, equal_nan=True))
 
     def wider(scene: Scene) -> bool:
         return not format.holds(scene.format)
 
-    def table_only(scene: Scene, precision: Precision) -> Precision:
-        return replace(precision, table=_twice_rounded(format, precision.table or scene.format))
-
     def throughout(scene: Scene, precision: Precision) -> Precision:
-        return replace(table_only(scene, precision), arithmetic=format)
+        table = _twice_rounded(format, precision.table or scene.format)
+        return replace(precision, table=table, arithmetic=format)
 
     def store(scene: Scene, name: str, result: Estimate) -> Estimate:
         return result.patched(result.channels(), narrowed(result.value, format))
@@ -172,15 +187,12 @@ def _narrow_steps(format: Format) -> Iterator[Mistake]:
         generic = any(data.any() and len(np.unique(data)) > 2 for data in scene.data.values())
         return generic and on_grid(scene, got)
 
-    yield Mistake(
-        "rotation-precision-and-dtype.narrow-table",
-        f"your cosines and sines pass through {format.name}, even for data of another dtype",
-        "keep the table in float32, or in the data's dtype",
-        when=wider,
-        precision=table_only,
-        noise=_table_through(lambda scene, entries: narrowed(entries, format)),
+    yield replace(
+        narrow_table(lambda scene: format if wider(scene) else None),
+        id="rotation-precision-and-dtype.narrow-table",
+        summary=f"your cosines and sines pass through {format.name}, whatever the data's dtype",
+        fix="keep the table in float32, or in the data's dtype",
         mark=on_grid,
-        general=True,  # narrow arithmetic leaves this mark too, and a stronger one
     )
     arithmetic = Mistake(
         "rotation-precision-and-dtype.narrow-arithmetic",

@@ -13,12 +13,14 @@ from ropespec.conformance.mistakes.mistake import (
     Mistake,
     Turn,
     is_partial,
+    only_in,
     scaled_by,
 )
 from ropespec.conformance.mistakes.scene import Scene
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.spec import xpos
-from ropespec.spec.rope import Rope
+from ropespec.spec.notation import greatest
+from ropespec.spec.rope import CONVENTIONS, Rope
 from ropespec.spec.rotation import A, N, d, e, i, p, p_old, tau
 from ropespec.spec.scalings.linear import Linear
 from ropespec.spec.scalings.proportional import Proportional, live
@@ -59,10 +61,7 @@ def _sides_swapped(scene: Scene, name: str, result: Estimate) -> Estimate:
     assert result.pairs is not None
     order = np.arange(result.value.shape[-1])
     order[result.pairs] = result.pairs[::-1]
-    moved = {
-        part: getattr(result, part)[..., order] for part in ("value", "budget", "uninformative")
-    }
-    return replace(result, **moved)
+    return result.reordered(order)
 
 
 def _formula() -> Iterator[Mistake]:
@@ -104,22 +103,20 @@ def _formula() -> Iterator[Mistake]:
             WITH_DATA,
             turn=_overwritten(side),
         )
-    yield Mistake(
+    twice = Mistake(
         "kv-shift-or-double-rotation.twice",
         "you rotate twice",
-        "rotate in one place: the caller or the backend",
+        "rotate in one place, the caller or the backend: cached keys are already rotated",
         WITH_DATA,
         turn=_twice,
     )
+    yield from (twice, only_in("k", twice))
     yield Mistake(
-        "kv-shift-or-double-rotation.twice",
-        "you rotate the keys twice",
-        "cached keys are already rotated",
-        WITH_DATA,
-        lambda scene: "k" in scene.data,
-        turn=lambda scene, turn, data, table: (
-            _twice(scene, turn, data, table) if data is scene.data["k"] else turn(data, table)
-        ),
+        "kv-shift-or-double-rotation.values",
+        "you rotate the values too",
+        "rotate only the queries and the keys",
+        ("attention",),
+        turns_values=True,
     )
     for summary, exponent in (
         ("queries and keys get each other's xPos factor", -xpos.XPOS.defines[xpos.power]),
@@ -154,6 +151,7 @@ def _shifts() -> Iterator[Mistake]:
             by_difference,
             {tau: abs(p - p_old)},
         ),
+        ("unsigned", "you never turn backwards", by_difference, {tau: greatest(p - p_old, 0)}),
         ("amplitude", "you apply the amplitude again", unscaled, {N: A}),
         ("amplitude", "you apply the amplitude in both rotations", unscaled, {N: A**2}),
         ("amplitude", "you take the amplitude out, and do not put it back", unscaled, {N: 1 / A}),
@@ -166,11 +164,13 @@ def _across_the_head(scene: Scene, turn: Turn, data: Floats, table: Table) -> Es
     pairs, half = table.rope.rotary_dim // 2, data.shape[-1] // 2
     taken = np.r_[:pairs, half : half + pairs]
     order = np.r_[taken, np.delete(np.arange(data.shape[-1]), taken)]
-    turned, back = turn(data[..., order], table), np.argsort(order)
-    moved = {
-        part: getattr(turned, part)[..., back] for part in ("value", "budget", "uninformative")
-    }
-    return replace(turned, pairs=taken.reshape(2, -1), **moved)
+    return turn(data[..., order], table).reordered(np.argsort(order))
+
+
+def _window_moved(scene: Scene, name: str, result: Estimate) -> Estimate:
+    rotated = result.channels()
+    goes_last = rotated if scene.rope.window == "leading" else ~rotated
+    return result.reordered(np.argsort(goes_last, kind="stable"))
 
 
 def _as_prefix(scene: Scene, rope: Rope) -> Rope:
@@ -190,12 +190,30 @@ def _window() -> Iterator[Mistake]:
         rope=lambda scene, rope: replace(rope, rotary_dim=rope.head_dim),
     )
     yield Mistake(
+        "partial-rotary.factor-twice",
+        "you apply partial_rotary_factor to the rotated width, which already includes it",
+        "use rotary_dim, or the head's width times the factor",
+        ("rotate", "shift", "attention"),
+        is_partial,
+        rope=lambda scene, rope: replace(
+            rope, rotary_dim=max(2, rope.rotary_dim**2 // rope.head_dim // 2 * 2)
+        ),
+    )
+    yield Mistake(
         "partial-rotary.pairs-across-head",
         "a channel's partner lies half the head away, not half the rotated width",
         "pair channel i with i + rotary_dim / 2",
         WITH_DATA,
         lambda scene: is_partial(scene) and scene.rope.pairing == "half",
         turn=_across_the_head,
+    )
+    yield Mistake(
+        "partial-rotary.parts-swapped",
+        "the rotated channels and the others are joined in the wrong order",
+        "put each part back where it was",
+        ("apply", "rotate", "shift"),
+        is_partial,
+        store=_window_moved,
     )
     for spelt, fill in (("zeroed", 0.0), ("never written", np.nan)):
         yield Mistake(
@@ -239,6 +257,10 @@ def _gradients() -> Iterator[Mistake]:
     def passed_on(scene: Scene, turn: Turn, upstream: Floats, table: Table) -> Estimate:
         return Estimate.exactly(upstream)
 
+    def paired_otherwise(scene: Scene, turn: Turn, upstream: Floats, table: Table) -> Estimate:
+        other = next(name for name in CONVENTIONS["pairing"] if name != table.rope.pairing)
+        return turn(upstream, replace(table, rope=replace(table.rope, pairing=other)))
+
     fix = "the gradient is the same table's rotation with the sine negated"
     steps: tuple[tuple[str, str, Turning], ...] = (
         ("same-direction", "turns the same way as the forward pass", _signs((1, -1), (1, -1))),
@@ -252,6 +274,7 @@ def _gradients() -> Iterator[Mistake]:
             "inverts the table, where it must transpose it",
             partial(unit, 2),
         ),
+        ("pairing", "has the other pairing", paired_otherwise),
         ("tail-lost", "gives no gradient to the channels outside the window", tail_lost),
     )
     for id, does, step in steps:

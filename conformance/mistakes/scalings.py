@@ -1,19 +1,28 @@
 """Mistakes in a scaling: its frequencies, its amplitude, and the length at which it switches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from sympy import Eq, Rational, ceiling, floor, log, sqrt
 
+from ropespec.conformance.mistakes.estimate import Estimate, Table
 from ropespec.conformance.mistakes.mistake import (
     FROM_PARAMETERS,
+    ROLES,
     Family,
     Mistake,
+    Turn,
     defining,
+    is_partial,
+    only_in,
     scaled_by,
 )
 from ropespec.conformance.mistakes.scene import Scene
+from ropespec.oracle.evaluate.arrays import Arrays, Floats
+from ropespec.oracle.turning import spectrum
 from ropespec.spec.notation import either, greatest, least
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import A, b, d, i, omega, r, w
@@ -60,6 +69,21 @@ def _scalings() -> Iterator[Mistake]:
         {omega: w * s},
     )
     yield defining(
+        "scaling-dropped-or-hardcoded.inverted",
+        "you multiply the frequencies by LongRoPE's factors",
+        "divide by them",
+        _LONGROPE,
+        {omega: w**2 / longrope.LONGROPE.defines[omega]},
+    )
+    yield Mistake(
+        "scaling-dropped-or-hardcoded.integer-division",
+        "you drop the remainder when you divide a position by the linear factor",
+        "divide in float32, or divide the frequencies",
+        FROM_PARAMETERS,
+        scaled_by("linear"),
+        positions=lambda scene, name, p: p - p % np.asarray(scene.rope.values()[s]),
+    )
+    yield defining(
         "scaling-dropped-or-hardcoded.twice",
         "you divide by the linear factor twice",
         "scale the positions or the frequencies, not both",
@@ -74,6 +98,13 @@ def _scalings() -> Iterator[Mistake]:
             scaled_by(name),
             {omega: w / s},
         )
+    yield defining(
+        "scaling-dropped-or-hardcoded.linear",
+        "you divide every frequency by NTK's factor, as linear scaling does",
+        "multiply the base by the factor to the power r/(r - 2)",
+        scaled_by("ntk"),
+        {omega: w / ntk.alpha},
+    )
     llama3 = scaled_by("llama3")
     for summary, wrong in (
         ("llama3's middle band is left unscaled", {blend.t: floor(blend.BLEND.defines[blend.t])}),
@@ -114,6 +145,20 @@ def _yarn_ramp() -> Iterator[Mistake]:
     clamps = "clamp its start to 0 and its end to r - 1"
     yield ramp("always-truncated", "YaRN's ramp ends are always rounded", by_key, {yarn.rounded: 1})
     yield ramp("never-truncated", "YaRN's ramp ends are never rounded", by_key, {yarn.rounded: 0})
+    for how, first, last in (
+        ("to the nearest pair", floor(yarn.i_fast + 0.5), floor(yarn.i_slow + 0.5)),
+        ("down", floor(yarn.i_fast), floor(yarn.i_slow)),
+        ("inwards", ceiling(yarn.i_fast), floor(yarn.i_slow)),
+    ):
+        rounded = {floor(yarn.i_fast): first, ceiling(yarn.i_slow): last}
+        wrong = {symbol: ends[symbol].xreplace(rounded) for symbol in (yarn.lo, yarn.hi)}
+        yield ramp("rounding", f"YaRN's ramp ends are rounded {how}", by_key, wrong)
+    yield ramp(
+        "betas-swapped",
+        "YaRN's two betas are swapped",
+        "beta_fast places the ramp's start, and beta_slow its end",
+        {yarn.i_fast: ends[yarn.i_slow], yarn.i_slow: ends[yarn.i_fast]},
+    )
     yield ramp("clamp", "YaRN's ramp is not clamped", clamps, {yarn.lo: start, yarn.hi: end})
     yield ramp("clamp", "the start of YaRN's ramp is not clamped", clamps, {yarn.lo: start})
     yield ramp("clamp", "the end of YaRN's ramp is not clamped", clamps, {yarn.hi: end})
@@ -179,20 +224,79 @@ def _amplitudes() -> Iterator[Mistake]:
         "YaRN's amplitude takes a logarithm that is not the natural one",
         *({A: _GAIN.xreplace({log(s): log(s) / log(base)})} for base in (2.0, 10.0)),
     )
-    yield defining(
-        "longrope-switch.amplitude",
-        "you leave out LongRoPE's amplitude",
-        "use attention_factor, else sqrt(1 + ln s / ln L), with both lists",
-        _LONGROPE,
-        {A: 1},
-    )
-    yield defining(
-        "longrope-switch.amplitude",
-        "you apply LongRoPE's amplitude only with the long list",
-        "apply it with both lists",
-        _LONGROPE,
-        {A: either(n > L, longrope.LONGROPE.defines[A], 1)},
-    )
+    right = longrope.LONGROPE.defines[A]
+    for summary, amplitude in (
+        ("you leave out LongRoPE's amplitude", 1),
+        ("you apply LongRoPE's amplitude only with the long list", either(n > L, right, 1)),
+        ("you apply LongRoPE's amplitude twice", right**2),
+        ("LongRoPE's amplitude lacks its square root", either(A_given > 0, A_given, right**2)),
+        ("LongRoPE's amplitude ignores attention_factor", right.xreplace({A_given: 0})),
+    ):
+        fix = "use attention_factor, else sqrt(1 + ln s / ln L), with both lists"
+        yield defining("longrope-switch.amplitude", summary, fix, _LONGROPE, {A: amplitude})
+
+
+def _misplaced_amplitudes() -> Iterator[Mistake]:
+    scaled, fix = scaled_by("yarn", "longrope"), "scale the cosine and the sine, and nothing else"
+
+    def amplitude(scene: Scene) -> float:
+        return spectrum(scene.rope, 0).amplitude
+
+    def only_cosine(scene: Scene, table: Table) -> Table:
+        return table.holding(table.cos, table.sin / amplitude(scene))
+
+    def turned_so(scene: Scene, turn: Turn, data: Floats, table: Table) -> Estimate:
+        """This is no rotation, so an error in the angle may move either channel the most."""
+        return turn(data, only_cosine(scene, table)).inheriting(turn(data, table), table)
+
+    def whole_head(scene: Scene, name: str, result: Estimate) -> Estimate:
+        return result.patched(~result.channels(), result.scaled(amplitude(scene), scene.format))
+
+    id, scopes = "yarn-magnitude.misplaced", ("rotate", "attention")
+    summary = "you apply the amplitude to the cosine, and not to the sine"
+    yield Mistake(id, summary, fix, ("table",), scaled, table=only_cosine)
+    yield Mistake(id, summary, fix, scopes, scaled, turn=turned_so)
+    summary = "you apply the amplitude to the channels outside the rotated window too"
+    yield Mistake(id, summary, fix, scopes, lambda s: scaled(s) and is_partial(s), store=whole_head)
+    # In attention's output this is the same as the amplitude's root on both.
+    dropped = Mistake(id, "you leave out the amplitude", fix, ("rotate",), scaled, formulas={A: 1})
+    yield from (only_in(role, dropped) for role in ROLES)
+
+
+def _lengths() -> Iterator[Mistake]:
+    """Of the two scalings whose frequencies depend on the call's length."""
+
+    def each_its_own(last: Callable[[Floats], Floats], scene: Scene, ladder: Floats) -> Floats:
+        lengths = np.floor(last(scene.positions()))[:, None, :, None] + 1
+        known = {**scene.rope.values(), n: lengths, i: np.arange(len(ladder))}
+        return np.asarray(Arrays(scene.rope.clauses(), known)(omega))
+
+    def by_last(pick: Callable[[Floats], Floats], scene: Scene, length: int) -> int:
+        return int(pick(scene.positions()).max(initial=0)) + 1
+
+    fix = "choose by the largest position in the whole call, plus one"
+    for kind, when in (("dynamic-ntk-formula", _DYNAMIC), ("longrope-switch", _LONGROPE)):
+        yield Mistake(
+            f"{kind}.token-count",
+            "you choose the frequencies by the number of tokens in the call",
+            fix,
+            FROM_PARAMETERS,
+            when,
+            length=lambda scene, length: scene.positions().shape[-1],
+        )
+        mistake = Mistake(f"{kind}.length", "", fix, FROM_PARAMETERS, when)
+        for whose, last in (
+            ("batch row", lambda p: p.max(-1, keepdims=True, initial=0)),
+            ("token", lambda p: p),
+        ):
+            summary = f"you choose the frequencies for each {whose} by its own length"
+            yield replace(mistake, summary=summary, frequencies=partial(each_its_own, last))
+        for where, pick in (
+            ("the first batch row", lambda p: p[..., :1, :]),
+            ("each row's last token", lambda p: p[..., -1:]),
+        ):
+            summary = f"you choose the frequencies by {where}"
+            yield replace(mistake, summary=summary, length=partial(by_last, pick))
 
 
 def _switches() -> Iterator[Mistake]:
@@ -235,18 +339,6 @@ def _switches() -> Iterator[Mistake]:
                 scaled_by(*types),
                 {ntk.b_ntk: b * ntk.alpha**power},
             )
-    for id, when in (
-        ("dynamic-ntk-formula.token-count", _DYNAMIC),
-        ("longrope-switch.token-count", _LONGROPE),
-    ):
-        yield Mistake(
-            id,
-            "you choose the frequencies by the number of tokens in the call",
-            "choose by the largest position plus one",
-            FROM_PARAMETERS,
-            when,
-            length=lambda scene, length: scene.positions().shape[-1],
-        )
 
 
 def _fixed(key: str, rope_type: str, example: float) -> Family:
@@ -272,7 +364,14 @@ def _yarn_gain(value: float) -> Mistake:
     )
 
 
-MISTAKES = (*_scalings(), *_yarn_ramp(), *_amplitudes(), *_switches())
+MISTAKES = (
+    *_scalings(),
+    *_yarn_ramp(),
+    *_amplitudes(),
+    *_misplaced_amplitudes(),
+    *_switches(),
+    *_lengths(),
+)
 FAMILIES = (
     *(_fixed("factor", name, 8) for name in ("linear", "llama3", "yarn", "dynamic")),
     _fixed("alpha", "ntk", 4),

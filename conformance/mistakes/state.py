@@ -7,8 +7,10 @@ from itertools import product
 import numpy as np
 
 from ropespec.conformance.mistakes.mistake import FROM_PARAMETERS, Mistake, scaled_by
+from ropespec.conformance.mistakes.precision import narrow_table
 from ropespec.conformance.mistakes.scene import Earlier, Scene
 from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.spec.precision import Format
 from ropespec.spec.rope import Rope
 
 Recall = Callable[[Scene], Earlier | None]
@@ -95,7 +97,19 @@ def _stale() -> Iterator[Mistake]:
             )
 
 
+def _first_dtype(scene: Scene) -> Format | None:
+    first = next((call.format for call in scene.sequence if call.rope == scene.rope), scene.format)
+    return None if first.holds(scene.format) else first
+
+
 MISTAKES = (
+    replace(
+        narrow_table(_first_dtype),
+        id="stale-cache.dtype",
+        summary="you keep the table in the dtype of the first call",
+        fix="keep it in float32, or put the dtype in the cache's key",
+        scopes=FROM_PARAMETERS,
+    ),
     *_stale(),
     *(
         Mistake(

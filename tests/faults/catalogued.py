@@ -82,6 +82,8 @@ _BOTH = "q k positions", {"dtypes": ("float32",), "partial": True}
 _TABLE = "positions", {"scalings": SCALINGS, "partial": True}
 _APPLY = "x cos sin", {"dtypes": _TWO}
 _SHIFT = "x old_positions positions", {"dtypes": ("float32",), "scalings": ("default", "yarn")}
+_ATTENTION = "q k v positions k_positions", {"dtypes": ("float32",)}
+_CACHE = "x positions cos_sin", {"dtypes": ("float32",)}
 _PACKED = "x offsets cu_seqlens", {"dtypes": ("float32",), "layout": "thd"}
 
 
@@ -93,6 +95,7 @@ def _with(way, **options):
 _WAYS = {
     "": ROTATE,
     "backward": _with(_APPLY, backward=True, partial=True),
+    "backward.positions": _with(ROTATE, backward=True),
     "config-parsing": _TABLE,
     "convention.direction.forward": _with(_APPLY, direction="reverse"),
     "convention.output.deinterleaved": _with(_APPLY, pairing="interleaved"),
@@ -101,7 +104,7 @@ _WAYS = {
     "convention.table": _with(_TABLE, scalings=("default",), table="tiled"),
     "convention.table.tiled": _with(_TABLE, scalings=("default",), table="repeated"),
     "convention.window.leading": _with(_APPLY, partial=True, window="trailing"),
-    "decode-offset.query": ("q k v positions k_positions", {"dtypes": ("float32",)}),
+    "decode-offset.query": _ATTENTION,
     "dialect": _TABLE,
     # Beside the default dialect it is the same as yarn-ramp.always-truncated.
     "dialect.ggml": _with(_TABLE, dialect="sglang"),
@@ -109,21 +112,28 @@ _WAYS = {
     "dynamic-ntk-formula": _TABLE,
     "frequency-formula-or-sign.negated-sine": _TABLE,
     "frequency-formula-or-sign.xpos": _with(_BOTH, xpos=True, partial=False),
+    "frequency-formula-or-sign.one-tensor": _BOTH,
     "gqa-weight-permutation": ("wq wk", {"pairing": "interleaved"}),
     "index-dtype.refused": _with(ROTATE, int32_positions=True),
     "index-dtype.truncated": _with(_TABLE, scalings=("default",), real_positions=True),
     "kv-shift-or-double-rotation": _SHIFT,
     "kv-shift-or-double-rotation.twice": ROTATE,
+    "kv-shift-or-double-rotation.values": _ATTENTION,
     "longrope-switch": _TABLE,
     "mrope-axes": ("positions", {"axes": "mrope"}),
     "mrope-axes.one-ladder": ("positions", {"axes": "axial-3d"}),
+    "out-of-range-input.last-row": _CACHE,
+    "out-of-range-input.original-context": _TABLE,
     "packed-varlen": _PACKED,
     "packed-varlen.table-start": ("x cos sin cu_seqlens", _PACKED[1]),
+    "pairing.one-tensor": _BOTH,
+    "pairing.packed-table": _CACHE,
     "partial-rotary.every-pair": _TABLE,
     "partial-rotary.prefix": _with(_BOTH, scalings=("proportional",)),
     "rotation-precision-and-dtype.profile": _with(ROTATE, precision="exact-angle"),
     "scaling-dropped-or-hardcoded": _TABLE,
     "stale-cache": _TABLE,
+    "stale-cache.dtype": ROTATE,
     "uninitialised-or-dead-buffer.inference": _with(_APPLY, backward=True),
     "uninitialised-or-dead-buffer.meta": _with(ROTATE, meta_init="refill"),
     "unwritten-output": _BOTH,

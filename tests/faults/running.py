@@ -25,7 +25,7 @@ def sharing_vectors():
         patch.object(runner, "vector_of", shared_vector),
         patch.object(observation, "vector_of", shared_vector),
         # Neither has a part in the verdict or the diagnosis, and they take half of the time.
-        patch.object(Comparison, "heat", lambda self: {}),
+        patch.object(Comparison, "heat", lambda self: None),
         patch.object(Comparison, "grade", lambda *_: None),
     ):
         yield

@@ -6,6 +6,8 @@ from functools import cache
 from faults.catalogued import entries, kernel_making, way_for
 from faults.kernels import (  # noqa: F401 (each registers its kernels)
     addressing,
+    assembled_correct,
+    assembled_faulty,
     correct,
     geometry,
     indexing,

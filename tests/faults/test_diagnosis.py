@@ -85,13 +85,13 @@ def test_a_named_cause_leaves_the_rest_as_a_pattern():
     assert named.id == "scaling-dropped-or-hardcoded.dropped"
     assert (rest.id, rest.fix) == (None, "")
     assert "only with setting d96" in rest.summary
-    assert "pairs 47," in rest.summary
+    assert "pair 47," in rest.summary
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda p, c: recipes.tables(p, c | {"rope_theta": 31415.9}), "the base 31415.9,"),
+        (lambda p, c: recipes.tables(p, c | {"rope_theta": 31415.0}), "the base 31415,"),
         (lambda p, c: recipes.tables(p - 300, c), "off by -300"),
         (lambda p, c: recipes.tables(p % 3000, c), "wrap round at 3,000"),
         (lambda p, c: [table * 1.0025 for table in recipes.tables(p, c)], "1.0025 times"),

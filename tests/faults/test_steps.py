@@ -1,5 +1,6 @@
 """Diagnosis tries every mistake on whatever call failed, so none may raise on any."""
 
+import random
 from contextlib import suppress
 
 import pytest
@@ -29,9 +30,11 @@ CALLS = {
     ),
     "dynamic": ("x positions", {"scalings": SCALINGS, "dialect": "vllm"}, "dynamic/s7.5/edges"),
     "yarn": ("positions", {"scalings": SCALINGS, "layout": "thd"}, "yarn/s1/edges"),
+    "strided": ("q k positions", {"scalings": SCALINGS, "layout": "thd"}, "yarn/s4/fused"),
     "permute": ("wq wk", {}, "d10-r6/heads-6-3"),
 }
 QUICK = ("mla", "permute")
+PAIRS = 1000
 
 
 @pytest.mark.filterwarnings("error")
@@ -39,15 +42,32 @@ QUICK = ("mla", "permute")
     "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in CALLS]
 )
 def test_every_mistake_gives_results_or_says_that_it_would_crash(name):
-    inputs, options, select = CALLS[name]
-    kernel = declaration_of(kernel_making([], inputs, partial=True, **options))
-    vector = vector_of(next(c for c in cases_for(kernel.call, kernel.claims) if c.matches(select)))
-    scene = scene_of(vector)
-    examples = [family.member(family.example) for family in FAMILIES]
-    occurring = [mistake for mistake in (*MISTAKES, *examples) if mistake.occurs_in(scene)]
+    kernel, vector, scene, occurring = _call(name)
     returned = 0
     for mistake in occurring:
         with suppress(Crash):
             results = Faulty([mistake], scene, kernel.precision, lean=1).results()
             returned += len(results) == len(vector.outputs)
     assert returned > len(occurring) / 2
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", CALLS)
+def test_so_do_two_mistakes_together(name):
+    kernel, vector, scene, occurring = _call(name)
+    draw, returned = random.Random(name), 0
+    for _ in range(PAIRS):
+        with suppress(Crash):
+            results = Faulty(draw.sample(occurring, 2), scene, kernel.precision).results()
+            returned += len(results) == len(vector.outputs)
+    assert returned > PAIRS / 4
+
+
+def _call(name):
+    inputs, options, select = CALLS[name]
+    kernel = declaration_of(kernel_making([], inputs, partial=True, **options))
+    vector = vector_of(next(c for c in cases_for(kernel.call, kernel.claims) if c.matches(select)))
+    scene = scene_of(vector)
+    examples = [family.member(family.example) for family in FAMILIES]
+    return kernel, vector, scene, [m for m in (*MISTAKES, *examples) if m.occurs_in(scene)]

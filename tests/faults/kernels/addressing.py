@@ -134,6 +134,12 @@ def launch_refused(x, cos, sin):
     return _turn(x, cos, sin)
 
 
+_SPREAD = {
+    "thorough": True,
+    "select": "d128/s[lp]*",
+}  # the calls that span 2^31 elements, and others
+
+
 def _loaded(x, row_starts):
     inner = sum(
         (torch.arange(size) * stride).view(-1, *[1] * (3 - axis))
@@ -143,18 +149,18 @@ def _loaded(x, row_starts):
     return _memory_from(x)[row_starts.view(-1, 1, 1, 1) + inner]
 
 
-@faulty("int32-overflow")
+@faulty("int32-overflow", request=_SPREAD)
 def row_times_stride_in_int32(x, cos, sin):
     return _turn(_loaded(x, torch.arange(len(x), dtype=torch.int32) * x.stride(0)), cos, sin)
 
 
-@faulty("int32-overflow")
+@faulty("int32-overflow", request=_SPREAD)
 def widened_after_the_product(x, positions, config):
     starts = (torch.arange(len(x)).int() * x.stride(0)).long()
     return recipes.rotate(_loaded(x, starts), positions, config)
 
 
-@faulty("int32-overflow")
+@faulty("int32-overflow", request=_SPREAD)
 def offset_in_31_bits(x, cos, sin):
     return _turn(_loaded(x, torch.arange(len(x)) * x.stride(0) & 0x7FFFFFFF), cos, sin)
 
