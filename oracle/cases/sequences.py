@@ -75,9 +75,8 @@ def _with_other_base(rope: Rope) -> Rope:
 
 
 def _with_other_width(rope: Rope) -> Rope:
-    if rope.rotary_dim < rope.head_dim:
-        return replace(rope, rotary_dim=2 * rope.rotary_dim)
-    return replace(rope, head_dim=rope.head_dim // 2, rotary_dim=rope.head_dim // 2)
+    half, partial = rope.rotary_dim // 2, rope.rotary_dim < rope.head_dim
+    return replace(rope, head_dim=rope.head_dim if partial else half, rotary_dim=half)
 
 
 def _other_scaling(scaling: Scaling) -> Scaling | None:
