@@ -14,7 +14,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from faults import survey  # noqa: E402
 from faults.catalogued import entries  # noqa: E402
-from faults.kernels.kinds import KINDS, NEED_A_BACKEND, UNLISTED  # noqa: E402
+from faults.kernels.kinds import KINDS, UNLISTED  # noqa: E402
 from faults.tolerances import TOLERANCES  # noqa: E402
 
 
@@ -46,7 +46,7 @@ def _kinds() -> list[str]:
     lines = _header("Kind", "Kernels", "Failed", "Named", "Misnamed", *fixed)
     for kind, note in KINDS.items():
         label = f"{kind} ({note})" if note else kind
-        lines.append(_row(label, *(["-"] * 8 if kind in NEED_A_BACKEND else _counts({kind}))))
+        lines.append(_row(label, *_counts({kind})))
     lines.append(_row("**All kinds**", *(f"**{count}**" for count in _counts(set(KINDS)))))
     lines.append(_row("Faults in no catalogue, which must get no name", *_counts({UNLISTED})))
     lines.append(_row("**Correct kernels**, of which none should fail", *_counts({None})))

@@ -25,8 +25,9 @@ def _raised(result: Result, words: str) -> bool:
 CAUSES = (
     Cause(
         "cast",
-        "`.to(torch.bfloat16)` or `.half()` on the module rounds its frequency buffer. The error "
-        "in the angle grows with the position.",
+        "`.to(torch.bfloat16)` or `.half()` on the module, or on its model, rounds the frequency "
+        "buffer, and the error in the angle grows with the position. Building the model with "
+        "`dtype=torch.bfloat16` does not.",
         lambda row, result: result.passes_afresh and result.case.probe.manner.mode == "cast",
     ),
     Cause(
@@ -48,9 +49,9 @@ CAUSES = (
         "YaRN reads `truncate` at the top of `rope_parameters`, so it is ignored in a block for "
         "one layer type.",
         lambda row, result: (
-            result.finding.status == "fail"
+            "def forward(self, x, position_ids, layer_type" in row.source.code
             and _scaling(result) == "yarn"
-            and "def forward(self, x, position_ids, layer_type" in row.source.code
+            and result.passes_with(truncate=True)
         ),
     ),
     Cause(
@@ -65,8 +66,7 @@ CAUSES = (
         lambda row, result: (
             row.source.model == "phimoe"
             and _scaling(result) == "longrope"
-            and max(c.probe.reach for c in (result.case, *result.case.before))
-            > result.case.rope.scaling.original_max_position_embeddings
+            and result.passes_with(long_factor=result.case.rope.scaling.short_factor)
         ),
     ),
     Cause(

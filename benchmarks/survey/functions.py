@@ -44,7 +44,9 @@ def _check(source: Source) -> tuple[Row, dict[str, str]]:
         return Row(source, remark=found.reason), {}
     # detect would excuse a function that raises on zero tokens. Here that is a finding.
     plan = plan_for(found.adapter.kernel(found.options | {"empty": True}), Request())
-    results = tuple(Result(case, plan.run(case)) for case in plan.cases if case.setting in SETTINGS)
+    results = tuple(
+        Result(case, plan.run(case), plan.run) for case in plan.cases if case.setting in SETTINGS
+    )
     words = [
         name if value is True else value
         for name, value in found.options.items()

@@ -77,7 +77,8 @@ class Setup:
         for case in plan.cases:
             if case.probe.name.startswith(probes):
                 finding = plan.run(case)
-                yield Result(case, finding, finding.failed and control.run(case).status == "pass")
+                afresh = finding.failed and control.run(case).status == "pass"
+                yield Result(case, finding, control.run, afresh)
 
     def with_its_form(self, rope: Rope) -> "Setup":
         """No config states the table's form. If none passes, the usual one shows the failure."""
@@ -141,7 +142,7 @@ class ModuleSurvey:
             builds = False
         key = source.code, scaling, builds
         if key not in self._scaled:
-            self._scaled[key] = list(setup.check(rope))
+            self._scaled[key] = [replace(result, rescaled=True) for result in setup.check(rope)]
         return self._scaled[key]
 
 

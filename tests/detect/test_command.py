@@ -1,8 +1,10 @@
 """`ropespec detect`, and `ropespec check` on what it prints."""
 
 import json
+import re
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import typer
@@ -57,6 +59,13 @@ def test_the_printed_adapter_passes_check_when_pasted(run):
     pasted.write_text(f"{file.read_text()}\n\n{kernel['declaration']}\n")
     (declared,) = load_kernels(str(pasted))
     assert ropespec.check(declared, select="float32").verdict == "pass"
+
+
+@pytest.mark.slow
+def test_the_example_in_the_docs_is_what_it_prints(run):
+    page = (Path(__file__).parents[2] / "docs" / "detect.md").read_text()
+    source, printed = re.findall(r"```(?:python|text)\n(.*?)```", page, re.DOTALL)
+    assert run(source, name=":apply_rope")[0].stdout == printed
 
 
 def test_a_wrong_declaration_is_corrected(run):

@@ -123,6 +123,13 @@ def test_the_base_is_found_through_bfloat16():
     assert (options["model"]["rope_theta"], options["dtypes"]) == (5e5, ("bfloat16",))
 
 
+def test_a_table_may_come_in_16_bits():
+    def kernel(positions, config):
+        return [table.bfloat16() for table in recipes.tables(positions, config)]
+
+    assert found(kernel).options["table_dtype"] == "bfloat16"
+
+
 def test_the_length_of_a_cache_is_found():
     model = found(subjects.Lookup(dim=32, rows=1500), 32).options["model"]
     assert (model["rope_theta"], model["max_position_embeddings"]) == (1e6, 1500)

@@ -45,7 +45,7 @@ def test_a_sample(script):
         ("nanochat", "NanoChatRotaryEmbedding"): ("config", "tiled", ["cast", "dynamic_memory"]),
         ("nanochat", "apply_rotary_pos_emb"): ("config", "bhsd, half, tiled, reverse", []),
     }
-    assert "| Modules | 2 | 2 | 1 | 1 | 0 | 2 | 0 |" in script.page(rows)
+    assert "| Modules | 2 | 2 | 2 | 1 | 1 | 0 | 2 | 0 |" in script.page(rows)
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from faults.kernels import (  # noqa: F401 (each registers its kernels)
     correct,
     geometry,
     indexing,
+    overreading,
     parameters,
     rounding,
     stateful,

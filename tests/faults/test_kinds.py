@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from faults.kernels.kinds import KINDS, NEED_A_BACKEND, UNLISTED
+from faults.kernels.kinds import KINDS, UNLISTED
 from faults.survey import BY_NAME, fate_of_kernel
 
 QUICK = (
@@ -31,9 +31,9 @@ def kernels(*kinds):
     ]
 
 
-def test_every_kind_that_shows_in_eager_torch_has_several_kernels():
+def test_every_kind_has_several_kernels():
     counts = Counter(subject.kind for subject in BY_NAME.values())
-    assert [kind for kind in KINDS if counts[kind] < 3] == list(NEED_A_BACKEND)
+    assert not [kind for kind in KINDS if counts[kind] < 3]
     assert set(counts) <= {*KINDS, UNLISTED, None}
     assert set(QUICK) <= set(BY_NAME)
 

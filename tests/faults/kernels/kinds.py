@@ -26,7 +26,7 @@ KINDS = {
     "out-of-range-input": "within the claimed range",
     "packed-varlen": "",
     "fast-math-trig": "emulated",
-    "int32-overflow": "emulated",
+    "int32-overflow": "emulated; `--thorough`",
     "dynamic-ntk-formula": "",
     "rotation-precision-and-dtype": "",
     "grid-limit": "emulated",
@@ -34,9 +34,7 @@ KINDS = {
     "empty-input": "",
     "index-dtype": "",
     "compiler-miscompile": "emulated; `--thorough`",
-    "harmless-looking-overread": "tested with the Triton and CUDA backends",
+    "harmless-looking-overread": "in Triton's interpreter, at one width",
     "frequency-formula-or-sign": "",
 }
-# A read whose value is thrown away shows only to a backend that watches each access.
-NEED_A_BACKEND = ("harmless-looking-overread",)
 UNLISTED = "unlisted"
