@@ -22,7 +22,7 @@ class Setting:
     name: str
     purpose: str
     rope: Rope
-    depth: str = "brief"  # or broad, full: how many probes it gets
+    depth: str = "brief"  # how many probes it gets: or broad, full; or none, but in a thorough run
     dialects: tuple[str, ...] = ()  # empty for all of them
     large: bool = False  # narrow enough for the probes with very many tokens
 
@@ -124,6 +124,9 @@ SETTINGS = (
     _setting("factor", "a factor, and a share that is rounded down", 64, 1e4, 8192,
              Proportional(0.4, 2.5)),
     _setting("whole", "every pair turning", 16, 500, 4096, Proportional(1, 4)),
+
+    _setting("d512", "Gemma 4's widest head, which many kernels rightly refuse", 512, 1e6,
+             depth="none"),
 )
 # fmt: on
 

@@ -37,6 +37,8 @@ def cases_for(
     several: list[Case] = []
     for setting in settings:
         depth = "full" if thorough else setting.depth
+        if depth == "none":
+            continue
         wanted = [*_ordinary_probes(setting, call, depth), *manners.probes_for(call, claims, depth)]
         if setting.large and call.scope != "attention":
             wanted += probes.LARGE

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from flint import arb
 from numpy.typing import NDArray
-from sympy import Abs, Expr, Min
+from sympy import Abs, Expr
 
 from ropespec.oracle.evaluate.balls import high_precision
 from ropespec.oracle.evaluate.interpreter import Interpreter
@@ -78,6 +78,13 @@ def _is_zero(term: Floats) -> bool:
     return not term.ndim and not term
 
 
+def _least(*terms: Floats) -> Any:
+    """A scalar 0 stays a scalar, so that what it multiplies is spared too."""
+    if any(map(_is_zero, terms)) and all(term.min(initial=0) == 0 for term in terms):
+        return np.float64(0)
+    return reduce(np.minimum, terms)
+
+
 def _sum_along(axis: int) -> Callable[[Floats], Floats]:
     def total(terms: Floats) -> Floats:
         terms = np.moveaxis(terms, axis, 0)
@@ -103,7 +110,7 @@ class Arrays(Interpreter):
             "Mul": _fold(operator.mul, neutral=1),
             "Pow": _power,
             "Abs": np.abs,
-            "Min": _fold(np.minimum),
+            "Min": _least,
             "Max": _fold(np.maximum),
             "Mod": np.mod,
             "floor": np.floor,
@@ -140,8 +147,6 @@ class Arrays(Interpreter):
         value = super().apply(expression)
         if type(expression) is Abs:  # the same few recur throughout
             self.known[expression] = value
-        elif type(expression) is Min and value.size and not value.flat[0] and not value.any():
-            return np.float64(0)
         return value
 
     def constant(self, expression: Expr) -> Any:

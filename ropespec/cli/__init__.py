@@ -1,5 +1,6 @@
 """The command line. Each command loads what it needs when it runs, so `--help` stays quick."""
 
+import io
 import sys
 
 import typer
@@ -18,14 +19,17 @@ app = typer.Typer(
     epilog="Exit status: 0 conforms or proved; 1 does not; 2 bad usage or input; 3 undecided.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 for command in (check, detect, verify, prove, cite, explain):
-    app.command()(command)
+    app.command(short_help=command.__doc__)(command)
 app.add_typer(vectors.app, name="vectors")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -12,6 +13,9 @@ from ropespec.spec.validation import InputError, printable
 HOLDS, DOES_NOT_HOLD, BAD_INPUT, UNDECIDED = 0, 1, 2, 3
 
 Item = TypeVar("Item")
+
+# In a log, a run shows progress if it has this many items, or has been silent for this long.
+_MANY_ITEMS, _SILENT_SECONDS = 800, 30
 
 
 def complain(message: str) -> None:
@@ -58,11 +62,21 @@ def write_files(folder: Path, files: Iterable[tuple[str, str]]) -> None:
 
 
 def progress(items: Sequence[Item], label: str) -> Iterable[Item]:
-    """Shows a bar on a terminal, and nothing where the output is piped."""
+    """Shows a bar on a terminal. In a log, a long run gets a plain line now and then."""
     if not sys.stderr.isatty():
-        return items
+        return _logged(items, printable(label))
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import track
 
     return track(items, escape(printable(label)), console=Console(stderr=True), transient=True)
+
+
+def _logged(items: Sequence[Item], label: str) -> Iterator[Item]:
+    spoke = time.monotonic()
+    for done, item in enumerate(items):
+        a_tenth = len(items) >= _MANY_ITEMS and done % (len(items) // 10) == 0
+        if a_tenth or time.monotonic() - spoke > _SILENT_SECONDS:
+            print(f"{label}: {done} of {len(items)} cases", file=sys.stderr, flush=True)
+            spoke = time.monotonic()
+        yield item

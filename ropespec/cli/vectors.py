@@ -1,14 +1,12 @@
 """`ropespec vectors`: golden vectors, for kernels in any language."""
 
-import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ropespec.cli.check import MODEL_HELP, conclude
-from ropespec.cli.common import DOES_NOT_HOLD, Item, check_writable, progress, write_text
+from ropespec.cli.common import DOES_NOT_HOLD, check_writable, progress, write_text
 from ropespec.spec.validation import InputError, one_of, printable
 
 app = typer.Typer(help="Golden vectors, for kernels in any language.", no_args_is_help=True)
@@ -16,7 +14,6 @@ app = typer.Typer(help="Golden vectors, for kernels in any language.", no_args_i
 _SET_HELP = "A folder of vectors, or `core` for the set that ships with ropespec."
 _Set = Annotated[Path, typer.Argument(metavar="DIR", help=_SET_HELP, show_default=False)]
 _Select = Annotated[str | None, typer.Option("-k", metavar="GLOB", help="Only cases that match.")]
-_LONG_RUN = 200
 
 
 @app.command()
@@ -45,7 +42,7 @@ def generate(
     cases = [case for case in every if not select or case.matches(select)]
     if not cases:
         raise InputError(f"no case matches {select!r}" + ": --thorough has more" * (not thorough))
-    vectors = (golden(case, profile) for case in _announced(cases, "generating"))
+    vectors = (golden(case, profile) for case in progress(cases, "generating"))
     written = write_set(directory, vectors, profile, read_ledger().version)
     for assumption in read.assumptions if read else ():
         print(f"note: {assumption}")
@@ -61,14 +58,14 @@ def verify(
     ] = None,
     select: _Select = None,
 ) -> None:
-    """Compute a set again from the spec, and name each case that differs."""
+    """Recompute a set, and name each case that differs from the spec."""
     from ropespec.oracle.golden.freezing import core_drift, read_ledger
     from ropespec.oracle.golden.manifest import CORE, open_set
     from ropespec.oracle.golden.verify import differences
 
     stored = open_set(directory or CORE)
     entries = stored.matching(select)
-    problems = list(differences(stored, _announced(entries, "verifying")))
+    problems = list(differences(stored, progress(entries, "verifying")))
     if stored.directory == CORE and not select:
         problems += core_drift(stored)
     where = f"{printable(str(stored.directory))} (version {stored.version})"
@@ -114,7 +111,7 @@ def export(
     check_writable(header)
     stored = open_set(directory)
     entries = stored.matching(select)
-    write_text(header, c_header(stored, _announced(entries, "exporting")))
+    write_text(header, c_header(stored, progress(entries, "exporting")))
     print(f"wrote {len(entries)} cases to {printable(str(header))}")
 
 
@@ -128,13 +125,5 @@ def freeze(
     from ropespec.oracle.golden import freezing
     from ropespec.oracle.golden.selection import standard_cases
 
-    ledger = freezing.freeze(_announced(standard_cases(), "freezing"), restart)
+    ledger = freezing.freeze(progress(standard_cases(), "freezing"), restart)
     print(f"the vectors are at version {ledger.version}")
-
-
-def _announced(items: Sequence[Item], label: str) -> Iterator[Item]:
-    """A bar on a terminal. In a log, a line for each tenth of a long run."""
-    for done, item in enumerate(progress(items, label)):
-        if len(items) >= _LONG_RUN and done % (len(items) // 10) == 0 and not sys.stderr.isatty():
-            print(f"{label}: {done} of {len(items)} cases", file=sys.stderr, flush=True)
-        yield item

@@ -25,7 +25,7 @@ def check(folder, source, *options):
 def test_a_failure_fits_a_screen_and_reruns_alone(tmp_path):
     source = kernel("right") + kernel("wrong", "positions = positions + 1")
     result = check(tmp_path, source, "--json", "r.json", "--markdown", "r.md", "--html", "r.html")
-    assert (result.returncode, result.stderr) == (1, "")
+    assert result.returncode == 1 and "Traceback" not in result.stderr
     assert len(result.stdout.splitlines()) <= 30
     for expected in (
         "PASS right",
@@ -82,6 +82,13 @@ def poison():
     result = check(tmp_path, source, "-k", "d6/prefill")
     assert "left the CUDA context unusable" in " ".join(result.stdout.split())
     assert "PASS right" in result.stdout
+
+
+def test_a_name_that_the_terminal_cannot_spell(tmp_path):
+    (tmp_path / "mine.py").write_text(HEADER + kernel("drehen_\u00fc"), encoding="utf-8")
+    words = "ropespec", "check", "mine.py", "-k", "d6/prefill"
+    result = run(*words, cwd=tmp_path, PYTHONIOENCODING="ascii")
+    assert result.stdout.startswith("PASS drehen_\\xfc")
 
 
 def test_nothing_passing_is_undecided(tmp_path):

@@ -299,3 +299,10 @@ def test_a_core_set_that_the_suite_has_left_behind_is_noticed(monkeypatch):
     monkeypatch.setattr(freezing, "core_cases", lambda: [changed, added])
     named = [line.partition(":")[0] for line in freezing.core_drift(core)]
     assert named == [dropped.id, changed.id, added.id]
+
+
+def test_a_model_whose_angles_are_all_zero(tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text('{"head_dim": 2, "rope_theta": 2, "max_position_embeddings": 1}')
+    folder = generate(tmp_path / "set", "--model", config)
+    assert cases(folder, scope="table") and ropespec("vectors", "verify", folder).status == 0
