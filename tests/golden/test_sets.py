@@ -258,8 +258,9 @@ def test_bad_options_write_nothing(tmp_path, option):
     assert not tree(tmp_path)
 
 
-def test_a_long_generation_shows_progress_in_a_log(tmp_path):
-    run = ropespec("vectors", "generate", tmp_path, "-k", "[ar]*/d8/*/*float[13]?")
+def test_a_long_generation_shows_progress_in_a_log(tmp_path, monkeypatch):
+    monkeypatch.setattr("ropespec.cli.common._MANY_ITEMS", 10)
+    run = ropespec("vectors", "generate", tmp_path, "-k", "apply/*/d8/prefill")
     assert run.status == 0 and run.err.count("generating: ") >= 10
 
 
