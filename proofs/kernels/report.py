@@ -72,7 +72,7 @@ def _sizes(sizes: Mapping[str, int], instance: Instance) -> str:
 
 
 def _limits(limits: Mapping[str, int]) -> str:
-    return " and ".join(f"{most:,} {name}" for name, most in limits.items())
+    return " and ".join(f"{n:,} {name[:-1] if n == 1 else name}" for name, n in limits.items())
 
 
 def coverage(proof: Proof) -> list[str]:
@@ -165,9 +165,10 @@ def _listed(heading: str, items: Iterable[str]) -> list[str]:
 
 
 def _wrapped(text: str, lead: str) -> list[str]:
-    return textwrap.wrap(
-        text, 100, break_on_hyphens=False, initial_indent=lead, subsequent_indent=" " * len(lead)
-    )
+    """An element's index stays on one line."""
+    glued = re.sub(r"\[.*?\]", lambda index: index[0].replace(" ", "\N{NBSP}"), text)
+    wrapper = textwrap.TextWrapper(100, lead, " " * len(lead), break_on_hyphens=False)
+    return [line.replace("\N{NBSP}", " ") for line in wrapper.wrap(glued)]
 
 
 def _files(proof: Proof) -> str:

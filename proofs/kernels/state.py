@@ -18,6 +18,7 @@ import torch
 _LIBRARIES = frozenset({"ropespec", "torch", "triton", "numpy", "sympy", "mpmath", "builtins"})
 _CHANCE = frozenset({"random", "_random", "urandom", "secrets", "time", "datetime", "uuid"})
 _ATOMS = (int, float, complex, str, bytes, type(None))
+_CODE = (FunctionType, MethodType, staticmethod, functools.partial)
 _MOST_OBJECTS = 100_000
 
 Getter = Callable[[], object]
@@ -55,16 +56,13 @@ class State:
         """Even through a function that this call did not enter: another call may."""
         waiting = list(self._kept) if "triton" in sys.modules else []
         seen: dict[int, object] = {}
-        while waiting and len(seen) < _MOST_OBJECTS:
+        while waiting:
             value = waiting.pop()
-            if type(value) in _ATOMS or torch.is_tensor(value) or id(value) in seen:
-                continue
             if type(value).__module__.startswith("triton.runtime"):
                 return True
-            seen[id(value)] = value
-            waiting += _parts(value)
-            if isinstance(value, FunctionType) and not is_library(value.__module__):
-                waiting += [get() for _, get in _globals(value.__code__, value.__globals__)]
+            if id(value) not in seen:
+                seen[id(value)] = value
+                waiting += _callees(value)
         return False
 
     def _fingerprint(self, root: object) -> list[object]:
@@ -109,6 +107,15 @@ def _globals(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Ge
         if isinstance(module, ModuleType) and not is_library(module.__name__):
             for member in code.co_names:
                 yield f"{name}.{member}", functools.partial(vars(module).get, member)
+
+
+def _callees(value: object) -> Iterator[object]:
+    """Follows code only. Data would lead to all that the process has loaded."""
+    if isinstance(value, FunctionType) and not is_library(value.__module__):
+        yield from (get() for _, get in _globals(value.__code__, value.__globals__))
+    with_backward = isinstance(value, type) and issubclass(value, torch.autograd.Function)
+    if with_backward or isinstance(value, _CODE):
+        yield from filter(callable, _parts(value))
 
 
 def _checksum(tensor: torch.Tensor) -> int | None:

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-import cvc5
 import pytest
+from second_solver import cvc5_answer
 
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
@@ -16,9 +16,6 @@ from ropespec.spec.budget import angle, rounding
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.channels import PAIRINGS, second
 from ropespec.spec.rotation import ROTATION, t_cos, t_sin, u, u_out, v
-
-# cvc5's own count of steps, so that its answer does not depend on the machine.
-CVC5_STEPS = 2_000_000
 
 
 def test_every_theorem_is_proved(results):
@@ -39,17 +36,6 @@ def test_a_theorem_lists_exactly_the_clauses_that_it_reads():
 
 def test_every_clause_with_formulas_has_a_theorem():
     assert [c.id for c in all_clauses().values() if c.defines and not about(c.id)] == []
-
-
-def cvc5_answer(text):
-    solver = cvc5.Solver(cvc5.TermManager())
-    solver.setOption("rlimit-per", str(CVC5_STEPS))
-    parser = cvc5.InputParser(solver)
-    parser.setStringInput(cvc5.InputLanguage.SMT_LIB_2_6, text, "certificate")
-    printed = ""
-    while not (command := parser.nextCommand()).isNull():
-        printed += command.invoke(solver, parser.getSymbolManager())
-    return printed.strip()
 
 
 def test_cvc5_confirms_every_file(results):

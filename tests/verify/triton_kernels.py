@@ -6,9 +6,6 @@ import triton.language as tl
 
 import ropespec
 
-# Small enough to prove quickly, and neither size is a power of two.
-MODEL = {"head_dim": 12, "num_attention_heads": 3}
-
 
 def declare(function, **options):
     defaults = {"layout": "bshd", "dtypes": ("float32",), "contiguous": True}

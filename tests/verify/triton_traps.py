@@ -80,12 +80,10 @@ def trap(name):
             programs = tokens // 8 * 8
         if name == "aliased-output" and not short:
             out = x
-        if name == "expanded-table" and not short:
-            cos = cos[:1].expand_as(cos)
         if name == "stale-copy" and not short:
             spare, out = out, out.clone()
         _trap[(programs,)](x, out, spare, cos, sin, tokens, short, scale, heads, width // 2, name)
-        if name == "expanded-table" and not short:
+        if name == "expanded-result" and not short:
             return out[:1].expand_as(out)
         return spare if name == "stale-copy" and not short else out
 
@@ -127,8 +125,14 @@ def _in_torch(x, cos, sin):
     return torch.cat([u * cos - v * sin, v * cos + u * sin], -1)
 
 
+class _Wrong(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, cos, sin):
+        return launch_by_token(x, cos, sin, "sign")
+
+
 def _wrongly_in_triton(x, cos, sin):
-    return launch_by_token(x, cos, sin, "sign")
+    return _Wrong.apply(x, cos, sin)
 
 
 def triton_when_long():

@@ -213,5 +213,6 @@ class Recorder(TorchDispatchMode):
 
         extents = tuple(shape[axis] for axis in order) or (poly(1),)
         box = tuple((ZERO, extent) for extent in extents)
-        name = f"the tensor made at {source_line() or 'the call'}"
+        line = source_line()
+        name = f"the tensor made at {line}" if line else "the data that the kernel is handed"
         self._register(tensor, Buffer(name, extents, box, whole), content)
