@@ -114,8 +114,7 @@ class Rotated(Reference):
     def _arrays(self, precision: Precision) -> Arrays:
         inputs, outputs = self._inputs, self._outputs
         channels = {x: inputs, x_mate: inputs[::-1], y: outputs, y_mate: outputs[::-1]}
-        constants = precision.values(self.format, self.turning.given)
-        known = {**self.turning.known, **constants, **channels}
+        known = {**self.turning.with_errors(self.format, precision), **channels}
         return Arrays((*self.clauses, *precision.clauses), known)
 
     def bounds(self, precision: Precision) -> Bounds:

@@ -15,7 +15,7 @@ from ropespec.spec.budget import screen
 from ropespec.spec.budget.angle import PHASE, rho, y, y_mate
 from ropespec.spec.budget.rounding import UNINFORMATIVE, x, x_mate
 from ropespec.spec.precision import Format, Precision
-from ropespec.spec.rotation import ROTATION, sigma, t_cos, t_sin, u, u_out, v, v_out
+from ropespec.spec.rotation import ROTATION, sigma, u, u_out, v, v_out
 
 Marks = NDArray[np.bool_]
 
@@ -31,11 +31,10 @@ class Screen:
 
     @cached_property
     def _of_tokens(self) -> dict[Expr, Any]:
-        constants = self.precision.values(self.format, self.turning.given)
-        clauses = (*self.turning.clauses, *self.precision.clauses, screen.SCREEN)
-        arrays = Arrays(clauses, {**self.turning.known, **constants})
-        shared = (sigma, t_cos, t_sin, screen.per_x, screen.per_mate, screen.per_y_mate)
-        return {**constants, **{symbol: arrays(symbol) for symbol in shared}}
+        known = self.turning.with_errors(self.format, self.precision)
+        arrays = Arrays((*self.turning.clauses, screen.SCREEN), known)
+        shared = (sigma, screen.per_x, screen.per_mate, screen.per_y_mate)
+        return {**known, **{symbol: arrays(symbol) for symbol in shared}}
 
     @np.errstate(all="ignore")  # whatever is not finite is in doubt
     def look(self, data: NDArray[Any], got: NDArray[Any]) -> tuple[Marks, int]:

@@ -16,14 +16,24 @@ from ropespec.oracle.geometry import pairs_of
 from ropespec.oracle.rounding import Index, numpy_dtype, round_certified
 from ropespec.oracle.trig import Rates, cos_sin
 from ropespec.spec import xpos
-from ropespec.spec.budget.angle import GIVEN_ANGLE
-from ropespec.spec.budget.rounding import GIVEN_TABLE, E_oracle, x, x_mate
+from ropespec.spec.budget.angle import GIVEN_ANGLE, D
+from ropespec.spec.budget.rounding import (
+    GIVEN_TABLE,
+    E_oracle,
+    cos_err,
+    cos_max,
+    sin_err,
+    sin_max,
+    x,
+    x_mate,
+)
 from ropespec.spec.budget.shift import SHIFT_BUDGET
 from ropespec.spec.clause import Clause, merge, unfold
-from ropespec.spec.precision import ACCURATE_LIBRARY, FLOAT32, FLOAT64, Format
+from ropespec.spec.precision import ACCURATE_LIBRARY, FLOAT32, FLOAT64, Format, Precision
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import (
     ANGLE_GIVEN,
+    REVERSE,
     SHIFT,
     A,
     i,
@@ -38,7 +48,13 @@ from ropespec.spec.rotation import (
 from ropespec.spec.scalings.base import n
 
 # Arrays of about this many elements keep a chain of NumPy operations inside the cache.
-CHUNK = 16_384
+CHUNK = 32_768
+
+# glibc hands freed memory back to the system until it has seen a block this large freed. Faulting
+# it in again for every chunk would take four times as long as the arithmetic.
+np.empty(24 * 2**20, np.uint8)
+
+_WITHOUT_DATA = (D, cos_max, sin_max, cos_err, sin_err)
 
 
 @dataclass(frozen=True)
@@ -48,15 +64,21 @@ class Spectrum:
     amplitude: float
 
 
-@lru_cache(maxsize=256)
 def spectrum(rope: Rope, length: int, extra: tuple[Clause, ...] = ()) -> Spectrum:
     """The certified frequencies for a call of this length."""
-    clauses, values = (*rope.clauses(), *extra), {**rope.values(), n: length}
+    # Ropes that differ only in what no frequency depends on share one.
+    clauses = tuple(clause for clause in (*rope.clauses(), *extra) if clause is not REVERSE)
+    return _spectrum(clauses, (*rope.values().items(), (n, length)), rope.rotary_dim // 2)
+
+
+@lru_cache(maxsize=256)
+def _spectrum(clauses: tuple[Clause, ...], items: tuple[Any, ...], pairs: int) -> Spectrum:
+    values = dict(items)
     rate = unfold(theta, merge(clauses), keep=[tau, omega]) / tau
     if rate.has(tau):
         raise NotImplementedError("the oracle needs an angle that is proportional to tau")
     with high_precision():
-        each = [Balls(clauses, values, pair) for pair in range(rope.rotary_dim // 2)]
+        each = [Balls(clauses, values, pair) for pair in range(pairs)]
         return Spectrum(
             Rates.of([balls(rate) for balls in each]),
             np.array([float(balls(omega)) for balls in each]),
@@ -124,6 +146,18 @@ class Turning:
         arrays(t_cos), arrays(t_sin)
         return {symbol: arrays.known[symbol] for symbol in (*known, omega, A, t_cos, t_sin)}
 
+    def with_errors(self, format: Format, precision: Precision) -> Mapping[Expr, Any]:
+        """`known`, with a profile's constants and the part of its budget that needs no data."""
+        if (key := (format, precision)) not in self._errors:
+            known = {**self.known, **precision.values(format, self.given)}
+            arrays = Arrays((*self.clauses, *precision.clauses), known)
+            self._errors[key] = known | {symbol: arrays(symbol) for symbol in _WITHOUT_DATA}
+        return self._errors[key]
+
+    @cached_property
+    def _errors(self) -> dict[tuple[Format, Precision], Mapping[Expr, Any]]:
+        return {}
+
     def enclose(self, index: Index, data: Mapping[Expr, float] | None = None) -> Balls:
         """An exact interpreter for the pair at [batch, 0, token, pair]."""
         token = {s: float(np.broadcast_to(v, self.shape)[index]) for s, v in self.tokens.items()}
@@ -173,16 +207,16 @@ def per_pair(rope: Rope, positions: Floats) -> Floats:
 def blocks(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice, list[slice]]]:
     """As `chunks`, for a table that is worth sharing: rows, tokens, and the heads in groups."""
     batch, heads, tokens, channels = shape
-    step = max(1, 2 * CHUNK // max(1, batch * tokens * channels))
+    step = max(1, CHUNK // max(1, batch * tokens * channels))
     groups = [slice(head, head + step) for head in range(0, heads, step)]
-    for rows, run in chunks((batch, 1, tokens, channels), 2 * CHUNK):
+    for rows, run in chunks((batch, 1, tokens, channels)):
         yield rows, run, groups
 
 
-def chunks(shape: tuple[int, ...], size: int = CHUNK) -> Iterator[tuple[slice, slice]]:
-    """Batch rows and tokens that cover a canonical shape, about `size` elements at a time."""
+def chunks(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
+    """Batch rows and tokens that cover a canonical shape, about CHUNK elements at a time."""
     batch, heads, tokens, channels = shape
-    step = max(1, size // max(1, heads * channels))
+    step = max(1, CHUNK // max(1, heads * channels))
     rows = max(1, step // max(1, tokens))
     for row in range(0, batch, rows):
         for token in range(0, tokens, step):

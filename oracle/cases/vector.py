@@ -106,7 +106,7 @@ def _outputs(
         )
 
     def rotated(name: str, turning: Turning) -> Rotated:
-        if name == "k":
+        if name == "k" and (case.rope.xpos or call.shared_key):  # else it shares q's table
             turning = replace(turning, role="key", rope=_key_rope(case))
         extra = (EXACT,) if case.probe.data == "integers" else ()
         return Rotated(turning, data[name], case.format, extra)

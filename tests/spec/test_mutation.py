@@ -170,7 +170,7 @@ def references(clause=None):
 @pytest.fixture
 def mutate(monkeypatch):
     def forget():
-        for cached in (turning.spectrum, geometry._pairs_of, geometry.table_columns):
+        for cached in (turning._spectrum, geometry._pairs_of, geometry.table_columns):
             cached.cache_clear()
 
     def change(clause, symbol, formula):
