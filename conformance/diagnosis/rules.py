@@ -41,8 +41,6 @@ _WATCHED = {
         "put the long axis on the grid's first dimension, or loop over it",
     ),
 }
-
-
 _FAR = replace(_WATCHED[OVERFLOW.id], summary="only data that spans 2^31 elements or more fails")
 _COMPILED = Name(
     "compiler-miscompile",
@@ -51,17 +49,19 @@ _COMPILED = Name(
 )
 
 
-def _only_here(run: Run, here: Callable[[Case], bool]) -> list[Case]:
-    """The failures, if all are such calls, and others pass. That alone says what they are about."""
+def _only_here(run: Run, here: Callable[[Case], bool], controls: tuple[str, ...]) -> list[Case]:
+    """The failures, if all are such calls, and a probe passes that differs in nothing else."""
     failed = [case for case, finding in run if finding.failed]
-    others_pass = any(finding.status == "pass" and not here(case) for case, finding in run)
-    return failed if others_pass and all(map(here, failed)) else []
+    controlled = any(f.status == "pass" and case.probe.name in controls for case, f in run)
+    return failed if controlled and all(map(here, failed)) else []
 
 
-def _miscompiled(run: Run) -> list[Case]:
-    """Raising is not miscompiling: the machine may only lack a compiler."""
+def _confined(run: Run) -> list[tuple[Name, list[Case]]]:
+    # Raising is not miscompiling: the machine may only lack a compiler.
     returned = [(case, finding) for case, finding in run if finding.status != "crash"]
-    return _only_here(returned, lambda case: case.probe.manner.mode == "compiled")
+    compiled = _only_here(returned, lambda c: c.probe.manner.mode == "compiled", ("edges", "gaps"))
+    far = _only_here(run, lambda c: c.probe.manner.memory.startswith("spread"), ("sliced",))
+    return [(_COMPILED, compiled), (_FAR, far)]
 
 
 def named_breaches(run: Run) -> Iterator[tuple[Name, list[Case]]]:
@@ -75,9 +75,7 @@ def named_breaches(run: Run) -> Iterator[tuple[Name, list[Case]]]:
             left[case.id] = finding
     yield from ((_WATCHED[clause], cases) for clause, cases in watched.items())
 
-    unwatched = [(c, f) for c, f in run if c.id in left or not f.failed]
-    far = _only_here(unwatched, lambda case: case.probe.manner.memory.startswith("spread"))
-    for name, cases in ((_COMPILED, _miscompiled(unwatched)), (_FAR, far)):
+    for name, cases in _confined([(c, f) for c, f in run if c.id in left or not f.failed]):
         for case in cases:
             del left[case.id]
         yield name, cases

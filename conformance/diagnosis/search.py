@@ -107,7 +107,8 @@ class Search:
             return [
                 mistake
                 for mistake in candidates
-                if (not large or self._spoils_nothing((*model, mistake)))
+                if self._may_be_marked(mistake)
+                and (not large or self._spoils_nothing((*model, mistake)))
                 # Budgets take longest, so most candidates are turned away without one.
                 and (_only_rounds(mistake) or call.distance((*model, mistake), wrong) < before / 2)
                 and witness.reproduced_by((*model, mistake))
@@ -119,6 +120,11 @@ class Search:
             self._fits -= 1
             found += those_of(self._candidates(model, call, True, True))
         return found
+
+    def _may_be_marked(self, mistake: Mistake) -> bool:
+        """Spares the budgets of a mistake that `_is_shown` is sure to turn away."""
+        calls = (call for seen in self.failing for call in seen.calls)
+        return not mistake.mark or any(_bears_mark(call, mistake) for call in calls)
 
     def _settles(self, model: Model) -> bool:
         return (
@@ -174,7 +180,7 @@ class Search:
             rest = tuple(other for other in model if other is not mistake)
             if mistake.mark:
                 calls = filter(None, (seen.first_miss(rest) for seen in gained))
-                if not any(all(mistake.mark(c.scene, got) for got in c.got) for c in calls):
+                if not any(_bears_mark(call, mistake) for call in calls):
                     return False
             elif not _only_rounds(mistake) and not any(s.tells_apart(model, rest) for s in gained):
                 return False
@@ -247,6 +253,10 @@ def _only_wrong_one(clues: Clues) -> str | None:
     """The queries or the keys, if the other's result and gradient are right."""
     wrong = {name.removesuffix(".grad") for name, mask in clues.wrong.items() if mask.any()}
     return next((role for role in ROLES if wrong == {role}), None)
+
+
+def _bears_mark(call: Observed, mistake: Mistake) -> bool:
+    return all(mistake.mark and mistake.mark(call.scene, got) for got in call.got)
 
 
 def _only_rounds(mistake: Mistake) -> bool:

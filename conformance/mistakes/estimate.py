@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.oracle.geometry import pair_norms, sides_of
 from ropespec.oracle.reference import Bounds, Reference, Rotated
 from ropespec.oracle.turning import Turning
 from ropespec.spec.precision import Format, Precision
@@ -119,9 +120,7 @@ class Estimate:
             lost = ~np.isfinite(got) & ~np.isfinite(self.value)
             held: NDArray[np.bool_] = lost | (np.abs(got - self.value) <= self.budget)
             if self.pairs is not None and self.norm_budget is not None:
-                mine, theirs = (
-                    np.hypot(*(v.take(s, -1) for s in self.pairs)) for v in (self.value, got)
-                )
+                mine, theirs = (pair_norms(sides_of(v, self.pairs)) for v in (self.value, got))
                 for side in self.pairs:
                     held[..., side] &= ~(np.abs(mine - theirs) > self.norm_budget)
         return held

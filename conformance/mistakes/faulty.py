@@ -20,7 +20,7 @@ from ropespec.conformance.mistakes.scene import Scene
 from ropespec.oracle.attention import Attended
 from ropespec.oracle.cases.call import WEIGHTS
 from ropespec.oracle.cases.weights import Permuted
-from ropespec.oracle.evaluate.arrays import KEYS, Arrays, Floats
+from ropespec.oracle.evaluate.arrays import CHANNELS, KEYS, Arrays, Floats
 from ropespec.oracle.reference import Gradient, Rotated, Tabulated
 from ropespec.oracle.turning import per_pair
 from ropespec.spec import attention, xpos
@@ -274,7 +274,16 @@ class Faulty:
 class _Floats(Arrays):
     """A guess need not have the same bits on every machine, and NumPy is many times as quick."""
 
-    rules = MappingProxyType({**Arrays.rules, "Pow": np.power, "log": np.log, "exp": np.exp})
+    rules = MappingProxyType(
+        {
+            **Arrays.rules,
+            "Pow": np.power,
+            "log": np.log,
+            "exp": np.exp,
+            "sum_channels": partial(np.sum, axis=CHANNELS, keepdims=True),
+            "sum_keys": partial(np.sum, axis=KEYS, keepdims=True),
+        }
+    )
 
 
 class _Attended(Attended):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import product, takewhile
 
 import numpy as np
 
@@ -37,6 +37,13 @@ def _recall(memory: Callable[[Scene], Sequence[Earlier]], key: Sequence[str]) ->
     return recall
 
 
+def _in_one_slot(scene: Scene) -> Earlier | None:
+    """The call that last filled an instance's only entry, if it has this call's shape."""
+    own = [call for call in reversed(scene.sequence) if call.rope == scene.rope]
+    alike = list(takewhile(lambda call: call.positions.shape == scene.positions().shape, own))
+    return alike[-1] if alike else None
+
+
 def _stale_positions(recall: Recall) -> Mistake:
     def positions(scene: Scene, name: str, given: Floats) -> Floats:
         earlier = recall(scene)
@@ -66,6 +73,7 @@ def _stale_parameter(name: str, recall: Recall) -> Mistake:
 
 
 def _stale() -> Iterator[Mistake]:
+    yield _stale_positions(_in_one_slot)
     for memory, dtype in product(_MEMORIES, ((), ("dtype",))):
         yield _stale_positions(_recall(memory, ("rotary_dim", "base", "scaling", "shape", *dtype)))
     for memory, shape in product(reversed(_MEMORIES), ((), ("shape",))):

@@ -160,6 +160,11 @@ def test_nothing_is_guessed(name, verdict, words):
     assert words in str(result)
 
 
+def test_one_right_result_gives_the_convention_but_does_not_confirm_it():
+    identity = identify(subjects.forgotten_key, "forgotten_key", 32, "bhsd")
+    assert (identity.confirmed, identity.options["table"]) == (False, "tiled")
+
+
 def test_a_fault_in_long_calls_is_not_excused_by_an_option():
     options = found(subjects.rounded_positions, 32, "bhsd").options
     assert options["model"]["max_position_embeddings"] > 2**17
