@@ -5,6 +5,7 @@ This module imports nothing heavy, so that the two processes can do their loadin
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import gc
 import multiprocessing
@@ -56,9 +57,14 @@ class WorkerSession:
         self._start()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stop()
-        self._folder.cleanup()
+    def __exit__(self, error: object, *_: object) -> None:
+        try:
+            if self._process is not None and not error:  # lets its libraries clean up
+                self._pipe.close()
+                self._process.join(2)
+        finally:
+            self._stop()
+            self._folder.cleanup()
 
     def outlines(self) -> list[Outline]:
         outlines: list[Outline] = self._ask("outlines")
@@ -150,6 +156,7 @@ def _serve(
     faulthandler.enable(log, all_threads=False)
     if sys.platform != "win32":
         faulthandler.register(signal.SIGTERM, log, all_threads=False, chain=True)
+    atexit.register(os._exit, 0)  # last of all, and spares the slow unloading of torch
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         gc.disable()  # collecting the objects that imports make takes a third of their time
@@ -166,7 +173,7 @@ def _serve(
             method, arguments = pipe.recv()
             answer = getattr(session, method)(*arguments)
     except (EOFError, BrokenPipeError):
-        return  # the parent has gone
+        return  # the parent has finished
     except InputError as error:
         pipe.send(InputError(str(error)))
     except Exception:

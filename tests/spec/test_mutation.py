@@ -191,7 +191,7 @@ def mutant(symbol, formula):
 def holds(check):
     try:
         return check()
-    except (ArithmeticError, IndexError):  # an index or a frequency has become impossible
+    except (ArithmeticError, IndexError, ValueError):  # an index or a frequency is impossible
         return False
 
 
