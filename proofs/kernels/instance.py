@@ -64,7 +64,8 @@ class Instance:
     def geometry(self) -> str:
         rope = self.rope
         rotated = f" ({rope.rotary_dim} rotated)" * (rope.rotary_dim < rope.head_dim)
-        return f"{'+'.join(str(n) for _, n in self.heads)} heads of {rope.head_dim}{rotated}"
+        counts = "+".join(str(n) for _, n in self.heads)
+        return f"{counts} head{'s' * (counts != '1')} of {rope.head_dim}{rotated}"
 
     @property
     def strides(self) -> str:

@@ -247,14 +247,16 @@ def certificates(verification: Verification) -> dict[str, str]:
 def citation(verification: Verification) -> Citation:
     proof = verification.proof
     claims = "; ".join(OBLIGATIONS[outcome.name] for outcome in proof.outcomes)
-    declined = "; ".join(proof.evidence.declined)
+    labelled = {
+        "Covered": coverage(proof),
+        "Declined": proof.evidence.declined,
+        "": [text.replace("`", "").removesuffix(".") for text in assumptions(proof)],
+    }
     return Citation(
         f"kernel.{verification.name}",
         f"For all real data and tables, in the calls that are covered: {claims}.",
-        tuple(("", text.replace("`", "")) for text in assumptions(proof)),
+        tuple((label, text) for label, texts in labelled.items() for text in texts),
         (
-            *(("Covers", text) for text in coverage(proof)),
-            *([("Declined", declined)] if declined else []),
             ("Method", _METHODS[proof.method]),
             ("Clauses", ", ".join(clause.id for clause in verification.clauses)),
             ("Source", _files(proof)),

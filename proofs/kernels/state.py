@@ -15,7 +15,10 @@ from typing import Any
 import numpy as np
 import torch
 
-_LIBRARIES = frozenset({"ropespec", "torch", "triton", "numpy", "sympy", "mpmath", "builtins"})
+# Their caches are trusted not to change a result.
+_LIBRARIES = frozenset(
+    {"ropespec", "torch", "triton", "numpy", "sympy", "mpmath", "builtins", "einops", "logging"}
+)
 _CHANCE = frozenset({"random", "_random", "urandom", "secrets", "time", "datetime", "uuid"})
 _ATOMS = (int, float, complex, str, bytes, type(None))
 _CODE = (FunctionType, MethodType, staticmethod, functools.partial)
@@ -87,6 +90,9 @@ class State:
         home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
         if isinstance(home, str) and (home in _CHANCE or home.startswith("numpy.random")):
             self._uses(home)
+        marks = vars(value) if isinstance(value, FunctionType) else {}
+        if "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable"):
+            self._doubt = "torch.compile's code is not traced: declare the function that it wraps"
         # functools.cache may gain entries, but those that it holds must not change.
         if isinstance(value, functools._lru_cache_wrapper) and id(value) not in self._cached:
             self._cached[id(value)] = [

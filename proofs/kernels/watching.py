@@ -7,7 +7,7 @@ the kernel keeps no state and draws nothing at random.
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType
@@ -15,9 +15,11 @@ from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ropespec.proofs.kernels.evidence import Declined, Evidence, NotUnderstood
 from ropespec.proofs.kernels.instance import Bound, Instance
+from ropespec.proofs.kernels.schemas import is_composite
 from ropespec.proofs.kernels.state import State, is_library
 
 _STANDARD = sysconfig.get_path("stdlib")
@@ -64,6 +66,12 @@ def _asks_for_device(code: CodeType) -> bool:
     names = set(code.co_names)
     by_type = {"device", "type"} <= names and bool({"cuda", "cpu"} & set(code.co_consts))
     return by_type or bool({"is_cuda", "is_cpu"} & names)
+
+
+def _uncompiled() -> AbstractContextManager[object]:
+    """Or torch would compile the tracer too. Importing its compiler takes seconds."""
+    loaded = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if loaded else nullcontext()
 
 
 def source_line() -> str:
@@ -125,7 +133,7 @@ class Watch(TorchFunctionMode):
         tracer, failure = sys.gettrace(), None
         sys.settrace(self._on_call)
         try:
-            with self, torch.set_grad_enabled(instance.gradient):
+            with _uncompiled(), self, torch.set_grad_enabled(instance.gradient):
                 call = call_kernel(bound, instance, tensors)
         except (Exception, SystemExit) as error:
             failure = error
@@ -174,6 +182,28 @@ class Watch(TorchFunctionMode):
         if event == "exception" and not looks_up and not issubclass(details[0], _HARMLESS):
             self._errors.append((details[1], _place(frame)))
         return self._on_event
+
+
+class Dispatch(TorchDispatchMode):
+    """Hands each of torch's basic operations to `run`."""
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.watch = watch
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch imports its compiler
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if is_composite(func):
+            with self:
+                return func.decompose(*args, **(kwargs or {}))
+        with self.watch.aside():
+            return self.run(func, args, kwargs or {})
+
+    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
 
 
 def call_kernel(bound: Bound, instance: Instance, tensors: Mapping[str, Any]) -> Call:

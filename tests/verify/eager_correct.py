@@ -1,8 +1,10 @@
 """Correct eager kernels, written in many ways."""
 
 import functools
+import logging
 
 import torch
+from einops import rearrange
 from recipes import ARITHMETICS, over_heads, turn
 from verify.verifying import declared, rope
 
@@ -96,3 +98,14 @@ def quarter_turn(width):
 @declared(CORRECT, table="tiled", backward=True)
 def with_a_cached_matrix(x, cos, sin):
     return x * cos[:, :, None] + x @ quarter_turn(x.shape[-1]) * sin[:, :, None]
+
+
+LOG = logging.getLogger(__name__)
+
+
+@declared(CORRECT, pairing="interleaved", table="repeated")
+def with_einops_and_a_log(x, cos, sin):
+    LOG.debug("rotating %s", x.shape)
+    u, v = rearrange(x, "... (pair two) -> two ... pair", two=2)
+    partner = rearrange([-v, u], "two ... pair -> ... (pair two)")
+    return x * cos[:, :, None] + partner * sin[:, :, None]

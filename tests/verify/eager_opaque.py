@@ -192,6 +192,15 @@ def tells_a_trace_apart(x, cos, sin):
     return rope(x, cos, -sin if type(x) is torch.Tensor else sin)
 
 
+@declared(OPAQUE, "torch.compile")
+class Compiled:
+    def __init__(self):
+        self.rope = torch.compile(rope, backend="eager")
+
+    def __call__(self, x, cos, sin):
+        return self.rope(x, cos, -sin)
+
+
 @declared(OPAQUE, "declines every call")
 def declines(x, cos, sin):
     raise ropespec.Unsupported("not today")

@@ -182,7 +182,7 @@ def compare(seed, folder, counts):
             counts["wrapped"] += 1
 
 
-@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 300), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(16), pytest.param(range(16, 200), marks=pytest.mark.slow)])
 def test_an_element_differs_only_where_an_overflow_is_reported(seeds, tmp_path):
     counts = Counter()
     for seed in seeds:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ropespec.proofs.kernels.eager.memory import (
@@ -31,23 +30,18 @@ from ropespec.proofs.kernels.schemas import (
     UNINITIALISED,
     by_name,
     check_cast,
-    is_composite,
     name_of,
 )
-from ropespec.proofs.kernels.watching import Watch
+from ropespec.proofs.kernels.watching import Dispatch, Watch
 
 _SCATTERS = ("index_put", "_index_put_impl", "index_add", "index_copy", "scatter", "scatter_add")
 _SMALL = 2**16  # and so is every position, in the shapes that are traced
 
 
-class Tracer(TorchDispatchMode):
+class Tracer(Dispatch):  # type: ignore[no-untyped-call]
     def __init__(self, watch: Watch, cache_rows: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.watch, self.cache = watch, Cache(cache_rows)
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, which takes seconds
+        super().__init__(watch)
+        self.cache = Cache(cache_rows)
 
     def fresh(self, twin: torch.Tensor, values: Any = UNDEFINED) -> Symbolic:
         count = cell_count(twin)
@@ -58,14 +52,7 @@ class Tracer(TorchDispatchMode):
         )
         return tensor
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if is_composite(func):
-            with self:
-                return func.decompose(*args, **(kwargs or {}))
-        with self.watch.aside():
-            return self._run(func, args, kwargs or {})
-
-    def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         name, given = name_of(func), by_name(func, args, kwargs)
         tensors = [leaf for leaf in tree_leaves(given) if torch.is_tensor(leaf)]
         symbolic = [tensor for tensor in tensors if depends(tensor)]
@@ -90,7 +77,11 @@ class Tracer(TorchDispatchMode):
             result = func(*twins(args), **twins(kwargs))
             return tree_map_only(torch.Tensor, self._constant, result) if target is None else target
 
-        values = self._values(name, func, given)
+        try:
+            values = self._values(name, func, given)
+        except (ValueError, IndexError) as error:  # NumPy's
+            func(*twins(args), **twins(kwargs))  # for torch's own, if the call is wrong
+            raise NotUnderstood(f"this use of {func} is not understood") from error
         if target is not None and not depends(target):
             write(target, read(target))  # before the twin stops being the truth
         shape = None if target is None else target.shape

@@ -11,7 +11,6 @@ from sympy import Symbol
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood
@@ -23,7 +22,6 @@ from ropespec.proofs.kernels.schemas import (
     UNINITIALISED,
     by_name,
     check_cast,
-    is_composite,
     name_of,
 )
 from ropespec.proofs.kernels.triton.integers import Given, Integers
@@ -37,16 +35,16 @@ from ropespec.proofs.kernels.triton.memory import (
 from ropespec.proofs.kernels.triton.reals import Real, either, real
 from ropespec.proofs.kernels.triton.tensors import Formulas
 from ropespec.proofs.kernels.triton.writers import overwritten
-from ropespec.proofs.kernels.watching import Watch, source_line
+from ropespec.proofs.kernels.watching import Dispatch, Watch, source_line
 from ropespec.spec.channels import column
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(Dispatch):  # type: ignore[no-untyped-call]
     """Serves one call. Each branch that the wrapper takes on a size is kept as a guard."""
 
     def __init__(self, integers: Integers, hints: Mapping[str, int], evidence: Evidence) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.integers, self.watch = integers, Watch(evidence, FakeTensor)
+        super().__init__(Watch(evidence, FakeTensor))
+        self.integers = integers
         self.contents: dict[Buffer, Content] = {}
         # In order. The accesses of one step run at the same time.
         self.steps: list[list[Access]] = []
@@ -60,10 +58,6 @@ class Recorder(TorchDispatchMode):
             for name, size in integers.sizes.items()
             if size.names
         }
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def _symbol(self, name: str, hint: int) -> Any:
         symbol = self._shapes.create_symbol(hint, ConstantSource(name), DimDynamic.DYNAMIC)
@@ -146,14 +140,7 @@ class Recorder(TorchDispatchMode):
         for buffer, its in stores.items():
             self.contents[buffer] = overwritten(self.integers, self.contents[buffer], its)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if is_composite(func):
-            with self:
-                return func.decompose(*args, **(kwargs or {}))
-        with self.watch.aside():
-            return self._run(func, args, kwargs or {})
-
-    def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func.namespace == "prim" or func.__name__.startswith("sym_"):  # a device or a size
             return func(*args, **kwargs)
         name, given = name_of(func), by_name(func, args, kwargs)
