@@ -117,7 +117,7 @@ class Declared:
 
     def _rehearsed(self, suspect: Suspect, rule: str | None) -> Violation | None:
         """At the full size, on memory that is never touched, with a sample of the programs."""
-        from ropespec.conformance.backends.triton.hollow import Hollow
+        from ropespec.conformance.backends.hollow import Hollow
         from ropespec.conformance.backends.triton.routing import interpreted
 
         instance, hollow, tensors = suspect.instance, Hollow(), {}

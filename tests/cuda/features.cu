@@ -1,9 +1,13 @@
 // Correct kernels, each of which uses one thing that is emulated.
+#include <cooperative_groups.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+
+#include <cuda/std/limits>
 #ifndef __CUDACC_RTC__
 #include <cuda_runtime.h>
 #include <device_launch_parameters.h>
+#include <math_functions.h>
 
 #include <algorithm>
 #endif
@@ -69,6 +73,18 @@ KERNEL warp_operations(int* out) {
   out[224 + lane] = __shfl_sync(mask, lane, __ffs(mask) - 1);
 }
 
+KERNEL groups(int* out) {
+  namespace cg = cooperative_groups;
+  __shared__ int staged[64];
+  cg::thread_block block = cg::this_thread_block();
+  cg::thread_block_tile<8> tile = cg::tiled_partition<8>(block);
+  int rank = block.thread_rank();
+  staged[rank] = 100 * tile.meta_group_rank() + tile.shfl_xor(tile.thread_rank(), 1);
+  block.sync();
+  out[rank] = staged[block.size() - 1 - rank];
+  out[64 + rank] = tile.ballot(rank % 16 == 9);
+}
+
 template <typename Two>
 __global__ void fused(const Two* a, const Two* b, Two* c) {
   int i = threadIdx.x;
@@ -111,6 +127,8 @@ KERNEL functions(const float* x, float* out) {
 KERNEL integers(unsigned x, int* out) {
   out[0] = __popc(x), out[1] = __clz(x), out[2] = __brev(x), out[3] = __umulhi(x, 1u << 24);
   out[4] = __byte_perm(x, 0, 0x0123), out[5] = __float2int_rz(1e20f), out[6] = __float_as_int(1);
+  out[7] = __funnelshift_l(x, ~0u, 8), out[8] = __funnelshift_r(x, 5, 8), out[9] = __mul24(x, -2);
+  out[10] = cuda::std::numeric_limits<short>::max();
 }
 
 struct Affine {
@@ -121,3 +139,11 @@ KERNEL scalars(double* out, const int* unused, int a, long long b, float c, bool
                Affine f) {
   *out = (a + b + double(c) + d + float(e)) * f.scale + f.shift + (unused != nullptr);
 }
+
+#ifndef __CUDACC_RTC__
+extern "C" cudaError_t launch_from_the_host(double* x, int count, cudaStream_t stream) {
+  kernels::reverse<double><<<dim3(1), count, count * sizeof(double),
+                             stream>>>(x, count);
+  return cudaGetLastError();
+}
+#endif

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import ropespec
+from ropespec.conformance.backends.cuda import emulator
 from ropespec.conformance.kernel import declaration_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -86,9 +87,7 @@ def test_the_example_passes_on_a_gpu(gpu, name):
     assert passes(ropespec.check(kernel_on("cuda", name))) == torch.cuda.get_device_name()
 
 
-@pytest.mark.parametrize("fault", PLANTED)
-def test_a_planted_fault_is_caught_at_its_line(emulation, cache, tmp_path, fault):
-    old, new, select, clause, named = PLANTED[fault]
+def planted(tmp_path, old, new):
     source = (EXAMPLES / "rope.cu").read_text()
     assert source.count(old) == 1
     source = source.replace(old, new)
@@ -97,15 +96,36 @@ def test_a_planted_fault_is_caught_at_its_line(emulation, cache, tmp_path, fault
     wrapper = (EXAMPLES / "cuda_rope.py").read_text()
     wrapper = wrapper.replace("KERNELS.values()", "[KERNELS[torch.float32, False]]")
     (tmp_path / "cuda_rope.py").write_text(wrapper)
-    kernel = kernel_on("cpu", "rope_half", tmp_path)
+    return kernel_on("cpu", "rope_half", tmp_path), source
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_fault_is_caught_at_its_line(emulation, cache, tmp_path, fault):
+    old, new, select, clause, named = PLANTED[fault]
+    kernel, source = planted(tmp_path, old, new)
     report = ropespec.check(kernel, select=select, thorough=fault == "int32 offset")
     assert report.verdict == "fail"
     lines = (number for number, text in enumerate(source.splitlines(), 1) if named in text)
     places = tuple(f"rope.cu, line {line}{end}" for line in lines for end in ",:")
     assert any(
-        failure.violation.clause == clause and failure.message.startswith(places)
+        failure.violation.clause == clause and any(place in failure.message for place in places)
         for failure in report.failures
     ), report
+
+
+def test_an_int32_offset_that_only_a_real_size_reaches(emulation, cache, tmp_path):
+    kernel, _ = planted(tmp_path, "out + ((batch * tokens + token)", "out + (int(blockIdx.x)")
+    (failure,) = ropespec.check(kernel, select="d128/many-sequences", thorough=True).failures
+    assert failure.violation.clause == "memory.overflow"
+    assert failure.message.startswith(f"from 17 sequences of {2**31 // (17 * 4096) + 1:,} tokens")
+    assert ropespec.check(kernel, select="d128/long/*/float32").counts == {"observed": 1}
+
+
+def test_only_a_large_case_is_declined_for_being_slow(emulation, monkeypatch):
+    monkeypatch.setattr(emulator, "_PATIENCE", 1000)
+    kernel = kernel_on("cpu", "rope_half")
+    assert ropespec.check(kernel, select="many-rows").counts == {"unsupported": 1}
+    assert ropespec.check(kernel, select="d128/long/*/float32").counts == {"pass": 1}
 
 
 def test_a_grid_past_the_limit_fails_its_case(emulation):

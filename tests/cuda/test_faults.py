@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import ropespec
 from ropespec.conformance.backends.cuda import emulator
+from ropespec.conformance.buffers import untouched
 from ropespec.cuda import LaunchError
 
 pytestmark = pytest.mark.usefixtures("emulation")
@@ -116,6 +117,12 @@ def test_waiting_for_another_block_is_undecided(monkeypatch):
     monkeypatch.setattr(emulator, "_STEPS", 2**16)
     with pytest.raises(ropespec.Unsupported, match="wait for each other"):
         kernel("waits_for_a_later_block")((2,), (1,), (torch.zeros(1, dtype=torch.int32),))
+
+
+def test_an_unsigned_offset_that_becomes_a_negative_int_is_said_to_wrap():
+    x = untouched([2**31 + 64], torch.float32, torch.device("cpu"))
+    with pytest.raises(LaunchError, match="uses an offset that has wrapped"):
+        kernel("read_at")((1,), (1,), (x, -(2**31) + 8, torch.empty(1)))
 
 
 def test_a_pointer_inside_a_struct_is_undecided():

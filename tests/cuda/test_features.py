@@ -78,6 +78,13 @@ def test_warp_operations():
     ]
 
 
+def test_cooperative_groups():
+    out = torch.empty(2, 64, dtype=torch.int32)
+    kernel("groups")((1,), (16, 4), (out,))
+    assert out[0].tolist() == [100 * (rank // 8) + (rank % 8 ^ 1) for rank in reversed(range(64))]
+    assert out[1].tolist() == [2 * (rank % 16 >= 8) for rank in range(64)]
+
+
 @pytest.mark.parametrize(
     ("dtype", "name"), [(torch.float16, "half2"), (torch.bfloat16, "__nv_bfloat162")]
 )
@@ -126,9 +133,10 @@ def test_maths_functions():
 
 
 def test_integer_intrinsics():
-    out = torch.empty(7, dtype=torch.int32)
+    out = torch.empty(11, dtype=torch.int32)
     kernel("integers")((1,), (1,), (np.uint32(0x01020304), out))
-    assert out.tolist() == [5, 7, 0x20C04080, 0x010203, 0x04030201, 2**31 - 1, 0x3F800000]
+    assert out[:7].tolist() == [5, 7, 0x20C04080, 0x010203, 0x04030201, 2**31 - 1, 0x3F800000]
+    assert out[7:].tolist() == [-255, 0x05010203, -2 * 0x020304, 32_767]
 
 
 def test_scalars_and_structs_arrive_as_cupy_passes_them():

@@ -57,6 +57,19 @@ def test_a_mangled_kernel_needs_no_name_expression(write, cache):
         module.get_function("rope")
 
 
+def test_source_for_nvrtc_may_declare_the_standard_integers(write, cache):
+    types = "typedef long long int64_t;\nusing uint64_t = unsigned long long;\n"
+    value = "#define VALUE sizeof(int64_t) + sizeof(uint64_t)\n"
+    assert stored(ropespec.cuda.load(write(types + value + STORE))) == 16
+
+
+def test_two_modules_do_not_share_a_templates_shared_memory(write, cache):
+    source = "template <int N> __global__ void k(int* o, int) { __shared__ int s; *o = s = VALUE; }"
+    for value in (1, 2):
+        path = write(f"#define VALUE {value}\n{source}")
+        assert stored(ropespec.cuda.load(path, name_expressions=["k<0>"]), "k<0>") == value
+
+
 def test_a_library_is_not_seen_until_it_is_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("ROPESPEC_CACHE", str(tmp_path))
 
@@ -98,7 +111,7 @@ def test_fast_math_loses_the_phase_of_a_large_angle(write, cache):
     ("source", "message"),
     [
         ('\nextern "C" __global__ void k() { asm volatile("bar.sync 0;"); }', "line 2: inline PTX"),
-        ("__global__ void k() {}\nvoid go() { k<<<1, 1>>>(); }", "line 2: a launch with <<<>>>"),
+        ("__global__ void k() {}\n__global__ void go() { k<<<1, 1>>>(); }", "launches another"),
         ("#include <torch/extension.h>", "line 1: torch's C.. API"),
         ("__global__ void k(int* x) { *x = __dp4a(1, 2, 3); }", "__dp4a cannot be emulated"),
         ('// asm("trap;")\n__global__ void k() { oops; }', r"not compile.* kernel.cu:2:.*'oops'"),

@@ -64,6 +64,17 @@ def reduced(x):
 
 
 @triton.jit
+def located(x):
+    return tl.argmax(x, 0)[None, :] * 8 + x.argmin(-1, keep_dims=True)
+
+
+@triton.jit
+def converted(x):
+    whole = libdevice.int2float_rn(libdevice.float2int_rd(4 * x))
+    return libdevice.add_rn(whole, libdevice.double2float_rn(x.to(tl.float64) / 3))
+
+
+@triton.jit
 def scanned(x):
     return tl.cumsum(tl.floor(4 * x), 0) + tl.sum(tl.floor(x), -1)[:, None]
 
@@ -96,6 +107,8 @@ def reduced_in_torch(x):
         (flipped, lambda x: x.flip(-1), DTYPES),
         (gathered, lambda x: x.roll(4, -1), DTYPES),
         (reduced, reduced_in_torch, DTYPES[:1]),
+        (located, lambda x: x.argmax(1, True) * 8 + x.argmin(2, True), DTYPES[:1]),
+        (converted, lambda x: (4 * x).floor() + (x.double() / 3).float(), DTYPES[:1]),
         (scanned, lambda x: (4 * x).floor().cumsum(1) + x.floor().sum(2, True), DTYPES[:1]),
         (logic, lambda x: (x / 2).where((x > 0) & (x <= 1) | (x < -1), x.clamp(0.25)), DTYPES),
         (signed_division, signed_division_in_torch, DTYPES[:1]),
@@ -268,9 +281,25 @@ def test_block_pointers_check_only_the_axes_that_they_are_told_to():
     assert run(block_copy, (2,), x, out, (1,)).clause == "memory.bounds"
 
 
-def test_a_loop_that_would_take_minutes_is_declined():
-    with pytest.raises(ropespec.Unsupported, match="steps of a loop"):
-        run(ragged, (1,), torch.zeros(1, dtype=torch.int32), torch.tensor([10**6]))
+@triton.jit
+def searching(ends_ptr):
+    sequence = 0
+    while tl.load(ends_ptr + sequence) <= tl.program_id(0):
+        sequence += 1
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arguments"),
+    [
+        (ragged, (torch.zeros(30, dtype=torch.int32), torch.full((30,), 10**6))),
+        (searching, (torch.arange(1, 31),)),
+    ],
+    ids=["for", "while"],
+)
+def test_a_large_launch_that_would_take_minutes_is_declined(kernel, arguments, monkeypatch):
+    monkeypatch.setattr("ropespec.conformance.backends.triton.values._MOST_TURNS", 100)
+    with pytest.raises(ropespec.Unsupported, match="too slow to interpret"):
+        launch(kernel, (30,), bind(kernel, arguments, {}), large=True)
 
 
 @triton.jit

@@ -1,15 +1,11 @@
 """Wrappers that were written for a GPU run unmodified, and Triton is left as it was found."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 pytest.importorskip("triton")
 
+import shell
 import triton
 import triton.language as tl
 from triton.runtime.jit import JITFunction
@@ -18,7 +14,6 @@ import ropespec
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these check the interpreter")
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 BLOCKS = [triton.Config({"BLOCK": size}) for size in (64, 256)]
 declared = ropespec.kernel(layout="thd", pairing="interleaved", contiguous=True, inplace=True)
 
@@ -132,9 +127,35 @@ assert set(report.counts) == {"pass"} and report.ran_on == "triton-interpreter",
 """
 
 
-@pytest.mark.parametrize("variable", ["0", "1"])
-def test_triton_imported_in_the_first_call_with_or_without_its_own_interpreter(variable):
-    environment = os.environ | {"TRITON_INTERPRET": variable}
-    command = [sys.executable, "-c", LATE_IMPORT]
-    done = subprocess.run(command, cwd=EXAMPLES, env=environment, capture_output=True, text=True)
+@pytest.mark.slow
+def test_triton_imported_in_the_first_call():
+    done = shell.run("python", "-c", LATE_IMPORT, cwd=shell.ROOT / "examples")
+    assert done.returncode == 0, done.stderr
+
+
+AFTER_TRITONS_OWN = """
+import torch, triton, triton.language as tl, ropespec
+
+@triton.jit
+def turn(x, cos, sin, heads):
+    row, pair = tl.program_id(0), tl.arange(0, 4)[:, None]
+    sides, entry = tl.arange(0, 2)[None, :], row // heads * 4 + pair
+    pointers = x + row * 8 + 2 * pair + sides
+    v = tl.load(pointers)
+    other = tl.where(sides == 0, -1, 1) * v.flip(1)
+    tl.store(pointers, v * tl.load(cos + entry) + other * tl.load(sin + entry))
+
+@ropespec.kernel(layout="thd", pairing="interleaved", inplace=True)
+def mine(x, cos, sin):
+    turn[(x.shape[0] * x.shape[1],)](x, cos, sin, x.shape[1])
+
+mine(torch.ones(1, 1, 8), torch.ones(1, 4), torch.ones(1, 4))
+report = ropespec.check(mine, select="d8/prefill")
+assert report.counts == {"pass": 3}, report
+"""
+
+
+def test_after_tritons_own_interpreter_has_run(tmp_path):
+    (tmp_path / "both.py").write_text(AFTER_TRITONS_OWN)
+    done = shell.run("python", "both.py", cwd=tmp_path, TRITON_INTERPRET="1")
     assert done.returncode == 0, done.stderr

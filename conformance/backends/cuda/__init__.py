@@ -2,13 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from ropespec.conformance.backends.base import Backend, Trace
+from ropespec.conformance.backends.hollow import Hollow
+from ropespec.conformance.backends.rehearsal import rehearse
+from ropespec.conformance.finding import Violation
 
 EMULATED = "cuda-emulated"
 
+
+@dataclass(frozen=True)
+class Watch:
+    """Launches add to `violations`. One that is handed a hollow tensor is only sampled."""
+
+    trace: Trace
+    violations: list[Violation]
+    hollow: Hollow | None = None
+
+
 # Not a context variable: autograd may run a backward pass on another thread.
-_watched: list[Trace] = []
+_watches: list[Watch] = []
 
 
 class CudaBackend(Backend):
@@ -16,12 +30,20 @@ class CudaBackend(Backend):
 
     @contextmanager
     def watch(self, trace: Trace) -> Iterator[None]:
-        _watched.append(trace)
-        try:
+        with _watching(Watch(trace, trace.violations)):
             yield
-        finally:
-            _watched.pop()
+        if trace.ran_on == EMULATED:
+            rehearse(trace, lambda hollow: _watching(Watch(trace, [], hollow)))
 
 
-def current_trace() -> Trace | None:
-    return _watched[-1] if _watched else None
+@contextmanager
+def _watching(watch: Watch) -> Iterator[list[Violation]]:
+    _watches.append(watch)
+    try:
+        yield watch.violations
+    finally:
+        _watches.pop()
+
+
+def current_watch() -> Watch | None:
+    return _watches[-1] if _watches else None

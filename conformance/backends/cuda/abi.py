@@ -43,7 +43,7 @@ class Launch(Structure):
         ("grid", c_uint64 * 3),
         ("block", c_uint64 * 3),
         ("regions", POINTER(Region)),
-        *_words("region_count image step_limit"),
+        *_words("region_count image first_block end_block step_limit patience"),
     )
 
 
@@ -56,7 +56,7 @@ class Fault(Structure):
 
 
 class Outcome(Structure):
-    _fields_ = (("fault", Fault), ("race", Fault), *_words("atomics fences polling"))
+    _fields_ = (("fault", Fault), ("race", Fault), *_words("atomics fences polling unfinished"))
 
 
 class Parameter(Structure):

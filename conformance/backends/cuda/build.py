@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ropespec.conformance.backends.cuda import toolchain
@@ -22,6 +23,8 @@ _DEVICE = (*_LIBRARY, "-w", "-fsigned-char", "-fno-extern-tls-init", "-fno-threa
 _CHECKED = (
     # Enough to inline, but not to move or drop an access, or to copy a barrier.
     *("-Og", "-fno-tree-dce", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-plt"),
+    "-ffunction-sections",
+    "-fno-gnu-unique",  # or two modules with the same template would share its static variables
     *("-gdwarf-4", "-g1"),  # addr2line misreads the first file's name in version 5
     "-fsanitize=thread,alignment,bounds-strict,return,unreachable",
     "-fsanitize=signed-integer-overflow,integer-divide-by-zero,shift-exponent",
@@ -31,20 +34,27 @@ _CHECKED = (
 )
 _LINKED = (
     *("-shared", "-fPIC", "-Wl,-z,defs,-Bsymbolic"),
+    "-Wl,--gc-sections",  # drops host code, and with it any call to CUDA's runtime
     # The runtime defines no wrapper for the allocators, so that using one fails to link.
     *(f"-Wl,--wrap={name}" for name in ("memcpy", "memmove", "memset", "__assert_fail")),
     *(f"-Wl,--wrap={name}" for name in ("malloc", "_Znwm", "_Znam")),
 )
 
+_RESPELT = {
+    r"(?<![\w:])[\w:]++\s*(<[^;{}()]*?>\s*)?<<<[^;]*?>>>": "ropespec_host_launch",
+    # NVRTC has no <stdint.h>, so source for it declares these. The host's are `long`.
+    r"\blong\s+long\b(?=[a-z\s]*\b(u?int64|u?intptr|size|ptrdiff)_t\s*;)": "long",
+    r"(?:(?<=int64_t = )|(?<=int64_t = unsigned ))long long\b": "long",
+}
 _NOT_EMULATED = {
     r"#\s*include\s*[<\"](torch|ATen|c10|pybind11)/": (
         "torch's C++ API (build the extension, and check its Python function)"
     ),
-    r"<<<": "a launch with <<<>>> (keep only the device code, and launch it from Python)",
     r"\b(__)?asm(__)?\s*(\w+\s*)?\(\s*\"[^\"]": "inline PTX",
-    r"cooperative_groups": "cooperative groups",
+    r"cooperative_groups/|this_(grid|cluster)|coalesced_": "this part of cooperative groups",
     r"\bwmma\b|<mma\.h>": "tensor-core code",
-    r"#\s*include\s*[<\"](cub|thrust|cuda|cute|cutlass)/": "a CUB, Thrust or libcu++ header",
+    r"#\s*include\s*[<\"](cub|thrust|cute|cutlass)/": "a CUB, Thrust or CUTLASS header",
+    r"#\s*include\s*<cuda/(?!std/)": "this part of libcu++",
     r"cuda_(pipeline|awbarrier|fp[468])\w*\.h": "this toolkit header",
     r"\btex[123]D|\bsurf[123]D": "texture memory",
     r"\bmalloc\s*\(|\bnew\s+\w": "allocation on the device",
@@ -63,10 +73,10 @@ def build(source: Source) -> Build:
     toolchain.require_compiler()
     options = (*_DEVICE, *source.host_options())
     entries = (_entry(str(number), name) for number, name in enumerate(source.name_expressions))
-    headers = ("-idirafter", f"{toolchain.toolkit_headers()}", "-include", f"{_PRELUDE}")
+    headers = tuple(_header_options(source.path))
     files: tuple[Path, ...] = (source.path,)
     try:
-        command = ("g++", *options, *headers, "-include", str(source.path), "-E", "-x", "c++", "-")
+        command = ("g++", *options, *headers, "-E", "-x", "c++", "-")
         text = run(*command, text="".join(entries))
         # A line marker with the flag 1 alone enters a file that is not a system header.
         entered = map(Path, re.findall(r'^# 1 "(.*)" 1$', text, re.MULTILINE))
@@ -75,11 +85,22 @@ def build(source: Source) -> Build:
         runtime = _runtime()
         library = cached(
             [text, runtime.name, Path(__file__).read_text(), *options],
-            lambda target: _compile(text, options, runtime, target),
+            lambda target: _compile(_for_the_host(text), options, runtime, target),
         )
     except ToolError as error:
         raise InputError(_explain(str(error), files)) from error
     return Build(runtime, library, files)
+
+
+def _header_options(path: Path) -> Iterator[str]:
+    """libcu++ comes before the prelude, where it still takes g++ for a host compiler."""
+    toolkit = toolchain.toolkit_headers()
+    for folder in (_PRELUDE.parent, toolkit, toolkit / "cccl"):
+        yield f"-idirafter{folder}"
+    text = path.read_text(errors="replace")
+    standard = re.findall(r"^\s*#\s*include\s*<(cuda/std/\w+)>", text, re.MULTILINE)
+    for header in (*standard, _PRELUDE, path):
+        yield from ("-include", str(header))
 
 
 def _runtime() -> Path:
@@ -89,6 +110,17 @@ def _runtime() -> Path:
         [*_RUNTIME, *(path.read_text() for path in files)],
         lambda target: run("g++", *_RUNTIME, *units, "-o", target),
     )
+
+
+def _for_the_host(text: str) -> str:
+    """Respells what is right for CUDA's compilers and wrong for g++. Line numbers are kept."""
+    for pattern, spelling in _RESPELT.items():
+        text = re.sub(pattern, partial(_on_as_many_lines, spelling), text)
+    return text
+
+
+def _on_as_many_lines(spelling: str, found: re.Match[str]) -> str:
+    return spelling + "\n" * found[0].count("\n")
 
 
 def _compile(text: str, options: tuple[str, ...], runtime: Path, target: Path) -> None:
@@ -126,6 +158,8 @@ def _explain(output: str, files: tuple[Path, ...]) -> str:
     first = first.replace(f"{files[0].parent}/", "")[:300]
     if first.startswith("name_expressions:"):
         return f"{files[0].name} has no such kernel: {first.partition('error: ')[2]}"
+    if "ropespec_host_launch" in first:
+        return f"{files[0].name}: a kernel that launches another cannot be emulated"
     for path in files:
         # Comments are blanked, and their line breaks kept.
         code = re.sub(

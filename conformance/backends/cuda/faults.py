@@ -39,6 +39,8 @@ class Scene:
     def violations(self, outcome: Outcome) -> list[Violation]:
         """Raises for a launch that could not finish, or that cannot be judged."""
         race, fault = outcome.race, outcome.fault
+        if outcome.unfinished:
+            raise Unsupported("too slow to emulate: its threads take too many steps at this size")
         if outcome.polling or (race.kind and outcome.atomics and outcome.fences):
             raise Unsupported(
                 f"{self.program.place((fault if outcome.polling else race).actor.pc)}: threads "
@@ -62,6 +64,9 @@ class Scene:
             clause, deed = _VIOLATIONS[kind]
             return Violation(clause.id, f"{subject} {deed}")
         if kind == Kind.STRAY:
+            if any(area.holds_unwrapped(fault.address) for area in self.areas):
+                deed = "uses an offset that has wrapped: compute offsets in 64 bits"
+                return Violation(OVERFLOW.id, f"{subject} {deed}")
             distance = self._nearest(fault.address).distance(fault.address)
             if any(0 <= fault.address - address < distance for address in self.hidden):
                 raise Unsupported(

@@ -9,12 +9,13 @@ from typing import TypeVar, cast
 
 import torch
 
-from ropespec.conformance.backends.cuda import EMULATED, current_trace, gpu
+from ropespec.conformance.backends.cuda import EMULATED, Watch, current_watch, gpu
 from ropespec.conformance.backends.cuda.emulator import emulate
 from ropespec.conformance.backends.cuda.faults import LaunchError
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.program import Program, program_for
 from ropespec.conformance.backends.cuda.source import Source
+from ropespec.conformance.backends.rehearsal import sized
 from ropespec.conformance.finding import Violation
 from ropespec.spec.memory import GRID
 from ropespec.spec.validation import InputError
@@ -71,9 +72,9 @@ class Function:
         if not isinstance(args, tuple | list):
             raise InputError(f"a kernel's arguments must be a tuple, not {type(args).__name__}")
         geometry = Geometry.of(grid, block, shared, self.max_dynamic_shared_size_bytes)
-        device, trace = _device_of(args), current_trace()
-        if trace and device.type == "cpu":
-            trace.ran_on = EMULATED
+        device, watch = _device_of(args), current_watch()
+        if watch and device.type == "cpu":
+            watch.trace.ran_on = EMULATED
         if not prod(geometry.grid):
             return
         violations: list[Violation] = []
@@ -82,13 +83,21 @@ class Function:
         elif device.type == "cuda":
             gpu.launch(self._source, self.name, geometry, args, device)
         else:
-            known = trace.arguments if trace else {}
-            violations = emulate(self.program(), self.name, geometry, args, known)
+            violations = self._emulate(geometry, args, watch)
         violations = [_placed(violation) for violation in violations]
-        if trace:
-            trace.violations.extend(violations)
+        if watch:
+            watch.violations.extend(sized(each, watch.trace.case) for each in violations)
         elif violations:
             raise LaunchError(violations[0].message)
+
+    def _emulate(
+        self, geometry: Geometry, args: Sequence[object], watch: Watch | None
+    ) -> list[Violation]:
+        if watch is None:
+            return emulate(self.program(), self.name, geometry, args, {})
+        sample = watch.hollow is not None and any(map(watch.hollow.holds, args))
+        known, large = watch.trace.arguments, watch.trace.case.probe.large
+        return emulate(self.program(), self.name, geometry, args, known, sample, large)
 
 
 def untraced(function: Called) -> Called:

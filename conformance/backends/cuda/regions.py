@@ -18,6 +18,13 @@ class Area:
         begin = self.region.begin
         return int(max(begin - address, address - (begin + self.region.span - 1), 0))
 
+    def holds_unwrapped(self, address: int) -> bool:
+        """Whether a stray address is an element's, with 2^32 lost from its offset."""
+        if self.tensor is None:
+            return False
+        lost = address < self.region.begin <= address + 2**31 * self.tensor.element_size()
+        return lost and not self.distance(address + 2**32 * self.tensor.element_size())
+
     def overlaps(self, other: "Area") -> bool:
         return not self.distance(other.region.begin) or not other.distance(self.region.begin)
 

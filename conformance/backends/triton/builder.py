@@ -184,11 +184,11 @@ class Builder:
         return Value((product + sum.data).astype(sum.data.dtype))
 
     def create_extern_elementwise(
-        self, library: str, path: str, symbol: str, operands: list[Value], *_: object
+        self, library: str, path: str, symbol: str, operands: list[Value], type: Type, *_: object
     ) -> Value:
         if symbol not in operations.LIBDEVICE:
             raise Unsupported(f"the interpreter cannot run {symbol}")
-        return _plain(operations.LIBDEVICE[symbol], *operands)
+        return self.create_fp_ext(_plain(operations.LIBDEVICE[symbol], *operands), type)
 
     # Memory
 

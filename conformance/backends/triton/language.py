@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.rewriting import LANGUAGE, rewritten
-from ropespec.conformance.backends.triton.values import Value, agreed, combined, in_turn
+from ropespec.conformance.backends.triton.values import Turns, Value, agreed, combined
 
 # What @triton.jit makes, without TRITON_INTERPRET and with it.
 JITTED = (JITFunction, InterpretedFunction)
@@ -33,9 +33,9 @@ class Enough(BaseException):
 
 
 class Language:
-    def __init__(self, builder: Builder, sample: bool) -> None:
+    def __init__(self, builder: Builder, sample: bool, turns: Turns) -> None:
         self.semantic = TritonSemantic(builder)
-        self._sample = sample
+        self._sample, self._turns = sample, turns
         self._conditions = 0
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._own: dict[Any, Callable[..., Any]] = {
@@ -46,6 +46,7 @@ class Language:
             min: partial(self._extreme, min, tl.minimum),
             max: partial(self._extreme, max, tl.maximum),
             **dict.fromkeys((tl.reduce, tl.tensor.reduce), self._reduce),
+            tl.core._reduce_with_indices: self._reduce_with_indices,
             **dict.fromkeys((tl.associative_scan, tl.tensor.associative_scan), self._scan),
             **dict.fromkeys((tl.multiple_of, tl.max_contiguous, tl.max_constancy), _hint),
             **dict.fromkeys((tl.condition, tl.constexpr), _hint),
@@ -107,7 +108,9 @@ class Language:
         if name == "T":
             return self.semantic.permute(owner, (1, 0))
         member = getattr(owner, name)
-        return MethodType(member, owner) if isinstance(member, JITTED) else _plain(member)
+        # With TRITON_INTERPRET set, a method such as `sum` would enter Triton's own interpreter.
+        function = getattr(tl, name, None)
+        return MethodType(function, owner) if isinstance(function, JITTED) else _plain(member)
 
     def index(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, tl.tensor):
@@ -123,6 +126,7 @@ class Language:
             return bool(condition)
         if condition.numel != 1:
             raise ValueError("the truth of a block of several elements is ambiguous")
+        self._turns.take()
         self._conditions += 1
         if self._sample and self._conditions > _SAMPLED_CONDITIONS:
             raise Enough
@@ -138,7 +142,7 @@ class Language:
         steps: Sequence[int] = range(agreed(np.maximum(-(-distance // stride.handle.data), 0)))
         if self._sample:
             steps = sorted({*steps[:_SAMPLED_STEPS], *steps[-_SAMPLED_STEPS:]})
-        in_turn(len(steps), "steps of a loop")
+        self._turns.take(len(steps))
         return (self.binary("add", first, self.binary("mul", stride, n)) for n in steps)
 
     def _extreme(self, of_constants: Any, of_tensors: Any, *values: Any) -> Any:
@@ -160,6 +164,14 @@ class Language:
         if keep_dims and axis is None:
             return tuple(self.call(tl.reshape, each, [1] * rank) for each in input)
         return tuple(each if keep_dims else _taken(each, along, 0) for each in input)
+
+    def _reduce_with_indices(
+        self, input: Any, axis: Any, combine_fn: Any, keep_dims: bool = False
+    ) -> Any:
+        shape = [_plain(size) for size in input.shape]
+        indices = Value(np.indices(shape, np.int32)[axis][None])
+        both = input, tl.tensor(indices, tl.block_type(tl.int32, shape))
+        return self._reduce(both, axis, combine_fn, keep_dims)
 
     def _scan(self, input: Any, axis: Any, combine_fn: Any, reverse: bool = False) -> Any:
         if isinstance(input, tl.tensor):

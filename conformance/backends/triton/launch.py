@@ -6,7 +6,6 @@ program does in Triton's own interpreter, and every program can be run.
 """
 
 import inspect
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,10 +16,11 @@ import triton.language as tl
 from triton.runtime.jit import TensorWrapper, _normalize_ty, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from ropespec.conformance.backends.rehearsal import sampled
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.language import Enough, Language
 from ropespec.conformance.backends.triton.memory import Fault, Memory
-from ropespec.conformance.backends.triton.values import Array, Diverged, in_turn, source_line
+from ropespec.conformance.backends.triton.values import Array, Diverged, Turns, source_line
 from ropespec.conformance.finding import Violation
 from ropespec.spec.memory import GRID, GRID_LIMITS
 
@@ -39,9 +39,9 @@ def bind(kernel: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -
 
 
 def launch(
-    kernel: Any, grid: Any, arguments: dict[str, Any], sample: bool = False
+    kernel: Any, grid: Any, arguments: dict[str, Any], sample: bool = False, large: bool = False
 ) -> Violation | None:
-    """A sample runs only the programs at the ends and the middle of each axis of the grid."""
+    """A sample runs only a few programs. A large launch is declined if it would take too long."""
     sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
     x, y, z = sizes + [1] * (3 - len(sizes))
     for axis, (size, limit) in enumerate(zip((x, y, z), GRID_LIMITS, strict=True)):
@@ -51,11 +51,11 @@ def launch(
                 f"{kernel.fn.__name__} is launched with {size:,} programs on axis {axis} of its "
                 f"grid, where CUDA allows {limit:,} ({source_line()})",
             )
-    memory = Memory((x, y, z))
+    memory, turns = Memory((x, y, z)), Turns(limited=large)
     try:
         with np.errstate(all="ignore"):
             for programs in _groups((x, y, z), sample):
-                _run(kernel, (x, y, z), arguments, programs, memory, sample)
+                _run(kernel, (x, y, z), arguments, programs, memory, sample, turns)
     except Fault as fault:
         return fault.violation
     return memory.race()
@@ -64,8 +64,7 @@ def launch(
 def _groups(grid: tuple[int, int, int], sample: bool) -> Iterator[Array]:
     count = math.prod(grid)
     if sample and count:
-        chosen = [sorted({0, n // 2, max(n - 2, 0), n - 1}) for n in grid]
-        yield np.ravel_multi_index(tuple(np.array(list(itertools.product(*chosen))).T), grid)
+        yield np.ravel_multi_index(tuple(np.array(sampled(grid)).T), grid)
     else:
         for start in range(0, count, _TOGETHER):
             yield np.arange(start, min(start + _TOGETHER, count))
@@ -78,11 +77,12 @@ def _run(
     programs: Array,
     memory: Memory,
     sample: bool,
+    turns: Turns,
 ) -> None:
     waiting = [programs]
     while waiting:
         group, kept = waiting.pop(), len(memory.accesses)
-        language = Language(Builder(grid, group, memory), sample)
+        language = Language(Builder(grid, group, memory), sample, turns)
         values = {
             name: _passed(name, value, _annotation(kernel, name), language, memory)
             for name, value in arguments.items()
@@ -92,7 +92,7 @@ def _run(
         except Diverged as parting:
             memory.undo(kept)
             keys = np.unique(parting.keys)
-            in_turn(len(keys), "groups of programs")
+            turns.take(len(keys))
             waiting += [group[parting.keys == key] for key in keys[::-1]]
         except Enough:
             pass

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import ml_dtypes
@@ -40,8 +41,8 @@ def _truncating_division(a: Array, b: Array) -> Array:
 
 
 def _high_half(a: Array, b: Array) -> Array:
-    product = unsigned(a).astype(object) * unsigned(b).astype(object)
-    high: Array = (product >> 8 * a.itemsize).astype(unsigned(a).dtype)
+    whole = unsigned(a).astype(object) * unsigned(b).astype(object)
+    high: Array = (whole >> 8 * a.itemsize).astype(unsigned(a).dtype)
     return high.view(a.dtype)
 
 
@@ -61,13 +62,44 @@ _MATH: dict[str, Operation] = {
         "powi": np.power,
         "fdivide": np.divide,
         "fma": lambda x, y, z: x * y + z,
+        "nearbyint": np.rint,
+        "remainder": np.vectorize(math.remainder, otypes=[np.float64]),
+        "ldexp": np.ldexp,
+        "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
+        "sinpi": lambda x: np.sin(np.pi * (x % 2)),
+        "cospi": lambda x: np.cos(np.pi * (x % 2)),
+        "atan": np.arctan,
+        "atan2": np.arctan2,
     }.items()
 }
 
-LIBDEVICE = {
-    spelling.format(name): function
-    for name, function in _MATH.items()
-    for spelling in ("__nv_{}", "__nv_{}f", "__nv_fast_{}f")
+_TO_NEAREST: dict[str, Operation] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "rcp": np.reciprocal,
+    "sqrt": np.sqrt,
+}
+_TO_INTEGER = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
+
+# The builder casts each result to the type that Triton declares for it.
+LIBDEVICE: dict[str, Operation] = {
+    **{
+        spelling.format(name): function
+        for name, function in _MATH.items()
+        for spelling in ("__nv_{}", "__nv_{}f", "__nv_fast_{}f")
+    },
+    **{f"__nv_{t}{name}_rn": function for name, function in _TO_NEAREST.items() for t in "fd"},
+    **dict.fromkeys(("__nv_fmaf_rn", "__nv_fma_rn"), _MATH["fma"]),
+    **dict.fromkeys(("__nv_llrintf", "__nv_llrint"), np.rint),
+    **{f"__nv_{source}2float_rn": np.positive for source in ("int", "ll", "double")},
+    **dict.fromkeys(("__nv_int2double_rn", "__nv_ll2double_rn"), np.positive),
+    **{
+        f"__nv_{real}2{integer}_{mode}": rounding
+        for mode, rounding in _TO_INTEGER.items()
+        for real, integer in product(("float", "double"), ("int", "ll"))
+    },
 }
 
 # Those that can leave an int32's range.

@@ -12,12 +12,17 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 from ropespec.conformance.backends.base import Trace
+from ropespec.conformance.backends.hollow import Hollow
+from ropespec.conformance.backends.rehearsal import rehearse, sized
 from ropespec.conformance.backends.triton import INTERPRETED
-from ropespec.conformance.backends.triton.hollow import Hollow
 from ropespec.conformance.backends.triton.launch import bind, launch
-from ropespec.conformance.backends.triton.rehearsal import rehearse, sized
 from ropespec.conformance.backends.triton.selftest import doubt
-from ropespec.conformance.backends.triton.shims import StayOnCpu, imitating_cuda, replaced
+from ropespec.conformance.backends.triton.shims import (
+    StayOnCpu,
+    imitating_cuda,
+    replaced,
+    unpatched,
+)
 from ropespec.conformance.finding import Violation
 from ropespec.conformance.kernel import Unsupported
 
@@ -35,7 +40,7 @@ def routed(trace: Trace, midway: bool) -> Iterator[None]:
         with nullcontext() if midway else StayOnCpu():
             with interpreted(trace, trace.violations):
                 yield
-            if trace.ran_on == INTERPRETED and trace.call and not trace.violations:
+            if trace.ran_on == INTERPRETED:
                 rehearse(trace, lambda hollow: interpreted(trace, [], hollow))
 
 
@@ -68,7 +73,7 @@ def interpreted(
             hook(*positional, **keywords)
         arguments = bind(kernel, positional, keywords)
         sample = hollow is not None and any(map(hollow.holds, arguments.values()))
-        if violation := launch(kernel, grid, arguments, sample):
+        if violation := launch(kernel, grid, arguments, sample, trace.case.probe.large):
             violations.append(sized(violation, trace.case))
 
     with (
@@ -76,6 +81,7 @@ def interpreted(
         replaced(InterpretedFunction, "run", run),
         replaced(Autotuner, "run", partialmethod(_tuned, zlib.crc32(trace.case.id.encode()))),
         imitating_cuda(),
+        unpatched(),
     ):
         yield violations
 

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import triton.language as tl
 from torch.overrides import TorchFunctionMode
+from triton.runtime import interpreter
 from triton.runtime.jit import KernelInterface
 
 # An H100, since wrappers choose block sizes and grids by these.
@@ -52,6 +54,17 @@ def imitating_cuda() -> Iterator[None]:
             for name, value in _CUDA.items():
                 stack.enter_context(replaced(torch.cuda, name, value))
         stack.enter_context(replaced(torch.Tensor, "is_cuda", property(_asked_beside_a_kernel)))
+        yield
+
+
+@contextmanager
+def unpatched() -> Iterator[None]:
+    """Triton's own interpreter, if it has run, leaves its patches on `triton.language.core`."""
+    with ExitStack() as stack:
+        for name, value in list(vars(tl.core).items()):
+            if getattr(value, "__module__", None) == interpreter.__name__:
+                builtin = (getattr(value, "__kwdefaults__", None) or {}).get("member")
+                stack.enter_context(replaced(tl.core, name, getattr(tl, name, builtin)))
         yield
 
 

@@ -15,7 +15,7 @@ from ropespec.conformance.kernel import Unsupported
 
 Array = NDArray[Any]
 
-_MOST_IN_TURN = 10_000
+_MOST_TURNS = 10_000
 _MACHINERY = (str(Path(triton.__file__).parent), str(Path(__file__).parent))
 
 
@@ -70,10 +70,21 @@ def agreed(values: Array) -> Any:
     return values[0].item()
 
 
-def in_turn(count: int, what: str) -> None:
-    """Declines a case that would take minutes, which would be mistaken for a hang."""
-    if count > _MOST_IN_TURN:
-        raise Unsupported(f"the interpreter does not run {count:,} {what} one after another")
+@dataclass
+class Turns:
+    """Counts what a launch does one after another: loop steps, branches and restarts."""
+
+    limited: bool
+    taken: int = 0
+
+    def take(self, count: int = 1) -> None:
+        """Declines a large case that would take minutes, which would be mistaken for a hang."""
+        self.taken += count
+        if self.limited and self.taken > _MOST_TURNS:
+            raise Unsupported(
+                f"too slow to interpret: more than {_MOST_TURNS:,} loop steps and branches, "
+                "one after another"
+            )
 
 
 def source_line() -> str:

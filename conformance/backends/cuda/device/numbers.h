@@ -1,5 +1,9 @@
 // CUDA's maths library and integer intrinsics, where they go beyond the C library.
 
+// The toolkit's own headers would declare these again.
+#define __MATH_FUNCTIONS_H__
+#define __DEVICE_FUNCTIONS_H__
+
 namespace ropespec {
 
 template <class To, class From> To reinterpret(From value) { return __builtin_bit_cast(To, value); }
@@ -133,6 +137,14 @@ inline int __mulhi(int a, int b) { return int64_t(a) * b >> 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
+}
+inline int __mul24(int a, int b) { return int64_t(a << 8 >> 8) * (b << 8 >> 8); }
+inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 0xffffff); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t(high) << 32 | low) << (shift & 31) >> 32;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t(high) << 32 | low) >> (shift & 31);
 }
 inline unsigned __brev(unsigned x) {
   unsigned reversed = 0;

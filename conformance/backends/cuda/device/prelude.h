@@ -44,6 +44,9 @@
 #undef __inline_hint__
 #define __inline_hint__
 
+// What a launch with <<<>>> becomes. It has no definition, so only unused host code may call it.
+template <class... Arguments> void ropespec_host_launch(Arguments&&...);
+
 // g++ refuses the standard spelling after __shared__.
 namespace ropespec {
 template <size_t Bytes> constexpr size_t alignment() { return Bytes; }

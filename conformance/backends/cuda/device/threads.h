@@ -21,9 +21,10 @@ namespace ropespec {
 // Keeps an argument out of deduction, so that it converts as it would for CUDA's overloads.
 template <class T> using Given = std::common_type_t<T>;
 
-inline int lane() {
-  return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize;
+inline unsigned rank_in_block() {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
 }
+inline int lane() { return rank_in_block() % warpSize; }
 
 template <class T> uint64_t bits_of(T value) {
   static_assert(sizeof(T) <= 8, "a warp operation takes at most 8 bytes");

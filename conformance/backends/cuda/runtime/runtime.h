@@ -25,7 +25,9 @@ struct Launch {
   Region* regions;
   uint64_t region_count;
   uint64_t image;       // where the kernel's library is loaded
+  uint64_t first_block, end_block;
   uint64_t step_limit;  // basic blocks that the threads of one block may run in all
+  uint64_t patience;    // and all blocks together
 };
 
 enum class Kind : uint64_t {
@@ -47,6 +49,7 @@ struct Outcome {
   Fault fault, race;  // the first of each
   uint64_t atomics, fences;
   uint64_t polling;  // a thread that hangs keeps reading volatile or atomic memory
+  uint64_t unfinished;  // patience ran out
 };
 
 // Time passes in ticks: one for each block that starts, and each barrier that opens.

@@ -292,9 +292,12 @@ EXPORT bool ropespec_launch(const Launch* request, Outcome* result) {
     lanes[index].coordinates = coordinates_of(index, block);
   }
   tick = 0;
-  for (block_index = 0; block_index < grid[0] * grid[1] * grid[2]; ++block_index) {
+  uint64_t steps = 0;
+  for (block_index = launch->first_block; block_index < launch->end_block; ++block_index) {
+    if ((outcome->unfinished = steps > launch->patience)) break;
     blockIdx = coordinates_of(block_index, grid);
     run_block();
+    steps += launch->step_limit - steps_left;
     if (outcome->fault.kind != Kind::none || outcome->race.kind != Kind::none) break;
   }
   current = nullptr;

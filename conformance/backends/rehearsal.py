@@ -1,25 +1,26 @@
 """Calls a kernel at sizes that real use reaches, to find an offset that wraps only there.
 
-The tensors are hollow and only a sample of the programs runs, so no value is judged.
+The tensors are hollow and only a sample of the grid runs, so no value is judged.
 """
 
+import itertools
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
 import torch
 
 from ropespec.conformance.backends.base import Trace
-from ropespec.conformance.backends.triton.hollow import Hollow
+from ropespec.conformance.backends.hollow import Hollow
 from ropespec.conformance.finding import Violation
 from ropespec.oracle.cases.call import DATA
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.geometry import table_axes
 from ropespec.spec.memory import GRID, OVERFLOW
 
-# Routes launches to the interpreter, and gives the list that their violations will be put in.
+# Has launches on hollow tensors sampled, and gives the list that their violations will be put in.
 Sampling = Callable[[Hollow], AbstractContextManager[list[Violation]]]
 
 # Heads times their width, as in Llama 2 7B. 2^31 elements are then 524,288 tokens.
@@ -47,6 +48,8 @@ def rehearse(trace: Trace, sampling: Sampling) -> None:
     size = (_REPORTED | _FAILED).get(case.probe.name)
     if size is None or case.rope.head_dim < _NARROWEST or not case.call.data:
         return
+    if trace.violations or not trace.call:
+        return
 
     def attempt(tokens: int) -> Violation | None:
         return _attempt(trace, replace(size, tokens=tokens), sampling)
@@ -62,6 +65,11 @@ def rehearse(trace: Trace, sampling: Sampling) -> None:
         trace.violations.append(replace(violation, message=message))
     else:
         trace.limits.append(f"{message}; --thorough fails this")
+
+
+def sampled(grid: Sequence[int]) -> list[tuple[int, ...]]:
+    """The places at the ends and the middle of each axis."""
+    return list(itertools.product(*(sorted({0, n // 2, max(n - 2, 0), n - 1}) for n in grid)))
 
 
 def sized(violation: Violation, case: Case) -> Violation:
