@@ -24,7 +24,7 @@ demo: $(BASE)
 	$(BIN)/ropespec check examples/eager_rope.py:faulty_rope; test $$? -eq 1
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto -m "not slow and not network and not gpu"
+	$(BIN)/pytest -q -n auto --dist loadfile -m "not slow and not network and not gpu"
 
 test-slow: $(READY)
 	$(BIN)/pytest -q -n auto -m "(slow or network) and not gpu"

@@ -7,7 +7,7 @@ import pytest
 from second_solver import cvc5_answer
 
 from ropespec.proofs.catalogue import THEOREMS, about
-from ropespec.proofs.prove import prove
+from ropespec.proofs.prove import prove, prove_all
 from ropespec.proofs.reading import Spec
 from ropespec.proofs.report import certificates
 from ropespec.proofs.trusted import TRUSTED
@@ -16,6 +16,11 @@ from ropespec.spec.budget import angle, rounding
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.channels import PAIRINGS, second
 from ropespec.spec.rotation import ROTATION, t_cos, t_sin, u, u_out, v
+
+
+@pytest.fixture(scope="module")
+def results():
+    return {result.theorem.id: result for result in prove_all(THEOREMS.values())}
 
 
 def test_every_theorem_is_proved(results):
@@ -86,3 +91,10 @@ def test_the_catalogue_loads_no_solver():
         "assert not {'z3', 'cvc5', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_second_run_gives_the_same_examples(results):
+    for name in ("abel-bound", "paged-slots", "budget-phase"):
+        again = prove(THEOREMS[name]).outcomes
+        first = results[name].outcomes
+        assert [o.twin_counterexample for o in again] == [o.twin_counterexample for o in first]

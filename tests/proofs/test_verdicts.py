@@ -76,10 +76,3 @@ def test_a_lemma_about_integers_is_not_applied_to_reals():
     lemma = theorem_of(Claim("gap", n >= 1, twin=n >= 2, given=(n > 0,)))
     with pytest.raises(ValueError, match="may not be one"):
         lemma.instance("gap", {n: n / 2})
-
-
-def test_a_second_run_gives_the_same_examples(results):
-    for name in ("abel-bound", "paged-slots", "budget-phase"):
-        again = prove(THEOREMS[name]).outcomes
-        first = results[name].outcomes
-        assert [o.twin_counterexample for o in again] == [o.twin_counterexample for o in first]
