@@ -37,6 +37,7 @@ class Caller:
     _instances: dict[tuple[Rope, str], Any] = field(default_factory=dict)
     _buffers: dict[str, Buffer] = field(default_factory=dict)
 
+    @torch.inference_mode(False)  # which turns gradients on, whatever the user's tests have set
     def __call__(self, vector: Vector) -> Outcome:
         """Whatever the kernel raises is passed on."""
         kernel, case = self.kernel, vector.case

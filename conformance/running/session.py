@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ropespec.conformance.diagnosis import Diagnosis, diagnose
@@ -60,7 +61,8 @@ class LocalSession:
         if self.request.vectors:  # a mistake is reproduced from the spec, not from stored numbers
             return ()
         cases = [self.cases[kernel][finding.case] for finding in findings]
-        return diagnose(self.kernels[kernel], cases, findings)
+        with np.errstate(all="ignore"):  # wrong results are often not finite
+            return diagnose(self.kernels[kernel], cases, findings)
 
     def poisoned(self) -> bool:
         """After an illegal access, every later CUDA call in the process fails."""

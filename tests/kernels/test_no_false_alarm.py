@@ -265,3 +265,13 @@ def test_the_weight_permutation():
         return convert(wq, heads, rope.rotary_dim), convert(wk, kv_heads, rope.rotary_dim)
 
     assert passes(kernel).scope == "permute"
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_gradients_are_checked_where_the_caller_has_turned_them_off(mode):
+    @ropespec.kernel(backward=True)
+    def kernel(x, positions, config):
+        return rotate(x, positions, config)
+
+    with mode():
+        assert ropespec.check(kernel, select="d8/gradient")
