@@ -1,5 +1,6 @@
 """Says why a kernel failed, by finding a mistake that reproduces its output."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -24,4 +25,8 @@ def diagnose(
 
     by_id = {case.id: case for case in cases}
     run = [(by_id[finding.case], finding) for finding in findings if finding.case in by_id]
-    return tuple(Inquiry(kernel, run).diagnoses())
+    try:
+        return tuple(Inquiry(kernel, run).diagnoses())
+    except Exception as error:  # the verdict does not depend on it, and must not be lost
+        warnings.warn(f"the diagnosis failed, which is a bug in ropespec: {error!r}", stacklevel=2)
+        return ()

@@ -64,7 +64,7 @@ def wrong_elements(observations: Sequence[Observation], model: Model) -> str | N
             continue
         for name, mask in zip(call.names, masks, strict=False):
             outputs[name] = outputs.get(name, False) or not mask.all()
-            for noun, labels in _labels(seen.case, name, mask.shape, call.scene).items():
+            for noun, labels in _labels(call.scene, name, mask.shape).items():
                 spread = np.broadcast_to(labels, mask.shape)
                 wrong.setdefault(noun, set()).update(np.unique(spread[~mask]).tolist())
                 present.setdefault(noun, set()).update(np.unique(labels).tolist())
@@ -81,14 +81,14 @@ def wrong_elements(observations: Sequence[Observation], model: Model) -> str | N
     return f"in the {len(observations)} run again, the wrong elements are in {', '.join(places)}"
 
 
-def _labels(case: Case, name: str, shape: tuple[int, ...], scene: Scene) -> dict[str, Integers]:
+def _labels(scene: Scene, name: str, shape: tuple[int, ...]) -> dict[str, Integers]:
     """What each element of a result belongs to."""
-    scope, rope = case.call.scope, case.rope
+    scope, rope = scene.call.scope, scene.rope
     if scope == "permute":
         return {"heads": (np.arange(shape[2]) // rope.head_dim)[:, None]}
     labels: dict[str, Integers] = {"rows": np.arange(shape[0]).reshape(-1, 1, 1, 1)}
     if scope == "table":
-        labels["pairs"] = table_columns(case.call.table, rope.rotary_dim)
+        labels["pairs"] = table_columns(scene.call.table, rope.rotary_dim)
     else:
         labels["heads"] = np.arange(shape[1]).reshape(-1, 1, 1)
     if scope not in ("table", "attention") and shape[-1] == rope.head_dim:

@@ -17,6 +17,7 @@ Results = list[torch.Tensor]
 Tensors = Mapping[str, torch.Tensor]
 
 _RAISED = r"^(call \d+ of \d+: )?raised "
+_MISSHAPEN = r"has shape (\[.*\]), not (\[.*\])"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,18 @@ class Breach:
         return finding.failed and match is not None and self.confirms(match)
 
 
+def _shapes(match: re.Match[str]) -> list[list[int]]:
+    return [list(map(int, re.findall(r"\d+", shape))) for shape in match.groups()]
+
+
 def _is_squeezed(match: re.Match[str]) -> bool:
-    got, wanted = (re.findall(r"\d+", shape) for shape in match.groups())
-    return len(got) < len(wanted) and [n for n in got if n != "1"] == [
-        n for n in wanted if n != "1"
-    ]
+    got, wanted = _shapes(match)
+    return len(got) < len(wanted) and [n for n in got if n != 1] == [n for n in wanted if n != 1]
+
+
+def _is_twice_or_half(match: re.Match[str]) -> bool:
+    got, (*rows, width) = _shapes(match)
+    return got in ([*rows, 2 * width], [*rows, width / 2])
 
 
 def _is_power_of_two(count: int) -> bool:
@@ -111,11 +119,20 @@ BREACHES = (
         "unwritten-output.squeezed-axis",
         "the result's shape is wrong when an axis has size 1",
         "name the axis in squeeze, or reshape to the data's shape",
-        r"has shape (\[.*\]), not (\[.*\])",
+        _MISSHAPEN,
         _any_call,
         lambda arguments, results: [result.squeeze() for result in results],
         always=False,
         confirms=_is_squeezed,
+    ),
+    Breach(
+        "convention.table.width",
+        "your table is twice or half as wide as the declared form",
+        'declare table="compact" for r/2 columns, and "tiled" or "repeated" for r',
+        _MISSHAPEN,
+        lambda case: case.call.scope == "table",
+        lambda arguments, results: [result.tile(2) for result in results],
+        confirms=_is_twice_or_half,
     ),
     Breach(
         "race-or-aliasing.argument-changed",

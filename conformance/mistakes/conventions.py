@@ -19,7 +19,6 @@ from ropespec.conformance.mistakes.mistake import (
 from ropespec.conformance.mistakes.scene import Scene
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import pairs_of, table_columns
-from ropespec.spec.channels import TABLE_FORMS
 from ropespec.spec.rope import CONVENTIONS, Rope
 from ropespec.spec.scalings.base import DIALECTS
 
@@ -88,7 +87,7 @@ def _is_handed(form: str, pairing: str | None, scene: Scene) -> bool:
 
 
 def _table_forms() -> Iterator[Mistake]:
-    for form in TABLE_FORMS:
+    for form in _FORM_OF.values():  # a compact one has another shape, and is a `Breach`
         yield Mistake(
             f"convention.table.{form}",
             f"you return a {form} table, which is not the declared form",

@@ -18,8 +18,8 @@ from ropespec.spec.precision import FORMATS
 _CALL = ("layout", "table", "table_dtype", "real_positions", "shared_key")
 
 
-def kernel_making(mistakes, inputs, **options):
-    """A module that takes these inputs. With no mistakes it is correct."""
+def kernel_making(mistakes, inputs, module=True, **options):
+    """A class that takes these inputs. With no mistakes it is correct."""
     names = inputs.split()
     call = _call(inputs, options)
     breaches = [mistake for mistake in mistakes if isinstance(mistake, Breach)]
@@ -69,10 +69,20 @@ def kernel_making(mistakes, inputs, **options):
                 results = breach.commit(tensors, results)
             return results
 
+    class Uncast:
+        """The suite builds a module for each dtype, and keeps one of these through them all."""
+
+        def __init__(self, rope):
+            self.inner = Catalogued(rope)
+
+        def forward(self, **tensors):
+            return self.inner.to(tensors[call.data[0]].dtype)(**tensors)
+
+    chosen = Catalogued if module else Uncast
     keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(name, keyword) for name in ("self", *names)]
-    Catalogued.forward.__signature__ = inspect.Signature(parameters)
-    return ropespec.kernel(Catalogued, **options)
+    chosen.forward.__signature__ = inspect.Signature(parameters)
+    return ropespec.kernel(chosen, **options)
 
 
 SCALINGS = ("default", "linear", "ntk", "dynamic", "yarn", "llama3", "longrope", "proportional")
@@ -112,7 +122,7 @@ _WAYS = {
     "dynamic-ntk-formula": _TABLE,
     "frequency-formula-or-sign.negated-sine": _TABLE,
     "frequency-formula-or-sign.xpos": _with(_BOTH, xpos=True, partial=False),
-    "frequency-formula-or-sign.one-tensor": _BOTH,
+    "frequency-formula-or-sign.one-tensor": _with(_BOTH, direction="reverse"),
     "gqa-weight-permutation": ("wq wk", {"pairing": "interleaved"}),
     "index-dtype.refused": _with(ROTATE, int32_positions=True),
     "index-dtype.truncated": _with(_TABLE, scalings=("default",), real_positions=True),
@@ -126,14 +136,14 @@ _WAYS = {
     "out-of-range-input.original-context": _TABLE,
     "packed-varlen": _PACKED,
     "packed-varlen.table-start": ("x cos sin cu_seqlens", _PACKED[1]),
-    "pairing.one-tensor": _BOTH,
+    "pairing.one-tensor": _with(_BOTH, pairing="interleaved"),
     "pairing.packed-table": _CACHE,
     "partial-rotary.every-pair": _TABLE,
     "partial-rotary.prefix": _with(_BOTH, scalings=("proportional",)),
     "rotation-precision-and-dtype.profile": _with(ROTATE, precision="exact-angle"),
     "scaling-dropped-or-hardcoded": _TABLE,
     "stale-cache": _TABLE,
-    "stale-cache.dtype": ROTATE,
+    "stale-cache.dtype": _with(ROTATE, module=False),
     "uninitialised-or-dead-buffer.inference": _with(_APPLY, backward=True),
     "uninitialised-or-dead-buffer.meta": _with(ROTATE, meta_init="refill"),
     "unwritten-output": _BOTH,

@@ -1,5 +1,6 @@
 """Runs the real suite through many kernels, which share the work of the reference results."""
 
+import warnings
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from unittest.mock import patch
@@ -32,7 +33,8 @@ def sharing_vectors():
 
 
 def check(kernel, **options):
-    with sharing_vectors():
+    with sharing_vectors(), warnings.catch_warnings():
+        warnings.filterwarnings("error", "the diagnosis failed")
         return ropespec.check(kernel, **options)
 
 

@@ -9,6 +9,7 @@ from faults.kernels.subject import inv_freq, spin, tabulate
 from faults.running import check, ids
 
 import ropespec
+from ropespec.conformance.diagnosis.search import Search
 
 in_float32 = ropespec.kernel(dtypes=("float32",))
 
@@ -153,6 +154,27 @@ def test_a_kernel_that_always_crashes_is_not_called_again_or_named():
     assert diagnosis.id is None
     assert "KeyError" in diagnosis.summary
     assert len(calls) == len(report.findings)
+
+
+def test_a_pattern_is_found_in_a_sequence_whose_width_changes():
+    @ropespec.kernel
+    def kernel(positions, config):
+        wobble = 1 + 0.01 * torch.arange(config["rotary_dim"] // 2).sin()
+        return tabulate(positions, inv_freq(config) * (wobble if config["head_dim"] != 128 else 1))
+
+    (diagnosis,) = check(kernel, select="d128/stale-width").diagnoses
+    assert "the wrong elements are in cos and sin" in diagnosis.summary
+
+
+def test_the_verdict_survives_a_bug_in_the_diagnosis(monkeypatch):
+    @in_float32
+    def kernel(x, cos, sin):
+        return x.clone()
+
+    monkeypatch.delattr(Search, "causes")
+    with pytest.warns(UserWarning, match="the diagnosis failed"):
+        report = ropespec.check(kernel, select="d6")
+    assert (report.verdict, report.diagnoses) == ("fail", ())
 
 
 def test_a_result_that_changes_from_call_to_call_is_not_named():
