@@ -7,6 +7,7 @@ from ropespec.conformance.calling import Caller
 from ropespec.conformance.tensors import to_torch
 from ropespec.oracle.geometry import from_canonical
 from ropespec.oracle.rounding import stored
+from ropespec.spec.memory import BOUNDS
 
 TOLERANCES = {"defaults": {}, "1e-2": {"atol": 1e-2, "rtol": 1e-2}}
 
@@ -27,9 +28,12 @@ def rejecting(kernel, cases):
         caller = Caller(kernel)
         for vector in map(shared_vector, (*case.before, case)):
             try:
-                results = caller(vector).results
+                outcome = caller(vector)
             except Exception:
                 return set(TOLERANCES)
+            if any(violation.clause == BOUNDS.id for violation in outcome.violations):
+                continue  # ropespec's interpreter stopped the launch, which is not to their credit
+            results = outcome.results
             failed |= {n for n in TOLERANCES if n not in failed and not _close(vector, results, n)}
     return failed
 
