@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ropespec.conformance.kernel import kernel
+from ropespec.conformance.kernel import Unsupported, kernel
 from ropespec.spec.axes import MRope
 from ropespec.spec.rope import Rope
 
@@ -32,6 +32,8 @@ def _liger_mrope(function: Any) -> Any:
     def adapted(
         q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, rope: Rope
     ) -> Any:
+        if ((positions < 0) | (positions >= len(cos))).any():
+            raise Unsupported("this signature is handed rows, so no position is outside a table")
         if not isinstance(rope.axes, MRope):  # a text model: every axis has the same position
             positions, sections = positions.expand(3, -1, -1), [rope.rotary_dim // 2, 0, 0]
         else:

@@ -36,7 +36,7 @@ def test_forward_and_backward(preset):
 @pytest.mark.parametrize("preset", KERNELS)
 def test_every_case(preset):
     report = ropespec.check(KERNELS[preset], like=preset)
-    assert set(report.counts) - {"observed"} == {"pass"}, report
+    assert all(f.status == "pass" or "/stray-" in f.case for f in report.findings), report
 
 
 @interpreted
