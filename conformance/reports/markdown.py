@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from ropespec import __version__
 from ropespec.conformance.report import Report
 from ropespec.conformance.reports import wording
-from ropespec.conformance.reports.wording import Theorems, no_theorems, printable
+from ropespec.conformance.reports.wording import Theorems, no_theorems
+from ropespec.spec.validation import printable
 
 
 def markdown(reports: Iterable[Report], theorems: Theorems = no_theorems) -> str:

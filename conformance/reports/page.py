@@ -10,7 +10,8 @@ from ropespec import __version__
 from ropespec.conformance.finding import PAIR_BANDS, UNTRIED, Heat, hottest
 from ropespec.conformance.report import Report
 from ropespec.conformance.reports import wording
-from ropespec.conformance.reports.wording import Theorems, no_theorems, printable
+from ropespec.conformance.reports.wording import Theorems, no_theorems
+from ropespec.spec.validation import printable
 
 # Upper ends of the colour classes: blues within the budget, and reds beyond it.
 _STEPS = (0.01, 0.1, 0.5, 1, 10, 1e3, 1e5, math.inf)

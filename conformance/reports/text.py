@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ropespec.conformance.reports import wording
-from ropespec.conformance.reports.wording import Theorems, no_theorems, printable
+from ropespec.conformance.reports.wording import Theorems, no_theorems
+from ropespec.spec.validation import printable
 
 if TYPE_CHECKING:
     from ropespec.conformance.report import Report

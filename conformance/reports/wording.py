@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Element, Finding, Violation
 from ropespec.spec.budget.rounding import NORM
-from ropespec.spec.validation import printable as printable
 
 if TYPE_CHECKING:
     from ropespec.conformance.report import Report

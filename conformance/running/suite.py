@@ -9,14 +9,14 @@ from typing import Any
 import pytest
 
 from ropespec.conformance.reports.text import labelled
-from ropespec.conformance.reports.wording import details, printable
+from ropespec.conformance.reports.wording import details
 from ropespec.conformance.running.known import KnownFailures
 from ropespec.conformance.running.request import ModelSource, Request
 from ropespec.conformance.running.session import LocalSession
 from ropespec.conformance.targets import kernel_of
 from ropespec.oracle.cases.case import matches
 from ropespec.pytest_plugin import KERNEL, RAN_ON, STATUS
-from ropespec.spec.validation import InputError
+from ropespec.spec.validation import InputError, printable
 
 
 def suite(
