@@ -11,7 +11,7 @@ from flint import fmpq
 from sympy import Expr
 
 from ropespec.oracle.evaluate.arrays import CHANNELS, KEYS, Arrays, Floats, Integers
-from ropespec.oracle.evaluate.balls import Ball, Balls
+from ropespec.oracle.evaluate.balls import Ball, Balls, exactly
 from ropespec.oracle.geometry import exact_integer, pairs_of
 from ropespec.oracle.reference import Bounds, Reference, Rotated
 from ropespec.oracle.rounding import round_certified
@@ -134,7 +134,7 @@ class _BallArrays(Balls):
     )
 
 
-_exactly = _each(lambda number: fmpq(*number.as_integer_ratio()))
+_exactly = _each(exactly)
 
 
 def _rotated_balls(rotated: Rotated, row: int, head: int, token: int) -> Any:

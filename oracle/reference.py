@@ -106,7 +106,7 @@ class Rotated(Reference):
         return self._scatter(self._outputs, self.data.copy())
 
     def _scatter(self, sides: NDArray[Any], elsewhere: NDArray[Any]) -> NDArray[Any]:
-        both = np.broadcast_to(sides, self._outputs.shape)
+        both = sides if sides.ndim == self._outputs.ndim else (sides, sides)
         for channels, side in zip(self.pairs, both, strict=True):
             elsewhere[..., as_run(channels)] = side
         return elsewhere

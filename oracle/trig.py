@@ -9,7 +9,6 @@ all else by less than 2^-58. A fractional count adds two roundoffs of the rate.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cache
 
 import numpy as np
@@ -24,7 +23,7 @@ _TICKS = 2**64  # in one turn
 _RADIANS_PER_TICK = 2 * math.pi / _TICKS
 _REST_BITS = np.uint64(64 - _KNOT_BITS)
 _HALF_KNOT = np.uint64(1 << (63 - _KNOT_BITS))
-_CERTIFIED_TO = Fraction(1, 2**128)
+_CERTIFIED_TO = 2.0**-128
 
 
 @dataclass(frozen=True)
@@ -38,14 +37,15 @@ class Rates:
     @classmethod
     def of(cls, radians: Sequence[Ball]) -> "Rates":
         with high_precision():
-            enclosures = [ends(rate / (2 * arb.pi())) for rate in radians]
-        if any(high - low > _CERTIFIED_TO for low, high in enclosures):
+            turn = 2 * arb.pi()
+            balls = [rate / turn for rate in radians]
+        if not all(ball.rad() <= _CERTIFIED_TO / 2 for ball in balls):
             raise ArithmeticError("cannot certify the frequencies for these parameters")
-        split = [divmod(low * _TICKS, 1) for low, _ in enclosures]
+        lows = [ends(ball)[0].as_integer_ratio() for ball in balls]
         return cls(
-            np.array([ticks % _TICKS for ticks, _ in split], np.uint64),
-            np.array([float(rest) * _RADIANS_PER_TICK for _, rest in split]),
-            np.array([float(low) for low, _ in enclosures]),
+            np.array([top * _TICKS // bottom % _TICKS for top, bottom in lows], np.uint64),
+            np.array([top * _TICKS % bottom / bottom for top, bottom in lows]) * _RADIANS_PER_TICK,
+            np.array([top / bottom for top, bottom in lows]),
         )
 
 

@@ -6,17 +6,17 @@ between versions and CPUs, so the first two go through Arb and sums have a fixed
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, reduce
+from functools import reduce
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from flint import arb
 from numpy.typing import NDArray
-from sympy import Abs, Expr
+from sympy import Expr
 
 from ropespec.oracle.evaluate.balls import high_precision
-from ropespec.oracle.evaluate.interpreter import Interpreter
+from ropespec.oracle.evaluate.interpreter import Interpreter, Step
 from ropespec.spec.clause import Clause
 
 Floats = NDArray[np.float64]
@@ -25,6 +25,7 @@ Integers = NDArray[np.int64]
 # Attention's arrays end in these two axes.
 KEYS, CHANNELS = -2, -1
 
+_FLOAT64 = np.dtype(np.float64)
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
 
 
@@ -52,8 +53,8 @@ _EXACT_POWERS: dict[float, Callable[[Floats], Any]] = {
 
 
 def _power(base: Floats, exponent: Floats) -> Any:
-    if np.ndim(exponent) == 0 and float(exponent) in _EXACT_POWERS:
-        return _EXACT_POWERS[float(exponent)](base)
+    if exponent.ndim == 0 and (exact := _EXACT_POWERS.get(float(exponent))):
+        return exact(base)
     return _any_power(base, exponent)
 
 
@@ -96,11 +97,6 @@ def _sum_along(axis: int) -> Callable[[Floats], Floats]:
     return total
 
 
-@cache
-def _constant(expression: Expr) -> Any:
-    return np.bool_(bool(expression)) if expression.is_Boolean else np.float64(expression)
-
-
 class Arrays(Interpreter):
     """Inputs broadcast against each other. A tuple of per-pair values lies along the last axis."""
 
@@ -133,30 +129,44 @@ class Arrays(Interpreter):
     )
 
     def __init__(self, clauses: Iterable[Clause], known: Mapping[Expr, Any]) -> None:
-        super().__init__(clauses, {s: np.asarray(v, np.float64)[()] for s, v in known.items()})
+        super().__init__(clauses, known)
+        for symbol, value in known.items():
+            if getattr(value, "dtype", None) is not _FLOAT64:
+                self.known[symbol] = np.asarray(value, np.float64)[()]
 
-    def apply(self, expression: Expr) -> Any:
-        """Most of a budget's terms vanish under any one profile, and are then not computed."""
-        if expression.is_Mul:
+    @classmethod
+    def application(cls, expression: Expr, arguments: list[Step]) -> Step:
+        multiply = cls.rules["Mul"]
+
+        def product(self: Interpreter) -> Any:
+            """Most of a budget's terms vanish under any one profile, and are then not computed."""
             factors = []
-            for factor in map(self, expression.args):
-                if _is_zero(factor):
+            for argument in arguments:
+                if _is_zero(factor := argument(self)):
                     return factor
                 factors.append(factor)
-            return self.rules["Mul"](*factors)
-        value = super().apply(expression)
-        if type(expression) is Abs:  # the same few recur throughout
-            self.known[expression] = value
-        return value
+            return multiply(*factors)
 
-    def constant(self, expression: Expr) -> Any:
-        return _constant(expression)
+        return product if expression.is_Mul else super().application(expression, arguments)
 
-    def choose(self, branches: tuple[tuple[Expr, Expr], ...]) -> Any:
-        (value, condition), others = branches[0], branches[1:]
-        holds = self(condition)
-        if holds.ndim == 0:
-            return self(value) if holds else self.choose(others)
-        # Both sides are computed everywhere, also where they are undefined and not chosen.
-        with np.errstate(all="ignore"):
-            return np.where(holds, self(value), self.choose(others))
+    @classmethod
+    def constant(cls, expression: Expr) -> Step:
+        value = np.bool_(bool(expression)) if expression.is_Boolean else np.float64(expression)
+        return lambda self: value
+
+    @classmethod
+    def choice(cls, branches: list[tuple[Step, Step]]) -> Step:
+        (value, condition), *others = branches
+        if not others:  # whose condition is True
+            return value
+        otherwise = cls.choice(others)
+
+        def choose(self: Interpreter) -> Any:
+            holds = condition(self)
+            if holds.ndim == 0:
+                return value(self) if holds else otherwise(self)
+            # Both sides are computed everywhere, also where they are undefined and not chosen.
+            with np.errstate(all="ignore"):
+                return np.where(holds, value(self), otherwise(self))
+
+        return choose

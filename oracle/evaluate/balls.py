@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from types import MappingProxyType
 from typing import Any
 
@@ -12,7 +12,7 @@ import sympy
 from flint import arb, ctx, fmpq
 from sympy import Expr
 
-from ropespec.oracle.evaluate.interpreter import Interpreter
+from ropespec.oracle.evaluate.interpreter import Interpreter, Step
 from ropespec.spec.clause import Clause, unfold
 from ropespec.spec.rotation import i
 
@@ -32,11 +32,10 @@ def ends(ball: Ball) -> tuple[Fraction, Fraction]:
     if isinstance(ball, fmpq):
         exact = Fraction(int(ball.p), int(ball.q))
         return exact, exact
-    middle, radius = (
-        int(mantissa) * Fraction(2) ** int(exponent)
-        for mantissa, exponent in (ball.mid().man_exp(), ball.rad().man_exp())
-    )
-    return middle - radius, middle + radius
+    (middle, high), (radius, low) = (map(int, part.man_exp()) for part in (ball.mid(), ball.rad()))
+    unit = min(high, low, 0)
+    middle, radius, scale = middle << (high - unit), radius << (low - unit), 1 << -unit
+    return Fraction(middle - radius, scale), Fraction(middle + radius, scale)
 
 
 class _UndecidedError(ArithmeticError):
@@ -88,6 +87,11 @@ def _greatest(*terms: Ball) -> Ball:
     return -reduce(_least, (-term for term in terms))
 
 
+@lru_cache(maxsize=256)
+def exactly(number: float) -> fmpq:
+    return fmpq(*number.as_integer_ratio())
+
+
 class Balls(Interpreter):
     """Evaluates for one pair. Use it inside `high_precision()`."""
 
@@ -122,16 +126,22 @@ class Balls(Interpreter):
         self, clauses: Iterable[Clause], values: Mapping[Expr, Any], pair: int = 0
     ) -> None:
         self.inputs = {
-            symbol: fmpq(*(value[pair] if isinstance(value, tuple) else value).as_integer_ratio())
+            symbol: exactly(value[pair] if isinstance(value, tuple) else value)
             for symbol, value in {**values, i: pair}.items()
         }
         super().__init__(clauses, self.inputs)
 
-    def apply(self, expression: Expr) -> Ball:
-        try:
-            return super().apply(expression)
-        except _UndecidedError:
-            return self._settle_exactly(expression)
+    @classmethod
+    def application(cls, expression: Expr, arguments: list[Step]) -> Step:
+        apply = super().application(expression, arguments)
+
+        def settled(self: Any) -> Ball:
+            try:
+                return apply(self)
+            except _UndecidedError:
+                return self._settle_exactly(expression)
+
+        return settled
 
     def _settle_exactly(self, expression: Expr) -> Ball:
         """At an exact tie no precision is enough, but sympy sees that the two sides are one."""
@@ -139,12 +149,15 @@ class Balls(Interpreter):
         settled = unfold(expression, self.definitions, keep=inputs).xreplace(inputs)
         if settled.args:
             raise ArithmeticError(f"cannot decide {expression} for these parameters")
-        return self.constant(settled)
+        return self(settled)
 
-    def constant(self, expression: Expr) -> Ball:
+    @classmethod
+    def constant(cls, expression: Expr) -> Step:
         if expression is sympy.pi:
-            return arb.pi()
-        return bool(expression) if expression.is_Boolean else fmpq(expression.p, expression.q)
+            return lambda self: arb.pi()  # at the precision of the moment
+        value = bool(expression) if expression.is_Boolean else fmpq(expression.p, expression.q)
+        return lambda self: value
 
-    def choose(self, branches: tuple[tuple[Expr, Expr], ...]) -> Ball:
-        return next(self(value) for value, condition in branches if self(condition))
+    @classmethod
+    def choice(cls, branches: list[tuple[Step, Step]]) -> Step:
+        return lambda self: next(value(self) for value, condition in branches if condition(self))

@@ -1,15 +1,19 @@
 """Walks a sympy expression, looking symbols up in the clauses. Subclasses supply the numbers."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from sympy import Expr
 
 from ropespec.spec.clause import Clause, merge
 
+# Evaluates one expression. Taking sympy's trees apart is slow, so it is done once for each.
+Step = Callable[["Interpreter"], Any]
+
 
 class Interpreter:
-    """`known` gives the inputs' values. It wins over a definition, and may hold any expression."""
+    """`known` gives the inputs' values. It wins over a definition, and may hold a cos or a sin."""
 
     # What each sympy function does to its evaluated arguments, by name.
     rules: ClassVar[Mapping[str, Callable[..., Any]]]
@@ -19,27 +23,53 @@ class Interpreter:
         self.known = dict(known)
 
     def __call__(self, expression: Expr) -> Any:
-        if (value := self.known.get(expression)) is not None:
-            return value
+        return self.step(expression)(self)
+
+    @classmethod
+    @lru_cache(maxsize=2**14)
+    def step(cls, expression: Expr) -> Step:
         if expression.is_Symbol:
-            if (definition := self.definitions.get(expression)) is None:
-                raise LookupError(f"no clause defines {expression}, and it was given no value")
-            value = self.known[expression] = self(definition)
-            return value
+            return _remembered(expression, lambda self: self(self.definition(expression)))
         if expression.is_Atom:
-            return self.constant(expression)
+            return cls.constant(expression)
         if expression.is_Piecewise:
-            return self.choose(expression.args)
-        return self.apply(expression)
+            return cls.choice(
+                [(cls.step(value), cls.step(when)) for value, when in expression.args]
+            )
+        step = cls.application(expression, [cls.step(argument) for argument in expression.args])
+        # The same few absolute values recur throughout a budget.
+        recurs = type(expression).__name__ in ("cos", "sin", "Abs")
+        return _remembered(expression, step) if recurs else step
 
-    def apply(self, expression: Expr) -> Any:
+    def definition(self, symbol: Expr) -> Expr:
+        if (definition := self.definitions.get(symbol)) is None:
+            raise LookupError(f"no clause defines {symbol}, and it was given no value")
+        return definition
+
+    @classmethod
+    def application(cls, expression: Expr, arguments: list[Step]) -> Step:
         name = type(expression).__name__
-        if name not in self.rules:
+        rule = cls.rules.get(name)
+
+        def refuse(self: Interpreter) -> Any:
             raise NotImplementedError(f"the oracle cannot evaluate {name}, in {expression}")
-        return self.rules[name](*map(self, expression.args))
 
-    def constant(self, expression: Expr) -> Any:
+        return (lambda self: rule(*[argument(self) for argument in arguments])) if rule else refuse
+
+    @classmethod
+    def constant(cls, expression: Expr) -> Step:
         raise NotImplementedError
 
-    def choose(self, branches: tuple[tuple[Expr, Expr], ...]) -> Any:
+    @classmethod
+    def choice(cls, branches: list[tuple[Step, Step]]) -> Step:
+        """Each branch is a value and its condition."""
         raise NotImplementedError
+
+
+def _remembered(expression: Expr, step: Step) -> Step:
+    def look_up(self: Interpreter) -> Any:
+        if (value := self.known.get(expression)) is None:
+            value = self.known[expression] = step(self)
+        return value
+
+    return look_up

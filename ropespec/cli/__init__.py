@@ -1,5 +1,7 @@
 """The command line. Each command loads what it needs when it runs, so `--help` stays quick."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -30,6 +32,7 @@ app.add_typer(vectors.app, name="vectors")
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a user's letters
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # spares a last, slow search through all of sympy's objects
     try:
         app()
     except InputError as error:
