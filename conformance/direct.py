@@ -18,9 +18,9 @@ from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
 from ropespec.oracle.reference import Rotated
 from ropespec.oracle.screen import Screen
 from ropespec.oracle.turning import Turning, blocks
-from ropespec.spec.layout import LAYOUTS
 from ropespec.spec.precision import FLOAT64, FORMATS, PROFILES
 from ropespec.spec.rope import Rope
+from ropespec.spec.storage.layout import LAYOUTS
 from ropespec.spec.validation import MAX_POSITION, InputError, one_of
 from ropespec.spec.xpos import SIDES
 

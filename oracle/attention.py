@@ -19,9 +19,9 @@ from ropespec.spec import attention
 from ropespec.spec.budget.attention import ATTENTION_BUDGET, key_err, query_err, value_max
 from ropespec.spec.budget.rounding import UNINFORMATIVE, budget
 from ropespec.spec.clause import Clause
-from ropespec.spec.layout import H, head
 from ropespec.spec.precision import FLOAT64, Format, Precision
 from ropespec.spec.rotation import d, p, u, u_out, v, v_out
+from ropespec.spec.storage.layout import H, head
 
 _ORACLE = Precision("oracle", Format("fixed point", 128, -1022), FLOAT64, FLOAT64)
 

@@ -3,7 +3,6 @@
 from sympy import And, Eq, exp, floor, oo, sqrt
 
 from ropespec.spec.clause import Clause
-from ropespec.spec.layout import H, head
 from ropespec.spec.notation import (
     binade,
     either,
@@ -15,6 +14,7 @@ from ropespec.spec.notation import (
     sum_keys,
 )
 from ropespec.spec.rotation import d, omega
+from ropespec.spec.storage.layout import H, head
 
 query = real("query", "a channel of the rotated query")
 key = real("key", "the same channel of a rotated key")

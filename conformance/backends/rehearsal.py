@@ -18,7 +18,7 @@ from ropespec.conformance.finding import Violation
 from ropespec.oracle.cases.call import DATA
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.geometry import table_axes
-from ropespec.spec.memory import GRID, OVERFLOW
+from ropespec.spec.storage.memory import GRID, OVERFLOW
 
 # Has launches on hollow tensors sampled, and gives the list that their violations will be put in.
 Sampling = Callable[[Hollow], AbstractContextManager[list[Violation]]]

@@ -17,7 +17,7 @@ from ropespec.conformance.detect.subject import Subject, optional
 from ropespec.conformance.detect.wiring import Wiring, wirings
 from ropespec.conformance.kernel import Kernel, declare
 from ropespec.oracle.cases.call import DATA, INPUTS, PARAMETERS, TABLES
-from ropespec.spec.layout import LAYOUTS
+from ropespec.spec.storage.layout import LAYOUTS
 
 Options = dict[str, Any]
 

@@ -16,8 +16,8 @@ from ropespec.conformance.detect.ways import Attempt, Refused
 from ropespec.conformance.kernel import OPTIONS, Kernel, declaration_of, declare
 from ropespec.conformance.report import Report
 from ropespec.conformance.running.check import check
-from ropespec.spec.layout import LAYOUTS
 from ropespec.spec.rope import CONVENTIONS, Rope
+from ropespec.spec.storage.layout import LAYOUTS
 
 # Declared options that choose what to test, and are taken at their word.
 _KEPT = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.mistakes import BREACHES
 from ropespec.oracle.cases.case import Case
-from ropespec.spec.memory import BOUNDS, GRID, OVERFLOW, RACE
+from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
 
 Run = Sequence[tuple[Case, Finding]]
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ropespec.spec.channels import TABLE_FORMS
-from ropespec.spec.layout import LAYOUTS
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.scalings import SCALINGS
+from ropespec.spec.storage.layout import LAYOUTS
 from ropespec.spec.validation import InputError, flag, listed, one_of, settle
 
 DATA = ("x", "q", "k", "v")

@@ -8,8 +8,8 @@ from ropespec.oracle.cases import draws
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers
-from ropespec.spec.layout import CONSECUTIVE, boundary, offset, token
 from ropespec.spec.rotation import p
+from ropespec.spec.storage.layout import CONSECUTIVE, boundary, offset, token
 
 
 @dataclass(frozen=True)

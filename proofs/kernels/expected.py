@@ -11,11 +11,12 @@ from ropespec.proofs.kernels.instance import Instance
 from ropespec.proofs.kernels.polynomial import ZERO, Poly
 from ropespec.proofs.reading import Spec
 from ropespec.proofs.terms import substitute
-from ropespec.spec import channels, layout, rotation
+from ropespec.spec import channels, rotation
 from ropespec.spec.axes import axis
 from ropespec.spec.clause import Clause
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import i, p, t_cos, t_sin, u, v
+from ropespec.spec.storage import layout
 
 Index = tuple[Poly, ...]
 

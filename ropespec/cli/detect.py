@@ -25,7 +25,7 @@ def detect(
         raise InputError(f"--head-dim must be even, not {head_dim}")
     from ropespec.conformance import detect as detection
     from ropespec.conformance.detect.members import members_of
-    from ropespec.spec.layout import LAYOUTS
+    from ropespec.spec.storage.layout import LAYOUTS
 
     if layout is not None:
         one_of("layout", layout, LAYOUTS)

@@ -22,8 +22,8 @@ from ropespec.proofs.kernels.evidence import Declined, NotUnderstood, Suspect
 from ropespec.proofs.kernels.instance import INDICES, Bound, Instance, operands
 from ropespec.proofs.kernels.polynomial import poly
 from ropespec.proofs.kernels.watching import call_kernel
-from ropespec.spec.memory import BOUNDS, GRID, OVERFLOW, RACE
 from ropespec.spec.rotation import INPUTS, RESULT
+from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
 
 # The rule that a replay must break. For the other obligations, any failure confirms.
 _RULES = {

@@ -19,7 +19,6 @@ from ropespec.spec.attention import (
 from ropespec.spec.budget.angle import compound, k_div, k_exponent, k_pow
 from ropespec.spec.budget.rounding import COMPUTE, LOAD, STORE, budget
 from ropespec.spec.clause import Clause
-from ropespec.spec.layout import H
 from ropespec.spec.notation import (
     either,
     greatest,
@@ -31,6 +30,7 @@ from ropespec.spec.notation import (
     sum_keys,
 )
 from ropespec.spec.rotation import d
+from ropespec.spec.storage.layout import H
 
 query_err = real("query_err", "the budget of the rotated query's channel")
 key_err = real("key_err", "the budget of the rotated key's channel")

@@ -7,7 +7,7 @@ from ropespec.conformance.calling import Caller
 from ropespec.conformance.tensors import to_torch
 from ropespec.oracle.geometry import from_canonical
 from ropespec.oracle.rounding import stored
-from ropespec.spec.memory import BOUNDS
+from ropespec.spec.storage.memory import BOUNDS
 
 TOLERANCES = {"defaults": {}, "1e-2": {"atol": 1e-2, "rtol": 1e-2}}
 

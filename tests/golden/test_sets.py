@@ -20,10 +20,10 @@ from ropespec.oracle.golden import entry, freezing, selection
 from ropespec.oracle.golden.manifest import SCHEMA, open_set
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.channels import PAIRINGS, TABLE_FORMS
-from ropespec.spec.layout import LAYOUTS
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.scalings import SCALINGS
+from ropespec.spec.storage.layout import LAYOUTS
 from ropespec.spec.validation import InputError
 
 FEW = "rotate/default/d8/edges/bhsd-half"

@@ -20,10 +20,10 @@ from ropespec.oracle.reference import Rotated, Tabulated
 from ropespec.oracle.turning import Turning
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
-from ropespec.spec.addressing import block_hash
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.precision import FORMATS, PROFILES
 from ropespec.spec.rotation import ROTATION, sigma, t_cos, t_sin, u, u_out, v
+from ropespec.spec.storage.addressing import block_hash
 
 MACHINES = [
     Machine("float16", "fast-math"),

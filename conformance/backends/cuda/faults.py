@@ -9,7 +9,7 @@ from ropespec.conformance.backends.cuda.program import Program
 from ropespec.conformance.backends.cuda.regions import Area
 from ropespec.conformance.finding import Violation
 from ropespec.conformance.kernel import Unsupported
-from ropespec.spec.memory import BOUNDS, OVERFLOW, RACE
+from ropespec.spec.storage.memory import BOUNDS, OVERFLOW, RACE
 
 
 class LaunchError(RuntimeError):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from ropespec.conformance.finding import Violation
-from ropespec.spec.memory import GRID, GRID_LIMITS
+from ropespec.spec.storage.memory import GRID, GRID_LIMITS
 from ropespec.spec.validation import InputError, listed, whole
 
 # Shared memory for a block: the most on sm_90, and what it has unless it asks for more.

@@ -17,7 +17,7 @@ from ropespec.conformance.backends.cuda.program import Program, program_for
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.conformance.backends.rehearsal import sized
 from ropespec.conformance.finding import Violation
-from ropespec.spec.memory import GRID
+from ropespec.spec.storage.memory import GRID
 from ropespec.spec.validation import InputError
 
 Called = TypeVar("Called", bound=Callable[..., object])

@@ -22,7 +22,7 @@ from ropespec.conformance.backends.triton.language import Enough, Language
 from ropespec.conformance.backends.triton.memory import Fault, Memory
 from ropespec.conformance.backends.triton.values import Array, Diverged, Turns, source_line
 from ropespec.conformance.finding import Violation
-from ropespec.spec.memory import GRID, GRID_LIMITS
+from ropespec.spec.storage.memory import GRID, GRID_LIMITS
 
 _TOGETHER = 2**17
 _SCALARS = {"i1", "u1", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"}

@@ -11,7 +11,7 @@ import torch
 from ropespec.conformance.backends.triton.values import Array, Value, source_line
 from ropespec.conformance.finding import Violation
 from ropespec.conformance.kernel import Unsupported
-from ropespec.spec.memory import BOUNDS, OVERFLOW, RACE
+from ropespec.spec.storage.memory import BOUNDS, OVERFLOW, RACE
 
 # Each argument gets addresses of its own, so far from the next that a stray pointer still tells
 # which one it came from, even after tl.where or a cast to an integer.

@@ -21,7 +21,7 @@ from ropespec.proofs.kernels.triton.integers import Given
 from ropespec.proofs.kernels.triton.memory import Access, Check, Touch, flat, tagged
 from ropespec.proofs.kernels.triton.program import Lanes, Launch
 from ropespec.proofs.kernels.triton.search import Search, Telling
-from ropespec.spec.memory import GRID_LIMITS
+from ropespec.spec.storage.memory import GRID_LIMITS
 
 
 @dataclass(frozen=True)

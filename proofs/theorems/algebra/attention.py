@@ -43,9 +43,9 @@ from ropespec.spec.attention import (
     visible,
     weight,
 )
-from ropespec.spec.layout import H, head
 from ropespec.spec.notation import max_keys, sum_channels, sum_keys
 from ropespec.spec.rotation import Z, d, i, p, r
+from ropespec.spec.storage.layout import H, head
 from ropespec.spec.xpos import SIDES, XPOS, XPOS_PER_PAIR, centre, side, stride, zeta
 
 

@@ -21,7 +21,6 @@ from ropespec.proofs.theorems.pairs import (
 )
 from ropespec.spec.attention import CAUSAL, SOFTMAX, mass, p_k, p_q, peak
 from ropespec.spec.channels import WINDOWS, start
-from ropespec.spec.layout import CONSECUTIVE, boundary, channel, offset, token
 from ropespec.spec.rotation import LADDER, SHIFT, A, d, i, omega, p, p_old
 from ropespec.spec.scalings.base import n
 from ropespec.spec.scalings.blend import BLEND, TURNS_RAMP
@@ -29,6 +28,7 @@ from ropespec.spec.scalings.linear import LINEAR
 from ropespec.spec.scalings.ntk import NTK
 from ropespec.spec.scalings.proportional import PROPORTIONAL
 from ropespec.spec.scalings.yarn import YARN, YARN_AMPLITUDE
+from ropespec.spec.storage.layout import CONSECUTIVE, boundary, channel, offset, token
 
 
 @theorem("move-cached-key", *TURNING, SHIFT)

@@ -26,9 +26,9 @@ from ropespec.proofs.theorems.pairs import (
 )
 from ropespec.spec.attention import p_k, p_q
 from ropespec.spec.channels import TABLE_FORMS, column, served
-from ropespec.spec.layout import channel
 from ropespec.spec.notation import either
 from ropespec.spec.rotation import ROTATION, i, p, t_cos, t_sin, u, u_out, v, v_out
+from ropespec.spec.storage.layout import channel
 
 # Arbitrary vectors: data by channel, and a table by pair.
 data, q, k, cosine, sine = (

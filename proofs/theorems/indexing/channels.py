@@ -23,9 +23,9 @@ from ropespec.spec.channels import (
     served,
     start,
 )
-from ropespec.spec.layout import channel
 from ropespec.spec.notation import either
 from ropespec.spec.rotation import d, i, r
+from ropespec.spec.storage.layout import channel
 
 pairs, j = integers("pairs j")
 EVEN = {r: 2 * pairs}

@@ -10,8 +10,8 @@ from ropespec.proofs.reading import Spec
 from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, substitute
 from ropespec.proofs.theorem import Claim, Fact, aside, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound
-from ropespec.spec.addressing import STRIDED, STRIDES
-from ropespec.spec.layout import AXES, LAYOUTS, address, row
+from ropespec.spec.storage.addressing import STRIDED, STRIDES
+from ropespec.spec.storage.layout import AXES, LAYOUTS, address, row
 
 _INT32_MAX = 2**31 - 1
 

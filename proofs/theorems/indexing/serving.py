@@ -9,7 +9,10 @@ from ropespec.proofs.terms import all_equal, equal, in_range, integers, substitu
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.indexing.channels import EVEN, pairs
 from ropespec.proofs.theorems.indexing.layouts import nest, one_more_axis, other
-from ropespec.spec.addressing import (
+from ropespec.spec.attention import GROUPS, H_kv, kv_head
+from ropespec.spec.channels import TABLE_FORMS, columns
+from ropespec.spec.rotation import d, p
+from ropespec.spec.storage.addressing import (
     BLOCK_HASH,
     PAGED,
     TILED,
@@ -27,9 +30,7 @@ from ropespec.spec.addressing import (
     tile,
     tiles,
 )
-from ropespec.spec.attention import GROUPS, H_kv, kv_head
-from ropespec.spec.channels import TABLE_FORMS, columns
-from ropespec.spec.layout import (
+from ropespec.spec.storage.layout import (
     AXES,
     CONSECUTIVE,
     LAYOUTS,
@@ -42,7 +43,6 @@ from ropespec.spec.layout import (
     offset,
     token,
 )
-from ropespec.spec.rotation import d, p
 
 rows, following, pages = integers("rows next_boundary pages")
 

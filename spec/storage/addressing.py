@@ -3,9 +3,9 @@
 from sympy import Function, Mod, ceiling, floor
 
 from ropespec.spec.clause import Clause
-from ropespec.spec.layout import AXES, address, channel, token
 from ropespec.spec.notation import either, integer
 from ropespec.spec.rotation import d
+from ropespec.spec.storage.layout import AXES, address, channel, token
 
 STRIDES = {
     "b": integer("row_stride", "the distance in memory between batch rows"),
