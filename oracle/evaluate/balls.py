@@ -155,6 +155,8 @@ class Balls(Interpreter):
     def constant(cls, expression: Expr) -> Step:
         if expression is sympy.pi:
             return lambda self: arb.pi()  # at the precision of the moment
+        if not (expression.is_Boolean or expression.is_Rational):
+            return cls.application(expression, [])  # which refuses, if its branch is ever taken
         value = bool(expression) if expression.is_Boolean else fmpq(expression.p, expression.q)
         return lambda self: value
 
