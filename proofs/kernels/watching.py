@@ -4,6 +4,7 @@ A trace speaks for every input only if Python never learns a value, and for ever
 the kernel keeps no state and draws nothing at random.
 """
 
+import gc
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
@@ -74,6 +75,18 @@ def _uncompiled() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager") if loaded else nullcontext()
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """The collector runs other code's hooks and finalisers, which would pass for the kernel's."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def source_line() -> str:
     """Where the user's code now is."""
     frame: FrameType | None = sys._getframe()
@@ -133,7 +146,7 @@ class Watch(TorchFunctionMode):
         tracer, failure = sys.gettrace(), None
         sys.settrace(self._on_call)
         try:
-            with _uncompiled(), self, torch.set_grad_enabled(instance.gradient):
+            with _uncollected(), _uncompiled(), self, torch.set_grad_enabled(instance.gradient):
                 call = call_kernel(bound, instance, tensors)
         except (Exception, SystemExit) as error:
             failure = error

@@ -1,5 +1,7 @@
 """Eager kernels get the verdict that they were written to have."""
 
+import gc
+
 import pytest
 from verify.eager_correct import CORRECT
 from verify.eager_opaque import OPAQUE
@@ -65,3 +67,21 @@ def test_a_failure_of_the_prover_is_unknown(monkeypatch):
     proof = proof_of(CORRECT["deinterleaving"][0])
     assert proof.verdict == "unknown"
     assert "the prover itself fails" in reasons(proof)
+
+
+def test_a_collectors_hook_is_not_taken_for_the_kernels_state():
+    collections, threshold = [], gc.get_threshold()
+
+    def hook(phase, details):
+        global LAST_COLLECTION
+        LAST_COLLECTION = len(collections)
+        collections.append(phase)
+
+    gc.callbacks.append(hook)
+    gc.set_threshold(20, 10**6)
+    try:
+        proof = proof_of(CORRECT["in_complex"][0])
+    finally:
+        gc.callbacks.remove(hook)
+        gc.set_threshold(*threshold)
+    assert collections and proof.verdict == "proved", reasons(proof)
