@@ -138,6 +138,7 @@ class Watch(TorchFunctionMode):
             self.refuse(f"a tensor's memory reaches Python through {name}")
         return func(*args, **(kwargs or {}))
 
+    @_uncollected()
     def call(
         self, bound: Bound, instance: Instance, tensors: Mapping[str, Any], declines: type
     ) -> Call:
@@ -146,7 +147,7 @@ class Watch(TorchFunctionMode):
         tracer, failure = sys.gettrace(), None
         sys.settrace(self._on_call)
         try:
-            with _uncollected(), _uncompiled(), self, torch.set_grad_enabled(instance.gradient):
+            with _uncompiled(), self, torch.set_grad_enabled(instance.gradient):
                 call = call_kernel(bound, instance, tensors)
         except (Exception, SystemExit) as error:
             failure = error

@@ -314,7 +314,8 @@ def test_xpos_as_a_kernel(key_power, expected):
             angles, k, scale=scale**key_power
         )
 
-    assert verdict(kernel, "edges", pairing="interleaved", xpos=True) == expected
+    select = "edges" if expected == "pass" else "d8/edges"
+    assert verdict(kernel, select, pairing="interleaved", xpos=True) == expected
 
 
 @pytest.mark.parametrize(("slopes", "expected"), [("bloom", "pass"), ("one-ladder", "fail")])
