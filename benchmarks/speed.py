@@ -85,7 +85,7 @@ def measurements():
     yield "table / NumPy float64, s", *fastest(*tables(ROWS), turns=9), 0.75
     yield "assert_conforms / torch float64, s", *fastest(*judges(TOKENS), turns=7), 1
     for name, rivals, size in (("table", tables, ROWS), ("assert_conforms", judges, TOKENS)):
-        times = fastest(rivals(10 * size)[0], rivals(size)[0], turns=3)
+        times = fastest(rivals(10 * size)[0], rivals(size)[0], turns=9)
         yield f"{name}, ten times the size / usual, s", *times, 12
     yield "memory for judging at ten times, MiB", peak_mebibytes(judges(10 * TOKENS)[0]), 256, 1
     for kernel, target in KERNELS.items():
