@@ -29,10 +29,16 @@ for command in (check, detect, verify, prove, cite, explain):
 app.add_typer(vectors.app, name="vectors")
 
 
+def _skip_last_collection() -> None:
+    """Spares a slow search through all of sympy's objects."""
+    if "triton" not in sys.modules:  # whose bindings would then print a page about leaks
+        gc.freeze()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a user's letters
         sys.stdout.reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)  # spares a last, slow search through all of sympy's objects
+    atexit.register(_skip_last_collection)
     try:
         app()
     except InputError as error:

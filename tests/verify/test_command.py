@@ -130,6 +130,7 @@ def test_cvc5_confirms_a_triton_proof(tmp_path):
     (tmp_path / "mine.py").write_text(IN_TRITON)
     done = run("ropespec", "verify", "mine.py", "--model", SMALL, "--smt2", "out", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stderr == ""
     assert confirm(tmp_path / "out") >= {
         "sizes",
         "grid",
