@@ -46,4 +46,5 @@ class _Tally:
                 if suite in self._undecided()
                 else f"{seen['pass']} passed"
             )
-            terminalreporter.write_line(f"ropespec: {suite} ran on {where}: {verdict}")
+            empty = f", besides {seen['empty']} with no elements" if seen["empty"] else ""
+            terminalreporter.write_line(f"ropespec: {suite} ran on {where}: {verdict}{empty}")

@@ -49,3 +49,9 @@ def test_items_have_the_command_lines_ids_under_xdist_and_junit(tmp_path):
 def test_a_suite_that_is_all_skipped_does_not_succeed(tmp_path):
     result = pytest_in(tmp_path, "-k", "/d2/")
     assert result.returncode == 1 and "UNDECIDED" in result.stdout
+
+
+def test_a_case_with_no_elements_is_counted_apart_and_decides_nothing(tmp_path):
+    result = pytest_in(tmp_path, "-k", "/empty/")
+    assert result.returncode == 1
+    assert "UNDECIDED, as no case passed, besides 1 with no elements" in result.stdout
