@@ -32,13 +32,15 @@ def _liger_mrope(function: Any) -> Any:
     def adapted(
         q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, rope: Rope
     ) -> Any:
-        if ((positions < 0) | (positions >= len(cos))).any():
-            raise Unsupported("this signature is handed rows, so no position is outside a table")
         if not isinstance(rope.axes, MRope):  # a text model: every axis has the same position
             positions, sections = positions.expand(3, -1, -1), [rope.rotary_dim // 2, 0, 0]
         else:
             sections = list(rope.axes.pairs(rope.rotary_dim))
-        return function(q, k, cos[positions], sin[positions], sections)
+        try:  # a branch on the positions' values would stop `verify`
+            rows = [torch.embedding(table, positions) for table in (cos, sin)]
+        except IndexError:
+            raise Unsupported("this signature is handed rows, never a stray position") from None
+        return function(q, k, *rows, sections)
 
     return adapted
 
