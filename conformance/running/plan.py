@@ -38,7 +38,10 @@ def plan_for(kernel: Kernel, request: Request) -> Plan:
         cases = cases_for(kernel.call, kernel.claims, model, request.thorough)
     except InputError as error:
         raise InputError(f"kernel {kernel.name}: {error}") from None
-    if kernel.device.type != "cuda":
+    if kernel.device.type == "cuda":
+        # A correct kernel may assert on the device there, which would fail every later case.
+        cases = [case for case in cases if not case.probe.manner.stray]
+    else:
         cases = [case for case in cases if case.probe.manner.mode != "tf32"]
     notes = tuple(_notes(kernel, model)) if model else ()
     return Plan(kernel, tuple(cases), notes, tuple(_gaps(kernel, model, request, cases)))

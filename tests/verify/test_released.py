@@ -81,6 +81,11 @@ def test_liger_has_a_verdict_on_every_obligation(liger, name, preset, refuted):
     assert others == dict.fromkeys(refuted, "refuted"), reasons(proof)
 
 
+def test_the_mrope_preset_s_own_lookup_is_understood(liger):
+    proof = proof_of(liger("LigerQwen2VLMRopeFunction"), "liger-mrope", model=SMALL)
+    assert proof.verdict == "proved", reasons(proof)
+
+
 def test_the_last_head_s_offset_wraps_in_liger_s_strided_kernel(liger):
     (kernel,) = load_kernels(liger("LigerStridedRopeFunction"), "liger-strided")
     at_shapes, for_all_sizes = instances_for(kernel, None)
