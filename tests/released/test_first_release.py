@@ -1,0 +1,60 @@
+"""What the first release did, and what its users stored, still holds.
+
+Everything in stored/ was written by commit a957749, and is never written again.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+from released import recording
+from released.kernels import FORMS, kernel_for
+from shell import run
+
+import ropespec
+
+STORED = Path(__file__).with_name("stored")
+BEHAVIOUR = json.loads((STORED / "behaviour.json").read_text())
+VECTORS = STORED / "vectors"
+
+
+def within(old, new):
+    """`new`, without the keys that `old` lacks. A later release may add cases and fields."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: within(old[key], new.get(key)) for key in old}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(within, old, new))
+    # A kernel's last digits depend on the CPU.
+    return pytest.approx(new, rel=0.5) if isinstance(new, float) else new
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_case_keeps_its_id_inputs_strides_and_status(name):
+    old = BEHAVIOUR[name]["correct"]
+    assert within(old, recording.of_correct(name)) == old
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_fault_keeps_its_failures_and_its_name(name):
+    old = BEHAVIOUR[name]["faulty"]
+    assert within(old, recording.of_faulty(name)) == old
+
+
+def test_a_stored_set_still_agrees_with_the_spec():
+    result = run("ropespec", "vectors", "verify", VECTORS)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(("faulty", "verdict"), [(False, "pass"), (True, "fail")])
+def test_a_stored_set_still_judges_a_kernel(faulty, verdict):
+    kernel = kernel_for("attention", faulty, partial=True)
+    assert ropespec.check(kernel, vectors=VECTORS).verdict == verdict
+
+
+def test_a_known_failure_file_gives_the_same_report(tmp_path):
+    options = ["-k", "d[268]/[ep]*", "--known", STORED / "known.toml"]
+    target = "tests/released/kernels.py:narrow_positions"
+    run("ropespec", "check", target, *options, "--json", tmp_path / "report.json")
+    old, new = (json.loads((folder / "report.json").read_text()) for folder in (STORED, tmp_path))
+    assert within(old["kernels"], new["kernels"]) == old["kernels"]
+    assert new["format"] == old["format"]
