@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.conformance.finding import Finding, Violation
+from ropespec.conformance.frameworks import owner_of, to_numpy
 from ropespec.conformance.judge import Comparison
-from ropespec.conformance.reports.text import labelled
-from ropespec.conformance.reports.wording import details
-from ropespec.conformance.tensors import is_torch, to_numpy, to_torch
-from ropespec.oracle.cases.vector import Output
+from ropespec.conformance.report.text import labelled
+from ropespec.conformance.report.wording import details
+from ropespec.oracle.angles import Angles, blocks
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
-from ropespec.oracle.reference import Rotated
+from ropespec.oracle.references import Output
+from ropespec.oracle.references.rotation import Rotated
 from ropespec.oracle.screen import Screen
-from ropespec.oracle.turning import Turning, blocks
 from ropespec.spec.precision import FLOAT64, FORMATS, PROFILES
 from ropespec.spec.rope import Rope
 from ropespec.spec.storage.layout import LAYOUTS
@@ -36,7 +36,7 @@ def table(rope: Rope, positions: Any, *, role: str = "query") -> tuple[Floats, F
     """
     places = _positions(positions, rope)
     leading, shape = places.shape[: bool(rope.axes)], places.shape[bool(rope.axes) :]
-    cos, sin = _turning(rope, places.reshape(*leading, 1, int(np.prod(shape))), role).table()
+    cos, sin = _angles(rope, places.reshape(*leading, 1, int(np.prod(shape))), role).table()
     return cos.reshape(*shape, cos.shape[-1]), sin.reshape(*shape, sin.shape[-1])
 
 
@@ -47,13 +47,14 @@ def rotate(x: Any, positions: Any, rope: Rope, layout: str = "bhsd", *, role: st
     """
     data, places = _call(x, positions, rope, layout)
     result = np.empty(from_canonical(data, layout).shape)
-    turning = _turning(rope, places, role)
+    angles = _angles(rope, places, role)
     for rows, tokens, groups in blocks(data.shape):
-        part = turning.part(rows, tokens)
+        part = angles.part(rows, tokens)
         for at in ((rows, heads, tokens) for heads in groups):
             reference = Rotated(part, data[at].astype(np.float64), FLOAT64)
             to_canonical(result, layout)[at] = reference.value
-    return to_torch(result) if is_torch(x) else result
+    framework = owner_of(x)
+    return framework.from_numpy(result) if framework else result
 
 
 def assert_conforms(
@@ -76,13 +77,13 @@ def assert_conforms(
         found = f"{result.dtype} {list(result.shape)}"
         raise AssertionError(f"the result is {found}, but x is {data.dtype} {list(shape)}")
 
-    got, turning = to_canonical(result, layout), _turning(rope, places, role)
+    got, angles = to_canonical(result, layout), _angles(rope, places, role)
     places = np.broadcast_to(places, (*places.shape[:-2], data.shape[0], data.shape[2]))
     largest = min(format.largest, _LARGEST_DATA)
     worst: Violation | None = None
     worst_ratio, uninformative = 1.0, 0
     for rows, tokens, groups in blocks(data.shape):
-        screen = Screen(turning.part(rows, tokens), format, profile, largest)
+        screen = Screen(angles.part(rows, tokens), format, profile, largest)
         for heads in groups:
             doubtful, vague = screen.look(data[rows, heads, tokens], got[rows, heads, tokens])
             uninformative += vague
@@ -92,7 +93,7 @@ def assert_conforms(
                 if comparison.ratio > worst_ratio:
                     worst, worst_ratio = _located(comparison, at, layout), comparison.ratio
     if worst:
-        lines = labelled(details(Finding("", "fail", worst.message, worst)))
+        lines = labelled(details(Finding.failure("", worst)))
         raise AssertionError("\n".join([f"not RoPE within the {profile.name} budget", *lines]))
     if 2 * uninformative > result.size:
         count = f"at least {uninformative:,} of {result.size:,} elements"
@@ -105,13 +106,13 @@ def _in_full(
     """Each [batch, head, token] of `at` becomes one token of a call with one row and one head."""
     row, head, token = at.T
     positions, format = places[..., row, token][..., None, :], screen.format
-    turning = replace(screen.turning, tokens=Turning.at(screen.turning.rope, positions).tokens)
-    reference = Rotated(turning, data[row, head, token].astype(np.float64)[None, None], format)
+    angles = replace(screen.angles, tokens=Angles.at(screen.angles.rope, positions).tokens)
+    reference = Rotated(angles, data[row, head, token].astype(np.float64)[None, None], format)
     with np.errstate(all="ignore"):
         if not np.abs(reference.value).max() <= screen.largest:
             raise InputError(f"x is not finite, or its true rotation overflows {format.name}")
-    output = Output("actual", "td", reference)
-    return Comparison(output, got[row, head, token], positions, screen.precision)
+    output = Output("actual", "td", reference, positions)
+    return Comparison(output, got[row, head, token], screen.precision)
 
 
 def _located(comparison: Comparison, at: Integers, layout: str) -> Violation:
@@ -122,8 +123,8 @@ def _located(comparison: Comparison, at: Integers, layout: str) -> Violation:
     return replace(violation, element=replace(violation.element, index=index))
 
 
-def _turning(rope: Rope, places: Floats, role: str) -> Turning:
-    return replace(Turning.at(rope, places), role=one_of("role", role, SIDES))
+def _angles(rope: Rope, places: Floats, role: str) -> Angles:
+    return replace(Angles.at(rope, places), role=one_of("role", role, SIDES))
 
 
 def _numbers(name: str, value: Any) -> NDArray[Any]:

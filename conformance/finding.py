@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ropespec.conformance.tracebacks import KernelError
 from ropespec.spec.precision import PROFILES
 from ropespec.spec.validation import MAX_POSITION
 
@@ -16,6 +17,10 @@ Status = Literal["pass", "fail", "crash", "unsupported", "known", "observed"]
 Heat = NDArray[np.float64]
 OCTAVES, PAIR_BANDS = MAX_POSITION.bit_length() + 1, 32
 UNTRIED = -1.0
+
+
+class Unsupported(Exception):
+    """Raised by a kernel to decline a case. That never counts as a pass."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,38 @@ class Element:
 
 
 @dataclass(frozen=True)
+class WrongShape:
+    got: tuple[int, ...]
+    expected: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class WrongDtype:
+    got: str
+    expected: str
+
+
+@dataclass(frozen=True)
+class ChangedArgument:
+    name: str
+
+
+@dataclass(frozen=True)
+class NoGradient:
+    pass
+
+
+# What went wrong, for code to read. Messages are for people, and may be reworded at any time.
+Detail = WrongShape | WrongDtype | ChangedArgument | NoGradient | KernelError
+
+
+@dataclass(frozen=True)
 class Violation:
     clause: str  # the rule that is broken
     message: str
     element: Element | None = None
     follows: tuple[str, ...] = ()  # the clauses that the expected value comes from
+    detail: Detail | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +85,16 @@ class Finding:
     ran_on: str | None = None
     heat: Heat | None = field(default=None, repr=False, compare=False)
     reproducer: str | None = None  # a script, for a case that is not in the suite
+    error: KernelError | None = None  # what the kernel raised
+    theorems: tuple[str, ...] = ()  # those that bear on the violation
+
+    @classmethod
+    def failure(cls, case: str, violation: Violation) -> "Finding":
+        return cls(case, "fail", violation.message, violation)
+
+    @property
+    def detail(self) -> Detail | None:
+        return self.violation.detail if self.violation else self.error
 
     @property
     def failed(self) -> bool:

@@ -1,5 +1,6 @@
-"""Holds one result against its reference: shape and dtype, each element, and each pair's norm."""
+"""Holds arrays against their references: shape and dtype, each element, and each pair's norm."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,29 +8,70 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ropespec.conformance.finding import PAIR_BANDS, Element, Heat, Violation, hottest
-from ropespec.oracle.cases.vector import Output
+from ropespec.conformance.finding import (
+    PAIR_BANDS,
+    Element,
+    Finding,
+    Heat,
+    Violation,
+    WrongDtype,
+    WrongShape,
+    hottest,
+    loosest,
+)
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import from_canonical, index_in, pair_norms, sides_of, to_canonical
-from ropespec.oracle.reference import Bounds
+from ropespec.oracle.references import Bounds, Output
 from ropespec.spec.budget.rounding import GIVEN_TABLE, NORM
 from ropespec.spec.channels import WINDOWS
-from ropespec.spec.precision import FORMATS, PROFILES, Precision
+from ropespec.spec.precision import FORMATS, PROFILES, TIGHTEST, Precision
 from ropespec.spec.rotation import RESULT
 
 _MAKE_THE_TABLE = ("ladder", "angle", "table", "scaling.", "axes.")
 
 
+def judge(
+    label: str,
+    outputs: Sequence[Output],
+    results: Sequence[NDArray[Any]],
+    precision: Precision,
+    tightest: str = TIGHTEST,
+    any_dtype: bool = False,
+) -> Finding:
+    """The one judge of cases, stored results and replays. No grade is tried beyond `tightest`."""
+    comparisons = []
+    for output, result in zip(outputs, results, strict=False):
+        if wrong := misfit(output, result, any_dtype):
+            return Finding.failure(label, wrong)
+        comparisons.append(Comparison(output, result, precision))
+    if len(comparisons) != len(outputs):
+        return Finding.failure(label, Violation(RESULT.id, "a result is missing"))
+
+    worst = max(comparisons, key=lambda comparison: comparison.ratio)
+    violation = worst.violation()
+    return Finding(
+        label,
+        "fail" if violation else "pass",
+        violation.message if violation else "",
+        violation,
+        loosest(comparison.grade(tightest) for comparison in comparisons),
+        worst.ratio,
+        sum(comparison.result.size for comparison in comparisons),
+        sum(int(comparison.bounds.uninformative.sum()) for comparison in comparisons),
+        heat=hottest(comparison.heat() for comparison in comparisons),
+    )
+
+
 def misfit(output: Output, got: NDArray[Any], any_dtype: bool = False) -> Violation | None:
     """What is wrong with the result's shape or dtype, if anything."""
-    reference = output.reference
-    shape = from_canonical(reference.value, output.axes).shape
+    shape = from_canonical(output.reference.value, output.axes).shape
     if got.shape != shape:
-        return Violation(RESULT.id, f"{output.name} has shape {list(got.shape)}, not {list(shape)}")
-    if got.dtype.name not in (FORMATS if any_dtype else [reference.format.name]):
-        return Violation(
-            RESULT.id, f"{output.name} is {got.dtype.name}, not {reference.format.name}"
-        )
+        message = f"{output.name} has shape {list(got.shape)}, not {list(shape)}"
+        return Violation(RESULT.id, message, detail=WrongShape(got.shape, shape))
+    dtype = output.reference.format.name
+    if got.dtype.name not in (FORMATS if any_dtype else [dtype]):
+        message = f"{output.name} is {got.dtype.name}, not {dtype}"
+        return Violation(RESULT.id, message, detail=WrongDtype(got.dtype.name, dtype))
     return None
 
 
@@ -39,7 +81,6 @@ class Comparison:
 
     output: Output
     result: NDArray[Any]  # in the kernel's own layout
-    positions: Floats
     precision: Precision
 
     @cached_property
@@ -104,7 +145,10 @@ class Comparison:
     def _element(self, at: tuple[int, ...], numbers: list[float]) -> Element:
         row, _, token, channel = at
         pair = int(self.output.reference.pair_of_channel[channel])
-        position = self.positions[..., row % self.positions.shape[-2], token]
+        positions = self.output.positions
+        position: Any = (
+            () if positions is None else positions[..., row % positions.shape[-2], token]
+        )
         got, expected, budget, ratio = map(float, numbers)
         return Element(
             self.output.name,
@@ -120,10 +164,11 @@ class Comparison:
     def heat(self) -> Heat:
         pair, heat = self.output.reference.pair_of_channel, hottest(())
         rotated = np.flatnonzero(pair >= 0)
-        if not self.got.size or not rotated.size:
+        positions = self.output.positions
+        if not self.got.size or not rotated.size or positions is None:
             return heat
         ratios = self.element_ratios.max(1).take(rotated, -1)
-        farthest = np.abs(self.positions).reshape(-1, *self.positions.shape[-2:]).max(0)
+        farthest = np.abs(positions).reshape(-1, *positions.shape[-2:]).max(0)
         octave = np.broadcast_to(np.frexp(np.floor(farthest))[1], ratios.shape[:2])
         band = pair[rotated] * PAIR_BANDS // (pair.max() + 1)
         np.maximum.at(heat.ravel(), (octave[..., None] * PAIR_BANDS + band).ravel(), ratios.ravel())
@@ -139,7 +184,7 @@ class Comparison:
         other, reference = PROFILES[name], self.output.reference
         if reference.rounds_alike(other, self.precision):
             return self.conforms
-        return Comparison(self.output, self.result, self.positions, other).conforms
+        return Comparison(self.output, self.result, other).conforms
 
 
 def _over_budget(got: Floats, expected: Floats, budget: Floats) -> Floats:

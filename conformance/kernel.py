@@ -8,36 +8,35 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
-import torch
-
-from ropespec.oracle.cases.call import INPUTS, PARAMETERS, Call, Claims
+from ropespec.conformance import frameworks
+from ropespec.conformance.frameworks.base import Framework
+from ropespec.oracle.cases.capabilities import Capabilities
+from ropespec.spec.call.parameters import PARAMETERS, SETTINGS
+from ropespec.spec.call.signature import Signature
 from ropespec.spec.config import Model, read_model
 from ropespec.spec.precision import PROFILES, Precision
-from ropespec.spec.validation import InputError, flag, one_of
+from ropespec.spec.validation import InputError, one_of
 
 Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__ropespec_kernel__"
-_CALL_OPTIONS = [field.name for field in fields(Call) if field.name != "inputs"]
-_CLAIM_OPTIONS = [field.name for field in fields(Claims) if field.name != "module"]
-OPTIONS = (*_CALL_OPTIONS, *_CLAIM_OPTIONS, "inplace", "precision", "device", "model")
-
-
-class Unsupported(Exception):
-    """Raised by a kernel to decline a case. That never counts as a pass."""
+_SIGNATURE_OPTIONS = [field.name for field in fields(Signature) if field.name != "parameters"]
+_CAPABILITY_OPTIONS = [field.name for field in fields(Capabilities) if field.name != "module"]
+OPTIONS = (*_SIGNATURE_OPTIONS, *_CAPABILITY_OPTIONS, "precision", "framework", "device", "model")
 
 
 @dataclass(frozen=True)
 class Kernel:
     name: str
     function: Callable[..., Any]  # or a class, whose instances are called
-    call: Call
-    claims: Claims
+    signature: Signature
+    capabilities: Capabilities
     parameters: tuple[str, ...]  # of each call
     constructor: tuple[str, ...] | None  # its parameters, for a class
-    inplace: bool
     precision: Precision
-    device: torch.device
+    framework: Framework
+    framework_declared: bool
+    device: str
     command: str  # the arguments of `ropespec check` that name this kernel
     model: Model | None = None  # for a kernel that is built for one model's parameters
 
@@ -82,32 +81,36 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
             raise InputError(f"there is no {option}: budgets follow from `precision`")
         one_of("option", option, OPTIONS)
     if inspect.isclass(target):
-        constructor = _inputs_of(target, PARAMETERS)
+        constructor = _inputs_of(target, SETTINGS)
         method = getattr(target, "forward", target.__call__)
-        parameters = _inputs_of(functools.partial(method, None), INPUTS)
+        parameters = _inputs_of(functools.partial(method, None), PARAMETERS)
     else:
         constructor = None
-        parameters = _inputs_of(getattr(target, "forward", target), INPUTS)
+        parameters = _inputs_of(getattr(target, "forward", target), PARAMETERS)
 
     def chosen(names: list[str]) -> dict[str, Any]:
         return {name: options[name] for name in names if name in options}
 
-    call = Call(frozenset(parameters + (constructor or ())), **chosen(_CALL_OPTIONS))
-    is_module = inspect.isclass(target) and issubclass(target, torch.nn.Module)
-    claims = Claims(module=is_module, **chosen(_CLAIM_OPTIONS))
-    claims.check_against(call)
-    if claims.meta_init and not hasattr(target, str(claims.meta_init)):
-        raise InputError(f"meta_init names no method of it: {claims.meta_init!r}")
+    signature = Signature(frozenset(parameters + (constructor or ())), **chosen(_SIGNATURE_OPTIONS))
+    framework = frameworks.load(options.get("framework", frameworks.DEFAULT))
+    is_module = inspect.isclass(target) and framework.is_module(target)
+    capabilities = Capabilities(module=is_module, **chosen(_CAPABILITY_OPTIONS))
+    capabilities.check_against(signature)
+    if capabilities.backward and not framework.has_gradients:
+        raise InputError(f"backward=True claims gradients, and {framework.name} has none")
+    if capabilities.meta_init and not hasattr(target, str(capabilities.meta_init)):
+        raise InputError(f"meta_init names no method of it: {capabilities.meta_init!r}")
     return Kernel(
         name,
         target,
-        call,
-        claims,
+        signature,
+        capabilities,
         parameters,
         constructor,
-        flag("inplace", options.get("inplace", False)),
         PROFILES[one_of("precision", options.get("precision", "storage"), PROFILES)],
-        _device(options.get("device")),
+        framework,
+        "framework" in options,
+        framework.device(options.get("device")),
         command_for(target, name),
         None if options.get("model") is None else read_model(options["model"]),
     )
@@ -130,13 +133,6 @@ def _inputs_of(target: Callable[..., Any], known: tuple[str, ...]) -> tuple[str,
             if parameter.kind == parameter.POSITIONAL_ONLY:
                 raise InputError(f"{name} is positional-only, but inputs are passed by name")
     return tuple(names)
-
-
-def _device(name: str | torch.device | None) -> torch.device:
-    try:
-        return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except (RuntimeError, TypeError):
-        raise InputError(f"unknown device {name!r}") from None
 
 
 def command_for(target: object, name: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ropespec.conformance import backends, presets
+from ropespec.conformance import backends
 from ropespec.conformance.kernel import Kernel, declaration_of
 from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError
@@ -23,6 +23,8 @@ def kernel_of(target: object, like: str | None = None) -> Kernel:
     if not callable(target):
         raise InputError(f"a kernel must be callable, and this is a {type(target).__name__}")
     if like:
+        from ropespec.conformance import presets  # which are torch code
+
         return presets.like(like, target)
     if declared := declaration_of(target):
         return declared

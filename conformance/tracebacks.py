@@ -2,6 +2,7 @@
 
 import sysconfig
 import traceback
+from dataclasses import dataclass
 from pathlib import Path
 
 _NOT_USERS = [
@@ -20,13 +21,29 @@ def is_users(filename: str) -> bool:
     return filename[:1] != "<" and not any(path.is_relative_to(folder) for folder in _NOT_USERS)
 
 
+@dataclass(frozen=True)
+class KernelError:
+    """An exception, as plain values."""
+
+    kind: str  # the name of its class
+    text: str
+    place: str  # the last line of the user's own code that it passed, if it passed any
+
+    @classmethod
+    def of(cls, error: BaseException) -> "KernelError":
+        frames = traceback.extract_tb(error.__traceback__)
+        libraries = [
+            f for f in frames if "site-packages" in f.filename and "ropespec" not in f.filename
+        ]
+        own = [frame for frame in frames if is_users(frame.filename)] or libraries
+        place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
+        return cls(type(error).__name__, " ".join(str(error).split())[:300], place)
+
+    def __str__(self) -> str:
+        return (
+            self.kind + f": {self.text}" * bool(self.text) + f" ({self.place})" * bool(self.place)
+        )
+
+
 def describe(error: BaseException) -> str:
-    """One line: the exception, and the last place in the user's own code that it passed."""
-    frames = traceback.extract_tb(error.__traceback__)
-    libraries = [
-        f for f in frames if "site-packages" in f.filename and "ropespec" not in f.filename
-    ]
-    own = [frame for frame in frames if is_users(frame.filename)] or libraries
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    text = " ".join(str(error).split())
-    return f"{type(error).__name__}{': ' if text else ''}{text[:300]}{place}"
+    return str(KernelError.of(error))

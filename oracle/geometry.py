@@ -99,9 +99,9 @@ def table_columns(form: str, rotary_dim: int) -> Integers:
     return np.array([exact_integer(at(j), channels.served) for j in range(width)], np.int64)
 
 
-def table_axes(layout: str) -> str:
-    """The axes of a table with one row for each token."""
-    return "td" if layout == "thd" else "bsd"
+def first_columns(form: str, rotary_dim: int) -> Integers:
+    """For each pair, the first column that serves it."""
+    return np.unique(table_columns(form, rotary_dim), return_index=True)[1]
 
 
 def to_canonical(tensor: NDArray[Any], axes: str) -> NDArray[Any]:

@@ -20,14 +20,14 @@ from ropespec.spec.precision import BFLOAT16, FLOAT64, Format
 Index = tuple[int, ...]
 
 
-def numpy_dtype(format: Format) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if format == BFLOAT16 else format.name)
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if name == BFLOAT16.name else name)
 
 
 def stored(values: Floats, format: Format) -> NDArray[Any]:
     """The values, rounded to nearest with ties to even, as an array of that format."""
     with np.errstate(over="ignore"):  # infinity is the correctly rounded result there
-        return round_to(values, format).astype(numpy_dtype(format))
+        return round_to(values, format).astype(numpy_dtype(format.name))
 
 
 def round_to(values: Floats, format: Format) -> Floats:

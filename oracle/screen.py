@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Expr
 
+from ropespec.oracle.angles import Angles
 from ropespec.oracle.evaluate.arrays import Arrays
 from ropespec.oracle.geometry import pair_norms, pairs_of, sides_of
-from ropespec.oracle.turning import Turning
 from ropespec.spec.budget import screen
 from ropespec.spec.budget.angle import PHASE, rho, y, y_mate
 from ropespec.spec.budget.rounding import UNINFORMATIVE, x, x_mate
@@ -24,15 +24,15 @@ Marks = NDArray[np.bool_]
 class Screen:
     """For some tokens. What depends on them alone is computed once, and serves every head."""
 
-    turning: Turning
+    angles: Angles
     format: Format
     precision: Precision
     largest: float  # a result beyond this is always in doubt
 
     @cached_property
     def _of_tokens(self) -> dict[Expr, Any]:
-        known = self.turning.with_errors(self.format, self.precision)
-        arrays = Arrays((*self.turning.clauses, screen.SCREEN), known)
+        known = self.angles.with_errors(self.format, self.precision)
+        arrays = Arrays((*self.angles.clauses, screen.SCREEN), known)
         shared = (sigma, screen.per_x, screen.per_mate, screen.per_y_mate)
         return {**known, **{symbol: arrays(symbol) for symbol in shared}}
 
@@ -42,7 +42,7 @@ class Screen:
 
         The count is a lower bound, as it comes from the floors.
         """
-        rope, pairs = self.turning.rope, pairs_of(self.turning.rope)
+        rope, pairs = self.angles.rope, pairs_of(self.angles.rope)
         inputs, results = sides_of(data, pairs.read), sides_of(got, pairs.written)
         known = {**self._of_tokens, u: inputs[0], v: inputs[1], x: inputs, x_mate: inputs[::-1]}
         arrays = Arrays((ROTATION, PHASE, screen.SCREEN), known)

@@ -26,7 +26,7 @@ class Obligation:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ClaimResult:
     """What became of one claim."""
 
     claim: Claim | Enumeration
@@ -45,7 +45,7 @@ class Result:
     verdict: Verdict
     reason: str = ""
     # Proving stops at the first claim that is refuted.
-    outcomes: tuple[Outcome, ...] = ()
+    outcomes: tuple[ClaimResult, ...] = ()
     lemmas: tuple["Result", ...] = ()
 
     @property
@@ -91,7 +91,7 @@ def _prove(theorem: Theorem, lemmas: tuple[Result, ...], steps: int) -> Result:
         claims = theorem.claims()
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         return Result(theorem, "unknown", f"its claims cannot be built: {error}", lemmas=lemmas)
-    outcomes: list[Outcome] = []
+    outcomes: list[ClaimResult] = []
     for claim in claims:
         if isinstance(claim, Enumeration):
             outcomes.append(_enumerate(claim))
@@ -109,17 +109,17 @@ def _prove(theorem: Theorem, lemmas: tuple[Result, ...], steps: int) -> Result:
     return Result(theorem, verdict, "; ".join(doubts), tuple(outcomes), lemmas)
 
 
-def _enumerate(claim: Enumeration) -> Outcome:
+def _enumerate(claim: Enumeration) -> ClaimResult:
     if (counterexample := claim.search(claim.goal)) is not None:
-        return Outcome(claim, "refuted", "it has a counterexample", counterexample)
+        return ClaimResult(claim, "refuted", "it has a counterexample", counterexample)
     if (against_twin := claim.search(claim.twin)) is None:
-        return Outcome(claim, "unknown", "its false twin has no counterexample")
-    return Outcome(claim, "proved", twin_counterexample=against_twin)
+        return ClaimResult(claim, "unknown", "its false twin has no counterexample")
+    return ClaimResult(claim, "proved", twin_counterexample=against_twin)
 
 
-def _check(claim: Claim, lemma_ids: set[str], steps: int) -> Outcome:
+def _check(claim: Claim, lemma_ids: set[str], steps: int) -> ClaimResult:
     if unlisted := {fact.source for fact in claim.by if fact.kind == "lemma"} - lemma_ids:
-        return Outcome(
+        return ClaimResult(
             claim, "unknown", f"it uses {', '.join(sorted(unlisted))} without listing it"
         )
     try:
@@ -128,7 +128,7 @@ def _check(claim: Claim, lemma_ids: set[str], steps: int) -> Outcome:
             return outcome
         against_twin = _counterexample(claim, claim.twin)
     except Untranslatable as error:
-        return Outcome(claim, "unknown", str(error))
+        return ClaimResult(claim, "unknown", str(error))
     if against_twin is None:
         reason = (
             "it may be empty: no point was found that meets its assumptions and breaks its twin"
@@ -137,7 +137,7 @@ def _check(claim: Claim, lemma_ids: set[str], steps: int) -> Outcome:
     return replace(outcome, twin_counterexample=against_twin)
 
 
-def _discharge(claim: Claim, steps: int) -> Outcome:
+def _discharge(claim: Claim, steps: int) -> ClaimResult:
     asides = [fact.formula for fact in claim.by if fact.kind == "aside"]
     problems = {
         f"{claim.name}.aside-{k}": (relaxed(Not(part)),) for k, part in enumerate(asides, 1)
@@ -159,11 +159,11 @@ def _discharge(claim: Claim, steps: int) -> Outcome:
         found = _counterexample(claim, claim.goal, answer.model)
         if found is not None:
             reason = "it has a counterexample"
-            return Outcome(claim, "refuted", reason, found, None, obligations, trusted)
+            return ClaimResult(claim, "refuted", reason, found, None, obligations, trusted)
         failure = "gave up on" if answer.status == "unknown" else "could not derive"
         reason = f"Z3 {failure} {name}, and no counterexample was confirmed"
-        return Outcome(claim, "unknown", reason, obligations=obligations, trusted=trusted)
-    return Outcome(claim, "proved", obligations=obligations, trusted=trusted)
+        return ClaimResult(claim, "unknown", reason, obligations=obligations, trusted=trusted)
+    return ClaimResult(claim, "proved", obligations=obligations, trusted=trusted)
 
 
 def _guess_against(claim: Claim) -> Point | None:

@@ -8,7 +8,7 @@ from typing import Literal
 from sympy import And, Expr, Implies, Symbol
 from sympy.logic.boolalg import Boolean
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import Point, equal, is_whole, substitute
 from ropespec.spec.clause import Clause
 

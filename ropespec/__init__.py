@@ -7,19 +7,19 @@ imported by every pytest run in the environment, and torch and sympy take second
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from ropespec.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ropespec import cuda as cuda
+    from ropespec.checking import check as check
     from ropespec.conformance.direct import assert_conforms as assert_conforms
     from ropespec.conformance.direct import rotate as rotate
     from ropespec.conformance.direct import table as table
-    from ropespec.conformance.kernel import Unsupported as Unsupported
+    from ropespec.conformance.finding import Unsupported as Unsupported
     from ropespec.conformance.kernel import kernel as kernel
     from ropespec.conformance.report import Report as Report
-    from ropespec.conformance.running.check import check as check
-    from ropespec.conformance.running.reproduce import reproduce as reproduce
-    from ropespec.conformance.running.suite import suite as suite
+    from ropespec.conformance.runner.reproduce import reproduce as reproduce
+    from ropespec.pytest_suite import suite as suite
     from ropespec.spec.axes import AlternatingAxes as AlternatingAxes
     from ropespec.spec.axes import Axial as Axial
     from ropespec.spec.axes import MRope as MRope
@@ -36,10 +36,10 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "kernel": "conformance.kernel",
-    "Unsupported": "conformance.kernel",
-    "check": "conformance.running.check",
-    "reproduce": "conformance.running.reproduce",
-    "suite": "conformance.running.suite",
+    "Unsupported": "conformance.finding",
+    "check": "checking",
+    "reproduce": "conformance.runner.reproduce",
+    "suite": "pytest_suite",
     "Report": "conformance.report",
     "table": "conformance.direct",
     "rotate": "conformance.direct",

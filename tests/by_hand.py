@@ -105,7 +105,9 @@ def amplitude_errors(machine, config, position, size):
     return (0, 0, 0) if exact.amplitude(config) == 1 else (2, 13 + 2 * logarithm + division, 0)
 
 
-def rotation(machine, u, v, cos, sin, drift=0.0, amplitude=(0, 0, 0), table_only=False):
+def rotation(
+    machine, u, v, cos, sin, drift=0.0, amplitude=(0, 0, 0), table_only=False, inherited=(0, 0)
+):
     """Both channels' budgets, and the norm's."""
     loading, table, arithmetic, storing = machine.stages
     (roundings, of_a, of_z), size = amplitude, hypot(cos, sin)
@@ -125,10 +127,11 @@ def rotation(machine, u, v, cos, sin, drift=0.0, amplitude=(0, 0, 0), table_only
         return largest, error + half_ulp(table, largest + error)
 
     outputs, phases, errors = (u * cos - v * sin, u * sin + v * cos), [], []
-    for inputs, (y, mate) in (((u, v), outputs), ((v, u), outputs[::-1])):
+    data = list(zip((abs(u), abs(v)), inherited, strict=True))
+    for inputs, (y, mate) in ((data, outputs), (data[::-1], outputs[::-1])):
         total, terms = 0, []
-        for x, (largest, error) in zip(map(abs, inputs), map(entry, (cos, sin)), strict=True):
-            loaded = 0 if table_only else min(x, half_ulp(loading, x))
+        for (x, off), (largest, error) in zip(inputs, map(entry, (cos, sin)), strict=True):
+            loaded = 0 if table_only else off + min(x + off, half_ulp(loading, x + off))
             total += x * error + loaded * (largest + error)
             terms.append((x + loaded) * (largest + error))
         phases.append(phase(y, mate, drift))

@@ -28,7 +28,7 @@ CAUSES = (
         "`.to(torch.bfloat16)` or `.half()` on the module, or on its model, rounds the frequency "
         "buffer, and the error in the angle grows with the position. Building the model with "
         "`dtype=torch.bfloat16` does not.",
-        lambda row, result: result.passes_afresh and result.case.probe.manner.mode == "cast",
+        lambda row, result: result.passes_afresh and result.case.probe.conditions.mode == "cast",
     ),
     Cause(
         "dynamic_memory",

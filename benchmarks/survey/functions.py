@@ -5,8 +5,8 @@ from importlib import import_module
 
 from ropespec import Rope
 from ropespec.conformance.detect import Identity, identify
-from ropespec.conformance.running.plan import plan_for
-from ropespec.conformance.running.request import Request
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.runner.plan import plan_for
 from survey.rows import Result, Row
 from survey.sources import Source
 
@@ -43,7 +43,7 @@ def _check(source: Source) -> tuple[Row, dict[str, str]]:
     if not isinstance(found, Identity):
         return Row(source, remark=found.reason), {}
     # detect would excuse a function that raises on zero tokens. Here that is a finding.
-    plan = plan_for(found.adapter.kernel(found.options | {"empty": True}), Request())
+    plan = plan_for(found.adapter.kernel(found.options | {"empty": True}), RunOptions())
     results = tuple(
         Result(case, plan.run(case), plan.run) for case in plan.cases if case.setting in SETTINGS
     )

@@ -11,8 +11,8 @@ import torch
 from ropespec import Rope
 from ropespec.conformance.detect import Identity, identify
 from ropespec.conformance.kernel import declare
-from ropespec.conformance.running.plan import Plan, plan_for
-from ropespec.conformance.running.request import Request
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.runner.plan import Plan, plan_for
 from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.cases.case import axes_name
 from ropespec.spec.validation import InputError
@@ -70,7 +70,7 @@ class Setup:
         whole = replace(rope, head_dim=rope.rotary_dim)  # a table knows of no other channels
         axes = axes_name(rope.axes) if rope.axes else None
         kernel = declare(self.adapter(afresh), table=self.form, axes=axes, model=whole.to_config())
-        return plan_for(kernel, Request())
+        return plan_for(kernel, RunOptions())
 
     def check(self, rope: Rope, probes: tuple[str, ...] = PROBES) -> Iterator[Result]:
         plan, control = self._plan(rope, afresh=False), self._plan(rope, afresh=True)

@@ -42,7 +42,7 @@ class Row:
     @property
     def passes_as_built(self) -> bool:
         """With its default config, and with no cast."""
-        altered = (r.rescaled or r.case.probe.manner.mode == "cast" for r in self.failures)
+        altered = (r.rescaled or r.case.probe.conditions.mode == "cast" for r in self.failures)
         return self.verdict != "undecided" and all(altered)
 
     @property

@@ -5,15 +5,13 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.metadata import entry_points
 
-import torch
-
 from ropespec.conformance.backends.base import Backend, Trace
 from ropespec.conformance.backends.cuda import CudaBackend
 from ropespec.conformance.backends.triton import TritonBackend
 from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError
 
-__all__ = ["Backend", "Trace", "device_name", "installed", "prepare", "watching"]
+__all__ = ["Backend", "Trace", "installed", "prepare", "watching"]
 
 ENTRY_POINTS = "ropespec.backends"
 
@@ -39,12 +37,9 @@ def prepare() -> None:
 
 
 @contextmanager
-def watching(trace: Trace) -> Iterator[None]:
+def watching(trace: Trace, framework: str) -> Iterator[None]:
     with ExitStack() as stack:
         for backend in installed():
-            stack.enter_context(backend.watch(trace))
+            if framework in backend.frameworks:
+                stack.enter_context(backend.watch(trace))
         yield
-
-
-def device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
-
-import torch
+from typing import Any, ClassVar
 
 from ropespec.conformance.finding import Violation
 from ropespec.oracle.cases.case import Case
@@ -16,16 +14,18 @@ class Trace:
     """What the backends learn in one call of a kernel."""
 
     case: Case
-    arguments: Mapping[str, torch.Tensor]
+    arguments: Mapping[str, Any]  # arrays of the kernel's framework
     ran_on: str
+    # Calls the same kernel with other arrays. Nothing judges what that returns.
+    call: Callable[[Mapping[str, Any]], Any] | None = None
     violations: list[Violation] = field(default_factory=list)
     # Faults at sizes far beyond this case's own. They are reported, and do not fail it.
     limits: list[str] = field(default_factory=list)
-    # Calls the same kernel with other tensors. Nothing judges what that returns.
-    call: Callable[[dict[str, torch.Tensor]], Any] | None = None
 
 
 class Backend:
+    frameworks: ClassVar[tuple[str, ...]] = ("torch",)  # those whose kernels it watches
+
     def prepare(self) -> None:
         """Runs before the command line imports the user's code."""
 

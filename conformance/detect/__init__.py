@@ -1,7 +1,7 @@
 """`ropespec detect`: a kernel's convention, from its behaviour.
 
 subject reads its parameters; wiring and adapter list the ways to call it; search has the judge
-try each, with measure and fit for hard-coded parameters; claims finds the other options.
+try each, with measure and fit for hard-coded parameters; capabilities finds the other options.
 """
 
 from ropespec.conformance.detect.identify import Identity, detect, identify

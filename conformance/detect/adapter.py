@@ -10,20 +10,17 @@ from functools import cached_property
 from inspect import Parameter
 from typing import Any
 
-import torch
-
-import ropespec
+from ropespec.conformance import frameworks
 from ropespec.conformance.detect.subject import Subject, optional
 from ropespec.conformance.detect.wiring import Wiring, wirings
 from ropespec.conformance.kernel import Kernel, declare
-from ropespec.oracle.cases.call import DATA, INPUTS, PARAMETERS, TABLES
+from ropespec.spec.call.parameters import PARAMETERS, SETTINGS, TABLES
 from ropespec.spec.storage.layout import LAYOUTS
 
 Options = dict[str, Any]
 
-_MODULES = {"types": types, "torch": torch, "ropespec": ropespec}
+_MODULES = ("types", "torch", "ropespec")  # that an adapter may import
 _WIDEST = 100
-_ORDER = (*DATA, "cos", "sin", *INPUTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +51,7 @@ class Adapter:
             for role, p in self._roles
         )
         parameters = {p.name for _, p in self._roles}
-        told = not parameters.isdisjoint((*PARAMETERS, *TABLES))
+        told = not parameters.isdisjoint((*SETTINGS, *TABLES))
         return named and told and not wiring.before and not wiring.returns
 
     @property
@@ -69,21 +66,21 @@ class Adapter:
     @property
     def _callee(self) -> str:
         """The subject under a name that the adapter's own names do not hide."""
-        hidden = self._root in (*INPUTS, *_MODULES, "result", "self")
+        hidden = self._root in (*PARAMETERS, *_MODULES, "result", "self")
         return f"_{self.subject.name}" if hidden else self.subject.name
 
     @cached_property
     def _definition(self) -> list[str]:
         subject, wiring = self.subject, self.wiring
         arguments = self._arguments(subject.parameters)
-        inputs = [*sorted(wiring.takes, key=_ORDER.index), *_parameters_in(arguments)]
+        inputs = [*sorted(wiring.takes, key=PARAMETERS.index), *_parameters_in(arguments)]
         if subject.constructor is None:
-            if not set(inputs) & {*PARAMETERS, *TABLES}:
+            if not set(inputs) & {*SETTINGS, *TABLES}:
                 inputs.append("config")  # unused, but it tells the harness what to expect
             return [f"def {self.name}({', '.join(inputs)}):", *self._body(self._callee, arguments)]
 
         built = self._arguments(subject.constructor)
-        is_module = issubclass(subject.member, torch.nn.Module)  # type: ignore[arg-type]
+        is_module = frameworks.load("torch").is_module(subject.member)  # type: ignore[arg-type]
         method = "forward" if hasattr(subject.member, "forward") and not is_module else None
         call = self._body(f"self.inner.{method}" if method else "self.inner", arguments)
         return [
@@ -128,8 +125,9 @@ class Adapter:
         member: Any = self.subject.member
         for part in reversed(path):
             member = types.SimpleNamespace(**{part: member})
-        names = {**_MODULES, **{c.__name__: c for c in self._config_classes}, root: member}
-        exec(compile("\n".join(self._definition), "<adapter>", "exec"), names)
+        names = {c.__name__: c for c in self._config_classes} | {root: member}
+        text = "\n".join(self._definition)
+        exec(compile("\n".join([*_imports(text), text]), "<adapter>", "exec"), names)
         function: Callable[..., Any] = names[self.name]
         return function
 
@@ -144,7 +142,7 @@ class Adapter:
         if self.direct and has_def and not module and member.__name__ == self.subject.name:
             return "\n".join(decorator)
         text = "\n".join([*decorator, *self._definition])
-        lines = [f"import {name}" for name in _MODULES if re.search(rf"\b{name}\.", text)]
+        lines = _imports(text)
         lines += [f"from {c.__module__} import {c.__name__}" for c in self._config_classes]
         if module:
             lines.append(f"from {module} import {self._root}")
@@ -169,9 +167,13 @@ def literal(value: object) -> str:
     return repr(value).replace("'", '"')
 
 
+def _imports(source: str) -> list[str]:
+    return [f"import {name}" for name in _MODULES if re.search(rf"\b{name}\.", source)]
+
+
 def _parameters_in(arguments: list[str]) -> list[str]:
     expressions = " ".join(argument.rpartition("=")[2] for argument in arguments)
-    return [name for name in PARAMETERS if re.search(rf"\b{name}\b", expressions)]
+    return [name for name in SETTINGS if re.search(rf"\b{name}\b", expressions)]
 
 
 def _call(start: str, arguments: list[str], indent: str) -> list[str]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ropespec.conformance.detect.measure import Spectrum
+from ropespec.conformance.detect.measure import MeasuredSpectrum
+from ropespec.oracle.angles import spectrum
 from ropespec.oracle.evaluate.arrays import Floats
-from ropespec.oracle.turning import spectrum
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.linear import Linear
 from ropespec.spec.scalings.llama3 import Llama3
@@ -38,7 +38,7 @@ class _Fit:
     """`rope` has the right widths and conventions."""
 
     rope: Rope
-    measured: Spectrum
+    measured: MeasuredSpectrum
     tolerance: float
 
     def tidy(self, value: float) -> float:
@@ -123,7 +123,7 @@ class _Fit:
         fast, slow = (lengths[0] / wavelength(pair) for pair in (start + 0.5, end - 0.5))
         yield Yarn(factor, lengths[0], float(f"{fast:.2g}"), float(f"{slow:.2g}"))
 
-    def dynamic(self, switch: int, longest: Spectrum, reach: int) -> Iterator[Rope]:
+    def dynamic(self, switch: int, longest: MeasuredSpectrum, reach: int) -> Iterator[Rope]:
         base = self.base(self.measured.omega)
         alpha = self.measured.omega[-1] / longest.omega[-1]  # as the slowest pair is slowed
         middle = len(longest.omega) // 4 + 1  # which is measured better
@@ -134,7 +134,7 @@ class _Fit:
             scaling = Dynamic(self.tidy((estimate - 1) / (reach / switch - 1)))
             yield replace(self.rope, base=base, scaling=scaling, max_position_embeddings=switch)
 
-    def longrope(self, switch: int, longest: Spectrum, reach: int) -> Iterator[Rope]:
+    def longrope(self, switch: int, longest: MeasuredSpectrum, reach: int) -> Iterator[Rope]:
         rope = replace(self.rope, base=_USUAL_BASE)
         ladder = spectrum(rope, 0).omega
         short, long = (tuple(map(self.tidy, ladder / s.omega)) for s in (self.measured, longest))
@@ -149,14 +149,14 @@ def _lengths(estimate: float) -> list[int]:
     return [*(2**k for k in powers), round(float(f"{estimate:.3g}"))]
 
 
-def static_ropes(rope: Rope, measured: Spectrum) -> Iterator[Rope]:
+def static_ropes(rope: Rope, measured: MeasuredSpectrum) -> Iterator[Rope]:
     """The simplest type first."""
     for propose in (_Fit.plain, _Fit.proportional, _Fit.turns_ramp, _Fit.yarn):
         yield from _proposals(propose, rope, {0: measured})
 
 
 def switching_ropes(
-    rope: Rope, short: Spectrum, switch: int, longest: Spectrum, reach: int
+    rope: Rope, short: MeasuredSpectrum, switch: int, longest: MeasuredSpectrum, reach: int
 ) -> Iterator[Rope]:
     """For frequencies that change in calls longer than `switch`."""
     spectra = {switch: short, reach: longest}
@@ -166,7 +166,7 @@ def switching_ropes(
 
 
 def _proposals(
-    propose: Callable[[_Fit], Iterator[Rope]], rope: Rope, spectra: dict[int, Spectrum]
+    propose: Callable[[_Fit], Iterator[Rope]], rope: Rope, spectra: dict[int, MeasuredSpectrum]
 ) -> list[Rope]:
     """Those that fit about as well as the best: a rounder one could just scrape past the judge."""
     distances: dict[Rope, float] = {}
@@ -179,7 +179,7 @@ def _proposals(
     return [proposal for proposal, distance in distances.items() if distance <= 3 * best + 2e-7]
 
 
-def _distance(rope: Rope, length: int, measured: Spectrum) -> float:
+def _distance(rope: Rope, length: int, measured: MeasuredSpectrum) -> float:
     """Relative, but for pairs so slow that they are measured only to an absolute error."""
     exact = spectrum(rope, length)
     errors = np.abs(exact.omega - measured.omega) / (exact.omega + 1e-5)

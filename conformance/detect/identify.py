@@ -6,23 +6,26 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ropespec.conformance.detect.adapter import Adapter, Options, literal
-from ropespec.conformance.detect.claims import Claimant
+from ropespec.conformance.detect.candidates import Attempt, Refused
+from ropespec.conformance.detect.capabilities import CapabilitySearch
 from ropespec.conformance.detect.fit import AMBIGUITIES
-from ropespec.conformance.detect.puzzles import explain
 from ropespec.conformance.detect.result import Detection
-from ropespec.conformance.detect.search import HEAD_DIMS, Search
+from ropespec.conformance.detect.search import HEAD_DIMS, ConventionSearch
 from ropespec.conformance.detect.subject import Subject, Unreadable
-from ropespec.conformance.detect.ways import Attempt, Refused
+from ropespec.conformance.detect.unidentified import explain
 from ropespec.conformance.kernel import OPTIONS, Kernel, declaration_of, declare
 from ropespec.conformance.report import Report
-from ropespec.conformance.running.check import check
+from ropespec.conformance.runner.driver import drive
+from ropespec.conformance.runner.known import KnownFailures
+from ropespec.conformance.runner.local import LocalSession
+from ropespec.conformance.runner.options import RunOptions
 from ropespec.spec.rope import CONVENTIONS, Rope
 from ropespec.spec.storage.layout import LAYOUTS
 
 # Declared options that choose what to test, and are taken at their word.
 _KEPT = (
     "axes", "xpos", "alibi", "shared_key", "real_positions", "int32_positions", "meta_init",
-    "dtypes", "device",
+    "dtypes", "framework", "device",
 )  # fmt: skip
 _REASONS = {
     "pass": "identified",
@@ -43,18 +46,21 @@ class Identity:
 
     def report(self) -> Report:
         # The declaration is in no file yet, so a command can only say where its name will go.
-        kernel: Any = replace(self.adapter.kernel(self.options), command="TARGET")
-        return check(kernel)
+        kernel = replace(self.adapter.kernel(self.options), command="TARGET")
+        (report,) = drive(LocalSession([kernel], RunOptions()), RunOptions(), KnownFailures())
+        return report
 
     @property
     def convention(self) -> Options:
         kernel = self.adapter.kernel(self.options)
-        call, every = kernel.call, _options_of(kernel)
-        names = ["layout", "pairing", "direction", "output"] if call.data else []
-        names += ["table"] if call.scope in ("apply", "table") else []
-        names += ["partial", "window"] if every["partial"] and call.data else []
-        names += ["scalings", "dialect"] if call.scope != "apply" and not self.fitted else []
-        return {"scope": call.scope} | {name: every[name] for name in names}
+        signature, every = kernel.signature, _options_of(kernel)
+        names = ["layout", "pairing", "direction", "output"] if signature.data else []
+        names += ["table"] if signature.scope.shows_table else []
+        names += ["partial", "window"] if every["partial"] and signature.data else []
+        names += (
+            ["scalings", "dialect"] if signature.scope.computes_table and not self.fitted else []
+        )
+        return {"scope": signature.scope.name} | {name: every[name] for name in names}
 
 
 def identify(
@@ -69,7 +75,7 @@ def identify(
     kept = {option: declared[option] for option in _KEPT if option in declared}
     # Where behaviour cannot choose, the declared layout is the one to keep.
     layouts = sorted(LAYOUTS, key=lambda each: each != declared.get("layout"))
-    search = Search(
+    search = ConventionSearch(
         subject, kept, [head_dim] if head_dim else HEAD_DIMS, [layout] if layout else layouts
     )
     with warnings.catch_warnings(action="ignore"):  # most guesses hand it nonsense
@@ -79,15 +85,15 @@ def identify(
             verdict, why = explain(search)
             return Detection(name, verdict, why if verdict == "fail" else f"not identified: {why}")
         pinned, notes = _parameters(best, search)
-        options = best.way.options | {n: getattr(best.rope, n) for n in CONVENTIONS} | pinned
-        claimant = Claimant(best.way.adapter, options, best.way.dtype)
+        options = best.candidate.options | {n: getattr(best.rope, n) for n in CONVENTIONS} | pinned
+        capabilities = CapabilitySearch(best.candidate.adapter, options, best.candidate.dtype)
         if search.matches:
-            claimant.settle()
-    notes += [*_ties(search.matches), *claimant.notes]
-    if left_out := best.way.adapter.left_out:
+            capabilities.settle()
+    notes += [*_ties(search.matches), *capabilities.notes]
+    if left_out := best.candidate.adapter.left_out:
         notes.append(f"Left at its default, and so not tested: {', '.join(left_out)}.")
-    adapter = best.way.adapter
-    options = _stated(adapter.kernel(claimant.options), always=True)
+    adapter = best.candidate.adapter
+    options = _stated(adapter.kernel(capabilities.options), always=True)
     options |= {"model": pinned["model"]} if pinned else {}
     return Identity(adapter, options, bool(search.matches), search.fitted, tuple(notes))
 
@@ -125,7 +131,7 @@ def detect(
     )
 
 
-def _parameters(best: Attempt, search: Search) -> tuple[Options, list[str]]:
+def _parameters(best: Attempt, search: ConventionSearch) -> tuple[Options, list[str]]:
     """The options that pin parameters, where the subject cannot be given every set."""
     rope = best.rope
     if search.fitted:
@@ -140,8 +146,8 @@ def _parameters(best: Attempt, search: Search) -> tuple[Options, list[str]]:
     else:
         return {}, []
     partial = rope.rotary_dim < rope.head_dim
-    claims = {"partial": partial, "scalings": (rope.scaling.rope_type,)}
-    return claims | {"model": _config(rope)}, notes
+    capabilities = {"partial": partial, "scalings": (rope.scaling.rope_type,)}
+    return capabilities | {"model": _config(rope)}, notes
 
 
 def _ambiguity(rope: Rope) -> str:
@@ -154,7 +160,7 @@ def _another_width(best: Attempt) -> int | None:
     width = next(width for width in HEAD_DIMS if width != best.rope.head_dim)
     rope = best.rope
     try:
-        best.way.attempt(Rope(width, rope.base, max_position_embeddings=2048, xpos=rope.xpos))
+        best.candidate.attempt(Rope(width, rope.base, max_position_embeddings=2048, xpos=rope.xpos))
     except Refused:
         return width if rope.axes else None
     return width
@@ -172,10 +178,10 @@ def _ties(matches: list[Attempt]) -> Iterator[str]:
     """The other conventions that the judge confirmed too."""
 
     def facts(match: Attempt) -> Options:
-        call, rope = match.vector.case.call, match.rope
+        signature, rope = match.vector.case.signature, match.rope
         return {
-            "layout": call.layout if call.data else None,
-            "table": call.table,
+            "layout": signature.layout if signature.data else None,
+            "table": signature.table,
             **{name: getattr(rope, name) for name in CONVENTIONS},
             "rotary_dim": rope.rotary_dim,
             "base": rope.base,
@@ -192,14 +198,14 @@ def _ties(matches: list[Attempt]) -> Iterator[str]:
     if others := list(dict.fromkeys(filter(None, differences))):
         advice = " --layout chooses." if any("layout=" in other for other in others) else ""
         yield f"Behaviour cannot tell this from: {'; '.join(others)}.{advice}"
-    if matches[0].way.scope == "table":
+    if matches[0].candidate.scope.returns_table:
         yield "A table does not show the pairing or the direction that it will be used with."
 
 
 def _options_of(kernel: Kernel) -> Options:
-    every = asdict(kernel.call) | asdict(kernel.claims)
-    every |= {"inplace": kernel.inplace, "precision": kernel.precision.name}
-    every["device"] = str(kernel.device)
+    every = asdict(kernel.signature) | asdict(kernel.capabilities)
+    every |= {"precision": kernel.precision.name, "framework": kernel.framework.name}
+    every["device"] = kernel.device
     return {name: every[name] for name in OPTIONS if name in every}
 
 
@@ -207,10 +213,11 @@ def _stated(kernel: Kernel | None, always: bool = False) -> Options:
     """The options that are not defaults; and with `always`, the three that a reader looks for."""
     if kernel is None:
         return {}
-    defaults, call = _options_of(declare(lambda x, cos, sin: x)), kernel.call
-    shown = ["layout", "pairing"] * bool(call.data) + ["table"] * (call.scope in ("apply", "table"))
-    if call.scope == "table":
-        defaults["table_dtype"] = call.table_dtype and "float32"
+    defaults, signature = _options_of(declare(lambda x, cos, sin: x)), kernel.signature
+    shown = ["layout", "pairing"] * bool(signature.data) + ["table"] * (signature.scope.shows_table)
+    defaults["device"] = kernel.framework.device(None)
+    if signature.scope.returns_table:
+        defaults["table_dtype"] = signature.table_dtype and "float32"
     every = _options_of(kernel)
     first = {name: every[name] for name in shown if always}
     return first | {name: value for name, value in every.items() if value != defaults[name]}

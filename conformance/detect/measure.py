@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ropespec.conformance.detect.ways import SHORT, Refused, Way
+from ropespec.conformance.detect.candidates import SHORT, Candidate, Refused
 from ropespec.conformance.detect.wiring import LONGEST_RUN
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import (
+    first_columns,
     from_canonical,
     pairs_of,
-    table_axes,
-    table_columns,
     to_canonical,
 )
-from ropespec.oracle.rounding import numpy_dtype
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.rope import Rope
 
@@ -30,7 +27,7 @@ Turns = NDArray[np.complex128]  # [position, pair]: what each pair is multiplied
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class MeasuredSpectrum:
     omega: Floats
     amplitude: float
     at_zero: float  # the largest angle at position 0
@@ -38,16 +35,16 @@ class Spectrum:
 
 @dataclass(frozen=True)
 class Meter:
-    """Calls one way at chosen positions. Only the widths and conventions of `rope` are assumed."""
+    """Calls one candidate at chosen positions. Of `rope`, only widths and conventions are used."""
 
-    way: Way
+    candidate: Candidate
     rope: Rope
 
     @property
     def _counts_up(self) -> bool:
         """Whether a position can be reached only by way of all before it."""
-        call = self.way.kernel.call
-        return call.from_zero or (call.consecutive and call.shared_table)
+        signature = self.candidate.kernel.signature
+        return signature.from_zero or (signature.consecutive and signature.shared_table)
 
     @property
     def _data(self) -> Floats:
@@ -56,23 +53,21 @@ class Meter:
 
     def _sample(self, positions: Integers) -> list[Floats]:
         """Each result of one call, as [position, channel]."""
-        way, call = self.way, self.way.kernel.call
+        candidate, signature = self.candidate, self.candidate.kernel.signature
         places = np.arange(positions.max() + 1) if self._counts_up else positions
-        apart = call.consecutive and not self._counts_up  # each token is a sequence of its own
-        packed = call.layout == "thd"
-        grid = places[:, None] if apart and not packed else places[None]
+        apart = signature.consecutive and not self._counts_up  # each token is a sequence of its own
+        grid = (places[:, None] if apart and not signature.packed else places[None]).astype(float)
         data = np.broadcast_to(self._data, (len(grid), 1, grid.shape[1], self.rope.head_dim))
-        bounds = np.arange(len(places) + 1) if apart else np.array([0, len(places)])
-        tensor = from_canonical(data, call.layout).astype(numpy_dtype(FORMATS[way.dtype]), "C")
-        inputs: dict[str, NDArray[Any]] = {
-            **dict.fromkeys(call.data, tensor),
-            "positions": places if packed else grid,
-            "offsets": places if apart else places[:1],
-            "cu_seqlens": bounds.astype(np.int32),
-        }
-        wanted = {name: values for name, values in inputs.items() if call.takes(name)}
-        results = way.run(replace(way.vector(self.rope), inputs=wanted))
-        axes = call.layout if call.data else table_axes(call.layout)
+        lengths = np.ones(len(places), np.int64) if apart else np.array([len(places)])
+        vector = candidate.vector(self.rope)
+        inputs = replace(
+            vector.inputs,
+            data=dict.fromkeys(signature.data, data),
+            positions={"positions": grid},
+            lengths=lengths if signature.takes("cu_seqlens") else None,
+        )
+        results = candidate.run(replace(vector, inputs=inputs))
+        axes = signature.axes_of(signature.results[0])
         expected = from_canonical(data, axes).shape[:-1]
         if any(result.shape[:-1] != expected for result in results):
             raise Refused("a result has the wrong shape")
@@ -81,9 +76,8 @@ class Meter:
         return [row[chosen].astype(np.float64) for row in rows]
 
     def _turns(self, sample: list[Floats]) -> Turns:
-        if self.way.scope == "table":
-            columns = table_columns(self.way.kernel.call.table, self.rope.rotary_dim)
-            first = np.unique(columns, return_index=True)[1]
+        if self.candidate.scope.returns_table:
+            first = first_columns(self.candidate.kernel.signature.table, self.rope.rotary_dim)
             return np.asarray(sample[0][:, first] + 1j * sample[1][:, first])
         pairs = pairs_of(self.rope)
         (u, v), (u_out, v_out) = self._data[pairs.read], sample[0].T[pairs.written]
@@ -107,23 +101,27 @@ class Meter:
         """The widths and conventions under which every pair keeps a steady gain."""
         head, sample = self.rope.head_dim, self._sample(_octaves(reach))
         widths = [head]
-        if self.way.scope != "table":
+        if not self.candidate.scope.returns_table:
             moved = np.flatnonzero((sample[0] != self._data).any(0))
             widths = [int(moved[-1]) + 1, head - int(moved[0]), head] if len(moved) else []
         for width in sorted({width for width in widths if width % 2 == 0}):
-            for rope in self.way.conventions(replace(self.rope, rotary_dim=width)):
+            for rope in self.candidate.conventions(replace(self.rope, rotary_dim=width)):
                 meter = replace(self, rope=rope)
                 turns = meter._turns(sample)
                 gains = np.abs(turns)
                 forward = np.angle(turns[1, 0] * turns[0, 0].conj()) > 0
                 steady = gains.max() < (1 + _STEADY) * gains.min()
-                if forward and steady and (self.way.scope == "table" or meter._covers(moved)):
+                if (
+                    forward
+                    and steady
+                    and (self.candidate.scope.returns_table or meter._covers(moved))
+                ):
                     yield meter
 
     def _covers(self, channels: Integers) -> bool:
         return bool(np.isin(channels, pairs_of(self.rope).written).all())
 
-    def spectrum(self, length: int) -> Spectrum:
+    def spectrum(self, length: int) -> MeasuredSpectrum:
         """Each doubling of the position doubles the precision, and the last says how many turns."""
         self._sample(_octaves(SHORT.reach))  # makes a kernel forget a longer call, as some need
         positions = _octaves(length)
@@ -132,13 +130,15 @@ class Meter:
         # The last position only sets the call's length. Its product with omega is not exact.
         for position, turn in zip(positions[1:-1], turns[1:-1], strict=True):
             omega += np.angle(turn * turns[0].conj() * np.exp(-1j * omega * position)) / position
-        return Spectrum(omega, float(np.abs(turns).mean()), float(np.abs(np.angle(turns[0])).max()))
+        return MeasuredSpectrum(
+            omega, float(np.abs(turns).mean()), float(np.abs(np.angle(turns[0])).max())
+        )
 
     def switch(self, reach: int) -> int | None:
         """The longest call that has the frequencies of a short one, unless all calls have."""
         early = _octaves(SHORT.reach)[:-1]
         # Far above rounding, which may differ between calls of different shapes.
-        noise = 8 * FORMATS[self.way.dtype].roundoff
+        noise = 8 * FORMATS[self.candidate.dtype].roundoff
 
         def at(length: int) -> Turns:
             return self._turns(self._sample(np.append(early, length - 1)))[:-1]

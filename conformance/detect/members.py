@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from ropespec.conformance.detect.adapter import adapters_for
+from ropespec.conformance.detect.candidates import candidates_for
 from ropespec.conformance.detect.subject import Subject, Unreadable
-from ropespec.conformance.detect.ways import ways_for
 from ropespec.conformance.kernel import declaration_of
 from ropespec.conformance.targets import import_source, load_members
 from ropespec.spec.validation import InputError
@@ -38,6 +38,6 @@ def _looks_like_a_kernel(member: Any, name: str) -> bool:
         # Data alone is also what a helper such as rotate_half takes.
         helper = inspect.isfunction(member) and subject.parameters.keys() <= {"x", "q", "k"}
         return not (helper or name[0] == "_") and any(
-            ways_for(adapters_for(subject), "float32", {})
+            candidates_for(adapters_for(subject), "float32", {})
         )
     return False

@@ -5,8 +5,8 @@ from typing import Any
 
 from ropespec.conformance.detect.adapter import Options
 from ropespec.conformance.report import Report
-from ropespec.conformance.reports.text import summary
-from ropespec.conformance.reports.wording import standing, tally
+from ropespec.conformance.report.text import summary
+from ropespec.conformance.report.wording import standing, tally
 from ropespec.spec.validation import printable
 
 

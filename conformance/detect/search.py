@@ -9,11 +9,17 @@ import numpy as np
 
 from ropespec.conformance.detect import fit
 from ropespec.conformance.detect.adapter import Adapter, Options, adapters_for
+from ropespec.conformance.detect.candidates import (
+    SHORT,
+    Attempt,
+    Candidate,
+    Refused,
+    candidates_for,
+)
 from ropespec.conformance.detect.measure import Meter
 from ropespec.conformance.detect.subject import Subject
-from ropespec.conformance.detect.ways import SHORT, Attempt, Refused, Way, ways_for
 from ropespec.conformance.detect.wiring import UNUSUAL
-from ropespec.oracle.cases.call import AXES
+from ropespec.oracle.cases.capabilities import AXES
 from ropespec.oracle.cases.settings import XPOS, axes_for
 from ropespec.spec.rope import Rope
 
@@ -50,7 +56,7 @@ class Trial:
 
 
 @dataclass
-class Search:
+class ConventionSearch:
     """Afterwards `matches` has what was confirmed, the simplest first; the rest says why not."""
 
     subject: Subject
@@ -99,25 +105,25 @@ class Search:
 
     def _try(self, trial: Trial, adapters: list[Adapter]) -> None:
         rope, answering = trial.rope, []
-        for guess in ways_for(adapters, trial.dtype, trial.options):
+        for guess in candidates_for(adapters, trial.dtype, trial.options):
             try:
-                way = guess.in_its_own_dtype(rope)
-                attempts = [way.attempt(each) for each in way.conventions(rope)]
+                candidate = guess.in_its_own_dtype(rope)
+                attempts = [candidate.attempt(each) for each in candidate.conventions(rope)]
             except Refused as refusal:
                 self.refusals[str(refusal)] += 1
                 continue
-            answering.append(way)
+            answering.append(candidate)
             self.attempts += attempts
             self.matches += [attempt for attempt in attempts if attempt.confirmed]
         if self.matches or self.closest or rope.axes or rope.xpos:
             return
-        for way in answering:
-            if way.scope in ("rotate", "table"):
+        for candidate in answering:
+            if _is_measurable(candidate):
                 with suppress(Refused):
-                    self._measure(Meter(way, rope))
-            if self.matches:  # the other ways need only be asked about the same rope
+                    self._measure(Meter(candidate, rope))
+            if self.matches:  # the other candidates need only be asked about the same rope
                 self.fitted = True
-                for other in answering[answering.index(way) + 1 :]:
+                for other in answering[answering.index(candidate) + 1 :]:
                     self.matches += filter(None, [_confirmed(other, self.matches[0].rope)])
                 return
 
@@ -141,8 +147,14 @@ class Search:
         return next(near, None)
 
 
+def _is_measurable(candidate: Candidate) -> bool:
+    """Whether each token's result shows the kernel's own angles for one position."""
+    scope, signature = candidate.scope, candidate.kernel.signature
+    return scope.computes_table and not scope.mixes_tokens and not signature.takes("old_positions")
+
+
 def _fitted(meter: Meter, reach: int) -> Attempt | None:
-    way, switch = meter.way, meter.switch(reach)
+    candidate, switch = meter.candidate, meter.switch(reach)
     longest = meter.spectrum(reach)
     if switch:
         ropes = fit.switching_ropes(meter.rope, meter.spectrum(switch), switch, longest, reach)
@@ -150,15 +162,17 @@ def _fitted(meter: Meter, reach: int) -> Attempt | None:
     else:
         ropes, lengths = fit.static_ropes(meter.rope, longest), [reach]
     for rope in ropes:
-        if (match := _confirmed(way, rope)) and all(_confirmed(way, rope, n) for n in lengths):
+        if (match := _confirmed(candidate, rope)) and all(
+            _confirmed(candidate, rope, n) for n in lengths
+        ):
             return match
     # Rounded positions or angles spoil long calls. The suite will show that, given the rest.
     early = fit.static_ropes(meter.rope, meter.spectrum(SHORT.reach))
-    return next(filter(None, (_confirmed(way, rope) for rope in early)), None)
+    return next(filter(None, (_confirmed(candidate, rope) for rope in early)), None)
 
 
-def _confirmed(way: Way, rope: Rope, reach: int = SHORT.reach) -> Attempt | None:
+def _confirmed(candidate: Candidate, rope: Rope, reach: int = SHORT.reach) -> Attempt | None:
     with suppress(Refused), np.errstate(all="ignore"):
-        attempt = way.attempt(rope, reach)
+        attempt = candidate.attempt(rope, reach)
         return attempt if attempt.confirmed else None
     return None

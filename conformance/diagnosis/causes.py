@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ropespec.conformance.diagnosis import pattern, sampling
-from ropespec.conformance.diagnosis.observation import Model, Observation, scene_of
+from ropespec.conformance.diagnosis.context import CallContext, Earlier, context_of
+from ropespec.conformance.diagnosis.mistake import Mistake
+from ropespec.conformance.diagnosis.observation import Explanation, Observation
 from ropespec.conformance.diagnosis.result import Diagnosis
-from ropespec.conformance.diagnosis.rules import Name, error_of, named_breaches
-from ropespec.conformance.diagnosis.search import Cause, Search
-from ropespec.conformance.finding import Finding
+from ropespec.conformance.diagnosis.rules import Name, error_of, named_by_rule
+from ropespec.conformance.diagnosis.search import Cause, CauseSearch
+from ropespec.conformance.diagnosis.simulation import Crash, Simulation
+from ropespec.conformance.finding import Finding, WrongShape
 from ropespec.conformance.kernel import Kernel
-from ropespec.conformance.mistakes.faulty import Crash, Faulty
-from ropespec.conformance.mistakes.mistake import Mistake
-from ropespec.conformance.mistakes.scene import Earlier, Scene
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.cases.tokens import tokens_of
-from ropespec.oracle.cases.vector import vector_of
+from ropespec.oracle.vector import vector_of
 
 # The most cases that are run again: failing ones and passing ones to search by, then failing ones
 # whose like have more than one cause, and then any that may separate two rivals.
@@ -36,7 +37,7 @@ class Inquiry:
 
     def diagnoses(self) -> Iterator[Diagnosis]:
         left = {case.id: case for case, finding in self.run if finding.failed}
-        named: list[tuple[Name, list[Case]]] = list(named_breaches(self.run))
+        named: list[tuple[Name, list[Case]]] = list(named_by_rule(self.run))
         for _, cases in named:
             for case in cases:
                 del left[case.id]
@@ -50,7 +51,7 @@ class Inquiry:
 
         certain = {cause.mistake for cause in causes}
         rest = [case for case in left.values() if not blame[case.id] or blame[case.id] - certain]
-        yield from self._patterns(rest, tuple(m for m in search.model if m in certain))
+        yield from self._patterns(rest, tuple(m for m in search.explanation if m in certain))
 
     @cached_property
     def _findings(self) -> dict[str, Finding]:
@@ -59,7 +60,7 @@ class Inquiry:
     def _has_values(self, case: Case) -> bool:
         """Whether it failed on its values alone, and can be run again without compiling."""
         violation = self._findings[case.id].violation
-        return bool(violation and violation.element) and case.probe.manner.mode != "compiled"
+        return bool(violation and violation.element) and case.probe.conditions.mode != Mode.COMPILED
 
     def _observe(self, case: Case) -> Observation:
         if case.id not in self._observations:
@@ -74,7 +75,7 @@ class Inquiry:
         if width not in self._processes:
             steps = (step for case, _ in self.run for step in (*case.before, case))
             self._processes[width] = [
-                Earlier(step.rope, tokens_of(step).positions, step.format)
+                Earlier(step.rope, tokens_of(step).positions["positions"], step.format)
                 for step in steps
                 if step.rope.rotary_dim == width and not step.probe.large
             ]
@@ -88,7 +89,7 @@ class Inquiry:
             if finding.status == "pass" and finding.elements and _is_quick(case)
         ]
 
-    def _search(self, failing: list[Case]) -> Search:
+    def _search(self, failing: list[Case]) -> CauseSearch:
         small = [case for case in failing if not case.probe.large]
         sample = [*sampling.gentle(small), *sampling.covering(small, _SAMPLE)]
         # A large case takes as long as all the others, so only if it may have a cause of its own.
@@ -100,13 +101,13 @@ class Inquiry:
             *sampling.one_of_each_setting(beside),
             *sampling.covering(self._passing, _SAMPLE),
         ]
-        return Search(
+        return CauseSearch(
             list(dict.fromkeys(map(self._observe, sample))),
             list(dict.fromkeys(map(self._observe, passing))),
             self._separating,
         )
 
-    def _separating(self, one: Model, other: Model) -> Iterator[Observation]:
+    def _separating(self, one: Explanation, other: Explanation) -> Iterator[Observation]:
         fresh = [
             case
             for case, finding in self.run
@@ -117,15 +118,15 @@ class Inquiry:
         observations = map(self._observe, sampling.covering(fresh, _SEPARATING))
         return (seen for seen in observations if seen.tells_apart(one, other))
 
-    def _blame(self, search: Search, failed: list[Case]) -> dict[str, Blame]:
+    def _blame(self, search: CauseSearch, failed: list[Case]) -> dict[str, Blame]:
         """A case that is not run again goes with those that share its setting, probe and dtype."""
 
         def examined(case: Case) -> Blame:
-            seen, model = self._observe(case), search.model
-            if not seen.reproduced_by(model) or seen.reproduced_by(()):
+            seen, explanation = self._observe(case), search.explanation
+            if not seen.reproduced_by(explanation) or seen.reproduced_by(()):
                 return frozenset()
-            needed = frozenset(m for m in model if not seen.reproduced_by(search.without(m)))
-            return needed or frozenset(model)
+            needed = frozenset(m for m in explanation if not seen.reproduced_by(search.without(m)))
+            return needed or frozenset(explanation)
 
         blame = {seen.case.id: examined(seen.case) for seen in search.failing}
         kin: dict[tuple[str, ...], set[Blame]] = {}
@@ -141,7 +142,7 @@ class Inquiry:
             shared = set.intersection(*likely) if likely else set()
             blame[case.id] = frozenset()
             if _misfits(self._findings[case.id]):
-                crashed += [case] * bool(search.model)
+                crashed += [case] * bool(search.explanation)
             elif (violation := self._findings[case.id].violation) and violation.element:
                 if len(shared) == 1:
                     blame[case.id] = shared.pop()
@@ -150,9 +151,9 @@ class Inquiry:
                     doubtful += [case] * self._has_values(case)
         for case in doubtful[:_DOUBTFUL]:
             blame[case.id] = examined(case)
-        return blame | self._crashes(search.model, crashed)
+        return blame | self._crashes(search.explanation, crashed)
 
-    def _crashes(self, model: Model, crashed: list[Case]) -> dict[str, Blame]:
+    def _crashes(self, explanation: Explanation, crashed: list[Case]) -> dict[str, Blame]:
         """Those that a mistake would also have raised in. The kernel is not called again."""
         groups: dict[str, list[Case]] = {}
         for case in crashed:
@@ -160,12 +161,14 @@ class Inquiry:
         blame: dict[str, Blame] = {}
         for group in groups.values():
             sample = sampling.covering(filter(_is_quick, group), _DOUBTFUL // 4)
-            scenes = [scene_of(vector_of(case)) for case in sample]
-            culprits = frozenset(m for m in model if scenes and all(_raises(m, s) for s in scenes))
+            contexts = [context_of(vector_of(case)) for case in sample]
+            culprits = frozenset(
+                m for m in explanation if contexts and all(_raises(m, s) for s in contexts)
+            )
             blame |= {case.id: culprits for case in group}
         return blame
 
-    def _patterns(self, cases: list[Case], model: Model) -> Iterator[Diagnosis]:
+    def _patterns(self, cases: list[Case], explanation: Explanation) -> Iterator[Diagnosis]:
         groups: dict[str, list[Case]] = {}
         for case in sorted(cases, key=sampling.size):
             finding = self._findings[case.id]
@@ -174,23 +177,23 @@ class Inquiry:
         judged = [c for c, f in self.run if f.failed or (f.status == "pass" and f.elements)]
         for error, group in groups.items():
             seen = [self._observations[c.id] for c in group if c.id in self._observations]
-            where = None if error else pattern.wrong_elements(seen, model)
+            where = None if error else pattern.wrong_elements(seen, explanation)
             summary = pattern.describe([(c, self._findings[c.id]) for c in group], judged, where)
             yield Diagnosis(None, summary, "", tuple(case.id for case in group))
 
 
 def _is_quick(case: Case) -> bool:
-    return not case.probe.large and case.probe.manner.mode != "compiled"
+    return not case.probe.large and case.probe.conditions.mode != Mode.COMPILED
 
 
 def _misfits(finding: Finding) -> bool:
     """Shapes that do not fit either raise, or broadcast to a result of another shape."""
-    return finding.status == "crash" or " has shape [" in finding.message
+    return finding.status == "crash" or isinstance(finding.detail, WrongShape)
 
 
-def _raises(mistake: Mistake, scene: Scene) -> bool:
+def _raises(mistake: Mistake, context: CallContext) -> bool:
     try:
-        Faulty((mistake,), scene).results()
+        Simulation((mistake,), context).results()
     except Crash:
         return True
     return False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from ropespec.conformance.mistakes.mistake import Clues, Family, Mistake
+from ropespec.conformance.diagnosis.mistake import Clues, Family, Mistake
 
 # A real parameter is looked for within e^(2 _REACH) of the right value.
 _REACH = 6
@@ -20,10 +20,10 @@ def members(family: Family, clues: Clues, by_distance: bool) -> Iterator[Mistake
     """
     if callable(family.fit):
         values = list(family.fit(clues))
-    elif not by_distance or not family.member(family.example).occurs_in(clues.scene):
+    elif not by_distance or not family.member(family.example).occurs_in(clues.context):
         values = []
     else:
-        start = family.start(clues.scene)
+        start = family.start(clues.context)
         search = _integer if family.fit == "integer" else _real
         values = [
             v for v in search(lambda v: clues.distance(family.member(v)), start) if v != start

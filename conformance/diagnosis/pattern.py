@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ropespec.conformance.diagnosis.observation import Model, Observation
+from ropespec.conformance.diagnosis.context import CallContext
+from ropespec.conformance.diagnosis.observation import Explanation, Observation
 from ropespec.conformance.finding import Finding
-from ropespec.conformance.mistakes.scene import Scene
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.evaluate.arrays import Integers
-from ropespec.oracle.geometry import pairs_of, table_columns
+from ropespec.oracle.references import Output
 
 _LISTED = 4
 _FACETS: dict[str, Callable[[Case], str]] = {
@@ -52,19 +52,19 @@ def _named(noun: str, values: Sequence[str]) -> str:
     return f"{noun}s {', '.join(others)} or {last}" if others else f"{noun} {last}"
 
 
-def wrong_elements(observations: Sequence[Observation], model: Model) -> str | None:
+def wrong_elements(observations: Sequence[Observation], explanation: Explanation) -> str | None:
     """Which results, rows, heads, pairs and positions are wrong, in the cases run again."""
     wrong: dict[str, set[int]] = {}
     present: dict[str, set[int]] = {}
     outputs: dict[str, bool] = {}
     for seen in observations:
-        call = seen.first_miss(model)
-        masks = call and call.held(model)
+        call = seen.first_miss(explanation)
+        masks = call and call.held(explanation)
         if not call or not masks:
             continue
-        for name, mask in zip(call.names, masks, strict=False):
-            outputs[name] = outputs.get(name, False) or not mask.all()
-            for noun, labels in _labels(call.scene, name, mask.shape).items():
+        for output, mask in zip(call.outputs, masks, strict=False):
+            outputs[output.name] = outputs.get(output.name, False) or not mask.all()
+            for noun, labels in _labels(call.context, output, mask.shape).items():
                 spread = np.broadcast_to(labels, mask.shape)
                 wrong.setdefault(noun, set()).update(np.unique(spread[~mask]).tolist())
                 present.setdefault(noun, set()).update(np.unique(labels).tolist())
@@ -81,22 +81,18 @@ def wrong_elements(observations: Sequence[Observation], model: Model) -> str | N
     return f"in the {len(observations)} run again, the wrong elements are in {', '.join(places)}"
 
 
-def _labels(scene: Scene, name: str, shape: tuple[int, ...]) -> dict[str, Integers]:
+def _labels(context: CallContext, output: Output, shape: tuple[int, ...]) -> dict[str, Integers]:
     """What each element of a result belongs to."""
-    scope, rope = scene.call.scope, scene.rope
-    if scope == "permute":
+    scope, rope = context.signature.scope, context.rope
+    if not scope.has_tokens:  # the rows of a weight
         return {"heads": (np.arange(shape[2]) // rope.head_dim)[:, None]}
     labels: dict[str, Integers] = {"rows": np.arange(shape[0]).reshape(-1, 1, 1, 1)}
-    if scope == "table":
-        labels["pairs"] = table_columns(scene.call.table, rope.rotary_dim)
-    else:
+    if scope.has_data:
         labels["heads"] = np.arange(shape[1]).reshape(-1, 1, 1)
-    if scope not in ("table", "attention") and shape[-1] == rope.head_dim:
-        channels = pairs_of(rope).read if name.endswith(".grad") else pairs_of(rope).written
-        labels["pairs"] = np.full(shape[-1], -1)
-        labels["pairs"][channels] = np.arange(channels.shape[1])
-    if scene.has_positions and not rope.axes:
-        labels["positions"] = scene.positions().astype(np.int64)[:, None, :, None]
+    if (pairs := output.reference.pair_of_channel).max() >= 0:
+        labels["pairs"] = pairs
+    if context.has_positions and not rope.axes:
+        labels["positions"] = context.positions().astype(np.int64)[:, None, :, None]
     else:
         labels["tokens"] = np.arange(shape[2])[:, None]
     return labels

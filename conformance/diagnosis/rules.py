@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES
 from ropespec.conformance.finding import Finding
-from ropespec.conformance.mistakes import BREACHES
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.conditions import Mode
+from ropespec.spec.call.strides import SPREAD
 from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
 
 Run = Sequence[tuple[Case, Finding]]
@@ -59,12 +61,14 @@ def _only_here(run: Run, here: Callable[[Case], bool], controls: tuple[str, ...]
 def _confined(run: Run) -> list[tuple[Name, list[Case]]]:
     # Raising is not miscompiling: the machine may only lack a compiler.
     returned = [(case, finding) for case, finding in run if finding.status != "crash"]
-    compiled = _only_here(returned, lambda c: c.probe.manner.mode == "compiled", ("edges", "gaps"))
-    far = _only_here(run, lambda c: c.probe.manner.memory.startswith("spread"), ("sliced",))
+    compiled = _only_here(
+        returned, lambda c: c.probe.conditions.mode == Mode.COMPILED, ("edges", "gaps")
+    )
+    far = _only_here(run, lambda c: c.probe.conditions.strides in SPREAD, ("sliced",))
     return [(_COMPILED, compiled), (_FAR, far)]
 
 
-def named_breaches(run: Run) -> Iterator[tuple[Name, list[Case]]]:
+def named_by_rule(run: Run) -> Iterator[tuple[Name, list[Case]]]:
     """No case is given twice."""
     left = {}
     watched: dict[str, list[Case]] = {}
@@ -80,29 +84,27 @@ def named_breaches(run: Run) -> Iterator[tuple[Name, list[Case]]]:
             del left[case.id]
         yield name, cases
 
-    for breach in BREACHES:
-        shown = [(c, f) for c, f in run if c.id in left and breach.shown_by(f)]
-        expected = {case.id for case, _ in run if breach.occurs_in(case)}
+    for mistake in CONTRACT_MISTAKES:
+        shown = [(c, f) for c, f in run if c.id in left and mistake.shows_as(f.detail)]
+        expected = {case.id for case, _ in run if mistake.occurs_in(case)}
         # The same error in a call that the mistake leaves alone has some other cause.
         elsewhere = {error_of(finding) for case, finding in shown if case.id not in expected}
         cases = [c for c, f in shown if c.id in expected and error_of(f) not in elsewhere]
-        contradicted = breach.always and any(
+        contradicted = mistake.always and any(
             finding.status == "pass" and case.id in expected for case, finding in run
         )
         # A bare crash says what it is about only beside calls that do not crash.
-        contrasted = breach.is_distinctive or any(
+        contrasted = mistake.is_distinctive or any(
             finding.status != "crash" and case.id not in expected for case, finding in run
         )
         if cases and contrasted and not contradicted:
             for case in cases:
                 del left[case.id]
-            yield Name(breach.id, breach.summary, breach.fix), cases
+            yield Name(mistake.id, mistake.summary, mistake.fix), cases
 
 
 def error_of(finding: Finding) -> str:
     """What failures of one kind have in common: the rule, or the exception and its line."""
     if finding.violation:
         return finding.violation.clause
-    raised = finding.message.partition("raised ")[2]
-    kind = raised.split(":")[0].split(" ")[0]
-    return kind + (raised[raised.rfind(" (") :] if raised.endswith(")") else "")
+    return f"{finding.error.kind} {finding.error.place}" if finding.error else ""

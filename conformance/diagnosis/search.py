@@ -7,11 +7,11 @@ also reproduces most of the cases that it bears on, and no rival does as well.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ropespec.conformance.diagnosis.catalogue import FAMILIES, MISTAKES
 from ropespec.conformance.diagnosis.fitting import members
-from ropespec.conformance.diagnosis.observation import Model, Observation, Observed
+from ropespec.conformance.diagnosis.mistake import ROLES, Clues, Mistake, only_in
+from ropespec.conformance.diagnosis.observation import Explanation, Observation, Observed
 from ropespec.conformance.diagnosis.sampling import facets, is_gentle
-from ropespec.conformance.mistakes import FAMILIES, MISTAKES
-from ropespec.conformance.mistakes.mistake import ROLES, Clues, Mistake, only_in
 
 # Limits on the work, in counts so that a diagnosis is the same on every machine.
 _WITNESSES = 14  # failing cases that the whole catalogue is tried on
@@ -26,12 +26,12 @@ class Cause:
 
 
 @dataclass
-class Search:
+class CauseSearch:
     failing: list[Observation]
     passing: list[Observation]
     # Gives further cases on which two models differ.
-    separating: Callable[[Model, Model], Iterator[Observation]]
-    model: Model = ()
+    separating: Callable[[Explanation, Explanation], Iterator[Observation]]
+    explanation: Explanation = ()
     _rivals: dict[Mistake, list[Mistake]] = field(default_factory=dict)
     _witnesses: int = _WITNESSES
     _fits: int = _FITS
@@ -40,29 +40,29 @@ class Search:
         """Leaves in `model` all that is reproduced, named or not."""
         self.failing = [seen for seen in self.failing if seen.first_miss(())]
         self._grow()
-        if not self.model or not all(map(self._is_supported, self.model)):
+        if not self.explanation or not all(map(self._is_supported, self.explanation)):
             self._drop_unsupported()
             if self._add_two():
                 self._grow()
             self._drop_unsupported()
-        return [cause for mistake in self.model if (cause := self._unrivalled(mistake))]
+        return [cause for mistake in self.explanation if (cause := self._unrivalled(mistake))]
 
-    def explained(self, model: Model) -> set[Observation]:
-        return {seen for seen in self.failing if seen.reproduced_by(model)}
+    def explained(self, explanation: Explanation) -> set[Observation]:
+        return {seen for seen in self.failing if seen.reproduced_by(explanation)}
 
-    def without(self, mistake: Mistake) -> Model:
-        return tuple(other for other in self.model if other is not mistake)
+    def without(self, mistake: Mistake) -> Explanation:
+        return tuple(other for other in self.explanation if other is not mistake)
 
     def _grow(self) -> None:
         tried: list[Observation] = []
         while self._witnesses and (witness := self._next_witness(tried)):
             self._witnesses -= 1
             tried.append(witness)
-            if self._adopt([(found,) for found in self._reproducing(self.model, witness)]):
+            if self._adopt([(found,) for found in self._reproducing(self.explanation, witness)]):
                 tried.clear()
-                for mistake in self.model[:-1]:  # a later one may cover an earlier one
-                    if self.explained(self.without(mistake)) >= self.explained(self.model):
-                        self.model = self.without(mistake)
+                for mistake in self.explanation[:-1]:  # a later one may cover an earlier one
+                    if self.explained(self.without(mistake)) >= self.explained(self.explanation):
+                        self.explanation = self.without(mistake)
 
     def _next_witness(self, tried: Sequence[Observation]) -> Observation | None:
         """The unexplained case that is least like those that led nowhere."""
@@ -75,18 +75,20 @@ class Search:
             news = len(set(facets(case)[:2]) - known)
             return case.rope.scaling.rope_type in scalings, -news, not fits, -case.format.digits
 
-        waiting = [s for s in self.failing if s not in tried and not s.reproduced_by(self.model)]
+        waiting = [
+            s for s in self.failing if s not in tried and not s.reproduced_by(self.explanation)
+        ]
         if len(tried) >= _FRUITLESS:
             waiting = [s for s in waiting if s.case.rope.scaling.rope_type not in scalings]
         best = min(waiting, key=rank, default=None)
         return best if best and set(facets(best.case)[:2]) - known else None
 
     def _candidates(
-        self, model: Model, call: Observed, fit: bool, large: bool
+        self, explanation: Explanation, call: Observed, fit: bool, large: bool
     ) -> Iterator[Mistake]:
-        clues = call.clues(model)
+        clues = call.clues(explanation)
         if not large:
-            occurring = [m for m in MISTAKES if m not in model and m.occurs_in(call.scene)]
+            occurring = [m for m in MISTAKES if m not in explanation and m.occurs_in(call.context)]
             yield from occurring
             if clues and (role := _only_wrong_one(clues)):
                 yield from (only_in(role, m) for m in occurring if not (m.only or m.is_convention))
@@ -95,12 +97,12 @@ class Search:
             for family in {family.member: family for family in FAMILIES}.values():
                 yield from members(family, clues, fit)
 
-    def _reproducing(self, model: Model, witness: Observation) -> list[Mistake]:
-        call = witness.first_miss(model)
+    def _reproducing(self, explanation: Explanation, witness: Observation) -> list[Mistake]:
+        call = witness.first_miss(explanation)
         assert call is not None
-        held = call.held(model)
+        held = call.held(explanation)
         wrong = held and [~mask for mask in held]
-        before = call.distance(model, wrong)
+        before = call.distance(explanation, wrong)
         large = witness.case.probe.large
 
         def those_of(candidates: Iterator[Mistake]) -> list[Mistake]:
@@ -108,17 +110,20 @@ class Search:
                 mistake
                 for mistake in candidates
                 if self._may_be_marked(mistake)
-                and (not large or self._spoils_nothing((*model, mistake)))
+                and (not large or self._spoils_nothing((*explanation, mistake)))
                 # Budgets take longest, so most candidates are turned away without one.
-                and (_only_rounds(mistake) or call.distance((*model, mistake), wrong) < before / 2)
-                and witness.reproduced_by((*model, mistake))
+                and (
+                    _only_rounds(mistake)
+                    or call.distance((*explanation, mistake), wrong) < before / 2
+                )
+                and witness.reproduced_by((*explanation, mistake))
             ]
 
-        found = those_of(self._candidates(model, call, False, large))
-        settled = any(self._settles((*model, mistake)) for mistake in found)
+        found = those_of(self._candidates(explanation, call, False, large))
+        settled = any(self._settles((*explanation, mistake)) for mistake in found)
         if not settled and self._fits and is_gentle(witness.case):
             self._fits -= 1
-            found += those_of(self._candidates(model, call, True, True))
+            found += those_of(self._candidates(explanation, call, True, True))
         return found
 
     def _may_be_marked(self, mistake: Mistake) -> bool:
@@ -126,82 +131,92 @@ class Search:
         calls = (call for seen in self.failing for call in seen.calls)
         return not mistake.mark or any(_bears_mark(call, mistake) for call in calls)
 
-    def _settles(self, model: Model) -> bool:
+    def _settles(self, explanation: Explanation) -> bool:
         return (
-            self._reaches(model, len(self.failing))
-            and self._spoils_nothing(model)
-            and self._is_shown(model[len(self.model) :])
+            self._reaches(explanation, len(self.failing))
+            and self._spoils_nothing(explanation)
+            and self._is_shown(explanation[len(self.explanation) :])
         )
 
-    def _spoils_nothing(self, model: Model) -> bool:
-        kept = self.explained(self.model)
-        return all(seen.reproduced_by(model) for seen in kept) and not any(
-            seen.differs(model, ()) and not seen.reproduced_by(model) and seen.reproduced_by(())
+    def _spoils_nothing(self, explanation: Explanation) -> bool:
+        kept = self.explained(self.explanation)
+        return all(seen.reproduced_by(explanation) for seen in kept) and not any(
+            seen.differs(explanation, ())
+            and not seen.reproduced_by(explanation)
+            and seen.reproduced_by(())
             for seen in self.passing
         )
 
-    def _adopt(self, additions: Sequence[Model]) -> bool:
+    def _adopt(self, additions: Sequence[Explanation]) -> bool:
         """Takes on the addition that explains the most, and notes those that do as well."""
-        best: list[Model] = []
-        most = len(self.explained(self.model)) + 1
+        best: list[Explanation] = []
+        most = len(self.explained(self.explanation)) + 1
         for addition in sorted(additions, key=lambda added: any(m.general for m in added)):
             if most == len(self.failing) and _ids(addition) in map(_ids, best):
                 continue
-            model = (*self.model, *addition)
+            explanation = (*self.explanation, *addition)
             if (
-                self._reaches(model, most)
-                and self._spoils_nothing(model)
+                self._reaches(explanation, most)
+                and self._spoils_nothing(explanation)
                 and self._is_shown(addition)
             ):
-                count = len(self.explained(model))
+                count = len(self.explained(explanation))
                 best, most = [*best, addition] if count == most else [addition], count
         if best:
-            self.model = (*self.model, *best[0])
+            self.explanation = (*self.explanation, *best[0])
             for mistake in best[0]:
                 self._rivals[mistake] = [m for other in best[1:] for m in other if m not in best[0]]
         return bool(best)
 
-    def _reaches(self, model: Model, count: int) -> bool:
+    def _reaches(self, explanation: Explanation, count: int) -> bool:
         """Whether it explains this many. Gives up as soon as it cannot."""
         spare = len(self.failing) - count
         for seen in self.failing:
-            spare -= not seen.reproduced_by(model)
+            spare -= not seen.reproduced_by(explanation)
             if spare < 0:
                 return False
         return True
 
-    def _is_shown(self, addition: Model) -> bool:
+    def _is_shown(self, addition: Explanation) -> bool:
         """Whether each has more for it than a budget that is wide enough to fit."""
-        model = (*self.model, *addition)
+        explanation = (*self.explanation, *addition)
         gained = [
-            s for s in self.failing if s.reproduced_by(model) and not s.reproduced_by(self.model)
+            s
+            for s in self.failing
+            if s.reproduced_by(explanation) and not s.reproduced_by(self.explanation)
         ]
         for mistake in addition:
-            rest = tuple(other for other in model if other is not mistake)
+            rest = tuple(other for other in explanation if other is not mistake)
             if mistake.mark:
                 calls = filter(None, (seen.first_miss(rest) for seen in gained))
                 if not any(_bears_mark(call, mistake) for call in calls):
                     return False
-            elif not _only_rounds(mistake) and not any(s.tells_apart(model, rest) for s in gained):
+            elif not _only_rounds(mistake) and not any(
+                s.tells_apart(explanation, rest) for s in gained
+            ):
                 return False
         return True
 
     def _add_two(self) -> bool:
         """For a kernel in whose every failing case two mistakes show."""
         witness = self._next_witness(())
-        call = witness and witness.first_miss(self.model)
+        call = witness and witness.first_miss(self.explanation)
         if not witness or not call or witness.case.probe.large:
             return False
-        others = [m for m in MISTAKES if m.occurs_in(call.scene) and m not in self.model]
-        nearest = min(others, key=lambda mistake: call.distance((*self.model, mistake)))
+        others = [m for m in MISTAKES if m.occurs_in(call.context) and m not in self.explanation]
+        nearest = min(others, key=lambda mistake: call.distance((*self.explanation, mistake)))
         # The wrong pairing or direction hides any other mistake, and comes no nearer on its own.
         partners = [m for m in others if m.id.startswith(("convention.pairing", "convention.dir"))]
         for partner in dict.fromkeys([nearest, *partners]):
-            model = (*self.model, partner)
-            if not self._spoils_nothing(model):
+            explanation = (*self.explanation, partner)
+            if not self._spoils_nothing(explanation):
                 continue
             self._fits = 1
-            found = [] if witness.reproduced_by(model) else self._reproducing(model, witness)
+            found = (
+                []
+                if witness.reproduced_by(explanation)
+                else self._reproducing(explanation, witness)
+            )
             if self._adopt([(partner, mistake) for mistake in found]):
                 return True
         return False
@@ -213,8 +228,8 @@ class Search:
         for seen in self.failing:
             if seen.reproduced_by(rest):
                 continue
-            held = seen.reproduced_by(self.model)
-            if held or _only_rounds(mistake) or seen.differs(self.model, rest):
+            held = seen.reproduced_by(self.explanation)
+            if held or _only_rounds(mistake) or seen.differs(self.explanation, rest):
                 for facet in (*facets(seen.case)[:2], ("case", seen.case.id)):
                     reproduced[facet] = reproduced.get(facet, False) or held
         for kind in ("setting", "probe", "case"):
@@ -224,11 +239,11 @@ class Search:
         return True
 
     def _drop_unsupported(self) -> None:
-        while weak := [mistake for mistake in self.model if not self._is_supported(mistake)]:
-            self.model = self.without(weak[-1])
+        while weak := [mistake for mistake in self.explanation if not self._is_supported(mistake)]:
+            self.explanation = self.without(weak[-1])
 
     def _unrivalled(self, mistake: Mistake) -> Cause | None:
-        rest, count = self.without(mistake), len(self.explained(self.model))
+        rest, count = self.without(mistake), len(self.explained(self.explanation))
         tied = {mistake.id: mistake}
         for rival in self._rivals[mistake]:
             yields = rival.general and not mistake.general
@@ -245,7 +260,7 @@ class Search:
             return None
         named = (faults or standing)[0]
         if named is not mistake:
-            self.model = (*rest, named)
+            self.explanation = (*rest, named)
         return Cause(named, tuple(m for m in standing if m is not named))
 
 
@@ -256,12 +271,12 @@ def _only_wrong_one(clues: Clues) -> str | None:
 
 
 def _bears_mark(call: Observed, mistake: Mistake) -> bool:
-    return all(mistake.mark and mistake.mark(call.scene, got) for got in call.got)
+    return all(mistake.mark and mistake.mark(call.context, got) for got in call.got)
 
 
 def _only_rounds(mistake: Mistake) -> bool:
     return mistake.noise is not None
 
 
-def _ids(model: Model) -> list[str]:
-    return [mistake.id for mistake in model]
+def _ids(explanation: Explanation) -> list[str]:
+    return [mistake.id for mistake in explanation]

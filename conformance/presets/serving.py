@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ropespec.conformance.kernel import Unsupported, kernel
+from ropespec.conformance.finding import Unsupported
+from ropespec.conformance.kernel import kernel
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import Unscaled
 from ropespec.spec.scalings.linear import Linear

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ropespec.conformance.kernel import Unsupported, kernel
+from ropespec.conformance.finding import Unsupported
+from ropespec.conformance.kernel import kernel
 from ropespec.spec.axes import MRope
 from ropespec.spec.rope import Rope
 

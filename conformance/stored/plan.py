@@ -5,35 +5,34 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ropespec.conformance.calling import Caller
 from ropespec.conformance.finding import Finding
+from ropespec.conformance.harness.caller import Caller
+from ropespec.conformance.harness.case import run_vector
 from ropespec.conformance.kernel import Kernel
-from ropespec.conformance.runner import run_vector
-from ropespec.conformance.stored.fitting import Fitting, UnfitError
+from ropespec.conformance.stored.adapt import Adaptation, UnfitError
 from ropespec.conformance.stored.recorded import graded
 from ropespec.oracle.cases.case import Case, axes_name
-from ropespec.oracle.cases.suite import dtypes_of, settings_for
-from ropespec.oracle.cases.vector import Vector
-from ropespec.oracle.golden.entry import Entry
+from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.oracle.golden.manifest import VectorSet, open_set
+from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.suite.selection import settings_for
+from ropespec.oracle.vector import Vector
+from ropespec.spec.call.scopes import Scope
 from ropespec.spec.precision import PROFILES, Precision
 from ropespec.spec.rope import Rope
 
 NOT_IN_FILES = "strides, gradients, autocast and sequences of calls, which no file can hold"
-
-# Scopes in which the frequencies play no part.
-_SHAPE_ONLY = ("apply", "permute")
 
 
 @dataclass(frozen=True)
 class StoredPlan:
     kernel: Kernel
     stored: VectorSet
-    cases: tuple[Entry, ...]
+    cases: tuple[ManifestEntry, ...]
     notes: tuple[str, ...]
     not_tested: tuple[str, ...]
 
-    def run(self, case: Entry) -> Finding:
+    def run(self, case: ManifestEntry) -> Finding:
         precision = self.stored.precision
         caller = Caller(replace(self.kernel, precision=precision))
         return graded(run_vector(caller, _vector(self.kernel, self.stored, case)), case, precision)
@@ -66,27 +65,29 @@ def held_to(stored: VectorSet) -> str:
     )
 
 
-def _vector(kernel: Kernel, stored: VectorSet, entry: Entry) -> Vector:
-    if entry.scope != kernel.call.scope:
+def _vector(kernel: Kernel, stored: VectorSet, entry: ManifestEntry) -> Vector:
+    scope = kernel.signature.scope
+    if entry.case.signature.scope is not scope:
         raise UnfitError("another scope")
-    if entry.pairing != kernel.claims.pairing and entry.scope != "table":
+    if entry.pairing != kernel.capabilities.pairing and not scope.returns_table:
         raise UnfitError("the other pairing")
-    case = replace(entry.case, call=kernel.call, rope=_kernels_rope(kernel, entry))
+    case = replace(entry.case, signature=kernel.signature, rope=_kernels_rope(kernel, entry))
     if reason := next(_unclaimed(kernel, stored.precision, entry.case, case), None):
         raise UnfitError(reason)
-    return Fitting(entry, stored.checked(entry), case).vector()
+    return Adaptation(entry, stored.checked(entry), case).vector()
 
 
-def _kernels_rope(kernel: Kernel, entry: Entry) -> Rope:
+def _kernels_rope(kernel: Kernel, entry: ManifestEntry) -> Rope:
     """The stored rope under the kernel's conventions, where those make no difference to it."""
     stored = entry.case.rope
-    rope = replace(stored, **kernel.claims.conventions)  # type: ignore[arg-type]
-    rotates = entry.scope != "table"
+    rope = replace(stored, **kernel.capabilities.conventions)  # type: ignore[arg-type]
+    scope = kernel.signature.scope
+    rotates = not scope.returns_table
     for name, matters in {
         "window": rotates and rope.rotary_dim < rope.head_dim,
         "direction": rotates,
         "output": rotates,
-        "dialect": entry.scope not in _SHAPE_ONLY and _reading(rope) != _reading(stored),
+        "dialect": scope.computes_table and _reading(rope) != _reading(stored),
     }.items():
         if matters and getattr(rope, name) != getattr(stored, name):
             raise UnfitError(f"another {name}")
@@ -98,30 +99,37 @@ def _reading(rope: Rope) -> object:
 
 
 def _unclaimed(kernel: Kernel, precision: Precision, stored: Case, case: Case) -> Iterator[str]:
-    call, claims, rope = kernel.call, kernel.claims, case.rope
+    signature, capabilities, rope = kernel.signature, kernel.capabilities, case.rope
     if kernel.model:  # it is built for these parameters, whatever else it claims
-        own = (setting.rope for setting in settings_for(call, claims, kernel.model))
-        if _parameters(rope, call.scope) not in (_parameters(r, call.scope) for r in own):
+        own = (setting.rope for setting in settings_for(signature, capabilities, kernel.model))
+        if _parameters(rope, signature.scope) not in (_parameters(r, signature.scope) for r in own):
             yield "parameters other than its model's"
     else:
         axes = axes_name(rope.axes) if rope.axes else None
-        if (axes, bool(rope.xpos), rope.alibi) != (claims.axes, claims.xpos, claims.alibi):
+        if (axes, bool(rope.xpos), rope.alibi) != (
+            capabilities.axes,
+            capabilities.xpos,
+            capabilities.alibi,
+        ):
             yield "another variant"
-        if rope.scaling.rope_type not in claims.scalings and call.scope not in _SHAPE_ONLY:
+        if rope.scaling.rope_type not in capabilities.scalings and signature.scope.computes_table:
             yield "an unclaimed scaling"
-        if rope.rotary_dim < rope.head_dim and not claims.partial:
+        if rope.rotary_dim < rope.head_dim and not capabilities.partial:
             yield "partial rotary"
     if (
-        stored.call.real_positions > call.real_positions
-        or (stored.call.data == ("q", "k") and stored.call.shared_key != call.shared_key)
-        or len(stored.call.data) > len(call.data)
+        stored.signature.real_positions > signature.real_positions
+        or (
+            stored.signature.data == ("q", "k")
+            and stored.signature.shared_key != signature.shared_key
+        )
+        or len(stored.signature.data) > len(signature.data)
     ):
         yield "another variant"
-    if case.dtype not in dtypes_of(call, claims):
+    if case.dtype not in rules_for(signature).dtypes(signature, capabilities):
         yield "an unclaimed dtype"
-    if call.scope == "apply" and (
-        call.takes("angles") != stored.call.takes("angles")
-        or not case.table_format.holds(stored.table_format)
+    if signature.scope.given_table and (
+        signature.takes("angles") != stored.signature.takes("angles")
+        or not signature.table_format(case.dtype).holds(stored.signature.table_format(case.dtype))
     ):
         yield "a table that it cannot take"
     declared = kernel.precision
@@ -131,9 +139,9 @@ def _unclaimed(kernel: Kernel, precision: Precision, stored: Case, case: Case) -
         yield f"budgets tighter than its own: generate with --precision {declared.name}"
 
 
-def _parameters(rope: Rope, scope: str) -> object:
+def _parameters(rope: Rope, scope: Scope) -> object:
     shape = rope.head_dim, rope.rotary_dim, rope.axes
-    return shape if scope in _SHAPE_ONLY else (shape, rope.clauses(), rope.values())
+    return (shape, rope.clauses(), rope.values()) if scope.computes_table else shape
 
 
 def _looser(one: Precision, other: Precision) -> bool:

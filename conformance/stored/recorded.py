@@ -4,16 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.conformance.finding import Finding
-from ropespec.oracle.cases.vector import Output, Tensors, Vector
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import table_columns, to_canonical
-from ropespec.oracle.golden.contents import result_axes, tensor_name
-from ropespec.oracle.golden.entry import Entry
-from ropespec.oracle.reference import Bounds, Reference
+from ropespec.oracle.golden.contents import Tensors, inputs_in, tensor_name
+from ropespec.oracle.golden.entry import ManifestEntry
+from ropespec.oracle.references import Bounds, Output, Reference
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.channels import WEIGHTS
 from ropespec.spec.clause import Clause
@@ -76,40 +74,35 @@ class Recorded(Reference):
         )
 
 
-def recorded(entry: Entry, tensors: Tensors, result: str) -> Recorded:
+def recorded(entry: ManifestEntry, tensors: Tensors, result: str) -> Recorded:
     case = entry.case
 
     def part(name: str) -> NDArray[Any]:
-        return to_canonical(tensors[tensor_name(result, name)], result_axes(case))
+        return to_canonical(tensors[tensor_name(result, name)], case.signature.axes_of(result))
 
     pairs = tensors.get(tensor_name(result, "pairs"))
     norms = None if pairs is None else part("norm_budget")
+    form = case.signature.table if case.signature.scope.returns_table else None
     return Recorded(
         part("expected"),
         Bounds(part("budget"), part("uninformative").astype(bool), norms),
         case.format,
         tuple(name for name in entry.clauses if not name.startswith("library.")),  # a profile's
         pairs,
-        table_columns(case.call.table, case.rope.rotary_dim) if entry.scope == "table" else None,
+        table_columns(form, case.rope.rotary_dim) if form else None,
     )
 
 
-def positions_in(entry: Entry, tensors: Tensors, name: str = "positions") -> Floats:
-    """[batch, token], after a leading axis if there are several."""
-    if entry.scope == "permute":  # no axes at all
-        return np.zeros((0, 1, len(tensors["wq"])))
-    positions = tensors[name].astype(np.float64)
-    return positions[..., None, :] if entry.layout == "thd" else positions
+def stored_outputs(entry: ManifestEntry, tensors: Tensors) -> list[Output]:
+    signature = entry.case.signature
+    positions = inputs_in(entry.case, tensors).positions.get("positions")
+    return [
+        Output(name, signature.axes_of(name), recorded(entry, tensors, name), positions)
+        for name in entry.outputs
+    ]
 
 
-def as_stored(entry: Entry, tensors: Tensors) -> Vector:
-    """For judging only: it has no inputs."""
-    axes = result_axes(entry.case)
-    outputs = (Output(name, axes, recorded(entry, tensors, name)) for name in entry.outputs)
-    return Vector(entry.case, {}, tuple(outputs), positions_in(entry, tensors))
-
-
-def graded(finding: Finding, entry: Entry, precision: Precision) -> Finding:
+def graded(finding: Finding, entry: ManifestEntry, precision: Precision) -> Finding:
     """Under the stored id, and claiming no profile but the one whose budgets were applied."""
     grade = precision.name if finding.status == "pass" else None
     return replace(finding, case=entry.id, grade=grade)

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.conformance.finding import Finding, Violation
+from ropespec.conformance.judge import judge
 from ropespec.conformance.report import Report
-from ropespec.conformance.runner import judge_results
 from ropespec.conformance.stored.plan import NOT_IN_FILES, held_to
-from ropespec.conformance.stored.recorded import as_stored, graded
+from ropespec.conformance.stored.recorded import graded, stored_outputs
 from ropespec.oracle.golden.contents import RESULT as MAIN
-from ropespec.oracle.golden.contents import decode
-from ropespec.oracle.golden.entry import Entry
+from ropespec.oracle.golden.contents import from_bytes
+from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.oracle.golden.manifest import VectorSet, open_set
 from ropespec.oracle.rounding import numpy_dtype
 from ropespec.spec.files import read_file
@@ -30,7 +30,9 @@ def judge_folder(
     directory: Path,
     outputs: Path,
     select: str | None = None,
-    progress: Callable[[Sequence[Entry], str], Iterable[Entry]] = lambda entries, label: entries,
+    progress: Callable[
+        [Sequence[ManifestEntry], str], Iterable[ManifestEntry]
+    ] = lambda entries, label: entries,
 ) -> Report:
     """A case with no result fails. To leave one out, select the others, or decline it."""
     stored = open_set(directory)
@@ -50,20 +52,20 @@ def judge_folder(
     )
 
 
-def _finding(stored: VectorSet, entry: Entry, outputs: Path) -> Finding:
-    vector = as_stored(entry, stored.checked(entry))
+def _finding(stored: VectorSet, entry: ManifestEntry, outputs: Path) -> Finding:
+    expected = stored_outputs(entry, stored.checked(entry))
     try:
         results = _results(entry, outputs / entry.file)
         if isinstance(results, str):
             return Finding(entry.id, "unsupported", results)
     except InputError as error:
-        return Finding(entry.id, "fail", str(error), Violation(RESULT.id, str(error)))
+        return Finding.failure(entry.id, Violation(RESULT.id, str(error)))
     narrowed = [_in_format(result, entry.case.format) for result in results]
-    finding = replace(judge_results(vector, narrowed, stored.precision), ran_on="elsewhere")
+    finding = replace(judge(entry.id, expected, narrowed, stored.precision), ran_on="elsewhere")
     return graded(finding, entry, stored.precision)
 
 
-def _results(entry: Entry, packed: Path) -> list[NDArray[Any]] | str:
+def _results(entry: ManifestEntry, packed: Path) -> list[NDArray[Any]] | str:
     """The arrays, or the runner's reason for declining the case."""
     separate = [
         packed.with_suffix(".npy" if name == MAIN else f".{name}.npy") for name in entry.outputs
@@ -87,7 +89,7 @@ def _content(path: Path) -> bytes:
 def _unpacked(path: Path, names: list[str]) -> list[NDArray[Any]]:
     content = _content(path)
     try:
-        tensors = decode(content)
+        tensors = from_bytes(content)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
     if len(names) == len(tensors) == 1:
@@ -110,7 +112,7 @@ def _in_format(result: NDArray[Any], format: Format) -> NDArray[Any]:
 
     Anything else is left as it is, for the judge to refuse.
     """
-    dtype = numpy_dtype(format)
+    dtype = numpy_dtype(format.name)
     if result.dtype.name not in FORMATS:
         raw = result.dtype.kind in "uiV" and result.dtype.itemsize == dtype.itemsize == 2
         return result.astype(result.dtype.newbyteorder("=")).view(dtype) if raw else result

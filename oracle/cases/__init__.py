@@ -1,1 +1,1 @@
-"""The suite: which cases a kernel gets, and each case's inputs and reference results."""
+"""What a case is made of: a setting, a probe, the conditions of the call, and seeded draws."""

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from ropespec.oracle.cases.call import Call
-from ropespec.oracle.cases.probes import Manner, Probe
+from ropespec.oracle.cases.conditions import Conditions
+from ropespec.oracle.cases.probes import Probe
 from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
-from ropespec.spec.precision import FLOAT32, FORMATS, Format
+from ropespec.spec.call.invocation import Invocation, Sizes
+from ropespec.spec.call.signature import Signature
+from ropespec.spec.precision import FORMATS, Format
 from ropespec.spec.rope import CONVENTIONS, Rope
 
 
 @dataclass(frozen=True)
 class Case:
-    call: Call
+    signature: Signature
     setting: str
     rope: Rope
     probe: Probe
@@ -25,7 +27,9 @@ class Case:
     def id(self) -> str:
         """scope/scaling/setting/probe/form/dtype. The inputs are drawn with it as their seed."""
         scaling, form = self.rope.scaling.rope_type, "-".join(self._form())
-        return "/".join([self.call.scope, scaling, self.setting, self.probe.name, form, self.dtype])
+        return "/".join(
+            [self.signature.scope.name, scaling, self.setting, self.probe.name, form, self.dtype]
+        )
 
     def matches(self, pattern: str) -> bool:
         return matches(self.id, pattern)
@@ -33,17 +37,17 @@ class Case:
     @property
     def portable(self) -> bool:
         """Whether tensors alone make up the case, so that a file can hold it."""
-        return self.probe.manner == Manner() and not self.before
+        return self.probe.conditions == Conditions() and not self.before
 
     @property
     def format(self) -> Format:
         return FORMATS[self.dtype]
 
-    @property
-    def table_format(self) -> Format:
-        if self.call.takes("freqs_cis", "angles"):
-            return FLOAT32
-        return FORMATS[self.call.table_dtype or self.dtype]
+    def invocation(self, sizes: Sizes[int]) -> Invocation[int]:
+        """The call at the sizes of its inputs, or at others."""
+        conditions = self.probe.conditions
+        how = conditions.strides, conditions.gradient, conditions.index_dtype
+        return Invocation(self.signature, self.rope, sizes, self.dtype, *how)
 
     @property
     def variant(self) -> str:
@@ -51,7 +55,7 @@ class Case:
         return "-".join(self._departures()) or "plain"
 
     def _departures(self) -> list[str]:
-        rope, call = self.rope, self.call
+        rope, signature = self.rope, self.signature
         conventions = [
             getattr(rope, name)
             for name, choices in CONVENTIONS.items()
@@ -60,27 +64,27 @@ class Case:
         flags = {
             "xpos": rope.xpos,
             "alibi": rope.alibi,
-            "real": call.real_positions,
-            "mla": call.shared_key,
+            "real": signature.real_positions,
+            "mla": signature.shared_key,
         }
         axes = [axes_name(rope.axes)] if rope.axes else []
         return [*conventions, *axes, *(name for name, used in flags.items() if used)]
 
     def _form(self) -> list[str]:
-        call = self.call
-        form = [call.layout, self.rope.pairing, *self._departures()]
-        if call.table_kind not in (None, "cos"):
-            form.append(call.table_kind)
-        if call.scope in ("apply", "table"):
-            form.append(call.table)
-        if call.scope == "apply" and call.table_dtype:
-            form.append(f"{call.table_dtype}table")
+        signature = self.signature
+        form = [signature.layout, self.rope.pairing, *self._departures()]
+        if signature.table_kind not in (None, "cos"):
+            form.append(signature.table_kind)
+        if signature.scope.shows_table:
+            form.append(signature.table)
+        if signature.scope.given_table and signature.table_dtype:
+            form.append(f"{signature.table_dtype}table")
         flags = {
-            "cache": call.whole_cache,
-            "offsets": call.takes("offsets"),
-            "packed": call.takes("cu_seqlens"),
-            "fromzero": call.from_zero,
-            "shared": call.shared_table,
+            "cache": signature.whole_cache,
+            "offsets": signature.takes("offsets"),
+            "packed": signature.takes("cu_seqlens"),
+            "fromzero": signature.from_zero,
+            "shared": signature.shared_table,
         }
         return form + [name for name, used in flags.items() if used]
 

@@ -4,19 +4,23 @@ A probe's name is part of case ids. To change what it draws, give it a new name.
 """
 
 from dataclasses import dataclass, replace
+from typing import Literal
+
+from ropespec.oracle.cases.conditions import Conditions
 
 FAR = 2**20 + 2
 
+# How many probes a setting gets.
+Depth = Literal["brief", "broad", "full"]
+
 
 @dataclass(frozen=True)
-class Manner:
-    """What a call involves besides its values. A file of vectors cannot carry any of it."""
+class DryRun:
+    """A backend follows the call with one of this size, past 2^31 elements, to see if it wraps."""
 
-    memory: str = "contiguous"  # or fused, transposed, sliced
-    mode: str = "plain"  # or autocast, inference, compiled, tf32, cast, meta, overwritten
-    gradient: str | None = None  # random, or broadcast as from a sum
-    index_dtype: str = "int64"
-    stray: str | None = None  # before or after: a position outside the table, which is left open
+    batch: int = 17
+    tokens: int = 32_768
+    fails: bool = False  # whether a fault there fails the case, or is only reported
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,13 @@ class Probe:
     reach: int = 2**17 + 2  # the call's largest position, plus one
     data: str = "random"  # or basis, tiny, huge, integers
     cached: int = 0  # attention only: keys that come before the queries
-    manner: Manner = Manner()
+    conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
     one_dtype: bool = False  # the mistake does not depend on the dtype
+    for_positions: bool = False  # nothing but its positions tells it from other probes
+    large_cache: bool = False  # it is worth a whole cache that is much larger than usual
+    dry_run: DryRun | None = None
+    # Of packed sequences, the longest being `tokens`. By default they vary, and one more is empty.
+    lengths: tuple[int, ...] | None = None
 
     @property
     def large(self) -> bool:
@@ -47,9 +56,18 @@ PREFILL = Probe(
     kv_heads=3,
     positions="prefill",
 )
-EDGES = Probe("edges", "positions or angles that are rounded, or that wrap at a power of two")
+EDGES = Probe(
+    "edges",
+    "positions or angles that are rounded, or that wrap at a power of two",
+    for_positions=True,
+)
 FAR_EDGES = Probe(
-    "far", "a lost phase or amplitude, out to the last position", tokens=37, reach=FAR
+    "far",
+    "a lost phase or amplitude, out to the last position",
+    tokens=37,
+    reach=FAR,
+    for_positions=True,
+    large_cache=True,
 )
 BASIS = Probe("basis", "a small error in one table entry", heads=2, reach=4099, data="basis")
 DECODE = Probe("decode", "one row's position used for all", batch=13, tokens=1, kv_heads=2, heads=4)
@@ -131,6 +149,7 @@ FULL = (
         tokens=261,
         heads=1,
         positions="prefill",
+        dry_run=DryRun(),
     ),
 )
 BROAD = (PREFILL, EDGES, FAR_EDGES, BASIS, DECODE)
@@ -141,49 +160,6 @@ _GRID = Probe("", "a grid axis that ends at 65,535", heads=1, one_dtype=True)
 LARGE = (
     replace(_GRID, name="many-tokens", batch=1, tokens=65_539, positions="prefill"),
     replace(_GRID, name="many-rows", batch=65_539, tokens=1, positions="scattered", reach=4099),
-)
-
-# An attention kernel may mask by row where it has one set of positions, so those always ascend.
-GAPS = Probe(
-    "gaps",
-    "rows taken for positions, or wrong frequencies at long distances",
-    tokens=7,
-    heads=6,
-    kv_heads=2,
-    positions="ascending",
-    reach=4099,
-)
-_CACHED = replace(
-    GAPS, name="decode", purpose="a query put at its row, not its position", tokens=1, cached=12
-)
-ATTENTION_BRIEF = (replace(PREFILL, tokens=7), GAPS, _CACHED)
-ATTENTION_FULL = (
-    *ATTENTION_BRIEF,
-    replace(GAPS, name="near", purpose="a small error, where budgets are tight", reach=60),
-    replace(GAPS, name="far", purpose="angles rounded at long positions", reach=2**17 + 2),
-    replace(_CACHED, name="chunk", purpose="a mask aligned by row", tokens=3, reach=300),
-    replace(
-        _CACHED,
-        name="ring",
-        purpose="cached keys assumed to be in order",
-        tokens=3,
-        positions="scattered",
-        reach=300,
-    ),
-    replace(_CACHED, name="long-cache", purpose="keys past the first block", batch=1, cached=130),
-    replace(
-        GAPS,
-        name="long",
-        purpose="queries past the first block",
-        batch=1,
-        tokens=67,
-        heads=1,
-        kv_heads=1,
-        reach=300,
-        one_dtype=True,
-    ),
-    replace(GAPS, name="single", purpose="axes of size 1", batch=1, tokens=1, heads=1, kv_heads=1),
-    replace(GAPS, name="square", purpose="confused axes", batch=4, tokens=4, heads=4, kv_heads=4),
 )
 
 
@@ -197,6 +173,7 @@ def around(switch: int, template: Probe) -> tuple[Probe, ...]:
             tokens=5,
             positions="inner",
             reach=switch + step,
+            for_positions=True,
         )
         for step in (-1, 0, 1, 2)
     )

@@ -5,6 +5,7 @@ A setting's name is part of case ids. To change its values, give it a new name.
 
 from dataclasses import dataclass, replace
 
+from ropespec.oracle.cases.probes import Depth
 from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import Scaling, Unscaled
@@ -22,7 +23,7 @@ class Setting:
     name: str
     purpose: str
     rope: Rope
-    depth: str = "brief"  # how many probes it gets: or broad, full; or none, but in a thorough run
+    depth: Depth | None = "brief"  # None leaves it to a thorough run
     dialects: tuple[str, ...] = ()  # empty for all of them
     large: bool = False  # narrow enough for the probes with very many tokens
 
@@ -34,7 +35,7 @@ def _setting(
     base: float,
     context: int | None = None,
     scaling: Scaling = Unscaled(),  # noqa: B008 (it is frozen)
-    depth: str = "brief",
+    depth: Depth | None = "brief",
 ) -> Setting:
     head, rotated = widths if isinstance(widths, tuple) else (widths, widths)
     rope = Rope(head, base, rotary_dim=rotated, max_position_embeddings=context, scaling=scaling)
@@ -126,7 +127,7 @@ SETTINGS = (
     _setting("whole", "every pair turning", 16, 500, 4096, Proportional(1, 4)),
 
     _setting("d512", "Gemma 4's widest head, which many kernels rightly refuse", 512, 1e6,
-             depth="none"),
+             depth=None),
 )
 # fmt: on
 

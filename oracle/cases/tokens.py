@@ -1,37 +1,35 @@
-"""The positions of a case's tokens, in every form in which a kernel may be told of them."""
+"""Draws the positions of a case's tokens."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ropespec.oracle.arguments import consecutive
 from ropespec.oracle.cases import draws
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Probe
-from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers
-from ropespec.spec.rotation import p
-from ropespec.spec.storage.layout import CONSECUTIVE, boundary, offset, token
+from ropespec.oracle.evaluate.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """Positions are [batch, token], after a leading axis if there are several. Packed sequences
-    share one batch row."""
+    """These are the fields of `Inputs` with the same names."""
 
-    batch: int
-    positions: Floats
-    key_positions: Floats
-    old_positions: Floats
-    offsets: Integers  # for each sequence
-    lengths: Integers
+    positions: Mapping[str, Floats]
+    lengths: Integers | None
 
 
 def tokens_of(case: Case) -> Tokens:
-    call, probe, axes = case.call, case.probe, case.rope.axes
-    packed = call.layout == "thd"
-    if call.shared_table or (packed and call.scope == "attention" and not call.takes("cu_seqlens")):
+    signature, probe, axes = case.signature, case.probe, case.rope.axes
+    packed, has_bounds = signature.packed, signature.takes("cu_seqlens")
+    # Without their boundaries, attention would run from one packed sequence into the next.
+    if signature.shared_table or (packed and signature.scope.mixes_tokens and not has_bounds):
         probe = replace(probe, batch=1)
     lengths = np.full(probe.batch, probe.tokens)
-    if packed and probe.tokens:
+    if probe.lengths:
+        lengths = np.array(probe.lengths)
+    elif packed and probe.tokens:
         lengths -= np.arange(probe.batch) * 5 % probe.tokens
 
     def draw(name: str, probe: Probe) -> Floats:
@@ -49,17 +47,17 @@ def tokens_of(case: Case) -> Tokens:
         return rows[..., np.arange(probe.tokens) < lengths[:, None]][..., None, :]
 
     keys = draw("positions", probe)
-    queries = keys[..., probe.cached :]
-    if probe.cached and probe.positions == "scattered":
-        keys = draws.shuffled(f"{case.id}/order", keys.astype(np.int64)).astype(np.float64)
-    old = draw("old_positions", replace(probe, positions="scattered"))[..., ::-1]
-    offsets = np.zeros(probe.batch) if axes or not probe.tokens else queries[:, 0]
-    if packed and probe.batch > 1:  # an empty sequence, between two that are not
-        offsets, with_empty = np.insert(offsets, 1, 0), np.insert(lengths, 1, 0)
-    else:
-        with_empty = lengths
-    batch = 1 if packed else case.probe.batch
-    return Tokens(batch, pack(queries), pack(keys), pack(old), offsets.astype(np.int64), with_empty)
+    positions = {"positions": pack(keys[..., probe.cached :])}
+    if signature.takes("k_positions"):
+        if probe.cached and probe.positions == "scattered":
+            keys = draws.shuffled(f"{case.id}/order", keys.astype(np.int64)).astype(np.float64)
+        positions["k_positions"] = pack(keys)
+    if signature.takes("old_positions"):
+        old = draw("old_positions", replace(probe, positions="scattered"))
+        positions["old_positions"] = pack(old[..., ::-1])
+    if has_bounds and probe.batch > 1 and not probe.lengths:
+        lengths = np.insert(lengths, 1, 0)  # an empty sequence, between two that are not
+    return Tokens(positions, lengths if has_bounds else None)
 
 
 def _rows(seed: str, probe: Probe, case: Case) -> Floats:
@@ -68,41 +66,35 @@ def _rows(seed: str, probe: Probe, case: Case) -> Floats:
     if probe.positions != "inner":
         return rows
     # The largest moves to a row that changes with the reach, and if it may, to the second token.
-    ordered = case.call.consecutive or case.call.scope == "attention"
+    ordered = case.signature.consecutive or case.signature.scope.mixes_tokens
     return np.roll(rows, (probe.reach + 1, 0 if ordered else 2), (0, 1))
 
 
 def _ending_at_reach(seed: str, probe: Probe, case: Case) -> Floats:
     """The largest position is the first row's last."""
-    call, reach = case.call, probe.reach
+    signature, reach = case.signature, probe.reach
     shape = (probe.batch, probe.cached + probe.tokens)
-    if probe.positions == "prefill" or call.from_zero or 0 in shape:
-        return _counting(np.zeros(probe.batch, np.int64), shape[1])
+    if probe.positions == "prefill" or signature.from_zero or 0 in shape:
+        return consecutive(np.zeros(probe.batch), shape[1], None)
     if probe.positions == "tree":  # sorted, from 0 to the last row's index, but with repeats
         tree = np.sort(draws.below(seed, shape, shape[1]))
         tree[:, :2], tree[:, -1] = 0, shape[1] - 1
         return tree.astype(np.float64)
     drawn = _edges(seed, shape, reach) if probe.positions == "edges" else _odd(seed, shape, reach)
-    if call.consecutive or probe.positions == "runs":
+    if signature.consecutive or probe.positions == "runs":
         starts = np.clip(drawn[:, 0] - shape[1] // 2, 0, reach - shape[1])
         starts[0] = reach - shape[1]
-        return _counting(starts, shape[1])
-    if call.scope == "attention":
+        return consecutive(starts, shape[1], None)
+    if signature.scope.mixes_tokens:
         drawn = np.sort(drawn % (reach - shape[1] + 1)) + np.arange(shape[1])
     drawn[0, -1] = reach - 1
-    if call.real_positions:
+    if signature.real_positions:
         # Multiples of 1/256, some of them negative, which a float32 holds exactly.
         fractions = draws.below(f"{seed}/fraction", shape, 256) / 256
         real: Floats = np.where(drawn % 3 == 1, -drawn, drawn) - fractions
         real[0, -1] = reach - 1
         return real
     return drawn.astype(np.float64)
-
-
-def _counting(starts: Integers, count: int) -> Floats:
-    known = {offset: starts[:, None], token: np.arange(count), boundary: 0}
-    positions: Floats = Arrays([CONSECUTIVE], known)(p)
-    return positions
 
 
 def _odd(seed: str, shape: tuple[int, int], reach: int) -> Integers:

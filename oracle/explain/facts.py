@@ -6,10 +6,10 @@ from itertools import groupby
 
 import numpy as np
 
+from ropespec.oracle.angles import Angles, Spectrum, spectrum
 from ropespec.oracle.evaluate.arrays import Arrays, Floats
 from ropespec.oracle.geometry import pairs_of
-from ropespec.oracle.reference import Rotated
-from ropespec.oracle.turning import Spectrum, Turning, spectrum
+from ropespec.oracle.references.rotation import Rotated
 from ropespec.spec.budget.angle import D
 from ropespec.spec.budget.rounding import UNINFORMATIVE
 from ropespec.spec.precision import FLOAT64, Format, Precision
@@ -78,9 +78,9 @@ def bands(rope: Rope) -> list[Band]:
     return found
 
 
-def _along_every_axis(rope: Rope, positions: Floats) -> Turning:
+def _along_every_axis(rope: Rope, positions: Floats) -> Angles:
     rows = np.broadcast_to(positions, (3, 1, len(positions))) if rope.axes else positions[None]
-    return Turning.at(rope, rows, context_of(rope))
+    return Angles.at(rope, rows, context_of(rope))
 
 
 def phase_lost_at(rope: Rope, format: Format) -> tuple[int, int | None]:
@@ -94,9 +94,9 @@ def phase_lost_at(rope: Rope, format: Format) -> tuple[int, int | None]:
 
 def budget_vague_at(rope: Rope, precision: Precision) -> int | None:
     """The position from which some pair's allowed angle error passes a tenth of a radian."""
-    turning = _along_every_axis(rope, np.ones(1))
-    known = {**turning.known, **precision.values(FLOAT64)}
-    per_position = Arrays((*turning.clauses, *precision.clauses), known)(D).max()
+    angles = _along_every_axis(rope, np.ones(1))
+    known = {**angles.known, **precision.values(FLOAT64)}
+    per_position = Arrays((*angles.clauses, *precision.clauses), known)(D).max()
     return math.ceil(UNINFORMATIVE / per_position) if per_position else None
 
 

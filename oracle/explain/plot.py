@@ -58,8 +58,8 @@ def _positions(rope: Rope) -> Floats:
 def _spectrum(axes: Any, rope: Rope) -> None:
     for version, style in _versions(rope):
         omega = facts.longest_spectrum(version).omega
-        turning = np.flatnonzero(omega)
-        axes.plot(turning, 2 * math.pi / omega[turning], ".", **style)
+        angles = np.flatnonzero(omega)
+        axes.plot(angles, 2 * math.pi / omega[angles], ".", **style)
     axes.axhline(facts.context_of(rope), color="black", linestyle=":", label="context")
     axes.set(title="Spectrum", xlabel="pair", ylabel="wavelength, in positions", yscale="log")
     axes.legend(loc="lower right")

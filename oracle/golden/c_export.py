@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.oracle.golden.contents import tensor_name
-from ropespec.oracle.golden.entry import Entry
+from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.oracle.golden.manifest import VectorSet
 
 _C_TYPES = {
@@ -25,7 +25,7 @@ _OUTPUT_PARTS = ("expected", "rounded", "budget", "pairs", "norm_budget")
 _PER_LINE = 8
 
 
-def c_header(stored: VectorSet, entries: Iterable[Entry]) -> str:
+def c_header(stored: VectorSet, entries: Iterable[ManifestEntry]) -> str:
     lines = [Path(__file__).with_name("support.h").read_text(encoding="ascii")]
     cases = []
     for number, entry in enumerate(entries):
@@ -78,7 +78,7 @@ def _literals(values: NDArray[Any]) -> list[str]:
     return [f"{digits.rstrip('0')}p{exponent}{suffix}" for digits, _, exponent in parts]
 
 
-def _case(symbol: str, entry: Entry, names: list[str]) -> str:
+def _case(symbol: str, entry: ManifestEntry, names: list[str]) -> str:
     def output(result: str) -> str:
         wanted = (tensor_name(result, part) for part in _OUTPUT_PARTS)
         pointers = (f"&{symbol}[{names.index(n)}]" if n in names else "NULL" for n in wanted)

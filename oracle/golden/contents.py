@@ -9,13 +9,17 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError, deserialize
 
-from ropespec.oracle.cases.call import PARAMETERS, WEIGHTS
+from ropespec.oracle.arguments import Inputs, decode
 from ropespec.oracle.cases.case import Case
-from ropespec.oracle.cases.vector import Output, Tensors, Vector
-from ropespec.oracle.geometry import from_canonical, table_axes
+from ropespec.oracle.geometry import from_canonical
+from ropespec.oracle.references import Output
 from ropespec.oracle.rounding import stored
+from ropespec.oracle.vector import Vector
+from ropespec.spec.call.signature import Signature
 from ropespec.spec.precision import Precision
 from ropespec.spec.validation import InputError
+
+Tensors = dict[str, NDArray[Any]]
 
 RESULT = "y"  # the name of a case's main result
 
@@ -32,17 +36,13 @@ _DTYPES = {
 }
 
 
-def input_name(parameter: str, scope: str) -> str:
-    """Outside attention the query is called `x`, so that every such file starts the same way."""
-    return "x" if parameter == "q" and scope != "attention" else parameter
+def input_name(parameter: str, signature: Signature) -> str:
+    """A query that is only rotated is called `x`, so that every such file starts the same way."""
+    return "x" if parameter == "q" and signature.scope.returns_rotated else parameter
 
 
-def result_names(case: Case) -> tuple[str, ...]:
-    if case.call.scope == "table":
-        return "cos", "sin"
-    if case.call.scope == "permute":
-        return WEIGHTS
-    return (RESULT, "k") if case.call.data == ("q", "k") else (RESULT,)
+def result_names(signature: Signature) -> tuple[str, ...]:
+    return (RESULT, *signature.results[1:]) if signature.data else signature.results
 
 
 def tensor_name(result: str, part: str) -> str:
@@ -51,19 +51,29 @@ def tensor_name(result: str, part: str) -> str:
 
 
 def tensors_of(vector: Vector, precision: Precision) -> Tensors:
-    call = vector.case.call
+    signature = vector.case.signature
     tensors: Tensors = {}
-    if call.scope != "permute":  # even where a kernel is told of them in another way, or not at all
-        positions = vector.positions[..., 0, :] if call.layout == "thd" else vector.positions
-        tensors["positions"] = positions.astype(np.int64)
-    for parameter, values in vector.inputs.items():
+    if signature.scope.has_tokens:  # even if a kernel is told of them in another way, or not at all
+        positions = vector.inputs.positions["positions"].astype(np.int64)
+        tensors["positions"] = positions[..., 0, :] if signature.packed else positions
+    for parameter, values in vector.arguments.items():
         if parameter == "freqs_cis":  # many readers of safetensors have no complex type
             values = np.stack([values.real, values.imag], -1)
-        tensors[input_name(parameter, call.scope)] = values
-    for result, output in zip(result_names(vector.case), vector.outputs, strict=True):
+        tensors[input_name(parameter, signature)] = values
+    for result, output in zip(result_names(signature), vector.outputs, strict=True):
         for part, values in _answers(output, precision).items():
             tensors[tensor_name(result, part)] = values
     return {name: np.ascontiguousarray(values) for name, values in tensors.items()}
+
+
+def inputs_in(case: Case, tensors: Tensors) -> Inputs:
+    """What `tensors_of` stored of a case's inputs."""
+    signature = case.signature
+    names = (*signature.tensors, *["positions"] * signature.scope.has_tokens)
+    arguments = {name: tensors[input_name(name, signature)] for name in names}
+    if (parts := arguments.get("freqs_cis")) is not None:
+        arguments["freqs_cis"] = parts[..., 0] + 1j * parts[..., 1]
+    return decode(arguments, signature, case.rope, case.format)
 
 
 def _answers(output: Output, precision: Precision) -> Tensors:
@@ -82,24 +92,18 @@ def _answers(output: Output, precision: Precision) -> Tensors:
     return answers if reference.pairs is None else {**answers, "pairs": reference.pairs}
 
 
-def result_axes(case: Case) -> str:
-    if case.call.scope == "permute":
-        return "td"
-    return table_axes(case.call.layout) if case.call.scope == "table" else case.call.layout
-
-
 def malformed(case: Case, tensors: Tensors) -> str | None:
     """Why these cannot be the tensors of this case, if they cannot."""
-    call, axes = case.call, result_axes(case)
-    given = {input_name(name, call.scope) for name in call.inputs - set(PARAMETERS)}
-    needed = given if call.scope == "permute" else given | {"positions"}
+    signature = case.signature
+    axes, paired = signature.axes_of(signature.results[0]), signature.scope.returns_rotated
+    needed = {input_name(name, signature) for name in signature.tensors}
+    needed |= {"positions"} if signature.scope.has_tokens else set()
     parts = ["expected", "rounded", "budget", "uninformative"]
-    paired = call.scope in ("apply", "rotate", "shift")
-    for result in result_names(case):
+    for result in result_names(signature):
         needed |= {tensor_name(result, p) for p in parts + ["pairs", "norm_budget"] * paired}
     if missing := sorted(needed - tensors.keys()):
         return f"it has no tensor {missing[0]}"
-    for result in result_names(case):
+    for result in result_names(signature):
         shape, *others = (tensors[tensor_name(result, part)].shape for part in parts)
         if len(shape) != len(axes) or 0 in shape or any(other != shape for other in others):
             return f"the answers for {result} do not all have one shape, with the axes {axes}"
@@ -112,12 +116,12 @@ def malformed(case: Case, tensors: Tensors) -> str | None:
     return None
 
 
-def encode(tensors: Tensors) -> bytes:
+def to_bytes(tensors: Tensors) -> bytes:
     """No metadata goes in: safetensors would write its keys in a random order."""
     return safetensors.numpy.save(tensors)
 
 
-def decode(content: bytes) -> Tensors:
+def from_bytes(content: bytes) -> Tensors:
     """safetensors' own NumPy reader lacks bfloat16."""
     try:
         views = deserialize(content)  # type: ignore[no-untyped-call]

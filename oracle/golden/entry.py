@@ -1,31 +1,29 @@
-"""`Entry`: what the manifest says of one case. It is enough to rebuild the case."""
+"""`ManifestEntry`: what the manifest says of one case. It is enough to rebuild the case."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from hashlib import sha256
 from typing import Any
 
-from ropespec.oracle.cases.call import PARAMETERS, Call
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Probe
-from ropespec.oracle.cases.vector import Tensors, vector_of
-from ropespec.oracle.golden.contents import encode, input_name, result_names, tensors_of
+from ropespec.oracle.golden.contents import Tensors, input_name, result_names, tensors_of, to_bytes
+from ropespec.oracle.vector import vector_of
+from ropespec.spec.call.signature import Signature
 from ropespec.spec.clause import Clause
 from ropespec.spec.precision import Precision
 from ropespec.spec.rope import Rope
 from ropespec.spec.validation import InputError
 
-# The fields of Call and Probe that the rest of an entry does not give.
-_CALL_RECIPE = [f.name for f in fields(Call) if f.name not in ("inputs", "layout", "table")]
-_PROBE_RECIPE = [
-    f.name for f in fields(Probe) if f.name not in ("name", "purpose", "manner", "one_dtype")
-]
+# The fields of Signature and Probe that the rest of an entry does not give.
+_SIGNATURE_RECIPE = ("table_dtype", "shared_table", "shared_key", "real_positions")
+_PROBE_RECIPE = ("batch", "tokens", "heads", "kv_heads", "positions", "reach", "data", "cached")
 
 
 @dataclass(frozen=True)
-class Entry:
+class ManifestEntry:
     """The fields are those of manifest.schema.json, which says what each means."""
 
     id: str
@@ -50,19 +48,19 @@ class Entry:
         _, _, setting, probe_name, *_ = self.id.split("/")
         inputs = {"q" if name == "x" and "k" in self.inputs else name for name in self.inputs}
         try:
-            call = Call(
+            signature = Signature(
                 frozenset({*inputs, "config"}),
                 self.layout,
                 self.table or "compact",
-                **self._recipe(_CALL_RECIPE),
+                **self._recipe(_SIGNATURE_RECIPE),
             )
             rope = _rope(json.dumps(self.config))
         except InputError as error:
             raise InputError(f"case {self.id}: {error}") from None
         probe = Probe(probe_name, self.purpose, **self._recipe(_PROBE_RECIPE))
-        return Case(call, setting, rope, probe, self.dtype, self.purpose)
+        return Case(signature, setting, rope, probe, self.dtype, self.purpose)
 
-    def _recipe(self, names: list[str]) -> dict[str, Any]:
+    def _recipe(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: self.recipe[name] for name in names if name in self.recipe}
 
 
@@ -70,33 +68,33 @@ class Entry:
 class Golden:
     """One case, freshly computed from the spec."""
 
-    entry: Entry
+    entry: ManifestEntry
     tensors: Tensors
     content: bytes
 
 
 def golden(case: Case, precision: Precision) -> Golden:
-    vector, call = vector_of(case), case.call
+    vector, signature = vector_of(case), case.signature
     tensors = tensors_of(vector, precision)
-    content = encode(tensors)
+    content = to_bytes(tensors)
     checksum = sha256(content).hexdigest()
     clauses = [clause for output in vector.outputs for clause in output.reference.clauses]
-    entry = Entry(
+    entry = ManifestEntry(
         id=case.id,
-        scope=call.scope,
+        scope=signature.scope.name,
         variant=case.variant,
         purpose=case.purpose,
         file=file_name(case.id, checksum),
         sha256=checksum,
         config=case.rope.to_config(),
-        layout=call.layout,
+        layout=signature.layout,
         pairing=case.rope.pairing,
         dtype=case.dtype,
-        table=call.table if call.scope in ("apply", "table") else None,
-        inputs=sorted(input_name(name, call.scope) for name in call.inputs - set(PARAMETERS)),
-        outputs=list(result_names(case)),
+        table=signature.table if signature.scope.shows_table else None,
+        inputs=sorted(input_name(name, signature) for name in signature.tensors),
+        outputs=list(result_names(signature)),
         clauses={clause.id: _digest(clause) for clause in (*clauses, *precision.clauses)},
-        recipe={name: getattr(call, name) for name in _CALL_RECIPE}
+        recipe={name: getattr(signature, name) for name in _SIGNATURE_RECIPE}
         | {name: getattr(case.probe, name) for name in _PROBE_RECIPE},
     )
     return Golden(entry, tensors, content)

@@ -11,11 +11,11 @@ from hashlib import sha256
 from pathlib import Path
 
 from ropespec.oracle.cases.case import Case
-from ropespec.oracle.cases.vector import vector_of
 from ropespec.oracle.golden.entry import golden
 from ropespec.oracle.golden.manifest import CORE, VectorSet, canonical
 from ropespec.oracle.golden.selection import core_cases, in_core
 from ropespec.oracle.golden.writing import write_set
+from ropespec.oracle.vector import vector_of
 from ropespec.spec.precision import PROFILES
 from ropespec.spec.validation import InputError
 
@@ -75,6 +75,6 @@ def freeze(
 def _question(case: Case) -> str:
     """A digest of all that a kernel is given."""
     digest = sha256(canonical(case.rope.to_config()))
-    for name, tensor in sorted(vector_of(case).inputs.items()):
+    for name, tensor in sorted(vector_of(case).arguments.items()):
         digest.update(canonical([name, tensor.dtype.name, tensor.shape]) + tensor.tobytes())
     return digest.hexdigest()[:16]

@@ -13,9 +13,8 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from ropespec.oracle.cases.case import matches
-from ropespec.oracle.cases.vector import Tensors
-from ropespec.oracle.golden.contents import decode, malformed
-from ropespec.oracle.golden.entry import Entry
+from ropespec.oracle.golden.contents import Tensors, from_bytes, malformed
+from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.spec.files import read_file
 from ropespec.spec.precision import PROFILES, Precision
 from ropespec.spec.validation import InputError
@@ -35,7 +34,7 @@ class VectorSet:
     directory: Path
     version: int
     precision: Precision
-    entries: tuple[Entry, ...]
+    entries: tuple[ManifestEntry, ...]
 
     def manifest(self) -> bytes:
         """Canonical: sorted keys and cases, ASCII, and nothing about the machine or the time."""
@@ -47,13 +46,13 @@ class VectorSet:
         }
         return canonical(document)
 
-    def matching(self, select: str | None) -> list[Entry]:
+    def matching(self, select: str | None) -> list[ManifestEntry]:
         chosen = [entry for entry in self.entries if not select or matches(entry.id, select)]
         if not chosen:
             raise InputError(f"no case in {self.directory} matches {select!r}")
         return chosen
 
-    def content(self, entry: Entry) -> bytes:
+    def content(self, entry: ManifestEntry) -> bytes:
         path = self.directory / entry.file
         if not path.is_file():
             raise DamagedError(f"{path} is missing")
@@ -62,14 +61,14 @@ class VectorSet:
             raise DamagedError(f"{path} is damaged: its SHA-256 is not the manifest's")
         return content
 
-    def tensors(self, entry: Entry) -> Tensors:
+    def tensors(self, entry: ManifestEntry) -> Tensors:
         content = self.content(entry)
         try:
-            return decode(content)
+            return from_bytes(content)
         except InputError as error:
             raise DamagedError(f"{self.directory / entry.file}: {error}") from None
 
-    def checked(self, entry: Entry) -> Tensors:
+    def checked(self, entry: ManifestEntry) -> Tensors:
         """The tensors, for a reader that relies on their names and shapes."""
         tensors = self.tensors(entry)
         if problem := malformed(entry.case, tensors):
@@ -95,7 +94,9 @@ def open_set(directory: str | os.PathLike[str]) -> VectorSet:
     if problem := _unreadable(document) or _inconsistent(document["cases"], folder):
         raise InputError(f"{path}: {problem}")
     # A later release may add fields without raising the format.
-    entries = (Entry(*(case[f.name] for f in fields(Entry))) for case in document["cases"])
+    entries = (
+        ManifestEntry(*(case[f.name] for f in fields(ManifestEntry))) for case in document["cases"]
+    )
     return VectorSet(folder, document["version"], PROFILES[document["precision"]], tuple(entries))
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any
 
-from ropespec.oracle.cases.call import AXES, Call, Claims
+from ropespec.oracle.cases.capabilities import AXES, Capabilities
 from ropespec.oracle.cases.case import Case
-from ropespec.oracle.cases.suite import cases_for
+from ropespec.oracle.suite.selection import cases_for
+from ropespec.spec.call.signature import Signature
 from ropespec.spec.channels import PAIRINGS
 from ropespec.spec.config import Model
 from ropespec.spec.precision import FORMATS
@@ -24,17 +25,17 @@ _CACHE_ENTRIES = 2**14
 class Form:
     """An imagined kernel, and globs for those of its cases that the standard set keeps."""
 
-    call: Call
-    claims: Claims
+    signature: Signature
+    capabilities: Capabilities
     kept: tuple[str, ...]
 
 
 def _form(inputs: str, kept: str, **options: Any) -> Form:
     """The options are those of `@ropespec.kernel`. Globs are separated by spaces."""
-    calling = {f.name: options.pop(f.name) for f in fields(Call) if f.name in options}
-    call = Call(frozenset({*inputs.split(), "config"}), **calling)
-    claims = Claims(**{"partial": True, "dtypes": tuple(FORMATS), **options})
-    return Form(call, claims, tuple(kept.split()))
+    calling = {f.name: options.pop(f.name) for f in fields(Signature) if f.name in options}
+    signature = Signature(frozenset({*inputs.split(), "config"}), **calling)
+    capabilities = Capabilities(**{"partial": True, "dtypes": tuple(FORMATS), **options})
+    return Form(signature, capabilities, tuple(kept.split()))
 
 
 _SCALED = {"scalings": tuple(SCALINGS)}
@@ -175,7 +176,7 @@ def standard_cases(thorough: bool = False) -> tuple[Case, ...]:
     return _storable(
         case
         for form in FORMS
-        for case in cases_for(form.call, form.claims)
+        for case in cases_for(form.signature, form.capabilities)
         if thorough or any(map(case.matches, form.kept))
     )
 
@@ -191,15 +192,15 @@ def core_cases() -> list[Case]:
 def model_cases(model: Model, thorough: bool = False) -> tuple[Case, ...]:
     """The model's parameters in each scope, with its own conventions and with either pairing."""
     rope = model.layers[0].rope
-    own = Claims(**{name: getattr(rope, name) for name in CONVENTIONS})
+    own = Capabilities(**{name: getattr(rope, name) for name in CONVENTIONS})
     plain = replace(own, window="leading", output="same")
     rotate = "q k positions" if rope.xpos else _ROTATE
     cases: list[Case] = []
-    for claims in dict.fromkeys([own, *(replace(plain, pairing=name) for name in PAIRINGS)]):
+    for capabilities in dict.fromkeys([own, *(replace(plain, pairing=name) for name in PAIRINGS)]):
         for inputs in (rotate, _APPLY, "positions", _SHIFT, _ATTEND, "wq wk"):
             form = _form(inputs, _MODEL_FULL if inputs == rotate else _MODEL_BRIEF)
             try:
-                every = cases_for(form.call, claims, model)
+                every = cases_for(form.signature, capabilities, model)
             except InputError:  # no kernel of this scope can serve the model, as with axes
                 continue
             cases += [case for case in every if thorough or any(map(case.matches, form.kept))]
@@ -214,7 +215,8 @@ def _storable(cases: Iterable[Case]) -> tuple[Case, ...]:
         and case.probe.tokens
         and not case.probe.large
         and not (
-            case.call.whole_cache and case.probe.reach * case.rope.rotary_dim > 2 * _CACHE_ENTRIES
+            case.signature.whole_cache
+            and case.probe.reach * case.rope.rotary_dim > 2 * _CACHE_ENTRIES
         )
     }
     return tuple(by_id[name] for name in sorted(by_id))

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
-from ropespec.oracle.cases.vector import Tensors
-from ropespec.oracle.golden.contents import differing
-from ropespec.oracle.golden.entry import Entry, golden
+from ropespec.oracle.golden.contents import Tensors, differing
+from ropespec.oracle.golden.entry import ManifestEntry, golden
 from ropespec.oracle.golden.manifest import DamagedError, VectorSet
 from ropespec.spec.validation import InputError
 
@@ -13,7 +12,7 @@ from ropespec.spec.validation import InputError
 _NOT_COMPARED = ("purpose", "file", "sha256", "clauses", "recipe")
 
 
-def differences(stored: VectorSet, entries: Iterable[Entry]) -> Iterator[str]:
+def differences(stored: VectorSet, entries: Iterable[ManifestEntry]) -> Iterator[str]:
     """One line for each case that is damaged, or that the spec would now write otherwise."""
     for entry in entries:
         try:
@@ -25,7 +24,7 @@ def differences(stored: VectorSet, entries: Iterable[Entry]) -> Iterator[str]:
                 yield f"{entry.id}: {stored.directory / entry.file} {problem}"
 
 
-def _difference(stored: VectorSet, entry: Entry, tensors: Tensors) -> str | None:
+def _difference(stored: VectorSet, entry: ManifestEntry, tensors: Tensors) -> str | None:
     try:
         if not _could_hold(entry, tensors):
             return "is too small for its recipe"
@@ -37,7 +36,7 @@ def _difference(stored: VectorSet, entry: Entry, tensors: Tensors) -> str | None
         "tensors": differing(tensors, fresh.tensors),
         "fields": [
             field.name
-            for field in fields(Entry)
+            for field in fields(ManifestEntry)
             if field.name not in _NOT_COMPARED
             and getattr(entry, field.name) != getattr(fresh.entry, field.name)
         ],
@@ -49,11 +48,11 @@ def _difference(stored: VectorSet, entry: Entry, tensors: Tensors) -> str | None
     return f"differs from the spec in {'; '.join(parts)}" if parts else None
 
 
-def _could_hold(entry: Entry, tensors: Tensors) -> bool:
+def _could_hold(entry: ManifestEntry, tensors: Tensors) -> bool:
     """Keeps a mistyped size from asking for all the memory there is."""
     case, elements = entry.case, sum(tensor.size for tensor in tensors.values())
     probe = case.probe
-    heads = 1 if entry.scope == "table" else max(probe.heads, probe.kv_heads)
-    rows = probe.reach if case.call.whole_cache else 0
+    heads = 1 if case.signature.scope.returns_table else max(probe.heads, probe.kv_heads)
+    rows = probe.reach if case.signature.whole_cache else 0
     # Packing, or a shared table, leaves out some of the tokens.
     return max(probe.batch * (probe.tokens + probe.cached) * heads, rows) <= 64 * elements

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ropespec.oracle.golden.entry import Entry, Golden, file_name
+from ropespec.oracle.golden.entry import Golden, ManifestEntry, file_name
 from ropespec.oracle.golden.manifest import MANIFEST, DamagedError, VectorSet, open_set
 from ropespec.spec.precision import Precision
 from ropespec.spec.validation import InputError
@@ -70,7 +70,7 @@ def _check_names(written: VectorSet, earlier: VectorSet | None) -> None:
                 raise InputError(f"will not replace {path}, which is not a vector") from None
 
 
-def _remove_superseded(earlier: VectorSet, entries: list[Entry]) -> None:
+def _remove_superseded(earlier: VectorSet, entries: list[ManifestEntry]) -> None:
     """Only files that still have the name and the bytes that `generate` gave them."""
     kept = {entry.file for entry in entries}
     for entry in earlier.entries:

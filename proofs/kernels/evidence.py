@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from ropespec.proofs.kernels.instance import Instance
-    from ropespec.proofs.kernels.queries import Query
+from ropespec.proofs.kernels.queries import Query
+from ropespec.spec.call.invocation import Invocation
+from ropespec.spec.call.strides import Strides
 
 OBLIGATIONS = {
     "result": "each result has its data's shape and dtype",
@@ -21,10 +21,6 @@ OBLIGATIONS = {
 }
 
 
-class NotUnderstood(Exception):
-    """Ends an attempt at a proof. The message names what stopped it."""
-
-
 class Declined(Exception):
     """The kernel said that it does not serve this call."""
 
@@ -34,28 +30,33 @@ class Suspect:
     """A possible counterexample. It counts only once a replay confirms it."""
 
     obligation: str
-    instance: "Instance"
+    invocation: Invocation[Any]
     sizes: Mapping[str, int]
     what: str
     line: str = ""
     # Elements of positions, offsets and cu_seqlens that it depends on.
     indices: Mapping[tuple[str, tuple[int, ...]], int] = field(default_factory=dict)
+    tuning: int | None = None  # which of an autotuner's configs
 
 
 @dataclass
 class Evidence:
-    """An obligation holds for an instance if neither a suspect nor a doubt names it."""
+    """An obligation is unknown until it is discharged for each invocation that is covered.
+
+    To discharge it is to examine it in full. It then holds unless a suspect or a doubt names it.
+    """
 
     suspects: list[Suspect] = field(default_factory=list)
     doubts: dict[str, str] = field(default_factory=dict)
     assumptions: dict[str, None] = field(default_factory=dict)
     declined: dict[str, None] = field(default_factory=dict)
-    covered: dict["Instance", None] = field(default_factory=dict)
-    queries: dict["Query", str] = field(default_factory=dict)  # and the obligation that asked
+    # Each invocation that the kernel serves, and the obligations that were discharged for it.
+    covered: dict[Invocation[Any], set[str]] = field(default_factory=dict)
+    queries: dict[Query, str] = field(default_factory=dict)  # and the obligation that asked
     launched: bool = False  # whether any call launched a Triton kernel
     sources: set[str] = field(default_factory=set)
-    # By obligation and memory layout, the limits within which it holds despite its suspects.
-    safe: dict[tuple[str, str], dict[str, int]] = field(default_factory=dict)
+    # By obligation and strides, the limits within which it holds despite its suspects.
+    safe: dict[tuple[str, Strides], dict[str, int]] = field(default_factory=dict)
 
     def doubt(self, reason: str, *obligations: str) -> None:
         """With no obligation named, all are in doubt."""

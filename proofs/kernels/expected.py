@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from sympy import Expr, Symbol
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
-from ropespec.proofs.kernels.instance import Instance
+from ropespec.proofs.clauses import Spec
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.polynomial import ZERO, Poly
-from ropespec.proofs.reading import Spec
 from ropespec.proofs.terms import substitute
 from ropespec.spec import channels, rotation
 from ropespec.spec.axes import axis
+from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.clause import Clause
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import i, p, t_cos, t_sin, u, v
@@ -44,11 +44,11 @@ class Expected:
     entries: Mapping[Symbol, tuple[str, Expr]]
 
 
-def clauses_of(instance: Instance) -> tuple[Clause, ...]:
-    extras = [channels.TABLE_FORMS[instance.table]]
-    extras += [rotation.ANGLE_GIVEN] * ("angles" in instance.others)
-    extras += [layout.CONSECUTIVE] * ("offsets" in instance.others)
-    return (*instance.rope.clauses(), *extras)
+def clauses_of(invocation: Invocation[Any]) -> tuple[Clause, ...]:
+    extras = [channels.TABLE_FORMS[invocation.signature.table]]
+    extras += [rotation.ANGLE_GIVEN] * (invocation.signature.takes("angles"))
+    extras += [layout.CONSECUTIVE] * (invocation.signature.takes("offsets"))
+    return (*invocation.rope.clauses(), *extras)
 
 
 def _widths(rope: Rope) -> dict[Symbol, int]:
@@ -56,9 +56,9 @@ def _widths(rope: Rope) -> dict[Symbol, int]:
     return {rotation.d: rope.head_dim, rotation.r: rope.rotary_dim, **counts}  # type: ignore[dict-item]
 
 
-def expected(instance: Instance, name: str, gradient: bool) -> Expected:
-    rope, spec = instance.rope_of(name), Spec(clauses_of(instance))
-    widths, entries = _widths(rope), _entries(instance)
+def expected(invocation: Invocation[Any], name: str, gradient: bool) -> Expected:
+    rope, spec = invocation.signature.rope_of(name, invocation.rope), Spec(clauses_of(invocation))
+    widths, entries = _widths(rope), _entries(invocation)
     read = (spec(channels.first, widths), spec(channels.second, widths))
     written = (spec(channels.first_out, widths), spec(channels.second_out, widths))
     u_out, v_out = (spec(out, keep=entries) for out in (rotation.u_out, rotation.v_out))
@@ -78,41 +78,47 @@ def at_pair(term: Expr, pair: int) -> int:
     return int(substitute(term, {i: pair}))
 
 
-def _entries(instance: Instance) -> dict[Symbol, tuple[str, Expr]]:
-    if "angles" in instance.others:
+def _entries(invocation: Invocation[Any]) -> dict[Symbol, tuple[str, Expr]]:
+    if invocation.signature.takes("angles"):
         return {p: ("angles", i)}
-    if "cos_sin" in instance.others:
-        return {t_cos: ("cos_sin", i), t_sin: ("cos_sin", i + instance.rope.rotary_dim // 2)}
-    if "freqs_cis" in instance.others:
+    if invocation.signature.takes("cos_sin"):
+        return {t_cos: ("cos_sin", i), t_sin: ("cos_sin", i + invocation.rope.rotary_dim // 2)}
+    if invocation.signature.takes("freqs_cis"):
         return {t_cos: ("freqs_cis.real", i), t_sin: ("freqs_cis.imag", i)}
     return {t_cos: ("cos", i), t_sin: ("sin", i)}
 
 
-def served_pair(instance: Instance, tensor: str) -> Expr:
+def served_pair(invocation: Invocation[Any], tensor: str) -> Expr:
     """A table's entries are named by the pair that they serve, as a term in `column`.
 
     Two columns for one pair so hold the same unknown, which is what the table's form says.
     """
     if tensor not in ("cos", "sin", "freqs_cis", "angles"):
         return channels.column
-    return Spec((channels.TABLE_FORMS[instance.table],))(channels.served, _widths(instance.rope))
+    return Spec((channels.TABLE_FORMS[invocation.signature.table],))(
+        channels.served, _widths(invocation.rope)
+    )
 
 
-def table_row(instance: Instance, reader: Reader, row: Poly, token: Poly, pair: Poly) -> Index:
+def table_row(
+    invocation: Invocation[Any], reader: Reader, row: Poly, token: Poly, pair: Poly
+) -> Index:
     """The index, but for its column, of the entry that turns one pair of one token."""
-    row = ZERO if instance.shared_table else row
-    place: Index = (token,) if instance.packed else (row, token)
-    if "positions" in instance.others:
-        if axes := instance.rope.axes:
-            which = Spec(axes.clauses)(axis, _widths(instance.rope))
+    row = ZERO if invocation.signature.shared_table else row
+    place: Index = (token,) if invocation.signature.packed else (row, token)
+    if invocation.signature.takes("positions"):
+        if axes := invocation.rope.axes:
+            which = Spec(axes.clauses)(axis, _widths(invocation.rope))
             place = (reader.integer(which, {i: pair}), *place)
         return (reader.loaded("positions", place),)
-    if "offsets" not in instance.others:
+    if not invocation.signature.takes("offsets"):
         return place
-    sequence = reader.sequence_of(token) if instance.packed else row
+    sequence = reader.sequence_of(token) if invocation.signature.packed else row
     at = {
         layout.offset: reader.loaded("offsets", (sequence,)),
         layout.token: token,
-        layout.boundary: reader.loaded("cu_seqlens", (sequence,)) if instance.packed else ZERO,
+        layout.boundary: reader.loaded("cu_seqlens", (sequence,))
+        if invocation.signature.packed
+        else ZERO,
     }
     return (reader.integer(layout.CONSECUTIVE.defines[p], at),)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sympy import Expr
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 
 Number = int | Fraction
 Monomial = tuple[str, ...]  # sorted, with a name repeated for a power

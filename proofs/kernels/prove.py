@@ -1,4 +1,4 @@
-"""From a kernel's instances to a verdict on each obligation."""
+"""From a kernel's invocations to a verdict on each obligation."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
+from ropespec.proofs.kernels import NotUnderstood, wording
 from ropespec.proofs.kernels.eager import prove as eager
-from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, NotUnderstood, Suspect
-from ropespec.proofs.kernels.instance import Instance, Subject
-from ropespec.proofs.kernels.watching import LaunchesTriton
+from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
+from ropespec.proofs.kernels.harness import Harness
+from ropespec.proofs.kernels.isolation import LaunchesTriton
 from ropespec.proofs.prove import Verdict
+from ropespec.spec.call.invocation import Invocation
+from ropespec.spec.call.strides import Strides
 
 # The most tokens in one call, and rows in a cache, that a proof about Triton speaks for.
 LIMITS = {"tokens": 2**22, "cache rows": 2**24}
@@ -28,7 +32,7 @@ class Counterexample:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ObligationResult:
     """What became of one obligation. Counterexamples are the smallest for each memory layout."""
 
     name: str
@@ -40,64 +44,65 @@ class Outcome:
 @dataclass(frozen=True)
 class Proof:
     method: str  # eager, triton or none
-    outcomes: tuple[Outcome, ...]
+    obligations: tuple[ObligationResult, ...]
     evidence: Evidence
     limits: Mapping[str, int]
     sources: Mapping[str, str]  # each file that ran or was compiled, and its SHA-256
 
     @property
     def verdict(self) -> Verdict:
-        verdicts = {outcome.verdict for outcome in self.outcomes}
+        verdicts = {result.verdict for result in self.obligations}
         if "refuted" in verdicts:
             return "refuted"
         return "proved" if verdicts == {"proved"} else "unknown"
 
 
 def not_attempted(reason: str) -> Proof:
-    return Proof("none", (Outcome("values", "unknown", reason),), Evidence(), {}, {})
+    return Proof("none", (ObligationResult("values", "unknown", reason),), Evidence(), {}, {})
 
 
 def prove_kernel(
-    subject: Subject,
-    at_shapes: Sequence[Instance],
-    for_all_sizes: Sequence[Instance],
+    harness: Harness,
+    at_shapes: Sequence[Invocation[Any]],
+    for_all_sizes: Sequence[Invocation[Any]],
     limits: Mapping[str, int] = LIMITS,
 ) -> Proof:
-    """The first instances are for an eager function, and the second for one that uses Triton."""
-    if not for_all_sizes[0].whole_cache:
+    """The first invocations are for an eager function, and the second for one that uses Triton."""
+    if not for_all_sizes[0].signature.whole_cache:
         limits = {"tokens": limits["tokens"]}
-    if evidence := _eagerly(subject, at_shapes):
-        method, names, limits = "eager", eager.OBLIGATIONS, {}
+    if evidence := _eagerly(harness, at_shapes):
+        method, limits = "eager", {}
+        names = tuple(name for name in OBLIGATIONS if name not in eager.NOT_APPLICABLE)
     else:
         method, names = "triton", tuple(OBLIGATIONS)
-        evidence = _through_triton(subject, for_all_sizes, limits)
+        evidence = _through_triton(harness, for_all_sizes, limits)
     sources = _digests(evidence)
-    backward = any(instance.gradient for instance in evidence.covered or at_shapes)
-    if not backward and any(instance.gradient for instance in at_shapes):
+    backward = any(invocation.gradient for invocation in evidence.covered or at_shapes)
+    if not backward and any(invocation.gradient for invocation in at_shapes):
         evidence.doubt("the kernel declines every call with gradients", "values")
     if not evidence.suspects and not evidence.doubts:
-        _cross_check(subject, evidence)
-    outcomes = [
-        _outcome(n, subject, evidence, limits) for n in names if backward or n != "gradient"
+        _cross_check(harness, evidence)
+    obligations = [
+        _result(n, harness, evidence, limits) for n in names if backward or n != "gradient"
     ]
-    return Proof(method, tuple(outcomes), evidence, limits, sources)
+    return Proof(method, tuple(obligations), evidence, limits, sources)
 
 
-def _eagerly(subject: Subject, instances: Sequence[Instance]) -> Evidence | None:
+def _eagerly(harness: Harness, invocations: Sequence[Invocation[Any]]) -> Evidence | None:
     """None for a kernel that uses Triton."""
     with suppress(LaunchesTriton), _noticing_launches():
-        return _gather(instances, partial(eager.prove_eager, subject))
+        return _gather(invocations, partial(eager.prove_eager, harness))
     return None
 
 
 def _through_triton(
-    subject: Subject, instances: Sequence[Instance], limits: Mapping[str, int]
+    harness: Harness, invocations: Sequence[Invocation[Any]], limits: Mapping[str, int]
 ) -> Evidence:
     from ropespec.proofs.kernels.triton.compiling import Compiler
     from ropespec.proofs.kernels.triton.prove import prove_triton
 
-    prove = partial(prove_triton, subject, limits=limits, compiler=Compiler())
-    evidence = _gather(instances, prove)
+    prove = partial(prove_triton, harness, limits=limits, compiler=Compiler())
+    evidence = _gather(invocations, prove)
     if not evidence.launched:
         evidence.doubt(
             "the kernel can reach a Triton kernel, but never launches one on CPU tensors: "
@@ -117,14 +122,15 @@ def _noticing_launches() -> Iterator[None]:
         yield
 
 
-def _gather(instances: Sequence[Instance], prove: Callable[[Instance, Evidence], None]) -> Evidence:
+def _gather(
+    invocations: Sequence[Invocation[Any]], prove: Callable[[Invocation[Any], Evidence], set[str]]
+) -> Evidence:
     evidence = Evidence()
-    for instance in instances:
+    for invocation in invocations:
         try:
-            prove(instance, evidence)
-            evidence.covered[instance] = None
+            evidence.covered[invocation] = prove(invocation, evidence)
         except Declined as reason:
-            evidence.declined[f"{instance.geometry}, {instance.manner}: {reason}"] = None
+            evidence.declined[f"{wording.call(invocation)}: {reason}"] = None
         except NotUnderstood as error:
             evidence.doubt(str(error))
             break
@@ -141,47 +147,58 @@ def _digests(evidence: Evidence) -> dict[str, str]:
     return {file: sha256(Path(file).read_bytes()).hexdigest() for file in files}
 
 
-def _cross_check(subject: Subject, evidence: Evidence) -> None:
-    """A real call of each instance, which a sound proof never contradicts."""
-    for instance in evidence.covered:
-        if failure := subject.disagreement(instance):
+def _cross_check(harness: Harness, evidence: Evidence) -> None:
+    """A real call of each invocation, which a sound proof never contradicts."""
+    for invocation in evidence.covered:
+        if failure := harness.disagreement(invocation):
             evidence.doubt(f"the trace is right, but a real call is not: {failure}", "values")
             return
 
 
 def _tokens(suspect: Suspect) -> tuple[int, ...]:
-    sizes, instance = suspect.sizes, suspect.instance
-    elements = instance.rope.head_dim * instance.heads[0][1]
-    return sizes["S"] * (1 if instance.packed else sizes["B"]), sizes.get("P", 0), elements
+    sizes, invocation = suspect.sizes, suspect.invocation
+    elements = invocation.rope.head_dim * invocation.sizes.heads
+    return (
+        sizes["S"] * (1 if invocation.signature.packed else sizes["B"]),
+        sizes.get("P", 0),
+        elements,
+    )
 
 
-def _outcome(name: str, subject: Subject, evidence: Evidence, limits: Mapping[str, int]) -> Outcome:
-    by_layout: dict[str, list[Suspect]] = {}
+def _result(
+    name: str, harness: Harness, evidence: Evidence, limits: Mapping[str, int]
+) -> ObligationResult:
+    by_layout: dict[Strides, list[Suspect]] = {}
     for suspect in evidence.suspects:
         if suspect.obligation == name:
-            by_layout.setdefault(suspect.instance.strides, []).append(suspect)
+            by_layout.setdefault(suspect.invocation.strides, []).append(suspect)
     confirmed = []
     for strides, suspects in by_layout.items():
         smallest = sorted(suspects, key=_tokens)[:_MOST_REPLAYS]
-        if found := next(filter(None, map(subject.confirm, smallest)), None):
+        if found := next(filter(None, map(harness.confirm, smallest)), None):
             confirmed.append(Counterexample(*found, _safe(evidence, strides, limits)))
             if name not in ("overflow", "grid"):  # whose sizes depend on the layout
                 break
     if confirmed:
-        return Outcome(name, "refuted", "", tuple(confirmed))
+        return ObligationResult(name, "refuted", "", tuple(confirmed))
     if by_layout:
         suspect = min(next(iter(by_layout.values())), key=_tokens)
         place = f" ({suspect.line})" if suspect.line else ""
-        return Outcome(name, "unknown", f"no replay confirms that {suspect.what}{place}")
+        return ObligationResult(name, "unknown", f"no replay confirms that {suspect.what}{place}")
     if name in evidence.doubts:
-        return Outcome(name, "unknown", evidence.doubts[name])
-    return Outcome(name, "proved")
+        return ObligationResult(name, "unknown", evidence.doubts[name])
+    for invocation, discharged in evidence.covered.items():
+        if name not in discharged and (name != "gradient" or invocation.gradient):
+            return ObligationResult(
+                name, "unknown", f"nothing examined it at {wording.call(invocation)}"
+            )
+    return ObligationResult(name, "proved")
 
 
-def _safe(evidence: Evidence, strides: str, limits: Mapping[str, int]) -> dict[str, int] | None:
+def _safe(evidence: Evidence, strides: Strides, limits: Mapping[str, int]) -> dict[str, int] | None:
     """Every goal for this layout was shown within these limits."""
     unbounded = any(
-        (s.obligation, s.instance.strides) not in evidence.safe for s in evidence.suspects
+        (s.obligation, s.invocation.strides) not in evidence.safe for s in evidence.suspects
     )
     if evidence.doubts or unbounded or not limits:
         return None

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ropespec.proofs.citation import Citation
+from ropespec.proofs.kernels import wording
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
-from ropespec.proofs.kernels.instance import Instance
 from ropespec.proofs.kernels.prove import Counterexample, Proof
+from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.proofs.solving.solver import solver_version
+from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.clause import Clause
 
 _METHODS = {"eager": "eager PyTorch", "triton": "Triton", "none": "not attempted"}
@@ -66,8 +68,8 @@ class Verification:
         return ", ".join([f"ropespec {self.version}", solver_version(), *found])
 
 
-def _sizes(sizes: Mapping[str, int], instance: Instance) -> str:
-    letters = {"S": "T"} if instance.packed else {}
+def _sizes(sizes: Mapping[str, int], invocation: Invocation[Any]) -> str:
+    letters = {"S": "T"} if invocation.signature.packed else {}
     return ", ".join(f"{letters.get(name, name)} = {size:,}" for name, size in sizes.items())
 
 
@@ -82,9 +84,9 @@ def coverage(proof: Proof) -> list[str]:
         return []
     strides: dict[tuple[str, str, str], list[str]] = {}
     for one in covered:
-        shape = "; ".join(filter(None, [_sizes(dict(one.sizes), one), one.geometry]))
-        extras = "int32 positions; " * (one.index_dtype == "int32") + one.passes
-        strides.setdefault((shape, extras, one.dtype), []).append(one.strides)
+        shape = "; ".join(filter(None, [_sizes(fixed_sizes(one), one), wording.geometry(one)]))
+        extras = "int32 positions; " * (one.index_dtype == "int32") + wording.passes(one)
+        strides.setdefault((shape, extras, one.dtype), []).append(wording.strides(one))
     dtypes: dict[tuple[str, str, str], list[str]] = {}
     for (shape, extras, dtype), each in strides.items():
         dtypes.setdefault((shape, extras, ", ".join(each)), []).append(dtype)
@@ -93,7 +95,7 @@ def coverage(proof: Proof) -> list[str]:
         sizes = f"every batch size and length from 1, up to {_limits(proof.limits)} in a call"
     but = ", but for what is declined" * bool(proof.evidence.declined)
     return [
-        f"layout {next(iter(covered)).layout}; {sizes}{but}",
+        f"layout {next(iter(covered)).signature.layout}; {sizes}{but}",
         *(
             f"{shape}; {', '.join(of)}; {extras}; {how}"
             for (shape, extras, how), of in dtypes.items()
@@ -104,17 +106,20 @@ def coverage(proof: Proof) -> list[str]:
 def assumptions(proof: Proof) -> list[str]:
     if not proof.evidence.covered:
         return []
-    instance = next(iter(proof.evidence.covered))
-    open_ones = [o.name for o in proof.outcomes if o.name in _RELIED_ON and o.verdict != "proved"]
+    invocation = next(iter(proof.evidence.covered))
+    open_ones = [
+        o.name for o in proof.obligations if o.name in _RELIED_ON and o.verdict != "proved"
+    ]
     provisos = [f"The rest is shown only for calls that meet `{name}`." for name in open_ones]
+    signature = invocation.signature
     return [
         *provisos,
         "Arithmetic is over the reals, and a change of precision is the identity. Rounding is "
         "left to `ropespec check`.",
-        f"The table is any real numbers in {instance.table} form, so its angles are not judged.",
-        *(_PRECONDITIONS[name] for name in instance.others if name in _PRECONDITIONS),
+        f"The table is any real numbers in {signature.table} form, so its angles are not judged.",
+        *(_PRECONDITIONS[name] for name in sorted(signature.among(_PRECONDITIONS))),
         "Arguments do not overlap in memory, and tables and positions are contiguous.",
-        *["A result's gradient has the strides of its data."] * instance.gradient,
+        *["A result's gradient has the strides of its data."] * bool(invocation.gradient),
         "Globals and the environment are as in this run.",
         _FAITHFUL[proof.method],
         *proof.evidence.assumptions,
@@ -122,8 +127,9 @@ def assumptions(proof: Proof) -> list[str]:
 
 
 def _call(suspect: Suspect) -> str:
-    instance = suspect.instance
-    return f"{_sizes(suspect.sizes, instance)}; {instance.geometry}; {instance.manner}"
+    invocation = suspect.invocation
+    tuned = f", the autotuner's configs[{suspect.tuning}]" * (suspect.tuning is not None)
+    return f"{_sizes(suspect.sizes, invocation)}; {wording.call(invocation, '; ')}{tuned}"
 
 
 def _counterexample_lines(found: Counterexample) -> Iterator[tuple[str, str]]:
@@ -139,20 +145,20 @@ def lines(verification: Verification) -> list[str]:
     proof = verification.proof
     reach = f" for all inputs, {_REACH[proof.method]}" if proof.verdict == "proved" else ""
     shown = [f"{verification.name}: {proof.verdict}{reach} ({_METHODS[proof.method]})"]
-    first, *others = proof.outcomes
-    if first.reason and all(outcome.reason == first.reason for outcome in others):
+    first, *others = proof.obligations
+    if first.reason and all(result.reason == first.reason for result in others):
         return shown + _wrapped(first.reason, "  ") + _listed(_DECLINED, proof.evidence.declined)
     told = set()
-    for outcome in proof.outcomes:
-        shown.append(f"  {outcome.verdict:8} {outcome.name:9} {OBLIGATIONS[outcome.name]}")
-        if reason := outcome.reason:
+    for result in proof.obligations:
+        shown.append(f"  {result.verdict:8} {result.name:9} {OBLIGATIONS[result.name]}")
+        if reason := result.reason:
             shown += _wrapped("for the same reason" if reason in told else reason, "      ")
             told.add(reason)
-        for found in outcome.counterexamples:
+        for found in result.counterexamples:
             for label, text in _counterexample_lines(found):
                 shown += _wrapped(text, f"      {label:7}")
     shown += _listed(_DECLINED, proof.evidence.declined)
-    if any(outcome.verdict == "proved" for outcome in proof.outcomes):
+    if any(result.verdict == "proved" for result in proof.obligations):
         shown += _listed("Covers", coverage(proof)) + _listed("Assumes", assumptions(proof))
     if proof.verdict == "proved":
         shown.append(f"  Hash {verification.digest}, over {_files(proof)}")
@@ -188,14 +194,14 @@ def _entry(verification: Verification) -> dict[str, Any]:
         "method": proof.method,
         "obligations": [
             {
-                "name": outcome.name,
-                "verdict": outcome.verdict,
-                "statement": OBLIGATIONS[outcome.name],
-                "reason": outcome.reason or None,
-                "counterexample": next(map(_example, outcome.counterexamples), None),
-                "other_counterexamples": list(map(_example, outcome.counterexamples[1:])),
+                "name": result.name,
+                "verdict": result.verdict,
+                "statement": OBLIGATIONS[result.name],
+                "reason": result.reason or None,
+                "counterexample": next(map(_example, result.counterexamples), None),
+                "other_counterexamples": list(map(_example, result.counterexamples[1:])),
             }
-            for outcome in proof.outcomes
+            for result in proof.obligations
         ],
         "covers": coverage(proof),
         "declined": list(proof.evidence.declined),
@@ -209,16 +215,16 @@ def _entry(verification: Verification) -> dict[str, Any]:
 
 
 def _example(found: Counterexample) -> dict[str, Any]:
-    suspect, instance = found.suspect, found.suspect.instance
+    suspect, invocation = found.suspect, found.suspect.invocation
     return {
         "sizes": dict(suspect.sizes),
-        "heads": dict(instance.heads),
-        "head_dim": instance.rope.head_dim,
-        "rotary_dim": instance.rope.rotary_dim,
-        "strides": instance.strides,
-        "dtype": instance.dtype,
-        "backward": instance.gradient,
-        "autotuner_config": instance.tuning,
+        "heads": {name: invocation.heads_of(name) for name in invocation.signature.data},
+        "head_dim": invocation.rope.head_dim,
+        "rotary_dim": invocation.rope.rotary_dim,
+        "strides": wording.strides(invocation),
+        "dtype": invocation.dtype,
+        "backward": bool(invocation.gradient),
+        "autotuner_config": suspect.tuning,
         "what": suspect.what,
         "line": suspect.line or None,
         "replay": found.replay,
@@ -246,7 +252,7 @@ def certificates(verification: Verification) -> dict[str, str]:
 
 def citation(verification: Verification) -> Citation:
     proof = verification.proof
-    claims = "; ".join(OBLIGATIONS[outcome.name] for outcome in proof.outcomes)
+    claims = "; ".join(OBLIGATIONS[result.name] for result in proof.obligations)
     labelled = {
         "Covered": coverage(proof),
         "Declined": proof.evidence.declined,

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.spec.precision import FORMATS
 
 UNINITIALISED = frozenset(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sympy import And, Equivalent, Expr, Rational, cos, pi, sin
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, integers, reals, substitute, within
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.algebra.attention import xpos_gain, xpos_score

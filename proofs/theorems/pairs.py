@@ -6,7 +6,7 @@ from sympy import Add, And, Eq, Expr, Matrix, cos, expand, ordered, sin
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import Point, all_equal, equal, reals, split_angles
 from ropespec.proofs.theorem import Claim, Fact
 from ropespec.spec.rotation import ANGLE, ROTATION, TABLE, A, p, u, u_out, v, v_out

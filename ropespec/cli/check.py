@@ -17,7 +17,6 @@ from ropespec.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from ropespec.conformance.finding import Violation
     from ropespec.conformance.report import Report
 
 TARGET_HELP = "file.py (every kernel declared in it), file.py:name or package.module:name."
@@ -53,35 +52,20 @@ def check(
     html: Annotated[Path | None, _option("--html", "FILE", "A page with a heat map.")] = None,
 ) -> None:
     """Run the suite through a kernel."""
-    from ropespec.conformance.running.request import Request
-    from ropespec.conformance.running.worker import WorkerSession
+    from ropespec.conformance.runner.options import RunOptions
+    from ropespec.conformance.runner.worker import WorkerSession
     from ropespec.spec.validation import number
 
     check_writable(json, markdown, html)
-    request = Request(model, select, thorough, vectors, fuzz)
+    options = RunOptions(model, select, thorough, vectors, fuzz)
     usual = _THOROUGH_TIMEOUT if thorough else _TIMEOUT
     seconds = number("--timeout", usual if timeout is None else timeout, low=0.1, high=1e6)
-    with WorkerSession(target, like, request, seconds) as session:
-        from ropespec.conformance.running.drive import drive  # while the worker loads torch
-        from ropespec.conformance.running.known import KnownFailures
+    with WorkerSession(target, like, options, seconds) as session:
+        from ropespec.conformance.runner.driver import drive  # while the worker loads torch
+        from ropespec.conformance.runner.known import KnownFailures
 
-        reports = drive(session, request, KnownFailures.read(known), progress)
+        reports = drive(session, options, KnownFailures.read(known), progress)
     conclude(reports, json, markdown, html)
-
-
-def theorems(violation: "Violation") -> Sequence[str]:
-    """For each clause that a failure names, the first theorem about it that fits the case."""
-    from ropespec.conformance.reports.wording import clauses
-    from ropespec.proofs.catalogue import THEOREMS, about
-    from ropespec.spec.budget.screen import SCREEN
-
-    def strangeness(theorem: str) -> int:
-        known = ("budget.", "library.", "angle", "table", "ladder", *violation.follows)
-        about_it = THEOREMS[theorem].clauses
-        return sum(c is SCREEN or not c.id.startswith(known) for c in about_it)
-
-    candidates = filter(None, map(about, clauses(violation)))
-    return list(dict.fromkeys(min(ids, key=strangeness) for ids in candidates))
 
 
 def conclude(
@@ -91,18 +75,20 @@ def conclude(
     html: Path | None = None,
 ) -> None:
     """Print the reports, write them where asked, and exit with their verdict."""
-    from ropespec.conformance.reports.document import document
-    from ropespec.conformance.reports.markdown import markdown as as_markdown
-    from ropespec.conformance.reports.page import page
-    from ropespec.conformance.reports.text import summary
+    from ropespec.citations import with_theorems
+    from ropespec.conformance.report.html import page
+    from ropespec.conformance.report.json import document
+    from ropespec.conformance.report.markdown import markdown as as_markdown
+    from ropespec.conformance.report.text import summary
 
-    print("\n\n".join(summary(report, theorems) for report in reports))
+    reports = list(map(with_theorems, reports))
+    print("\n\n".join(summary(report) for report in reports))
     if json:
-        write_json(json, document(reports, theorems))
+        write_json(json, document(reports))
     if markdown:
-        write_text(markdown, as_markdown(reports, theorems))
+        write_text(markdown, as_markdown(reports))
     if html:
-        write_text(html, page(reports, theorems))
+        write_text(html, page(reports))
     verdicts = {report.verdict for report in reports}
     if "fail" in verdicts:
         raise typer.Exit(DOES_NOT_HOLD)

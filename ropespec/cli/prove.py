@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ropespec import __version__
 from ropespec.cli.common import (
     DOES_NOT_HOLD,
     HOLDS,
@@ -18,6 +17,7 @@ from ropespec.cli.common import (
     write_json,
 )
 from ropespec.spec.validation import one_of
+from ropespec.version import __version__
 
 if TYPE_CHECKING:
     from ropespec.proofs.prove import Result

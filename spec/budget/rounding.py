@@ -23,6 +23,8 @@ from ropespec.spec.rotation import A, N, t_cos, t_sin
 
 x = real("x", "the input channel that the cosine multiplies to give y")
 x_mate = real("x_mate", "the input channel that the sine multiplies to give y")
+x_inherited = real("x_inherited", "the budget of x, where x is the result of an earlier step")
+mate_inherited = real("mate_inherited", "the same for x_mate")
 k_trig = real("k_trig", "the relative error of sin and cos, in roundoffs")
 k_trig_abs = real("k_trig_abs", "the absolute error of sin and cos, in roundoffs")
 
@@ -134,6 +136,19 @@ ARITHMETIC = Clause(
         E_computed: E_inputs + E_products + E_sum + E_amp,
         E: E_computed + STORE.error(size(y) + phase + E_computed) + E_oracle,
     },
+)
+
+
+def _loading_after(datum: Expr, inherited: Expr) -> Expr:
+    largest = size(datum) + inherited
+    return inherited + least(largest, LOAD.error(largest))
+
+
+INHERITED = Clause(
+    "budget.inherited",
+    "Data that an earlier step computed is off by up to that step's budget before it is loaded. "
+    "Both errors then pass through the products, as that of loading alone does.",
+    {x_err: _loading_after(x, x_inherited), mate_err: _loading_after(x_mate, mate_inherited)},
 )
 
 ORACLE_ERROR = Clause(

@@ -4,7 +4,7 @@ from dataclasses import fields
 from reprlib import repr as brief
 
 from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
-from ropespec.spec.config.reading import Entry, Reading
+from ropespec.spec.config.reading import ConfigValue, Reading
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.validation import MAX_WIDTH, InputError, flag, number, one_of, whole
 from ropespec.spec.xpos import XPos
@@ -33,12 +33,12 @@ def read_widths(reading: Reading, spans_head: bool) -> tuple[int, int]:
     return head_dim, rotary_dim
 
 
-def _size(reading: Reading, key: str, low: int = 1) -> Entry | None:
+def _size(reading: Reading, key: str, low: int = 1) -> ConfigValue | None:
     entry = reading.at_top(key)
-    return entry and Entry(whole(entry.origin, reading.use(key, entry), low), entry.origin)
+    return entry and ConfigValue(whole(entry.origin, reading.use(key, entry), low), entry.origin)
 
 
-def _head(reading: Reading) -> Entry:
+def _head(reading: Reading) -> ConfigValue:
     if head := _size(reading, "head_dim"):
         return head
     hidden, heads = _size(reading, "hidden_size"), _size(reading, "num_attention_heads")
@@ -47,17 +47,17 @@ def _head(reading: Reading) -> Entry:
     if hidden.value % heads.value:
         reading.assume(f"{heads} does not divide {hidden}, so the head's width was rounded down.")
     origins = dict.fromkeys([hidden.origin, heads.origin])
-    return Entry(hidden.value // heads.value, " / ".join(origins))
+    return ConfigValue(hidden.value // heads.value, " / ".join(origins))
 
 
-def _fraction(reading: Reading) -> Entry | None:
+def _fraction(reading: Reading) -> ConfigValue | None:
     entry = reading.inner_or_top(_FRACTION, reading.at_top(_FRACTION))
     if entry:
         number(entry.origin, entry.value, 0, 1)
     return entry
 
 
-def _rotated(reading: Reading, head: Entry, spans_head: bool) -> Entry:
+def _rotated(reading: Reading, head: ConfigValue, spans_head: bool) -> ConfigValue:
     fraction = None if spans_head else _fraction(reading)
     width = reading.at_top("rotary_dim")
     if fraction and width and fraction.stated and width.stated:
@@ -69,15 +69,15 @@ def _rotated(reading: Reading, head: Entry, spans_head: bool) -> Entry:
     if width and not (fraction and fraction.stated):
         if width.value != head.value:
             reading.note_if_unread(width)
-        return Entry(reading.use("rotary_dim", width), width.origin)
+        return ConfigValue(reading.use("rotary_dim", width), width.origin)
     if fraction is None:
         return head
     if fraction.value != reading.kind.defaults.get(_FRACTION, 1):
         reading.note_if_unread(fraction)
-    return Entry(int(head.value * reading.use(_FRACTION, fraction)), fraction.origin)
+    return ConfigValue(int(head.value * reading.use(_FRACTION, fraction)), fraction.origin)
 
 
-def _mla_widths(reading: Reading) -> tuple[Entry, Entry]:
+def _mla_widths(reading: Reading) -> tuple[ConfigValue, ConfigValue]:
     rotated = _size(reading, "qk_rope_head_dim")
     passed = _size(reading, "qk_nope_head_dim", low=0)
     if not rotated or not passed:
@@ -85,7 +85,7 @@ def _mla_widths(reading: Reading) -> tuple[Entry, Entry]:
     if "qk_rope_head_dim" not in reading.kind.defaults:
         reading.taken_at_its_word(rotated)
     origins = dict.fromkeys([passed.origin, rotated.origin])
-    head = Entry(passed.value + rotated.value, " + ".join(origins))
+    head = ConfigValue(passed.value + rotated.value, " + ".join(origins))
     # MLA configs measure the fraction against the rotated part, or against the whole head.
     fraction, width = _fraction(reading), reading.at_top("rotary_dim")
     if fraction and fraction.value != 1 and int(head.value * fraction.value) != rotated.value:
@@ -99,20 +99,24 @@ def read_conventions(reading: Reading) -> dict[str, str]:
     kind = reading.kind
     pairing = _pairing(reading)
     implied = {
-        "window": Entry("trailing", reading.origins["rotary_dim"]) if is_mla(reading) else None,
-        "direction": Entry(kind.direction, kind.origin),
-        "output": Entry(kind.output if pairing.value == "interleaved" else "same", kind.origin),
+        "window": ConfigValue("trailing", reading.origins["rotary_dim"])
+        if is_mla(reading)
+        else None,
+        "direction": ConfigValue(kind.direction, kind.origin),
+        "output": ConfigValue(
+            kind.output if pairing.value == "interleaved" else "same", kind.origin
+        ),
     }
     conventions = {}
     for name, choices in CONVENTIONS.items():
         stated = pairing if name == "pairing" else reading.at_top(f"rope_{name}")
-        entry = stated or implied.get(name) or Entry(choices[0], "default")
+        entry = stated or implied.get(name) or ConfigValue(choices[0], "default")
         choice = one_of(entry.origin, entry.value, choices)
         conventions[name] = reading.record(name, choice, entry.origin)
     return conventions
 
 
-def _pairing(reading: Reading) -> Entry:
+def _pairing(reading: Reading) -> ConfigValue:
     kind = reading.kind
     entry = reading.at_top("rope_interleave")
     if "rope_interleave" in kind.reads:  # a null is refused: transformers takes it for false
@@ -121,13 +125,13 @@ def _pairing(reading: Reading) -> Entry:
         pairing = "interleaved" if flag(entry.origin, entry.value) else "half"
         if pairing != kind.pairing:
             reading.note_if_unread(entry)
-        return Entry(pairing, entry.origin)
+        return ConfigValue(pairing, entry.origin)
     if kind.known:
-        return Entry(kind.pairing, kind.origin)
+        return ConfigValue(kind.pairing, kind.origin)
     # DeepSeek's MLA and FLUX, whose keys these are, both interleave.
     pairing = "interleaved" if is_mla(reading) or reading.at_top("axes_dims_rope") else "half"
     reading.assume(f"rope_interleave is not given, so the {pairing} pairing was assumed.")
-    return Entry(pairing, "default")
+    return ConfigValue(pairing, "default")
 
 
 def read_axes(reading: Reading, rotary_dim: int) -> Axes | None:
@@ -137,7 +141,7 @@ def read_axes(reading: Reading, rotary_dim: int) -> Axes | None:
     return reading.record("axes", *found[0]) if found else reading.record("axes", None, "default")
 
 
-def _typed(reading: Reading, rope_type: str) -> Entry | None:
+def _typed(reading: Reading, rope_type: str) -> ConfigValue | None:
     entries = (reading.in_block(key) for key in ("rope_type", "type"))
     return next((entry for entry in entries if entry and entry.value == rope_type), None)
 
@@ -149,7 +153,7 @@ def _mrope(reading: Reading) -> list[tuple[Axes, str]]:
     if sections and not kind.sections:
         reading.taken_at_its_word(sections)
     elif not sections and kind.sections:
-        sections = Entry(kind.sections, kind.origin, stated=False)
+        sections = ConfigValue(kind.sections, kind.origin, stated=False)
     if sections is None:
         if orphan := _typed(reading, "mrope") or (style if style and style.value else None):
             raise InputError(f"{orphan} needs mrope_section beside it")

@@ -8,7 +8,7 @@ from typing import Any
 from ropespec.spec.config.model_types import model_type
 from ropespec.spec.config.reading import (
     SPELLINGS,
-    Entry,
+    ConfigValue,
     Keys,
     Reading,
     agreed,
@@ -84,7 +84,9 @@ def _blocks(whole: Reading) -> Mapping[str | None, Keys]:
     return {None: _block(container)}
 
 
-def _old_style_layers(whole: Reading, old: Entry | None, new: Entry | None) -> dict[Any, Keys]:
+def _old_style_layers(
+    whole: Reading, old: ConfigValue | None, new: ConfigValue | None
+) -> dict[Any, Keys]:
     """A flat rope_scaling is laid over the blocks of the layer types that it reaches."""
     blocks: dict[Any, Keys] = {name: {} for name in whole.kind.base_keys}
     blocks |= _nested(new) if new else {}
@@ -97,22 +99,22 @@ def _old_style_layers(whole: Reading, old: Entry | None, new: Entry | None) -> d
     return blocks
 
 
-def _container(top: Keys, key: str) -> Entry | None:
+def _container(top: Keys, key: str) -> ConfigValue | None:
     entry = agreed(top, [key])
     return entry if entry and _block(entry) else None
 
 
-def _block(entry: Entry) -> dict[str, Entry]:
+def _block(entry: ConfigValue) -> dict[str, ConfigValue]:
     if not isinstance(entry.value, dict):
         raise InputError(f"{entry.origin} must be an object or null, not {brief(entry.value)}")
     return stated_keys(entry.value, f"{entry.origin}.")
 
 
-def _is_nested(container: Entry) -> bool:
+def _is_nested(container: ConfigValue) -> bool:
     return any(isinstance(value, dict) for value in container.value.values())
 
 
-def _nested(container: Entry) -> dict[Any, Keys]:
+def _nested(container: ConfigValue) -> dict[Any, Keys]:
     blocks: dict[Any, Keys] = {}
     for name, entry in _block(container).items():
         # A null is a layer type without RoPE. Some releases save a stray rope_type beside them.
@@ -143,10 +145,10 @@ def _top_for(whole: Reading, layer_type: str | None) -> Keys:
     return top
 
 
-def _overrides(top: Keys, layer_type: str | None) -> dict[str, Entry]:
+def _overrides(top: Keys, layer_type: str | None) -> dict[str, ConfigValue]:
     """What per_layer_config, which goes by layer number, changes for a whole layer type."""
     table = _container(top, "per_layer_config")
-    changes: dict[str, dict[str, Entry]] = {}
+    changes: dict[str, dict[str, ConfigValue]] = {}
     for number, entry in (_block(table) if table else {}).items():
         change = {key: value for key, value in _block(entry).items() if _shapes_rope(key)}
         if change:

@@ -7,7 +7,7 @@ from ropespec.spec.config import geometry, scaling
 from ropespec.spec.config.layers import rotated_layer_type, split_by_layer
 from ropespec.spec.config.model import Layer, Model
 from ropespec.spec.config.model_types import model_type, refuse_by_type, text_type
-from ropespec.spec.config.reading import Entry, Reading, stated_keys
+from ropespec.spec.config.reading import ConfigValue, Reading, stated_keys
 from ropespec.spec.config.refusals import check_layer_lists, check_top_level
 from ropespec.spec.config.sources import Source, decode, load
 from ropespec.spec.rope import Rope
@@ -94,7 +94,7 @@ def _read_layer(reading: Reading) -> Layer:
     axes = geometry.read_axes(reading, rotary_dim)
     if axes is None and not reading.kind.known:
         _refuse_image_model(reading)
-    alibi = reading.at_top("alibi") or Entry(False, "default")
+    alibi = reading.at_top("alibi") or ConfigValue(False, "default")
     rope = Rope(
         head_dim,
         base,

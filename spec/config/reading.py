@@ -33,7 +33,7 @@ SPELLINGS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConfigValue:
     value: Any
     origin: str
     stated: bool = True  # by the config, and not by a default
@@ -42,18 +42,18 @@ class Entry:
         return f"{self.origin} = {brief(self.value)}"
 
 
-Keys = Mapping[str, Entry]
+Keys = Mapping[str, ConfigValue]
 
 
-def stated_keys(values: Mapping[str, Any], prefix: str) -> dict[str, Entry]:
-    return {key: Entry(value, prefix + key) for key, value in values.items()}
+def stated_keys(values: Mapping[str, Any], prefix: str) -> dict[str, ConfigValue]:
+    return {key: ConfigValue(value, prefix + key) for key, value in values.items()}
 
 
-def default_keys(values: Mapping[str, Any], kind: ModelType) -> dict[str, Entry]:
-    return {key: Entry(value, kind.origin, stated=False) for key, value in values.items()}
+def default_keys(values: Mapping[str, Any], kind: ModelType) -> dict[str, ConfigValue]:
+    return {key: ConfigValue(value, kind.origin, stated=False) for key, value in values.items()}
 
 
-def agreed(keys: Keys, names: Iterable[str]) -> Entry | None:
+def agreed(keys: Keys, names: Iterable[str]) -> ConfigValue | None:
     """The value under any of these names. Nulls do not count, and the rest must agree."""
     found = [keys[name] for name in names if name in keys and keys[name].value is not None]
     for other in found[1:]:
@@ -73,22 +73,22 @@ class Reading:
     layer_type: str | None = None
     origins: dict[str, str] = field(default_factory=dict)
 
-    def at_top(self, key: str) -> Entry | None:
+    def at_top(self, key: str) -> ConfigValue | None:
         """A top-level key in any spelling, else its type's default. A null cancels the default."""
         names = self.kind.spellings.get(key) or SPELLINGS.get(key, (key,))
         if any(name in self.top for name in names):
             return agreed(self.top, sorted(names, key=lambda name: name in self.kind.ignores))
         return default_keys(self.kind.defaults, self.kind).get(key)
 
-    def in_block(self, *names: str) -> Entry | None:
+    def in_block(self, *names: str) -> ConfigValue | None:
         return agreed(self.block, names)
 
-    def prefer(self, winner: Entry | None, loser: Entry | None) -> Entry | None:
+    def prefer(self, winner: ConfigValue | None, loser: ConfigValue | None) -> ConfigValue | None:
         if winner and loser and loser.stated and winner.value != loser.value:
             self.assume(f"{winner} overrides {loser}.")
         return winner or loser
 
-    def inner_or_top(self, key: str, outer: Entry | None) -> Entry | None:
+    def inner_or_top(self, key: str, outer: ConfigValue | None) -> ConfigValue | None:
         """The block's value wins, unless it is only a default and the top level states one."""
         inner = self.in_block(key)
         if inner and outer and outer.stated and not inner.stated:
@@ -97,7 +97,7 @@ class Reading:
             return outer
         return self.prefer(inner, outer)
 
-    def use(self, key: str, entry: Entry) -> Any:
+    def use(self, key: str, entry: ConfigValue) -> Any:
         """The entry's value, with a record of it if it is a default."""
         if not entry.stated:
             where = f" for {self.layer_type}" if self.layer_type else ""
@@ -112,12 +112,12 @@ class Reading:
     def assume(self, sentence: str) -> None:
         self.assumptions.append(sentence)
 
-    def taken_at_its_word(self, entry: Entry) -> None:
+    def taken_at_its_word(self, entry: ConfigValue) -> None:
         """For a key that changes the rotation, and that a known type's code would pass over."""
         if self.kind.known and entry.stated:
             self.assume(f"{entry} was followed, although {self.kind.name}'s code ignores it.")
 
-    def note_if_unread(self, entry: Entry) -> None:
+    def note_if_unread(self, entry: ConfigValue) -> None:
         """The same, for a key that only some types read."""
         key = entry.origin.rpartition(".")[2]
         if key not in self.kind.reads or (key in self.kind.ignores and entry is self.top.get(key)):

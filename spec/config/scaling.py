@@ -3,7 +3,7 @@
 from dataclasses import MISSING, fields
 from typing import Any
 
-from ropespec.spec.config.reading import Entry, Reading, agreed
+from ropespec.spec.config.reading import ConfigValue, Reading, agreed
 from ropespec.spec.scalings import SCALINGS
 from ropespec.spec.scalings.base import Scaling
 from ropespec.spec.validation import InputError, number, one_of, whole
@@ -54,7 +54,7 @@ def read_base(reading: Reading) -> float:
         # OLMo's hybrid means no RoPE by it, and ModernBERT once meant the global base.
         raise InputError(f"{null.origin} is null: give the base, if the model has RoPE")
     usual = kind.layers.get(layer_type, {}).get("rope_theta", kind.defaults.get(key, 10000))
-    entry = entry or Entry(usual, kind.origin, stated=False)
+    entry = entry or ConfigValue(usual, kind.origin, stated=False)
     base = number(entry.origin, reading.use(key, entry), low=1)
     if entry is outer and base != usual:
         spelling = entry.origin.rpartition(".")[2]
@@ -82,7 +82,7 @@ def read_scaling(reading: Reading, context: int | None) -> Scaling:
         entry = _parameter(reading, rope_type, field.name, context)
         if entry is None and field.default is MISSING:
             raise InputError(f"{reading.origins['scaling']} is {rope_type}: it needs {field.name}")
-        entry = entry or Entry(field.default, "default")
+        entry = entry or ConfigValue(field.default, "default")
         values[field.name] = reading.record(field.name, entry.value, entry.origin)
     _note_unused_keys(reading, rope_type)
     try:
@@ -121,7 +121,9 @@ def _read_type(reading: Reading) -> str:
     return reading.record("scaling", rope_type, entry.origin)
 
 
-def _parameter(reading: Reading, rope_type: str, key: str, context: int | None) -> Entry | None:
+def _parameter(
+    reading: Reading, rope_type: str, key: str, context: int | None
+) -> ConfigValue | None:
     entry = reading.in_block(key)
     if key == _ORIGINAL:
         return _original_length(reading, context)
@@ -134,7 +136,7 @@ def _parameter(reading: Reading, rope_type: str, key: str, context: int | None) 
         if context is None or original is None:
             return None
         ratio = context / whole(original.origin, original.value)
-        return Entry(ratio, f"max_position_embeddings / {_ORIGINAL}")
+        return ConfigValue(ratio, f"max_position_embeddings / {_ORIGINAL}")
     if key == "attention_factor" and rope_type == "longrope":
         return _longrope_amplitude(reading)
     if key == "truncate" and key in reading.block:
@@ -144,7 +146,7 @@ def _parameter(reading: Reading, rope_type: str, key: str, context: int | None) 
     return entry
 
 
-def _original_length(reading: Reading, context: int | None) -> Entry | None:
+def _original_length(reading: Reading, context: int | None) -> ConfigValue | None:
     inner, outer = reading.in_block(_ORIGINAL), reading.at_top(_ORIGINAL)
     if reading.layer_type is None:
         entry = reading.prefer(outer, inner)
@@ -157,10 +159,10 @@ def _original_length(reading: Reading, context: int | None) -> Entry | None:
     if entry or context is None:
         return entry
     reading.assume(f"{_ORIGINAL} is not given, so max_position_embeddings was used.")
-    return Entry(context, reading.origins["max_position_embeddings"])
+    return ConfigValue(context, reading.origins["max_position_embeddings"])
 
 
-def _longrope_amplitude(reading: Reading) -> Entry | None:
+def _longrope_amplitude(reading: Reading) -> ConfigValue | None:
     """PhiMoE gives each list an amplitude. A Rope has one, so they must agree."""
     given = [reading.in_block(key) for key in _LONGROPE_AMPLITUDES]
     if any(given) and not all(given):

@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from ropespec.spec.clause import Clause, Values
 from ropespec.spec.notation import integer, real
-
-if TYPE_CHECKING:
-    from ropespec.spec.rope import Rope
 
 s = real("s", "the scaling factor")
 L = integer("L", "the original context length")
@@ -27,6 +24,20 @@ DIALECTS = {
 }
 
 
+class RopeParameters(Protocol):
+    """What a scaling reads of the `Rope` that holds it."""
+
+    @property
+    def head_dim(self) -> int: ...
+    @property
+    def rotary_dim(self) -> int: ...
+    @property
+    def max_position_embeddings(self) -> int | None: ...
+    @property
+    def dialect(self) -> str: ...
+    def context(self, needed_by: str) -> int: ...
+
+
 @dataclass(frozen=True)
 class Scaling:
     """A scaling overrides `omega` and perhaps `A`. Its fields are its keys in config.json."""
@@ -37,19 +48,19 @@ class Scaling:
     # The clauses that another dialect lays over those.
     dialects: ClassVar[Mapping[str, tuple[Clause, ...]]] = {}
 
-    def values(self, rope: "Rope") -> Values:
+    def values(self, rope: RopeParameters) -> Values:
         """The clauses' parameters. Raises if the scaling does not fit `rope`."""
         return {}
 
-    def switch_length(self, rope: "Rope") -> int | None:
+    def switch_length(self, rope: RopeParameters) -> int | None:
         """The call length past which the frequencies may change, if there is one."""
         return None
 
-    def served_length(self, rope: "Rope") -> int | None:
+    def served_length(self, rope: RopeParameters) -> int | None:
         """The longest call that the model is meant for, if that is known."""
         return rope.max_position_embeddings
 
-    def to_config(self, rope: "Rope") -> dict[str, Any]:
+    def to_config(self, rope: RopeParameters) -> dict[str, Any]:
         keys = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
         return {"rope_type": self.rope_type, **keys}
 

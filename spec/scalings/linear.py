@@ -1,16 +1,12 @@
 """Position interpolation (Chen et al., 2023)."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ropespec.spec.budget.angle import k_div, kappa_s
 from ropespec.spec.clause import Clause, Values
 from ropespec.spec.rotation import omega, w
-from ropespec.spec.scalings.base import Scaling, s
+from ropespec.spec.scalings.base import RopeParameters, Scaling, s
 from ropespec.spec.validation import number, settle
-
-if TYPE_CHECKING:
-    from ropespec.spec.rope import Rope
 
 LINEAR = Clause("scaling.linear", "Every frequency is divided by the factor.", {omega: w / s})
 
@@ -31,5 +27,5 @@ class Linear(Scaling):
     def __post_init__(self) -> None:
         settle(self, factor=number("factor", self.factor))
 
-    def values(self, rope: "Rope") -> Values:
+    def values(self, rope: RopeParameters) -> Values:
         return {s: self.factor}

@@ -1,10 +1,9 @@
 """Llama 3.1's scaling."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ropespec.spec.clause import Values
-from ropespec.spec.scalings.base import L, Scaling, s
+from ropespec.spec.scalings.base import L, RopeParameters, Scaling, s
 from ropespec.spec.scalings.blend import (
     BLEND,
     BLEND_BUDGET,
@@ -14,9 +13,6 @@ from ropespec.spec.scalings.blend import (
     low,
 )
 from ropespec.spec.validation import number, settle, whole
-
-if TYPE_CHECKING:
-    from ropespec.spec.rope import Rope
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class Llama3(Scaling):
             high_freq_factor=number("high_freq_factor", self.high_freq_factor, low=slow_end),
         )
 
-    def values(self, rope: "Rope") -> Values:
+    def values(self, rope: RopeParameters) -> Values:
         return {
             s: self.factor,
             L: self.original_max_position_embeddings,

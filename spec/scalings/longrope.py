@@ -2,19 +2,15 @@
 
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from sympy import Expr, log, sqrt
 
 from ropespec.spec.clause import Clause, Values
 from ropespec.spec.notation import either, integer, real
 from ropespec.spec.rotation import A, omega, w
-from ropespec.spec.scalings.base import A_given, L, M, Scaling, n, s
+from ropespec.spec.scalings.base import A_given, L, M, RopeParameters, Scaling, n, s
 from ropespec.spec.scalings.linear import DIVISOR_BUDGET
 from ropespec.spec.validation import InputError, listed, number, settle, whole
-
-if TYPE_CHECKING:
-    from ropespec.spec.rope import Rope
 
 f_short = real("f_short", "the pair's entry in short_factor")
 f_long = real("f_long", "the pair's entry in long_factor")
@@ -78,7 +74,7 @@ class LongRope(Scaling):
         if self.attention_factor is not None:
             settle(self, attention_factor=number("attention_factor", self.attention_factor))
 
-    def values(self, rope: "Rope") -> Values:
+    def values(self, rope: RopeParameters) -> Values:
         for name in ("short_factor", "long_factor"):
             if len(getattr(self, name)) != rope.rotary_dim // 2:
                 raise InputError(
@@ -94,5 +90,5 @@ class LongRope(Scaling):
             A_given: self.attention_factor or 0,
         }
 
-    def switch_length(self, rope: "Rope") -> int:
+    def switch_length(self, rope: RopeParameters) -> int:
         return self.original_max_position_embeddings

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sympy import Expr, log
 
@@ -10,11 +10,8 @@ from ropespec.spec.budget.angle import k_div, k_exponent, k_pow, kappa_s
 from ropespec.spec.clause import Clause, Values
 from ropespec.spec.notation import greatest, real, size
 from ropespec.spec.rotation import b, e, i, ladder, omega, r, w
-from ropespec.spec.scalings.base import L, M, Scaling, n, s
+from ropespec.spec.scalings.base import L, M, RopeParameters, Scaling, n, s
 from ropespec.spec.validation import InputError, number, settle, whole
-
-if TYPE_CHECKING:
-    from ropespec.spec.rope import Rope
 
 alpha = real("alpha", "the factor by which the slowest pair is slowed")
 b_ntk = real("b_ntk", "the raised base")
@@ -94,11 +91,11 @@ class Ntk(Scaling):
     def __post_init__(self) -> None:
         settle(self, alpha=number("alpha", self.alpha))
 
-    def values(self, rope: "Rope") -> Values:
+    def values(self, rope: RopeParameters) -> Values:
         _need_two_pairs(rope)
         return {alpha: self.alpha}
 
-    def to_config(self, rope: "Rope") -> dict[str, Any]:
+    def to_config(self, rope: RopeParameters) -> dict[str, Any]:
         return {**super().to_config(rope), "factor": self.alpha}  # vLLM's name for it
 
 
@@ -116,28 +113,28 @@ class Dynamic(Scaling):
     def __post_init__(self) -> None:
         settle(self, factor=number("factor", self.factor))
 
-    def values(self, rope: "Rope") -> Values:
+    def values(self, rope: RopeParameters) -> Values:
         _need_two_pairs(rope)
         context = self.switch_length(rope)
         trained = context if self.max_trained_positions is None else self.max_trained_positions
         return {s: self.factor, M: context, L: whole("max_trained_positions", trained, 1, context)}
 
-    def switch_length(self, rope: "Rope") -> int:
+    def switch_length(self, rope: RopeParameters) -> int:
         return rope.context("dynamic NTK")
 
-    def served_length(self, rope: "Rope") -> int:
+    def served_length(self, rope: RopeParameters) -> int:
         context = self.switch_length(rope)
         if DYNAMIC_VLLM in self.dialects.get(rope.dialect, ()):
             return context
         return int(context * (self.factor if self.factor > 1 else 2))
 
-    def to_config(self, rope: "Rope") -> dict[str, Any]:
+    def to_config(self, rope: RopeParameters) -> dict[str, Any]:
         keys = super().to_config(rope)
         if self.max_trained_positions is None:
             del keys["max_trained_positions"]  # vLLM would take a null for a length
         return {**keys, "original_max_position_embeddings": self.switch_length(rope)}
 
 
-def _need_two_pairs(rope: "Rope") -> None:
+def _need_two_pairs(rope: RopeParameters) -> None:
     if rope.rotary_dim < 4:
         raise InputError("NTK scaling is undefined for a rotated width of 2")

@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from ropespec.spec.clause import Clause, Values
 from ropespec.spec.notation import either, integer
 from ropespec.spec.rotation import i, omega, w
-from ropespec.spec.scalings.base import Scaling, s
+from ropespec.spec.scalings.base import RopeParameters, Scaling, s
 from ropespec.spec.scalings.linear import DIVISOR_BUDGET
 from ropespec.spec.validation import InputError, number, settle
-
-if TYPE_CHECKING:
-    from ropespec.spec.rope import Rope
 
 live = integer("live", "the pairs that turn: floor(partial_rotary_factor d / 2), in float64")
 
@@ -44,7 +40,7 @@ class Proportional(Scaling):
         fraction = number("partial_rotary_factor", self.partial_rotary_factor, low=0, high=1)
         settle(self, partial_rotary_factor=fraction, factor=number("factor", self.factor))
 
-    def values(self, rope: "Rope") -> Values:
+    def values(self, rope: RopeParameters) -> Values:
         if rope.rotary_dim != rope.head_dim:
             raise InputError("proportional RoPE spans the whole head: rotary_dim must be head_dim")
         return {s: self.factor, live: int(self.partial_rotary_factor * rope.head_dim // 2)}

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from sympy import And, Eq, Expr, Ne, Piecewise, Rational, ceiling, floor, log, pi
 
@@ -10,7 +9,7 @@ from ropespec.spec.budget.angle import k_div, k_log
 from ropespec.spec.clause import Clause, Values
 from ropespec.spec.notation import either, greatest, integer, least, real, size
 from ropespec.spec.rotation import A, b, i, r
-from ropespec.spec.scalings.base import A_given, L, Scaling, s
+from ropespec.spec.scalings.base import A_given, L, RopeParameters, Scaling, s
 from ropespec.spec.scalings.blend import (
     BLEND,
     BLEND_BUDGET,
@@ -22,9 +21,6 @@ from ropespec.spec.scalings.blend import (
     ramp_err,
 )
 from ropespec.spec.validation import flag, number, settle, whole
-
-if TYPE_CHECKING:
-    from ropespec.spec.rope import Rope
 
 truncate = integer("truncate", "1 if the config has the ramp's ends rounded outwards, else 0")
 mscale = real("mscale", "mscale, or -1 if the config has none")
@@ -163,7 +159,7 @@ class Yarn(Scaling):
             if getattr(self, name) is not None:
                 settle(self, **{name: number(name, getattr(self, name), low=0)})
 
-    def values(self, rope: "Rope") -> Values:
+    def values(self, rope: RopeParameters) -> Values:
         return {
             s: self.factor,
             L: self.original_max_position_embeddings,

@@ -1,3 +1,4 @@
+import sys
 from xml.etree import ElementTree
 
 from shell import run
@@ -55,3 +56,13 @@ def test_a_case_with_no_elements_is_counted_apart_and_decides_nothing(tmp_path):
     result = pytest_in(tmp_path, "-k", "/empty/")
     assert result.returncode == 1
     assert "UNDECIDED, as no case passed, besides 1 with no elements" in result.stdout
+
+
+def test_a_failure_reads_the_same_under_pytest_in_python_and_on_the_command_line(tmp_path):
+    tested = pytest_in(tmp_path, "-k", "/d80/").stdout
+    command = run("ropespec", "check", "test_mine.py", "-k", "d80", cwd=tmp_path).stdout
+    script = "import ropespec, test_mine; print(ropespec.check(test_mine.mine, select='d80'))"
+    assert run(sys.executable, "-c", script, cwd=tmp_path).stdout == command
+    failure = command.split("\n\n")[1].partition("\n")[2].strip()
+    assert all(label in failure for label in ("[low-precision-angle]", "fix", "theorems", "rerun"))
+    assert failure in tested

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import ropespec
 from ropespec.conformance.backends.cuda import emulator
-from ropespec.conformance.buffers import untouched
+from ropespec.conformance.frameworks.torch import untouched
 from ropespec.cuda import LaunchError
 
 pytestmark = pytest.mark.usefixtures("emulation")
@@ -120,7 +120,7 @@ def test_waiting_for_another_block_is_undecided(monkeypatch):
 
 
 def test_an_unsigned_offset_that_becomes_a_negative_int_is_said_to_wrap():
-    x = untouched([2**31 + 64], torch.float32, torch.device("cpu"))
+    x = untouched(2**31 + 64, torch.float32)
     with pytest.raises(LaunchError, match="uses an offset that has wrapped"):
         kernel("read_at")((1,), (1,), (x, -(2**31) + 8, torch.empty(1)))
 

@@ -3,45 +3,54 @@
 import inspect
 
 import torch
+from faults.contract_faults import COMMITS
 
 import ropespec
-from ropespec.conformance.mistakes import BREACHES, FAMILIES, MISTAKES
-from ropespec.conformance.mistakes.breaches import Breach
-from ropespec.conformance.mistakes.faulty import Faulty
-from ropespec.conformance.mistakes.scene import Earlier, Scene
-from ropespec.conformance.tensors import to_torch
-from ropespec.oracle.cases.call import Call
-from ropespec.oracle.geometry import from_canonical, table_axes
+from ropespec.conformance.buffers import StridedView
+from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES, FAMILIES, MISTAKES
+from ropespec.conformance.diagnosis.catalogue.contract import ContractMistake
+from ropespec.conformance.diagnosis.context import CallContext, Earlier
+from ropespec.conformance.diagnosis.simulation import Simulation
+from ropespec.conformance.frameworks.torch import FRAMEWORK as TORCH
+from ropespec.oracle.arguments import decode
+from ropespec.oracle.geometry import from_canonical, to_canonical
 from ropespec.oracle.rounding import stored
+from ropespec.spec.call.signature import Signature
 from ropespec.spec.precision import FORMATS
 
 _CALL = ("layout", "table", "table_dtype", "real_positions", "shared_key")
 
 
+def _view(tensor):
+    count = tensor.untyped_storage().nbytes() // tensor.itemsize
+    memory = TORCH.to_numpy(tensor.as_strided((count,), (1,), 0))
+    return StridedView(memory, tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+
+
 def kernel_making(mistakes, inputs, module=True, **options):
     """A class that takes these inputs. With no mistakes it is correct."""
     names = inputs.split()
-    call = _call(inputs, options)
-    breaches = [mistake for mistake in mistakes if isinstance(mistake, Breach)]
-    mistakes = [mistake for mistake in mistakes if mistake not in breaches]
-    axes = {"table": table_axes(call.layout), "permute": "td"}.get(call.scope, call.layout)
+    signature = _call(inputs, options)
+    of_contract = [mistake for mistake in mistakes if isinstance(mistake, ContractMistake)]
+    mistakes = [mistake for mistake in mistakes if mistake not in of_contract]
+    axes = signature.axes_of(signature.results[0])
     process = []
 
     def as_tensors(estimates, format):
-        return [to_torch(stored(from_canonical(e.value, axes), format)) for e in estimates]
+        return [TORCH.from_numpy(stored(from_canonical(e.value, axes), format)) for e in estimates]
 
     class Rotation(torch.autograd.Function):
         @staticmethod
-        def forward(context, faulty, *data):
-            context.faulty = faulty
-            return tuple(as_tensors(faulty.results(), faulty.scene.format))
+        def forward(node, simulation, *data):
+            node.simulation = simulation
+            return tuple(as_tensors(simulation.results(), simulation.context.format))
 
         @staticmethod
-        def backward(context, *upstream):
-            scene = context.faulty.scene
-            sent = [scene.canonical(gradient) for gradient in upstream]
-            found = context.faulty.gradients(sent) or Faulty((), scene).gradients(sent)
-            return None, *as_tensors(found, scene.format)
+        def backward(node, *upstream):
+            context = node.simulation.context
+            sent = [to_canonical(TORCH.to_numpy(each), axes).astype(float) for each in upstream]
+            found = node.simulation.gradients(sent) or Simulation((), context).gradients(sent)
+            return None, *as_tensors(found, context.format)
 
     class Catalogued(torch.nn.Module):
         def __init__(self, rope):
@@ -54,19 +63,21 @@ def kernel_making(mistakes, inputs, module=True, **options):
             pass
 
         def forward(self, **tensors):
-            data = {name: tensors[name] for name in call.data}
+            data = {name: tensors[name] for name in signature.data}
             dtype = tensors["wq"].dtype if "wq" in tensors else self.cast.dtype
             format = FORMATS[str(dtype).removeprefix("torch.")]
             mode = "autocast" if torch.is_autocast_enabled("cpu") else self.mode
-            scene = Scene(
-                call, self.rope, format, tensors, mode, tuple(self.sequence), lambda: process
+            views = {name: _view(tensor) for name, tensor in tensors.items()}
+            inputs = decode({n: v.array for n, v in views.items()}, signature, self.rope, format)
+            context = CallContext(
+                inputs, self.rope, views, mode, tuple(self.sequence), lambda: process
             )
-            results = list(Rotation.apply(Faulty(mistakes, scene), *data.values()))
-            if call.scope != "permute" and scene.has_positions:
-                self.sequence.append(Earlier(self.rope, scene.positions(), format))
+            results = list(Rotation.apply(Simulation(mistakes, context), *data.values()))
+            if context.has_positions:
+                self.sequence.append(Earlier(self.rope, context.positions(), format))
                 process.append(self.sequence[-1])
-            for breach in breaches:
-                results = breach.commit(tensors, results)
+            for broken in of_contract:
+                results = COMMITS[broken.id](tensors, results)
             return results
 
     class Uncast:
@@ -76,7 +87,7 @@ def kernel_making(mistakes, inputs, module=True, **options):
             self.inner = Catalogued(rope)
 
         def forward(self, **tensors):
-            return self.inner.to(tensors[call.data[0]].dtype)(**tensors)
+            return self.inner.to(tensors[signature.data[0]].dtype)(**tensors)
 
     chosen = Catalogued if module else Uncast
     keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -159,7 +170,7 @@ def entries():
     """One way of making each mistake in the catalogue, by its id."""
     examples = (family.member(family.example) for family in FAMILIES)
     found = {}
-    for mistake in (*MISTAKES, *examples, *BREACHES):
+    for mistake in (*MISTAKES, *examples, *CONTRACT_MISTAKES):
         inputs, options = way_for(mistake.id)
         scope = _call(inputs, options).scope
         if mistake.id not in found or not _fits(found[mistake.id], scope):
@@ -168,9 +179,9 @@ def entries():
 
 
 def _fits(mistake, scope):
-    return isinstance(mistake, Breach) or scope in mistake.scopes
+    return isinstance(mistake, ContractMistake) or scope in mistake.scopes
 
 
 def _call(inputs, options):
     chosen = {name: value for name, value in options.items() if name in _CALL}
-    return Call(frozenset([*inputs.split(), "rope"]), **chosen)
+    return Signature(frozenset([*inputs.split(), "rope"]), **chosen)

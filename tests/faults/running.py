@@ -6,10 +6,10 @@ from functools import cache, lru_cache
 from unittest.mock import patch
 
 import ropespec
-from ropespec.conformance import runner
 from ropespec.conformance.diagnosis import observation
+from ropespec.conformance.harness import case as harness
 from ropespec.conformance.judge import Comparison
-from ropespec.oracle.cases.vector import vector_of
+from ropespec.oracle.vector import vector_of
 
 
 @lru_cache(maxsize=1500)
@@ -23,7 +23,7 @@ def shared_vector(case):
 @contextmanager
 def sharing_vectors():
     with (
-        patch.object(runner, "vector_of", shared_vector),
+        patch.object(harness, "vector_of", shared_vector),
         patch.object(observation, "vector_of", shared_vector),
         # Neither has a part in the verdict or the diagnosis, and they take half of the time.
         patch.object(Comparison, "heat", lambda self: None),

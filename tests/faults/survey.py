@@ -22,8 +22,8 @@ from faults.running import check, ids
 from faults.tolerances import is_usual, rejecting
 
 from ropespec.conformance.kernel import declaration_of
-from ropespec.conformance.running.plan import plan_for
-from ropespec.conformance.running.request import Request
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.runner.plan import plan_for
 
 BY_NAME = {subject.name: subject for subject in SUBJECTS}
 
@@ -59,7 +59,7 @@ def tolerances_rejecting(name):
     """Those that reject a kernel on the usual inputs, and those that do on all of the suite's."""
     subject = BY_NAME[name]
     kernel = declaration_of(subject.declared())
-    plan = plan_for(kernel, Request(thorough=subject.request.get("thorough", False)))
+    plan = plan_for(kernel, RunOptions(thorough=subject.request.get("thorough", False)))
     cases = [case for case in plan.cases if case.matches(subject.request.get("select", "*"))]
     usual = rejecting(kernel, filter(is_usual, plan.cases))
     return usual, usual | rejecting(kernel, cases)

@@ -1,15 +1,24 @@
 """The rules of diagnosis, on kernels in plain torch."""
 
 import pickle
+from dataclasses import replace
 
 import pytest
 import recipes
 import torch
+from faults.catalogued import kernel_making, way_for
+from faults.contract_faults import COMMITS
 from faults.kernels.subject import inv_freq, spin, tabulate
-from faults.running import check, ids
+from faults.running import check, ids, sharing_vectors
 
 import ropespec
-from ropespec.conformance.diagnosis.search import Search
+from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES
+from ropespec.conformance.diagnosis.rules import named_by_rule
+from ropespec.conformance.diagnosis.search import CauseSearch
+from ropespec.conformance.harness.case import run_case
+from ropespec.conformance.kernel import declaration_of
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.runner.plan import plan_for
 
 in_float32 = ropespec.kernel(dtypes=("float32",))
 
@@ -144,7 +153,7 @@ def test_a_mistake_that_is_also_a_dialect_says_so():
 def test_a_kernel_that_always_crashes_is_not_called_again_or_named():
     calls = []
 
-    @in_float32
+    @ropespec.kernel(dtypes=("float32",), framework="torch")
     def kernel(x, cos, sin):
         calls.append(x.shape)
         raise KeyError("oops")
@@ -171,7 +180,7 @@ def test_the_verdict_survives_a_bug_in_the_diagnosis(monkeypatch):
     def kernel(x, cos, sin):
         return x.clone()
 
-    monkeypatch.delattr(Search, "causes")
+    monkeypatch.delattr(CauseSearch, "causes")
     with pytest.warns(UserWarning, match="the diagnosis failed"):
         report = ropespec.check(kernel, select="d6")
     assert (report.verdict, report.diagnoses) == ("fail", ())
@@ -185,3 +194,20 @@ def test_a_result_that_changes_from_call_to_call_is_not_named():
         return torch.randn(x.shape, generator=generator)
 
     assert ids(check(kernel, select="d64")) == [None]
+
+
+@pytest.mark.parametrize("id", COMMITS)
+def test_a_broken_rule_is_named_whatever_its_message_says(id):
+    inputs, options = way_for(id)
+    broken = next(mistake for mistake in CONTRACT_MISTAKES if mistake.id == id)
+    kernel = declaration_of(kernel_making([broken], inputs, **options))
+    cases = [c for c in plan_for(kernel, RunOptions()).cases if c.setting in ("d8", "d6", "d128")]
+    cases = [c for c in cases if c.dtype != "float16" and (id == "grid-limit" or not c.probe.large)]
+
+    def reworded(finding):
+        violation = finding.violation and replace(finding.violation, message="")
+        return replace(finding, message="", violation=violation)
+
+    with sharing_vectors():
+        run = [(case, reworded(run_case(kernel, case))) for case in cases]
+    assert [name.id for name, named in named_by_rule(run) if named] == [id]

@@ -6,12 +6,12 @@ from contextlib import suppress
 import pytest
 from faults.catalogued import SCALINGS, kernel_making
 
-from ropespec.conformance.diagnosis.observation import scene_of
+from ropespec.conformance.diagnosis.catalogue import FAMILIES, MISTAKES
+from ropespec.conformance.diagnosis.context import context_of
+from ropespec.conformance.diagnosis.simulation import Crash, Simulation
 from ropespec.conformance.kernel import declaration_of
-from ropespec.conformance.mistakes import FAMILIES, MISTAKES
-from ropespec.conformance.mistakes.faulty import Crash, Faulty
-from ropespec.oracle.cases.suite import cases_for
-from ropespec.oracle.cases.vector import vector_of
+from ropespec.oracle.suite.selection import cases_for
+from ropespec.oracle.vector import vector_of
 
 MLA = {"shared_key": True, "window": "trailing", "pairing": "interleaved"}
 CALLS = {
@@ -42,11 +42,11 @@ PAIRS = 1000
     "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in CALLS]
 )
 def test_every_mistake_gives_results_or_says_that_it_would_crash(name):
-    kernel, vector, scene, occurring = _call(name)
+    kernel, vector, context, occurring = _call(name)
     returned = 0
     for mistake in occurring:
         with suppress(Crash):
-            results = Faulty([mistake], scene, kernel.precision, lean=1).results()
+            results = Simulation([mistake], context, kernel.precision, lean=1).results()
             returned += len(results) == len(vector.outputs)
     assert returned > len(occurring) / 2
 
@@ -55,11 +55,11 @@ def test_every_mistake_gives_results_or_says_that_it_would_crash(name):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", CALLS)
 def test_so_do_two_mistakes_together(name):
-    kernel, vector, scene, occurring = _call(name)
+    kernel, vector, context, occurring = _call(name)
     draw, returned = random.Random(name), 0
     for _ in range(PAIRS):
         with suppress(Crash):
-            results = Faulty(draw.sample(occurring, 2), scene, kernel.precision).results()
+            results = Simulation(draw.sample(occurring, 2), context, kernel.precision).results()
             returned += len(results) == len(vector.outputs)
     assert returned > PAIRS / 4
 
@@ -67,7 +67,9 @@ def test_so_do_two_mistakes_together(name):
 def _call(name):
     inputs, options, select = CALLS[name]
     kernel = declaration_of(kernel_making([], inputs, partial=True, **options))
-    vector = vector_of(next(c for c in cases_for(kernel.call, kernel.claims) if c.matches(select)))
-    scene = scene_of(vector)
+    vector = vector_of(
+        next(c for c in cases_for(kernel.signature, kernel.capabilities) if c.matches(select))
+    )
+    context = context_of(vector)
     examples = [family.member(family.example) for family in FAMILIES]
-    return kernel, vector, scene, [m for m in (*MISTAKES, *examples) if m.occurs_in(scene)]
+    return kernel, vector, context, [m for m in (*MISTAKES, *examples) if m.occurs_in(context)]

@@ -3,8 +3,8 @@
 import torch
 from faults.running import shared_vector
 
-from ropespec.conformance.calling import Caller
-from ropespec.conformance.tensors import to_torch
+from ropespec.conformance.frameworks.torch import FRAMEWORK as TORCH
+from ropespec.conformance.harness.caller import Caller
 from ropespec.oracle.geometry import from_canonical
 from ropespec.oracle.rounding import stored
 from ropespec.spec.storage.memory import BOUNDS
@@ -14,7 +14,7 @@ TOLERANCES = {"defaults": {}, "1e-2": {"atol": 1e-2, "rtol": 1e-2}}
 
 def is_usual(case):
     """Contiguous random data at positions 0, 1, 2, .. up to at most 260, as most tests have it."""
-    return case.probe.name in ("prefill", "long") or case.call.scope == "permute"
+    return case.probe.name in ("prefill", "long") or not case.signature.scope.has_tokens
 
 
 def rejecting(kernel, cases):
@@ -23,7 +23,7 @@ def rejecting(kernel, cases):
     for case in cases:
         if len(failed) == len(TOLERANCES):
             break
-        if case.probe.manner.stray:
+        if case.probe.conditions.stray:
             continue
         caller = Caller(kernel)
         for vector in map(shared_vector, (*case.before, case)):
@@ -40,11 +40,11 @@ def rejecting(kernel, cases):
 
 def _close(vector, results, name):
     expected = [
-        to_torch(stored(from_canonical(o.reference.value, o.axes), o.reference.format))
+        TORCH.from_numpy(stored(from_canonical(o.reference.value, o.axes), o.reference.format))
         for o in (*vector.outputs, *vector.gradients)
     ]
-    got = list(map(to_torch, results))
-    if vector.case.probe.manner.mode == "cast":  # the suite leaves this dtype open too
+    got = list(map(TORCH.from_numpy, results))
+    if vector.case.probe.conditions.mode == "cast":  # the suite leaves this dtype open too
         got = [tensor.to(expected[0].dtype) for tensor in got]
     try:
         torch.testing.assert_close(got, expected, **TOLERANCES[name])

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
+from ropespec.checking import check
 from ropespec.conformance.kernel import declare
-from ropespec.conformance.running.check import check
 from ropespec.spec.validation import InputError
 
 WORDS = ["rotate", "table", "attention", "thd", "sbhd", "interleaved", "float16", "yarn", "tiled"]

@@ -15,9 +15,10 @@ import numpy as np
 import pytest
 from golden.files import CORE, cases, edited, generate, manifest, rewritten, ropespec, tensors, tree
 
-from ropespec.oracle.cases.call import AXES, TABLES
+from ropespec.oracle.cases.capabilities import AXES
 from ropespec.oracle.golden import entry, freezing, selection
 from ropespec.oracle.golden.manifest import SCHEMA, open_set
+from ropespec.spec.call.parameters import TABLE_KINDS
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.channels import PAIRINGS, TABLE_FORMS
 from ropespec.spec.precision import FORMATS
@@ -68,12 +69,14 @@ def test_every_scope_and_variant_is_covered(chosen):
         return set(map(key, every))
 
     scopes = {"apply", "rotate", "table", "shift", "attention", "permute"}
-    assert seen(lambda case: case.call.scope) == scopes
-    assert seen(lambda case: (case.call.scope, case.rope.pairing)) == {*product(scopes, PAIRINGS)}
+    assert seen(lambda case: case.signature.scope.name) == scopes
+    assert seen(lambda case: (case.signature.scope.name, case.rope.pairing)) == {
+        *product(scopes, PAIRINGS)
+    }
     assert seen(lambda case: case.rope.scaling.rope_type) == set(SCALINGS)
-    assert seen(lambda case: case.call.layout) == set(LAYOUTS)
-    assert seen(lambda case: case.call.table) == set(TABLE_FORMS)
-    assert seen(lambda case: case.call.table_kind) == {None, *TABLES}
+    assert seen(lambda case: case.signature.layout) == set(LAYOUTS)
+    assert seen(lambda case: case.signature.table) == set(TABLE_FORMS)
+    assert seen(lambda case: case.signature.table_kind) == {None, *TABLE_KINDS}
     assert seen(lambda case: case.dtype) == set(FORMATS)
     for name, choices in CONVENTIONS.items():
         assert {getattr(case.rope, name) for case in every} == set(choices)

@@ -12,9 +12,9 @@ import pytest
 from golden.files import CORE, bhsd, cases, generate, part, passes, tensors
 from mpmath import mpf
 
-from ropespec.oracle.attention import Attended
-from ropespec.oracle.cases.vector import vector_of
 from ropespec.oracle.golden.selection import core_cases
+from ropespec.oracle.references.attention import Attended
+from ropespec.oracle.vector import vector_of
 from ropespec.spec.precision import FLOAT64
 
 

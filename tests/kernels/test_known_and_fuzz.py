@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from recipes import ALL_SCALINGS, attend, rotate
 
 import ropespec
-from ropespec.conformance.running.known import KnownFailures
+from ropespec.conformance.runner.known import KnownFailures
 
 ENTRY = '[[known]]\ncase = "{}"\nreason = "positions are rounded"\n'
 
@@ -68,7 +68,7 @@ def test_any_file_gives_entries_or_a_clear_error(tmp_path_factory, cut, noise):
 def seeded(monkeypatch):
     from random import Random
 
-    monkeypatch.setattr("ropespec.conformance.running.fuzz.Random", lambda: Random(0))
+    monkeypatch.setattr("ropespec.conformance.runner.fuzz.Random", lambda: Random(0))
 
 
 def test_fuzzing_shrinks_to_a_script_that_fails_alone(seeded, tmp_path):

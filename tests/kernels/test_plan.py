@@ -1,12 +1,12 @@
 import ropespec
-from ropespec.conformance.running.plan import plan_for
-from ropespec.conformance.running.request import Request
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.runner.plan import plan_for
 from ropespec.conformance.targets import kernel_of
 
 
 def case_ids(device):
     declared = ropespec.kernel(device=device)(lambda x, positions, cos, sin: x)
-    return {case.id for case in plan_for(kernel_of(declared, None), Request()).cases}
+    return {case.id for case in plan_for(kernel_of(declared, None), RunOptions()).cases}
 
 
 def test_only_the_positions_outside_a_table_are_kept_off_a_gpu():

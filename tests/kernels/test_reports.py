@@ -7,9 +7,9 @@ from markdown_it import MarkdownIt
 from recipes import rotate
 
 import ropespec
-from ropespec.conformance.reports.document import document
-from ropespec.conformance.reports.markdown import markdown
-from ropespec.conformance.reports.page import page
+from ropespec.conformance.report.html import page
+from ropespec.conformance.report.json import document
+from ropespec.conformance.report.markdown import markdown
 
 MARKUP = "<script>alert(1)</script> ``` [a](b) **c** $body \x1b[2J [red]"
 

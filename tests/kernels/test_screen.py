@@ -13,10 +13,10 @@ from recipes import rotate
 import ropespec
 from ropespec import Dynamic, MRope, Rope, XPos, Yarn
 from ropespec.conformance.judge import Comparison
-from ropespec.oracle.cases.vector import Output
-from ropespec.oracle.reference import Rotated
+from ropespec.oracle.angles import Angles
+from ropespec.oracle.references import Output
+from ropespec.oracle.references.rotation import Rotated
 from ropespec.oracle.rounding import stored
-from ropespec.oracle.turning import Turning
 from ropespec.spec.precision import FORMATS, PROFILES
 
 ROPES = [
@@ -44,12 +44,12 @@ def test_the_verdict_is_the_budgets(rope, format, profile, reach, scale, share, 
     random = np.random.default_rng(seed)
     x = stored(random.normal(size=(2, 2, 3, rope.head_dim)) * scale, format)
     positions = random.integers(reach, size=(3, 2, 3) if rope.axes else (2, 3)).astype(float)
-    reference = Rotated(Turning.at(rope, positions), x.astype(float), format)
+    reference = Rotated(Angles.at(rope, positions), x.astype(float), format)
     result, at = reference.value.copy(), tuple(random.integers(x.shape))
     result[at] += share * (reference.bounds(profile).budget[at] or scale)
     result = stored(result, format)
 
-    whole = Comparison(Output("actual", "bhsd", reference), result, positions, profile)
+    whole = Comparison(Output("actual", "bhsd", reference, positions), result, profile)
     with nullcontext() if whole.conforms else pytest.raises(AssertionError) as failure:
         ropespec.assert_conforms(result, x, positions, rope, precision=profile.name)
     assert whole.conforms or str(list(whole.violation().element.index)) in str(failure.value)

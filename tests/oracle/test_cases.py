@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from ropespec.oracle.cases import draws
-from ropespec.oracle.cases.call import Call, Claims
-from ropespec.oracle.cases.suite import cases_for
-from ropespec.oracle.cases.vector import vector_of
+from ropespec.oracle.cases.capabilities import Capabilities
+from ropespec.oracle.suite.selection import cases_for
+from ropespec.oracle.vector import vector_of
+from ropespec.spec.call.signature import Signature
 from ropespec.spec.config import read_model
 from ropespec.spec.scalings import SCALINGS
 
-ROTATE = Call(frozenset({"x", "positions", "config"}))
+ROTATE = Signature(frozenset({"x", "positions", "config"}))
 
 
 def test_inputs_come_from_shake_256():
@@ -21,33 +22,37 @@ def test_inputs_come_from_shake_256():
 def test_an_id_names_one_case():
     calls = [
         ROTATE,
-        Call(frozenset({"x", "offsets", "config"})),
-        Call(frozenset({"x", "cu_seqlens", "config"}), layout="thd"),
-        Call(frozenset({"x", "positions", "config"}), layout="thd"),
-        Call(frozenset({"x", "cos", "sin"})),
-        Call(frozenset({"x", "cos", "sin"}), table="tiled", table_dtype="float32"),
-        Call(frozenset({"x", "cos", "sin", "positions"})),
-        Call(frozenset({"x", "cos_sin", "positions"})),
+        Signature(frozenset({"x", "offsets", "config"})),
+        Signature(frozenset({"x", "cu_seqlens", "config"}), layout="thd"),
+        Signature(frozenset({"x", "positions", "config"}), layout="thd"),
+        Signature(frozenset({"x", "cos", "sin"})),
+        Signature(frozenset({"x", "cos", "sin"}), table="tiled", table_dtype="float32"),
+        Signature(frozenset({"x", "cos", "sin", "positions"})),
+        Signature(frozenset({"x", "cos_sin", "positions"})),
     ]
-    claims = Claims(scalings=tuple(SCALINGS), partial=True, backward=True)
-    ids = [case.id for call in calls for case in cases_for(call, claims, thorough=True)]
+    capabilities = Capabilities(scalings=tuple(SCALINGS), partial=True, backward=True)
+    ids = [
+        case.id for signature in calls for case in cases_for(signature, capabilities, thorough=True)
+    ]
     assert len(ids) == len(set(ids))
 
 
 def test_claiming_more_only_adds_cases():
-    more = Claims(scalings=tuple(SCALINGS), partial=True)
-    assert set(cases_for(ROTATE, Claims())) < set(cases_for(ROTATE, more, thorough=True))
+    more = Capabilities(scalings=tuple(SCALINGS), partial=True)
+    assert set(cases_for(ROTATE, Capabilities())) < set(cases_for(ROTATE, more, thorough=True))
 
 
 def test_the_far_probe_has_every_edge_out_to_2_to_the_20():
-    case = next(case for case in cases_for(ROTATE, Claims()) if case.matches("d128/far"))
+    case = next(case for case in cases_for(ROTATE, Capabilities()) if case.matches("d128/far"))
     edges = {2**k + step for k in range(21) for step in (-1, 0, 1)}
-    assert edges <= set(vector_of(case).inputs["positions"].flat)
+    assert edges <= set(vector_of(case).arguments["positions"].flat)
 
 
 def test_packed_sequences_include_an_empty_one():
-    call = Call(frozenset({"x", "cu_seqlens", "offsets", "config"}), layout="thd")
-    inputs = vector_of(next(c for c in cases_for(call, Claims()) if c.matches("rows"))).inputs
+    signature = Signature(frozenset({"x", "cu_seqlens", "offsets", "config"}), layout="thd")
+    inputs = vector_of(
+        next(c for c in cases_for(signature, Capabilities()) if c.matches("rows"))
+    ).arguments
     lengths = np.diff(inputs["cu_seqlens"])
     assert 0 in lengths[1:-1] and len(set(lengths)) > 2
     assert (lengths.sum(), len(lengths)) == (len(inputs["x"]), len(inputs["offsets"]))
@@ -55,7 +60,7 @@ def test_packed_sequences_include_an_empty_one():
 
 @pytest.mark.parametrize("name", SCALINGS)
 def test_every_parameter_takes_several_values(name):
-    cases = cases_for(ROTATE, Claims(scalings=(name,), partial=True, dialect="vllm"))
+    cases = cases_for(ROTATE, Capabilities(scalings=(name,), partial=True, dialect="vllm"))
     ropes = {case.rope for case in cases if not case.before}
     for parameter in ("head_dim", "rotary_dim", "base", "max_position_embeddings"):
         assert len({getattr(rope, parameter) for rope in ropes}) > 1, parameter
@@ -64,6 +69,6 @@ def test_every_parameter_takes_several_values(name):
 
 
 def test_a_model_gets_cases_for_each_layer_type():
-    cases = cases_for(ROTATE, Claims(), read_model("gemma-3-4b"))
+    cases = cases_for(ROTATE, Capabilities(), read_model("gemma-3-4b"))
     found = {(case.rope.base, case.rope.scaling.rope_type) for case in cases}
     assert found == {(1e6, "linear"), (1e4, "default")}

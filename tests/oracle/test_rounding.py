@@ -8,17 +8,17 @@ import pytest
 from flint import fmpq
 
 from ropespec import Rope, Yarn
-from ropespec.oracle.reference import Rotated
+from ropespec.oracle.angles import Angles
+from ropespec.oracle.references.rotation import Rotated
 from ropespec.oracle.rounding import numpy_dtype, round_certified, round_to, stored
-from ropespec.oracle.turning import Turning
 from ropespec.spec.precision import BFLOAT16, FLOAT16, FLOAT32, FORMATS
 
 
 @pytest.mark.parametrize("format", [FLOAT16, BFLOAT16], ids=lambda f: f.name)
 def test_every_midpoint_and_its_neighbours(format):
     """Just beside a midpoint is where rounding through float32 goes wrong."""
-    largest = np.array(format.largest).astype(numpy_dtype(format)).view(np.uint16)
-    grid = np.arange(largest + 1, dtype=np.uint16).view(numpy_dtype(format)).astype(np.float64)
+    largest = np.array(format.largest).astype(numpy_dtype(format.name)).view(np.uint16)
+    grid = np.arange(largest + 1, dtype=np.uint16).view(numpy_dtype(format.name)).astype(np.float64)
     below, above = grid[:-1], grid[1:]
     middle = (below + above) / 2
     even = np.where(np.arange(len(below)) % 2, above, below)
@@ -48,7 +48,7 @@ def test_the_enclosure_decides_what_float64_cannot(nudge, expected):
 
 
 def nearest(value, format):
-    info = ml_dtypes.finfo(numpy_dtype(format))
+    info = ml_dtypes.finfo(numpy_dtype(format.name))
     exponent = max(mpmath.frexp(value)[1] - 1, info.minexp)
     spacing = mpmath.ldexp(1, exponent - info.nmant)
     return float(mpmath.nint(value / spacing) * spacing)
@@ -58,9 +58,9 @@ def nearest(value, format):
 @mpmath.workdps(60)
 def test_tables_and_results_are_correctly_rounded(format):
     rope, positions = Rope(12, 1e9, scaling=Yarn(4, 64)), [0, 1, 355, 2**20 + 1]
-    config, turning = rope.to_config(), Turning.at(rope, np.array([positions], float))
+    config, angles = rope.to_config(), Angles.at(rope, np.array([positions], float))
     data = round_to(np.random.default_rng(1).normal(size=(1, 1, 4, 12)), format)
-    tables, result = turning.table(format), Rotated(turning, data, format).rounded()
+    tables, result = angles.table(format), Rotated(angles, data, format).rounded()
     for token, position in enumerate(positions):
         true = exact.rotated(config, data[0, 0, token], position, 0)
         assert result[0, 0, token].tolist() == [nearest(value, format) for value in true]

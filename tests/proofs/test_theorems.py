@@ -7,8 +7,8 @@ import pytest
 from second_solver import cvc5_answer
 
 from ropespec.proofs.catalogue import THEOREMS, about
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.prove import prove, prove_all
-from ropespec.proofs.reading import Spec
 from ropespec.proofs.report import certificates
 from ropespec.proofs.trusted import TRUSTED
 from ropespec.proofs.wording import digest

@@ -13,11 +13,11 @@ from by_hand import Machine
 
 import ropespec
 from ropespec import AlternatingAxes, Axial, Dynamic, Linear, Llama3, MRope, Ntk, Rope, XPos, Yarn
-from ropespec.oracle import geometry, turning
-from ropespec.oracle.attention import Attended
+from ropespec.oracle import angles, geometry
+from ropespec.oracle.angles import Angles
 from ropespec.oracle.cases.settings import SETTINGS
-from ropespec.oracle.reference import Rotated, Tabulated
-from ropespec.oracle.turning import Turning
+from ropespec.oracle.references.attention import Attended
+from ropespec.oracle.references.rotation import Rotated, Tabulated
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
 from ropespec.spec.catalogue import all_clauses
@@ -84,7 +84,7 @@ def bounds_of(machine, kind, *arguments):
 
 @mpmath.workdps(40)
 def budgets_agree(rope, machine):
-    config, call = rope.to_config(), Turning.at(rope, at(300))
+    config, call = rope.to_config(), Angles.at(rope, at(300))
     whole = bounds_of(machine, Rotated, call, DATA.reshape(1, 1, 1, 8))
     tabled = bounds_of(machine, Tabulated, call, t_cos, "compact")
     ours, theirs = [], []
@@ -103,10 +103,10 @@ def budgets_agree(rope, machine):
 
 def given_budgets_agree(machine):
     rope, data, entries = Rope(8), DATA.reshape(1, 1, 1, 8), np.array([0.6, -1.5, 2.0**-16, 0.1])
-    table = Turning.by_table(
+    table = Angles.by_table(
         rope, *(e.reshape(1, 1, 1, 4) for e in (entries, entries[::-1])), FORMATS["float32"]
     )
-    angles = Turning.by_angles(rope, 100 * entries.reshape(1, 1, 1, 4))
+    angles = Angles.by_angles(rope, 100 * entries.reshape(1, 1, 1, 4))
     ours, theirs = [], []
     for pair, angle in enumerate(100 * entries):
         ours += [
@@ -121,8 +121,22 @@ def given_budgets_agree(machine):
     return close(ours, theirs)
 
 
+def inherited_budgets_agree(machine):
+    """Of the second of two rotations by one table."""
+    format, profile = FORMATS[machine.dtype], PROFILES[machine.profile]
+    table = Angles.by_table(Rope(8), *np.multiply.outer([0.6, -0.8], np.ones((1, 1, 1, 4))), format)
+    first = Rotated(table, DATA.reshape(1, 1, 1, 8), format)
+    values, errors = first.value.ravel(), first.bounds(profile).budget.ravel()
+    handed = replace(machine, given=machine.dtype)
+    theirs = [
+        by_hand.rotation(handed, *values[i::4], 0.6, -0.8, inherited=errors[i::4])[0]
+        for i in range(4)
+    ]
+    return close(Rotated.after(first, table, format).bounds(profile).budget.flat[:4], theirs)
+
+
 def shift_budgets_agree(rope, machine):
-    moved = Turning.between(rope, at(300), at(41))
+    moved = Angles.between(rope, at(300), at(41))
     ours = bounds_of(machine, Rotated, moved, DATA.reshape(1, 1, 1, 8)).budget.flat[:4]
     return close(
         ours, [by_hand.shift(machine, rope.to_config(), i, *DATA[i::4], 300, 41) for i in range(4)]
@@ -137,8 +151,8 @@ def attention_agrees(rope, machine):
         for h, s in ((6, 1), (2, 4), (2, 4))
     )
     queries, keys = (
-        Rotated(Turning.at(rope, at(9)), q, format),
-        Rotated(Turning.at(rope, at(2, 9, 5, 11)), k, format),
+        Rotated(Angles.at(rope, at(9)), q, format),
+        Rotated(Angles.at(rope, at(2, 9, 5, 11)), k, format),
     )
     attended = Attended(queries, keys, values**3, format)
     query, seen = (
@@ -161,6 +175,7 @@ def references(clause=None):
     for machine in MACHINES:
         yield from (partial(budgets_agree, rope, machine) for rope in ropes(BUDGETED))
         yield partial(given_budgets_agree, machine)
+        yield partial(inherited_budgets_agree, machine)
         yield from (partial(shift_budgets_agree, rope, machine) for rope in BUDGETED[0:5:4])
         yield from (partial(attention_agrees, Rope(4, alibi=on), machine) for on in (False, True))
     if not clause or any(clause in rope.clauses() for rope in EVALUATED):
@@ -170,7 +185,7 @@ def references(clause=None):
 @pytest.fixture
 def mutate(monkeypatch):
     def forget():
-        for cached in (turning._spectrum, geometry._pairs_of, geometry.table_columns):
+        for cached in (angles._spectrum, geometry._pairs_of, geometry.table_columns):
             cached.cache_clear()
 
     def change(clause, symbol, formula):

@@ -32,7 +32,7 @@ def test_a_correct_kernel_is_proved(name):
 def test_a_planted_fault_is_refuted(name):
     kernel, obligation = WRONG[name]
     proof = proof_of(kernel)
-    assert [each.name for each in proof.outcomes if each.verdict == "refuted"] == [obligation]
+    assert [each.name for each in proof.obligations if each.verdict == "refuted"] == [obligation]
 
 
 @pytest.mark.parametrize("name", OPAQUE)
@@ -58,7 +58,7 @@ def test_a_declined_call_is_not_covered():
 
     proof = proof_of(narrow_only)
     assert proof.verdict == "proved"
-    assert max(instance.rope.head_dim for instance in proof.evidence.covered) == 8
+    assert max(invocation.rope.head_dim for invocation in proof.evidence.covered) == 8
     assert any("of 128" in call and "too wide" in call for call in proof.evidence.declined)
 
 

@@ -6,9 +6,9 @@ from verify.verifying import SMALL, outcome, reasons, slow
 
 from ropespec.conformance.targets import load_kernels
 from ropespec.proofs.kernels.prove import prove_kernel
-from ropespec.verification.instances import instances_for
+from ropespec.verification.invocations import invocations_for
+from ropespec.verification.replay import ReplayHarness
 from ropespec.verification.run import verify_kernel
-from ropespec.verification.subject import Declared
 
 EXAMPLE = ROOT / "examples" / "triton_rope.py"
 
@@ -77,7 +77,7 @@ def test_the_example_is_proved(name, model):
 )
 def test_liger_has_a_verdict_on_every_obligation(liger, name, preset, refuted):
     proof = proof_of(liger(name), preset)
-    others = {each.name: each.verdict for each in proof.outcomes if each.verdict != "proved"}
+    others = {each.name: each.verdict for each in proof.obligations if each.verdict != "proved"}
     assert others == dict.fromkeys(refuted, "refuted"), reasons(proof)
 
 
@@ -88,11 +88,11 @@ def test_the_mrope_preset_s_own_lookup_is_understood(liger):
 
 def test_the_last_head_s_offset_wraps_in_liger_s_strided_kernel(liger):
     (kernel,) = load_kernels(liger("LigerStridedRopeFunction"), "liger-strided")
-    at_shapes, for_all_sizes = instances_for(kernel, None)
-    head_major = next(each for each in for_all_sizes if each.memory == "head-major")
-    proof = prove_kernel(Declared(kernel), at_shapes, [head_major])
+    at_shapes, for_all_sizes = invocations_for(kernel, None)
+    head_major = next(each for each in for_all_sizes if each.strides == "head-major")
+    proof = prove_kernel(ReplayHarness(kernel), at_shapes, [head_major])
     (found,) = outcome(proof, "overflow").counterexamples
-    heads, width = dict(head_major.heads)["q"], head_major.rope.head_dim
+    heads, width = head_major.sizes.heads, head_major.rope.head_dim
     longest = (2**31 - 1) // ((heads - 1) * width)
     assert found.suspect.sizes == {"B": 1, "S": longest + 1}
     assert found.safe == {"tokens": longest}, reasons(proof)

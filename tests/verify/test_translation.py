@@ -13,14 +13,14 @@ import pytest
 import torch
 
 from ropespec.conformance.backends.triton.launch import launch
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.formulas import equal, every, inside, negation
 from ropespec.proofs.kernels.polynomial import ZERO, poly, unknown
 from ropespec.proofs.kernels.triton.compiling import Compiler
 from ropespec.proofs.kernels.triton.integers import Integers
 from ropespec.proofs.kernels.triton.memory import Buffer, tagged
 from ropespec.proofs.kernels.triton.program import Launch, Pointer
-from ropespec.proofs.kernels.triton.reals import Real, Way
+from ropespec.proofs.kernels.triton.reals import Real, Route
 from ropespec.proofs.kernels.triton.writers import overwritten
 
 # Each program has two turns of a block of 4 by 2.
@@ -143,7 +143,7 @@ class Translation:
     def value(self, n, element, memory):
         pinned = [*self.given, equal(unknown("S"), n), equal(self.index, element)]
         model = self.integers.example(pinned, self.tree.names())
-        terms = Way(model).follow(self.tree).terms
+        terms = Route(model).follow(self.tree).terms
         return sum(by * prod(memory[name] for name in names) for names, by in terms.items())
 
     def may_wrap(self, n, element):

@@ -86,7 +86,10 @@ def test_a_planted_fault_is_refuted_at_its_fewest_tokens(family, fault, obligati
     found = outcome(proof, obligation)
     assert found.verdict == "refuted", reasons(proof)
     suspect = found.counterexamples[0].suspect
-    assert suspect.sizes["S"] * (1 if suspect.instance.packed else suspect.sizes["B"]) == tokens
+    assert (
+        suspect.sizes["S"] * (1 if suspect.invocation.signature.packed else suspect.sizes["B"])
+        == tokens
+    )
 
 
 @pytest.mark.slow

@@ -18,11 +18,11 @@ def proof_of(kernel, model=None, **options):
 
 
 def outcome(proof, obligation):
-    return next(each for each in proof.outcomes if each.name == obligation)
+    return next(each for each in proof.obligations if each.name == obligation)
 
 
 def reasons(proof):
-    return " ".join(each.reason for each in proof.outcomes)
+    return " ".join(each.reason for each in proof.obligations)
 
 
 def slow(*values):

@@ -3,22 +3,24 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ropespec.conformance.backends.base import Backend, Trace
-from ropespec.conformance.backends.hollow import Hollow
-from ropespec.conformance.backends.rehearsal import rehearse
 from ropespec.conformance.finding import Violation
+
+if TYPE_CHECKING:  # a NumPy kernel's run never loads torch
+    from ropespec.conformance.backends.placeholders import Placeholders
 
 EMULATED = "cuda-emulated"
 
 
 @dataclass(frozen=True)
 class Watch:
-    """Launches add to `violations`. One that is handed a hollow tensor is only sampled."""
+    """Launches add to `violations`. One that is handed a placeholder is only sampled."""
 
     trace: Trace
     violations: list[Violation]
-    hollow: Hollow | None = None
+    placeholders: "Placeholders | None" = None
 
 
 # Not a context variable: autograd may run a backward pass on another thread.
@@ -33,7 +35,9 @@ class CudaBackend(Backend):
         with _watching(Watch(trace, trace.violations)):
             yield
         if trace.ran_on == EMULATED:
-            rehearse(trace, lambda hollow: _watching(Watch(trace, [], hollow)))
+            from ropespec.conformance.backends.dry_run import dry_run
+
+            dry_run(trace, lambda placeholders: _watching(Watch(trace, [], placeholders)))
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from ropespec.conformance.backends.cuda.abi import Parameter
-from ropespec.conformance.kernel import Unsupported
+from ropespec.conformance.finding import Unsupported
 from ropespec.spec.validation import InputError
 
 # As CuPy passes them.

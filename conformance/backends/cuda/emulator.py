@@ -15,7 +15,7 @@ from ropespec.conformance.backends.cuda.faults import Scene
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.program import Program
 from ropespec.conformance.backends.cuda.regions import Area, elements_of
-from ropespec.conformance.backends.rehearsal import sampled
+from ropespec.conformance.backends.dry_run import sampled
 from ropespec.conformance.finding import Violation
 
 # A block is taken to hang after this many basic blocks. One block may have all the work.

@@ -7,8 +7,7 @@ from ropespec.conformance.backends.cuda.abi import Actor, Fault, Kind, Outcome
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.program import Program
 from ropespec.conformance.backends.cuda.regions import Area
-from ropespec.conformance.finding import Violation
-from ropespec.conformance.kernel import Unsupported
+from ropespec.conformance.finding import Unsupported, Violation
 from ropespec.spec.storage.memory import BOUNDS, OVERFLOW, RACE
 
 

@@ -15,7 +15,7 @@ from ropespec.conformance.backends.cuda.faults import LaunchError
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.program import Program, program_for
 from ropespec.conformance.backends.cuda.source import Source
-from ropespec.conformance.backends.rehearsal import sized
+from ropespec.conformance.backends.dry_run import sized
 from ropespec.conformance.finding import Violation
 from ropespec.spec.storage.memory import GRID
 from ropespec.spec.validation import InputError
@@ -95,7 +95,7 @@ class Function:
     ) -> list[Violation]:
         if watch is None:
             return emulate(self.program(), self.name, geometry, args, {})
-        sample = watch.hollow is not None and any(map(watch.hollow.holds, args))
+        sample = watch.placeholders is not None and any(map(watch.placeholders.holds, args))
         known, large = watch.trace.arguments, watch.trace.case.probe.large
         return emulate(self.program(), self.name, geometry, args, known, sample, large)
 

@@ -8,8 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ropespec.conformance.backends.base import Backend, Trace
-
-INTERPRETED = "triton-interpreter"
+from ropespec.oracle.cases.conditions import Mode
 
 
 class TritonBackend(Backend):
@@ -26,7 +25,7 @@ class TritonBackend(Backend):
 
             if "triton" in sys.modules:
                 route(midway=False)
-            elif trace.case.probe.manner.mode != "compiled":  # torch's compiler imports it anyway
+            elif trace.case.probe.conditions.mode != Mode.COMPILED:  # torch then imports it anyway
                 finder = _AfterImport(lambda: route(midway=True))
                 sys.meta_path.insert(0, finder)
                 stack.callback(sys.meta_path.remove, finder)

@@ -16,7 +16,7 @@ from ropespec.conformance.backends.triton import operations
 from ropespec.conformance.backends.triton.memory import Memory
 from ropespec.conformance.backends.triton.operations import TYPES, Operation, unsigned
 from ropespec.conformance.backends.triton.values import Array, Diverged, Value, combined, narrowed
-from ropespec.conformance.kernel import Unsupported
+from ropespec.conformance.finding import Unsupported
 
 # Programs run together until one block of them all has this many elements.
 _LANES = 2**20

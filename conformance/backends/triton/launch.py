@@ -16,7 +16,7 @@ import triton.language as tl
 from triton.runtime.jit import TensorWrapper, _normalize_ty, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ropespec.conformance.backends.rehearsal import sampled
+from ropespec.conformance.backends.dry_run import sampled
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.language import Enough, Language
 from ropespec.conformance.backends.triton.memory import Fault, Memory

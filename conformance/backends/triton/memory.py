@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from ropespec.conformance.backends.triton.values import Array, Value, source_line
-from ropespec.conformance.finding import Violation
-from ropespec.conformance.kernel import Unsupported
+from ropespec.conformance.finding import Unsupported, Violation
 from ropespec.spec.storage.memory import BOUNDS, OVERFLOW, RACE
 
 # Each argument gets addresses of its own, so far from the next that a stray pointer still tells

@@ -12,9 +12,8 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 from ropespec.conformance.backends.base import Trace
-from ropespec.conformance.backends.hollow import Hollow
-from ropespec.conformance.backends.rehearsal import rehearse, sized
-from ropespec.conformance.backends.triton import INTERPRETED
+from ropespec.conformance.backends.dry_run import dry_run, sized
+from ropespec.conformance.backends.placeholders import Placeholders
 from ropespec.conformance.backends.triton.launch import bind, launch
 from ropespec.conformance.backends.triton.selftest import doubt
 from ropespec.conformance.backends.triton.shims import (
@@ -23,8 +22,10 @@ from ropespec.conformance.backends.triton.shims import (
     replaced,
     unpatched,
 )
-from ropespec.conformance.finding import Violation
-from ropespec.conformance.kernel import Unsupported
+from ropespec.conformance.finding import Unsupported, Violation
+from ropespec.oracle.cases.conditions import Mode
+
+INTERPRETED = "triton-interpreter"
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def routed(trace: Trace, midway: bool) -> Iterator[None]:
     if any(tensor.device.type != "cpu" for tensor in trace.arguments.values()):
         with _labelled(trace):
             yield
-    elif trace.case.probe.manner.mode == "compiled":
+    elif trace.case.probe.conditions.mode == Mode.COMPILED:
         _decline_if_triton(trace)
         yield
     else:
@@ -41,7 +42,7 @@ def routed(trace: Trace, midway: bool) -> Iterator[None]:
             with interpreted(trace, trace.violations):
                 yield
             if trace.ran_on == INTERPRETED:
-                rehearse(trace, lambda hollow: interpreted(trace, [], hollow))
+                dry_run(trace, lambda placeholders: interpreted(trace, [], placeholders))
 
 
 @contextmanager
@@ -59,9 +60,9 @@ def _labelled(trace: Trace) -> Iterator[None]:
 
 @contextmanager
 def interpreted(
-    trace: Trace, violations: list[Violation], hollow: Hollow | None = None
+    trace: Trace, violations: list[Violation], placeholders: Placeholders | None = None
 ) -> Iterator[list[Violation]]:
-    """Launches add to `violations`. One that is handed a hollow tensor is only sampled."""
+    """Launches add to `violations`. One that is handed a placeholder is only sampled."""
 
     def run(kernel: Any, *positional: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
         if warmup:
@@ -72,7 +73,7 @@ def interpreted(
         for hook in kernel.pre_run_hooks:
             hook(*positional, **keywords)
         arguments = bind(kernel, positional, keywords)
-        sample = hollow is not None and any(map(hollow.holds, arguments.values()))
+        sample = placeholders is not None and any(map(placeholders.holds, arguments.values()))
         if violation := launch(kernel, grid, arguments, sample, trace.case.probe.large):
             violations.append(sized(violation, trace.case))
 

@@ -11,7 +11,7 @@ import numpy as np
 import triton
 from numpy.typing import NDArray
 
-from ropespec.conformance.kernel import Unsupported
+from ropespec.conformance.finding import Unsupported
 
 Array = NDArray[Any]
 

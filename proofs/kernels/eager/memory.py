@@ -19,14 +19,14 @@ from ropespec.proofs.kernels.eager.operations import (
     each,
     number,
 )
-from ropespec.proofs.kernels.watching import Watch, source_line
+from ropespec.proofs.kernels.isolation import Isolation, source_line
 
 
 @dataclass
 class Memory:
     """One storage. While `cells` is None it depends on no input, and its twins hold the truth."""
 
-    owner: Watch  # of the call that made it
+    owner: Isolation  # of the call that made it
     cells: Values | None = None  # a complex element takes two
     lines: Values | None = None  # where each was last written, if it was
     conjugated: bool = False

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.eager.memory import (
     Symbolic,
     depends,
@@ -19,9 +20,8 @@ from ropespec.proofs.kernels.eager.operations import (
     Values,
     each,
 )
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels.isolation import source_line
 from ropespec.proofs.kernels.polynomial import Poly, unknown
-from ropespec.proofs.kernels.watching import source_line
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.polynomial import ZERO, Poly, exact, poly, wave
 
 Values = NDArray[np.object_]

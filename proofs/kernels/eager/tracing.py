@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.eager.memory import (
     Memory,
     Symbolic,
@@ -23,7 +24,7 @@ from ropespec.proofs.kernels.eager.operations import (
     OPERANDS,
     Complex,
 )
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels.isolation import Dispatch, Isolation
 from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly
 from ropespec.proofs.kernels.schemas import (
     FILLED,
@@ -32,21 +33,20 @@ from ropespec.proofs.kernels.schemas import (
     check_cast,
     name_of,
 )
-from ropespec.proofs.kernels.watching import Dispatch, Watch
 
 _SCATTERS = ("index_put", "_index_put_impl", "index_add", "index_copy", "scatter", "scatter_add")
 _SMALL = 2**16  # and so is every position, in the shapes that are traced
 
 
 class Tracer(Dispatch):  # type: ignore[no-untyped-call]
-    def __init__(self, watch: Watch, cache_rows: int) -> None:
-        super().__init__(watch)
+    def __init__(self, isolation: Isolation, cache_rows: int) -> None:
+        super().__init__(isolation)
         self.cache = Cache(cache_rows)
 
     def fresh(self, twin: torch.Tensor, values: Any = UNDEFINED) -> Symbolic:
         count = cell_count(twin)
         cells, lines = (np.full(count, fill, dtype=object) for fill in (UNDEFINED, None))
-        tensor = Symbolic.of(twin, Memory(self.watch, cells, lines))
+        tensor = Symbolic.of(twin, Memory(self.isolation, cells, lines))
         write(
             tensor, Complex(values, values) if values is UNDEFINED and twin.is_complex() else values
         )
@@ -56,7 +56,7 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
         name, given = name_of(func), by_name(func, args, kwargs)
         tensors = [leaf for leaf in tree_leaves(given) if torch.is_tensor(leaf)]
         symbolic = [tensor for tensor in tensors if depends(tensor)]
-        if any(tensor.memory.owner is not self.watch for tensor in symbolic):
+        if any(tensor.memory.owner is not self.isolation for tensor in symbolic):
             raise NotUnderstood("the kernel keeps a tensor from an earlier call")
         if name in UNINITIALISED:
             return self.fresh(func(*twins(args), **kwargs).zero_())
@@ -101,7 +101,7 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
 
     def _constant(self, twin: torch.Tensor) -> torch.Tensor:
         """Data may yet be written into a float, so that must not have memory either."""
-        return Symbolic.of(twin, Memory(self.watch)) if _is_inexact(twin) else twin
+        return Symbolic.of(twin, Memory(self.isolation)) if _is_inexact(twin) else twin
 
     def _view(self, func: Any, args: Any, kwargs: Any) -> Any:
         base = args[0]
@@ -119,7 +119,7 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
         return tree_map_only(torch.Tensor, viewed, result)
 
     def _check_write(self, name: str, target: Any, tensors: list[Any], symbolic: bool) -> None:
-        ours = isinstance(target, Symbolic) and target.memory.owner is self.watch
+        ours = isinstance(target, Symbolic) and target.memory.owner is self.isolation
         if not ours:
             if symbolic or isinstance(target, Symbolic):
                 raise NotUnderstood(f"{name} writes into a tensor that outlives the call")

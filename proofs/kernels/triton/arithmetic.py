@@ -8,7 +8,7 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.formulas import (
     FALSE,
     TRUE,

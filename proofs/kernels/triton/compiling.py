@@ -8,8 +8,8 @@ from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
-from ropespec.proofs.kernels.triton.ir import Function, parse
+from ropespec.proofs.kernels import NotUnderstood
+from ropespec.proofs.kernels.triton.ir import IrFunction, parse
 
 _TARGET = GPUTarget("cuda", 90, 32)
 
@@ -18,11 +18,11 @@ class Compiler:
     """Remembers for one proof only, since a global that a kernel reads may change afterwards."""
 
     def __init__(self) -> None:
-        self._known: dict[object, Function] = {}
+        self._known: dict[object, IrFunction] = {}
 
     def __call__(
         self, kernel: Any, signature: Mapping[str, str], constants: Mapping[str, Any]
-    ) -> Function:
+    ) -> IrFunction:
         # True equals 1, and compiles differently.
         typed = [(type(value), value) for value in constants.values()]
         key = (kernel, *signature.items(), *typed)

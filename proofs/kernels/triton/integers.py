@@ -14,7 +14,7 @@ from typing import Any
 import sympy
 from sympy import Expr, Symbol
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.expected import Index
 from ropespec.proofs.kernels.formulas import (
     FALSE,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 
 _OPERATIONS = {
     "tt": "get_program_id get_num_programs make_range splat broadcast expand_dims reshape trans "
@@ -30,7 +30,7 @@ _STATEMENT = re.compile(r"(?:(%[^=]*?) = )?([\w.]+)(.*)")
 
 
 @dataclass(frozen=True)
-class Value:
+class IrValue:
     op: "Op"
     number: int = 0
 
@@ -39,9 +39,9 @@ class Value:
 class Block:
     """Runs if any of its entries does: a block, and a condition with the truth that it needs."""
 
-    entries: list[tuple["Block", Value | None, bool]] = field(default_factory=list)
+    entries: list[tuple["Block", IrValue | None, bool]] = field(default_factory=list)
     loop: "Op | None" = None  # the loop whose body it is
-    yielded: tuple[Value, ...] = ()
+    yielded: tuple[IrValue, ...] = ()
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class Op:
     name: str  # or argument, counter, carried
     block: Block
     text: str = ""
-    operands: tuple[Value, ...] = ()
+    operands: tuple[IrValue, ...] = ()
     shape: tuple[int, ...] = ()
     element: str = ""
     line: str = ""
@@ -73,13 +73,13 @@ class Op:
 
 
 @dataclass(frozen=True)
-class Function:
+class IrFunction:
     arguments: tuple[Op, ...]
     ops: tuple[Op, ...]
     files: frozenset[str]
 
 
-def parse(text: str) -> Function:
+def parse(text: str) -> IrFunction:
     return _Parser(text).function()
 
 
@@ -87,11 +87,11 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._locations = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", text, re.MULTILINE))
         self._lines = [line.strip() for line in text.splitlines() if not line.startswith("#loc")]
-        self._scopes: list[dict[str, Value]] = [{}]
+        self._scopes: list[dict[str, IrValue]] = [{}]
         self._ops: list[Op] = []
         self._labels: dict[str, Block] = {}
 
-    def function(self) -> Function:
+    def function(self) -> IrFunction:
         headers = [line for line in self._lines if line.startswith("tt.func")]
         if len(headers) != 1:
             raise NotUnderstood("a Triton function that is not inlined")
@@ -101,10 +101,10 @@ class _Parser:
         arguments: list[Op] = []
         for name, kind in re.findall(rf"({_NAME}): (\S+)", headers[0]):
             arguments.append(Op("argument", block, element=_type(kind)[1], order=len(arguments)))
-            self._scopes[0][name] = Value(arguments[-1])
+            self._scopes[0][name] = IrValue(arguments[-1])
         self._body(iter(self._lines[self._lines.index(headers[0]) + 1 :]), block)
         files = {file for at in self._locations.values() for file in re.findall(r'"(.+)":\d', at)}
-        return Function(tuple(arguments), tuple(self._ops), frozenset(files))
+        return IrFunction(tuple(arguments), tuple(self._ops), frozenset(files))
 
     def _body(self, lines: Iterator[str], block: Block) -> str:
         """Reads up to a closing brace, and returns its line."""
@@ -140,7 +140,7 @@ class _Parser:
         elif (results and name != "scf.for") or name == "tt.store":
             self._set_type(op)
         for number, result in enumerate(_result_names(results)):
-            self._scopes[-1][result] = Value(op, number)
+            self._scopes[-1][result] = IrValue(op, number)
 
     def _set_type(self, op: Op) -> None:
         if op.name == "arith.constant" and op.text.strip() in ("true", "false"):
@@ -155,7 +155,7 @@ class _Parser:
         elif op.name == "arith.cmpi":
             op.element = "i1"
 
-    def _region(self, op: Op, block: Block, names: dict[str, Value], lines: Iterator[str]) -> str:
+    def _region(self, op: Op, block: Block, names: dict[str, IrValue], lines: Iterator[str]) -> str:
         op.regions.append(block)
         self._scopes.append(names)
         closing = self._body(lines, block)
@@ -170,9 +170,9 @@ class _Parser:
         op.operands = tuple(map(self._value, (start, stop, step, *carried[1::2])))
         op.element = _type(op.text.rpartition(" : ")[2].removesuffix(" {"))[1]
         body = Block([(op.block, None, True)], op)
-        names = {counter: Value(Op("counter", body, element=op.element))}
+        names = {counter: IrValue(Op("counter", body, element=op.element))}
         carrier = Op("carried", body)
-        names |= {name: Value(carrier, number) for number, name in enumerate(carried[::2])}
+        names |= {name: IrValue(carrier, number) for number, name in enumerate(carried[::2])}
         self._region(op, body, names, lines)
 
     def _branches(self, op: Op, lines: Iterator[str]) -> None:
@@ -190,7 +190,7 @@ class _Parser:
                 raise NotUnderstood(f"a branch that goes back ({op.line})")
             target.entries.append((op.block, condition, truth))
 
-    def _value(self, name: str) -> Value:
+    def _value(self, name: str) -> IrValue:
         for scope in reversed(self._scopes):
             if name in scope:
                 return scope[name]

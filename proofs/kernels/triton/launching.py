@@ -12,15 +12,16 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, mangle_type
 
-from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
+from ropespec.proofs.kernels.evidence import Evidence
 from ropespec.proofs.kernels.formulas import FALSE, TRUE
+from ropespec.proofs.kernels.isolation import source_line
 from ropespec.proofs.kernels.polynomial import exact
 from ropespec.proofs.kernels.triton.compiling import Compiler
 from ropespec.proofs.kernels.triton.memory import Access, Buffer
 from ropespec.proofs.kernels.triton.program import Launch, Pointer
 from ropespec.proofs.kernels.triton.reals import real
 from ropespec.proofs.kernels.triton.wrapper import Recorder
-from ropespec.proofs.kernels.watching import source_line
 
 _INT32 = 2**31
 _CONSTANTS = (bool, int, float, str, type(None), tl.dtype, JITFunction)
@@ -63,12 +64,12 @@ class Launcher:
         config = tuner.configs[self.choice % len(tuner.configs)]
         hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook or config.pre_hook
         if hooks or tuner.reset_to_zero:
-            self.recorder.watch.refuse("an autotuner with hooks")
+            self.recorder.isolation.refuse("an autotuner with hooks")
         self.choices = max(self.choices, len(tuner.configs))
         tuner.fn.run(*arguments, **keywords, **config.all_kwargs())
         if len(tuner.configs) > 1:
             self.evidence.assumptions[TUNED] = None
-            with self.recorder.watch.aside():
+            with self.recorder.isolation.aside():
                 named = dict(zip(tuner.arg_names, arguments, strict=False)) | keywords
                 restored = {self.recorder.view(named[name]).buffer for name in tuner.restore_value}
                 accesses = self.launches[-1].accesses()
@@ -79,12 +80,14 @@ class Launcher:
     def _launch(self, kernel: Any, grid: Any, positional: Any, keywords: dict[str, Any]) -> None:
         recorder = self.recorder
         if isinstance(kernel, InterpretedFunction) or kernel.pre_run_hooks:
-            recorder.watch.refuse("a kernel with hooks, or one defined under TRITON_INTERPRET=1")
+            recorder.isolation.refuse(
+                "a kernel with hooks, or one defined under TRITON_INTERPRET=1"
+            )
         own = {name: keywords[name] for name in keywords if name in kernel.arg_names}
         bound = kernel.signature.bind(*positional, **own)
         bound.apply_defaults()
         sizes = tuple(grid(dict(bound.arguments)) if callable(grid) else grid)
-        with recorder.watch.aside():
+        with recorder.isolation.aside():
             signature, constants, arguments, generalised = {}, {}, [], False
             for parameter in kernel.params:
                 name, value = parameter.name, self._plain(bound.arguments[parameter.name])

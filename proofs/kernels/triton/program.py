@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.expected import Index
 from ropespec.proofs.kernels.formulas import (
     FALSE,
@@ -20,7 +20,7 @@ from ropespec.proofs.kernels.formulas import (
 from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, poly
 from ropespec.proofs.kernels.triton.arithmetic import Arithmetic, as_integer, constant_of
 from ropespec.proofs.kernels.triton.integers import Given, Integers, also
-from ropespec.proofs.kernels.triton.ir import Block, Function, Op, Value
+from ropespec.proofs.kernels.triton.ir import Block, IrFunction, IrValue, Op
 from ropespec.proofs.kernels.triton.memory import (
     Binding,
     Buffer,
@@ -40,7 +40,7 @@ class Pointer(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Launch:
     integers: Integers
-    function: Function
+    function: IrFunction
     arguments: tuple[Any, ...]
     grid: Index
     before: Mapping[Buffer, Content]
@@ -113,18 +113,18 @@ class _Walk:
         self._launch, self._integers, self._binding = launch, launch.integers, binding
         self.variables: dict[str, Poly] = {}
         self.arithmetic = Arithmetic(launch.integers, launch.generalised)
-        self._known: dict[tuple[Value, Index, Given], Any] = {}
+        self._known: dict[tuple[IrValue, Index, Given], Any] = {}
 
     def reaches(self, block: Block, given: Given) -> Formula:
         ways = []
         for source, condition, truth in block.entries:
-            way = self.reaches(source, given)
+            route = self.reaches(source, given)
             if condition:
-                taken = self.value(condition, (), also(given, way))
-                way = every([way, taken if truth else negation(taken)])
+                taken = self.value(condition, (), also(given, route))
+                route = every([route, taken if truth else negation(taken)])
             if block.loop:
-                way = every([way, self._iterates(block.loop, also(given, way))])
-            ways.append(way)
+                route = every([route, self._iterates(block.loop, also(given, route))])
+            ways.append(route)
         return some(ways) if ways else TRUE
 
     def _iterates(self, loop: Op, given: Given) -> Formula:
@@ -137,14 +137,14 @@ class _Walk:
         self.arithmetic.fit(loop, start + (turn + 1) * step, also(given, running), "loop counter")
         return running
 
-    def value(self, value: Value, index: Index, given: Given) -> Any:
+    def value(self, value: IrValue, index: Index, given: Given) -> Any:
         """A polynomial, a formula, a `Pointer` or a `Real`."""
         key = (value, index, given)
         if key not in self._known:
             self._known[key] = self._evaluate(value, index, given)
         return self._known[key]
 
-    def _evaluate(self, value: Value, index: Index, given: Given) -> Any:
+    def _evaluate(self, value: IrValue, index: Index, given: Given) -> Any:
         op, launch = value.op, self._launch
         name = op.name.partition(".")[2] or op.name
         if name == "argument":
@@ -181,7 +181,7 @@ class _Walk:
             return Pointer(parts[0].buffer, parts[0].offset + as_integer(op, parts[1]))
         return self.arithmetic.apply(name, op, parts, given)
 
-    def _moved(self, name: str, value: Value, index: Index, given: Given) -> Index:
+    def _moved(self, name: str, value: IrValue, index: Index, given: Given) -> Index:
         """The index in the operand."""
         op = value.op
         if name == "splat":
@@ -200,7 +200,9 @@ class _Walk:
         block = Buffer("", tuple(map(poly, sizes)), (), whole=False)
         return block.digits(self._integers, flat(index, op.shape), given)
 
-    def _select(self, op: Op, when: Formula, arms: list[tuple[Value, Index]], given: Given) -> Any:
+    def _select(
+        self, op: Op, when: Formula, arms: list[tuple[IrValue, Index]], given: Given
+    ) -> Any:
         if when in (TRUE, FALSE):
             return self.value(*arms[when == FALSE], given)
         then = self.value(*arms[0], also(given, when))
@@ -232,7 +234,7 @@ class _Walk:
             other = real(UNDEFINED)
         return (self._integers.choose if buffer.whole else either)(mask, loaded, other)
 
-    def _in_loop(self, value: Value, index: Index, given: Given) -> Any:
+    def _in_loop(self, value: IrValue, index: Index, given: Given) -> Any:
         """A loop may carry a pointer or an integer that grows by the same amount at each turn."""
         body, loop = value.op.block, value.op.block.loop
         assert loop is not None
@@ -251,7 +253,7 @@ class _Walk:
         return self.arithmetic.fit(update, start + grown, given, "sum")
 
 
-def _varies(value: Value, loop: Op) -> bool:
+def _varies(value: IrValue, loop: Op) -> bool:
     op = value.op
     if loop not in op.loops:
         return False

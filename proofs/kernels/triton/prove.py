@@ -1,4 +1,4 @@
-"""Proves one instance of a Triton kernel for all sizes.
+"""Proves one invocation of a Triton kernel for all sizes.
 
 One run of the wrapper speaks for the sizes that take the same branches. The solver finds sizes
 that no run has spoken for yet, until there are none.
@@ -6,52 +6,59 @@ that no run has spoken for yet, until there are none.
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-import torch
 from sympy import Symbol
 
-from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, NotUnderstood, Suspect
+from ropespec.proofs.kernels import NotUnderstood, wording
+from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
 from ropespec.proofs.kernels.formulas import Formula, at_least, equal, every, inside, negation
-from ropespec.proofs.kernels.instance import Instance, Subject, operands
+from ropespec.proofs.kernels.harness import Harness
+from ropespec.proofs.kernels.isolation import Raised, TracedCall, misfit, operands_of
 from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
+from ropespec.proofs.kernels.sizes import resized, size_names
 from ropespec.proofs.kernels.triton.compiling import Compiler
 from ropespec.proofs.kernels.triton.integers import Integers
 from ropespec.proofs.kernels.triton.launching import Launcher
 from ropespec.proofs.kernels.triton.safety import Safety
-from ropespec.proofs.kernels.triton.search import Search, measures, smallest
+from ropespec.proofs.kernels.triton.search import CounterexampleSearch, measures, smallest
 from ropespec.proofs.kernels.triton.values import Values
 from ropespec.proofs.kernels.triton.wrapper import Recorder
-from ropespec.proofs.kernels.watching import Call, Raised, misfit
+from ropespec.spec.call.invocation import Invocation
 
 _MOST_RANGES = 32
 
 
 def _within(
-    instance: Instance, sizes: Mapping[str, Poly], limits: Mapping[str, int]
+    invocation: Invocation[Any], sizes: Mapping[str, Poly], limits: Mapping[str, int]
 ) -> list[Formula]:
-    facts = [inside(size, 1, limits[name] + 1) for name, size in measures(instance, sizes).items()]
+    facts = [
+        inside(size, 1, limits[name] + 1) for name, size in measures(invocation, sizes).items()
+    ]
     facts += [inside(sizes[name], 1, limits["tokens"] + 1) for name in sizes if name != "P"]
-    if "offsets" in instance.others:  # the cache has room for any one sequence
+    if invocation.signature.takes("offsets"):  # the cache has room for any one sequence
         facts.append(at_least(sizes["P"], sizes["S"]))
     return facts
 
 
 def prove_triton(
-    subject: Subject,
-    instance: Instance,
+    harness: Harness,
+    invocation: Invocation[Any],
     evidence: Evidence,
     limits: Mapping[str, int],
     compiler: Compiler,
-) -> None:
-    """Raises `NotUnderstood`, or `Declined` if the kernel declines every size."""
+) -> set[str]:
+    """The obligations that every run discharges.
+
+    Raises `NotUnderstood`, or `Declined` if the kernel declines every size.
+    """
     logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
-    sizes = {name: unknown(name) for name in instance.size_names}
-    choice, choices, served = 0, 1, False
+    sizes = {name: unknown(name) for name in size_names(invocation.signature)}
+    choice, choices = 0, 1
+    served: list[set[str]] = []
     declined: dict[str, None] = {}
     while choice < choices:
-        explorer = Integers(sizes, _within(instance, sizes, limits), instance.packed)
+        explorer = Integers(sizes, _within(invocation, sizes, limits), invocation.signature.packed)
         explorer.obligation = "sizes"
         left: list[Formula] = []
         while (model := explorer.example(left)) is not None:
@@ -61,13 +68,12 @@ def prove_triton(
                     "does if it takes int() of a size, or len() of a tensor"
                 )
             hints = {name: model[name] for name in sizes}
-            run = _Run(instance, evidence, hints, limits, compiler, choice)
+            run = _Run(invocation, evidence, hints, limits, compiler, choice)
             try:
-                run.prove(subject)
-                served = True
+                served.append(run.prove(harness))
             except Declined as reason:
                 where = " and ".join(run.conditions) or "any size"
-                declined[f"{instance.geometry}, {instance.manner}, {where}: {reason}"] = None
+                declined[f"{wording.call(invocation)}, {where}: {reason}"] = None
             choices = max(choices, run.launcher.choices)
             left.append(negation(run.range_in(explorer)))
         evidence.queries |= explorer.queries
@@ -75,23 +81,26 @@ def prove_triton(
     if not served:
         raise Declined(next(iter(declined)).rpartition(": ")[2])
     evidence.declined |= declined
+    return set.intersection(*served)
 
 
 class _Run:
     def __init__(
         self,
-        instance: Instance,
+        invocation: Invocation[Any],
         evidence: Evidence,
         hints: Mapping[str, int],
         limits: Mapping[str, int],
         compiler: Compiler,
         choice: int,
     ) -> None:
-        self._instance, self._evidence, self._hints = instance, evidence, hints
+        self._instance, self._evidence, self._hints = invocation, evidence, hints
         # torch takes a symbolic size to be at least 2, so 1 is a case of its own.
         sizes = {name: poly(1) if hint == 1 else unknown(name) for name, hint in hints.items()}
         facts = [at_least(size, 2) for size in sizes.values() if size.names]
-        self._integers = Integers(sizes, facts + _within(instance, sizes, limits), instance.packed)
+        self._integers = Integers(
+            sizes, facts + _within(invocation, sizes, limits), invocation.signature.packed
+        )
         self._recorder = Recorder(self._integers, hints, evidence)
         self.launcher = Launcher(self._recorder, compiler, evidence, choice)
 
@@ -115,28 +124,24 @@ class _Run:
         ]
         return every([*sizes, *self._guards(explorer)])
 
-    def prove(self, subject: Subject) -> None:
-        instance, recorder, integers = self._instance, self._recorder, self._integers
+    def prove(self, harness: Harness) -> set[str]:
+        invocation, recorder, integers = self._instance, self._recorder, self._integers
         tensors = {
-            name: recorder.argument(instance, name, operand)
-            for name, operand in operands(instance, integers.sizes).items()
+            name: recorder.argument(invocation, name, operand)
+            for name, operand in operands_of(resized(invocation, integers.sizes)).items()
         }
-        with recorder.recording():
-            kept = {
-                name: torch.view_as_real(tensor) if tensor.is_complex() else tensor
-                for name, tensor in tensors.items()
-                if name in instance.others or (name in instance.data and not instance.inplace)
-            }
+        signature = invocation.signature
+        writable = signature.data if signature.inplace else ()
+        kept = {n: recorder.as_real(tensors[n]) for n in signature.tensors if n not in writable}
         before = {name: recorder.view(tensor) for name, tensor in kept.items()}
-        bound, call, wrong = subject.bind(instance), Call([]), None
+        bound, call, wrong = harness.bind(invocation), TracedCall([]), None
         try:
-            with subject.surroundings(), self.launcher.installed(), recorder.recording():
-                call = recorder.watch.call(bound, instance, tensors, subject.declines)
+            with harness.surroundings(), self.launcher.installed(), recorder.recording():
+                call = recorder.isolation.call(bound, invocation, tensors, harness.declines)
         except Raised as error:
             wrong = str(error)
-        if self.launcher.choices > 1:
-            instance = replace(instance, tuning=self.launcher.choice)
-        wrong = wrong or misfit(instance, tensors, call.results)
+        tuning = self.launcher.choice if self.launcher.choices > 1 else None
+        wrong = wrong or misfit(invocation, tensors, call.results)
         views: list[Any] = [] if wrong else [*call.results, *call.gradients]
         views = [tensor if tensor is None else recorder.view(tensor) for tensor in views]
         integers.facts += self._guards(integers)
@@ -149,22 +154,25 @@ class _Run:
             for size in integers.sizes.values():
                 model = smallest(integers, [], size, model)
             at = {name: size.at(model) for name, size in integers.sizes.items()}
-            self._evidence.suspects.append(Suspect("result", instance, at, wrong))
-            return
+            self._evidence.suspects.append(Suspect("result", invocation, at, wrong, tuning=tuning))
+            return set()
 
         for check in recorder.gathers:
             check()
-        search = Search(instance, integers, self._evidence)
+        search = CounterexampleSearch(invocation, integers, self._evidence, tuning, {"result"})
         safety, values = Safety(search), Values(search)
         safety.grids(self.launcher.launches)
-        for accesses in recorder.steps:
-            safety.step(accesses)
+        safety.accesses(recorder.steps)
         for name, view in before.items():
             values.unchanged(name, view, recorder.view(kept[name]))
-        for number, (name, view) in enumerate(zip(instance.data * 2, views, strict=False)):
+        for number, (name, view) in enumerate(
+            zip(invocation.signature.data * 2, views, strict=False)
+        ):
             if view is None:
-                lost = Suspect("gradient", instance, self._hints, f"no gradient reaches {name}")
+                what = f"no gradient reaches {name}"
+                lost = Suspect("gradient", invocation, self._hints, what, tuning=tuning)
                 self._evidence.suspects.append(lost)
             else:
-                values.result(name, view, gradient=number >= len(instance.data))
+                values.result(name, view, gradient=number >= len(invocation.signature.data))
         self._evidence.queries |= integers.queries
+        return search.discharged

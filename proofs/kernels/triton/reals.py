@@ -73,7 +73,7 @@ def either(condition: Formula, then: Real, otherwise: Real) -> Real:
 
 
 @dataclass
-class Way:
+class Route:
     """One way through some trees."""
 
     model: Model

@@ -20,13 +20,13 @@ from ropespec.proofs.kernels.polynomial import Poly
 from ropespec.proofs.kernels.triton.integers import Given
 from ropespec.proofs.kernels.triton.memory import Access, Check, Touch, flat, tagged
 from ropespec.proofs.kernels.triton.program import Lanes, Launch
-from ropespec.proofs.kernels.triton.search import Search, Telling
+from ropespec.proofs.kernels.triton.search import CounterexampleSearch, Telling
 from ropespec.spec.storage.memory import GRID_LIMITS
 
 
 @dataclass(frozen=True)
 class Safety:
-    search: Search
+    search: CounterexampleSearch
 
     def grids(self, launches: Iterable[Launch]) -> None:
         with self.search.working_on("grid"):
@@ -35,8 +35,14 @@ class Safety:
                     told = (f"axis {axis} of the grid has {size} programs", launch.line)
                     bad = [negation(inside(size, 0, most + 1))]
                     self.search.exclude("grid", bad, _always(told), told[0])
+            self.search.discharged.add("grid")
 
-    def step(self, accesses: Sequence[Access]) -> None:
+    def accesses(self, steps: Iterable[Sequence[Access]]) -> None:
+        for accesses in steps:
+            self._step(accesses)
+        self.search.discharged.update(("bounds", "overflow", "disjoint"))
+
+    def _step(self, accesses: Sequence[Access]) -> None:
         with self.search.working_on("bounds", "overflow", "disjoint"):
             touches = [access.touch(tagged("")) for access in accesses]
             for access, touch in zip(accesses, touches, strict=True):

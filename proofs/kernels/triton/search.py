@@ -2,33 +2,38 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood, Suspect
+from ropespec.proofs.kernels import NotUnderstood
+from ropespec.proofs.kernels.evidence import Evidence, Suspect
 from ropespec.proofs.kernels.formulas import (
     Formula,
     Model,
     at_least,
 )
-from ropespec.proofs.kernels.instance import Instance
 from ropespec.proofs.kernels.polynomial import ZERO, Poly, poly
 from ropespec.proofs.kernels.triton.integers import Integers
+from ropespec.proofs.kernels.wording import geometry
+from ropespec.spec.call.invocation import Invocation
 
 # What is said of a model, and the line to blame.
 Telling = Callable[[Model], tuple[str, str]]
 
 
-def measures(instance: Instance, sizes: Mapping[str, Poly]) -> dict[str, Poly]:
+def measures(invocation: Invocation[Any], sizes: Mapping[str, Poly]) -> dict[str, Poly]:
     """What limits bound, and counterexamples are made small in."""
-    tokens = sizes["S"] if instance.packed else sizes["B"] * sizes["S"]
+    tokens = sizes["S"] if invocation.signature.packed else sizes["B"] * sizes["S"]
     return {"tokens": tokens} | ({"cache rows": sizes["P"]} if "P" in sizes else {})
 
 
 @dataclass(frozen=True)
-class Search:
-    instance: Instance
+class CounterexampleSearch:
+    invocation: Invocation[Any]
     integers: Integers
     evidence: Evidence
+    tuning: int | None = None  # which of an autotuner's configs is being proved
+    discharged: set[str] = field(default_factory=set)
 
     @contextmanager
     def working_on(self, obligation: str, *others: str) -> Iterator[None]:
@@ -36,12 +41,12 @@ class Search:
         try:
             yield
         except NotUnderstood as error:
-            self.evidence.doubt(f"{error}, at {self.instance.geometry}", obligation, *others)
+            self.evidence.doubt(f"{error}, at {geometry(self.invocation)}", obligation, *others)
 
     def limits(self, obligation: str) -> list[Formula]:
         """Once an obligation has a counterexample, only smaller ones are sought."""
-        safe = self.evidence.safe.get((obligation, self.instance.strides), {})
-        sizes = measures(self.instance, self.integers.sizes)
+        safe = self.evidence.safe.get((obligation, self.invocation.strides), {})
+        sizes = measures(self.invocation, self.integers.sizes)
         return [at_least(poly(most), sizes[name]) for name, most in safe.items()]
 
     def exclude(self, obligation: str, bad: Sequence[Formula], tell: Telling, goal: str) -> None:
@@ -60,20 +65,22 @@ class Search:
         tell: Telling,
         names: Sequence[str] = (),
     ) -> None:
-        integers, instance = self.integers, self.instance
+        integers, invocation = self.integers, self.invocation
         bad = [*bad, *self.limits(obligation)]
-        sizes = measures(instance, integers.sizes)
+        sizes = measures(invocation, integers.sizes)
         for size in (*sizes.values(), integers.sizes.get("B", ZERO)):
             model = smallest(integers, bad, size, model, names)
             bad.append(at_least(poly(size.at(model)), size))
         # The limit to lower is the cache's if one token is enough, and a small cache is not.
         rows = sizes.get("cache rows", ZERO).at(model)
         name = "cache rows" if sizes["tokens"].at(model) == 1 and rows > 1 else "tokens"
-        safe = self.evidence.safe.setdefault((obligation, instance.strides), {})
+        safe = self.evidence.safe.setdefault((obligation, invocation.strides), {})
         safe[name] = sizes[name].at(model) - 1
         at = {name: size.at(model) for name, size in integers.sizes.items()}
         indices = integers.indices_in(model)
-        self.evidence.suspects.append(Suspect(obligation, instance, at, *tell(model), indices))
+        self.evidence.suspects.append(
+            Suspect(obligation, invocation, at, *tell(model), indices, self.tuning)
+        )
 
 
 def smallest(

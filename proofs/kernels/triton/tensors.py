@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.expected import Index
 from ropespec.proofs.kernels.formulas import below, inside, negation
+from ropespec.proofs.kernels.isolation import source_line
 from ropespec.proofs.kernels.polynomial import ZERO, Poly, exact
 from ropespec.proofs.kernels.schemas import FILLED
 from ropespec.proofs.kernels.triton.integers import Given, Integers, also
 from ropespec.proofs.kernels.triton.memory import Content, View, ranging, tagged
 from ropespec.proofs.kernels.triton.reals import Real, either, real
-from ropespec.proofs.kernels.watching import source_line
 
 Arguments = Mapping[str, Any]
 Rule = Callable[[Arguments, torch.Tensor], Content]

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy
 
-from ropespec.proofs.kernels.evidence import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.expected import Index, expected, table_row
 from ropespec.proofs.kernels.formulas import (
     Formula,
@@ -22,11 +22,11 @@ from ropespec.proofs.kernels.polynomial import ZERO, element, evaluate, poly, un
 from ropespec.proofs.kernels.queries import identity
 from ropespec.proofs.kernels.triton.integers import Given, also
 from ropespec.proofs.kernels.triton.memory import View, ranging, tagged
-from ropespec.proofs.kernels.triton.reals import Real, Way, either, real
-from ropespec.proofs.kernels.triton.search import Search
+from ropespec.proofs.kernels.triton.reals import Real, Route, either, real
+from ropespec.proofs.kernels.triton.search import CounterexampleSearch
 from ropespec.spec.rotation import i, u, v
 
-_MOST_WAYS = 200
+_MOST_ROUTES = 200
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,15 @@ class _Claim:
         return element(self.label, (part.at(model) for part in self.index))
 
     def tell(self, model: Model) -> tuple[str, str]:
-        way = Way(model)
-        got, wanted = way.follow(self.got), way.follow(self.wanted)
-        is_now = "is never written" if way.unwritten else f"is {got.abridged}"
-        return f"{self.place(model)} {is_now}, and should be {wanted}", way.line
+        route = Route(model)
+        got, wanted = route.follow(self.got), route.follow(self.wanted)
+        is_now = "is never written" if route.unwritten else f"is {got.abridged}"
+        return f"{self.place(model)} {is_now}, and should be {wanted}", route.line
 
 
 @dataclass(frozen=True)
 class Values:
-    search: Search
+    search: CounterexampleSearch
 
     def unchanged(self, name: str, before: View, after: View) -> None:
         if before.content is not after.content:
@@ -65,6 +65,7 @@ class Values:
                     view.read(self.search.integers, index, given) for view in (after, before)
                 )
                 self._compare("inputs", _Claim(name, index, got, wanted), given)
+        self.search.discharged.add("inputs")
 
     def result(self, name: str, view: View, gradient: bool) -> None:
         obligation = "gradient" if gradient else "values"
@@ -75,13 +76,14 @@ class Values:
             got = view.read(self.search.integers, index, given)
             label = f"{name}.grad" if gradient else f"the result {name}"
             self._compare(obligation, _Claim(label, index, got, wanted), also(given, cases))
+            self.search.discharged.update((obligation, "covered"))
 
     def _expected(self, name: str, index: Index, gradient: bool) -> tuple[Real, Formula]:
         """The element's value, and what says which pair it belongs to."""
-        instance, integers, pair = self.search.instance, self.search.integers, unknown("pair")
-        spec, source = expected(instance, name, gradient), f"grad_{name}" if gradient else name
-        at = dict(zip(instance.layout.replace("t", "s"), index, strict=True))
-        row = table_row(instance, integers, at.get("b", ZERO), at["s"], pair)
+        invocation, integers, pair = self.search.invocation, self.search.integers, unknown("pair")
+        spec, source = expected(invocation, name, gradient), f"grad_{name}" if gradient else name
+        at = dict(zip(invocation.signature.layout.replace("t", "s"), index, strict=True))
+        row = table_row(invocation, integers, at.get("b", ZERO), at["s"], pair)
         known = {
             symbol: Real("element", tensor, (*row, integers.integer(column, {i: pair})))
             for symbol, (tensor, column) in spec.entries.items()
@@ -110,32 +112,32 @@ class Values:
         # An element that is left alone is judged under `covered`, which has limits of its own.
         kinds = ("inputs",) if obligation == "inputs" else (obligation, "covered")
         left = list(given)
-        for _ in range(_MOST_WAYS):
+        for _ in range(_MOST_ROUTES):
             open_to = some(every(search.limits(kind)) for kind in kinds)
             if (model := search.integers.example([*left, open_to], names)) is None:
                 return
-            way = Way(model)
-            got, wanted = way.follow(claim.got), way.follow(claim.wanted)
+            route = Route(model)
+            got, wanted = route.follow(claim.got), route.follow(claim.wanted)
             if got == wanted:
                 search.evidence.queries.setdefault(identity(got, wanted), obligation)
-                left.append(negation(every([*way.branches, *way.coincidences])))
+                left.append(negation(every([*route.branches, *route.coincidences])))
                 continue
-            kind = kinds[-1] if way.unwritten else kinds[0]
-            if way.unwritten and self._has_a_writer(claim, way, given):
+            kind = kinds[-1] if route.unwritten else kinds[0]
+            if route.unwritten and self._has_a_writer(claim, route, given):
                 reason = f"no formula was found for the lane that writes {claim.place(model)}"
                 search.evidence.doubt(reason, kind)
-                left.append(negation(every(way.branches)))
+                left.append(negation(every(route.branches)))
                 continue
             if all(holds(limit, model) for limit in search.limits(kind)):
-                bad = [*left, *way.branches, *way.coincidences, *way.distinctions()]
+                bad = [*left, *route.branches, *route.coincidences, *route.distinctions()]
                 search.suspect(kind, bad, model, claim.tell, names)
-            left.append(implies(every(way.branches), every(search.limits(kind))))
-        raise NotUnderstood(f"{claim.label} has more than {_MOST_WAYS} cases")
+            left.append(implies(every(route.branches), every(search.limits(kind))))
+        raise NotUnderstood(f"{claim.label} has more than {_MOST_ROUTES} cases")
 
-    def _has_a_writer(self, claim: _Claim, way: Way, given: Given) -> bool:
+    def _has_a_writer(self, claim: _Claim, route: Route, given: Given) -> bool:
         """Whether an element only seems unwritten, since the guess at its lane was bad."""
-        integers, model = self.search.integers, way.model
+        integers, model = self.search.integers, route.model
         pinned = [equal(term, term.at(model)) for term in (*integers.sizes.values(), *claim.index)]
         for (tensor, index), value in integers.indices_in(model).items():
             pinned.append(equal(integers.loaded(tensor, tuple(map(poly, index))), value))
-        return integers.example([*given, *pinned, negation(every(way.passed_over))]) is not None
+        return integers.example([*given, *pinned, negation(every(route.passed_over))]) is not None

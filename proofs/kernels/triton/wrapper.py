@@ -13,10 +13,11 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._pytree import tree_leaves
 
-from ropespec.proofs.kernels.evidence import Evidence, NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood
+from ropespec.proofs.kernels.evidence import Evidence
 from ropespec.proofs.kernels.expected import Index, served_pair
 from ropespec.proofs.kernels.formulas import TRUE, below
-from ropespec.proofs.kernels.instance import INDICES, Instance, Operand
+from ropespec.proofs.kernels.isolation import Dispatch, Isolation, carve, source_line
 from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, poly
 from ropespec.proofs.kernels.schemas import (
     UNINITIALISED,
@@ -35,7 +36,9 @@ from ropespec.proofs.kernels.triton.memory import (
 from ropespec.proofs.kernels.triton.reals import Real, either, real
 from ropespec.proofs.kernels.triton.tensors import Formulas
 from ropespec.proofs.kernels.triton.writers import overwritten
-from ropespec.proofs.kernels.watching import Dispatch, Watch, source_line
+from ropespec.spec.call.invocation import Invocation
+from ropespec.spec.call.parameters import INDICES
+from ropespec.spec.call.strides import Operand, dense
 from ropespec.spec.channels import column
 
 
@@ -43,7 +46,7 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
     """Serves one call. Each branch that the wrapper takes on a size is kept as a guard."""
 
     def __init__(self, integers: Integers, hints: Mapping[str, int], evidence: Evidence) -> None:
-        super().__init__(Watch(evidence, FakeTensor))
+        super().__init__(Isolation(evidence, FakeTensor))
         self.integers = integers
         self.contents: dict[Buffer, Content] = {}
         # In order. The accesses of one step run at the same time.
@@ -81,40 +84,55 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
             raise NotUnderstood(f"a {type(value).__name__} in place of an integer")
         return poly(int(value))
 
-    def argument(self, instance: Instance, name: str, operand: Operand) -> torch.Tensor:
+    def argument(
+        self, invocation: Invocation[Any], name: str, operand: Operand[Any]
+    ) -> torch.Tensor:
         """A complex table lies in memory as pairs of floats."""
-        if not operand.dtype.is_complex:
-            return self._argument(name, operand, partial(self._element, instance, name))
+        if operand.dtype != "complex64":
+            return self._argument(name, operand, partial(self._element, invocation, name))
 
         def part(index: Index) -> Real:
-            both = (self._element(instance, name, index[:-1], of) for of in (".real", ".imag"))
+            both = (self._element(invocation, name, index[:-1], of) for of in (".real", ".imag"))
             return either(below(index[-1], 1), *both)
 
-        shape = (*operand.shape, poly(2))
-        pairs = self._argument(name, Operand.dense(operand.dtype.to_real(), shape), part)
+        pairs = self._argument(name, dense("float32", (*operand.shape, 2)), part)
         with self._fake:
             return torch.view_as_complex(pairs)
 
-    def _element(self, instance: Instance, name: str, index: Index, part: str = "") -> Any:
+    def as_real(self, tensor: torch.Tensor) -> torch.Tensor:
+        with self.recording():
+            return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+    def _element(self, invocation: Invocation[Any], name: str, index: Index, part: str = "") -> Any:
         if name in INDICES:
             return self.integers.loaded(name, index)
-        pair = self.integers.integer(served_pair(instance, name), {column: index[-1]})
+        pair = self.integers.integer(served_pair(invocation, name), {column: index[-1]})
         return Real("element", name + part, (*index[:-1], pair))
 
-    def _argument(self, name: str, operand: Operand, at: Callable[[Index], Any]) -> torch.Tensor:
-        def size(term: Poly) -> Any:
-            products = [[by, *(self._sizes[n] for n in names)] for names, by in term.terms.items()]
-            return sum(map(math.prod, products))
+    def _argument(
+        self, name: str, operand: Operand[Any], at: Callable[[Index], Any]
+    ) -> torch.Tensor:
+        shape = tuple(map(poly, operand.shape))
+
+        def size(term: Poly | int) -> Any:
+            terms = poly(term).terms.items()
+            return sum(math.prod([by, *(self._sizes[n] for n in names)]) for names, by in terms)
 
         def content(digits: Index, given: Given) -> Any:
-            starts = enumerate(operand.starts)
-            return at(tuple(digits[operand.order.index(axis)] - start for axis, start in starts))
+            index = {}
+            for digit, axis in zip(digits, operand.block, strict=True):
+                (outermost, *inner), rest = axis.holds, digit - axis.start
+                for held in reversed(inner):
+                    rest, index[held] = self.integers.divide(rest, shape[held], given)
+                index[outermost] = rest
+            return at(tuple(index[held] for held in range(len(shape))))
 
         with self._fake:
-            tensor = operand.carve(size)
-        extents = tuple(operand.extents[axis] for axis in operand.order)
+            tensor = carve(operand, size)
+        extents = tuple(poly(axis.extent) for axis in operand.block)
         box = tuple(
-            (operand.starts[a], operand.starts[a] + operand.shape[a]) for a in operand.order
+            (poly(axis.start), poly(axis.start + math.prod(shape[held] for held in axis.holds)))
+            for axis in operand.block
         )
         self._register(tensor, Buffer(name, extents, box, name in INDICES), content)
         return tensor

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sympy import And, Equivalent, Expr, Implies, Rational, oo
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import (
     all_equal,
     between,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sympy import And, Eq, Equivalent, Expr, Piecewise
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, in_range, integers, reals
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.pairs import TURNING, K, Q, dot, pair_score, turn

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sympy import And, Implies
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, in_range, integers, reals, unequal
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.indexing.channels import EVEN, INTERLEAVED, channels, pairs

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sympy import Eq, Expr, Function, Lambda, Mod, Or
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import equal, in_range, unequal
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.indexing.channels import (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sympy import I, Matrix, Not, Rational, cos, diff, exp, eye, floor, pi, sin
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, integers, reals, unequal
 from ropespec.proofs.theorem import Claim, aside, theorem
 from ropespec.proofs.theorems.pairs import (

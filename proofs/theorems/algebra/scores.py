@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sympy import Expr, Function, Lambda, Poly, Symbol, cos, sin, sympify
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import equal, reals, within
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.claims import fails_at

@@ -6,7 +6,7 @@ from itertools import product
 from sympy import And, Expr, Implies, Mod, Or, floor
 from sympy.logic.boolalg import Boolean
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, in_range, integers, unequal
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.spec.channels import (

@@ -6,7 +6,7 @@ from math import prod
 from sympy import And, Equivalent, Expr, Implies, Symbol
 from sympy.logic.boolalg import Boolean
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, substitute
 from ropespec.proofs.theorem import Claim, Fact, aside, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sympy import And, Equivalent, Expr, Implies, Lambda, Mod, Or, floor
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, in_range, integers, substitute
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.indexing.channels import EVEN, pairs

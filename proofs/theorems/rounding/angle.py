@@ -10,7 +10,7 @@ from sympy import And, Expr, Rational, cos, exp, log, sin, sqrt
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import between, equal, reals, within
 from ropespec.proofs.theorem import Claim, Fact, aside, theorem
 from ropespec.proofs.theorems.inequalities import (

@@ -4,13 +4,14 @@ The lemmas share their symbols, so the last theorem takes each as it stands. The
 x cos + x_mate sin: x_mate carries the sign of its product, which rounding ignores.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sympy import Rational, cos, exp, sin
 from sympy.logic.boolalg import Boolean
 
-from ropespec.proofs.reading import Spec
-from ropespec.proofs.terms import between, reals, within
+from ropespec.proofs.clauses import Spec
+from ropespec.proofs.terms import Point, between, reals, within
 from ropespec.proofs.theorem import Claim, Fact, theorem
 from ropespec.proofs.theorems.inequalities import (
     cauchy_schwarz,
@@ -31,6 +32,7 @@ from ropespec.spec.budget.angle import D, compound, eps_angle, phase, y
 from ropespec.spec.budget.rounding import (
     ARITHMETIC,
     COMPUTE,
+    INHERITED,
     LOAD,
     ORACLE_ERROR,
     STORE,
@@ -53,6 +55,7 @@ from ropespec.spec.budget.rounding import (
     kappa_z,
     lift,
     mate_err,
+    mate_inherited,
     n_amp,
     sin_err,
     sin_eval,
@@ -60,6 +63,7 @@ from ropespec.spec.budget.rounding import (
     sin_term,
     x,
     x_err,
+    x_inherited,
     x_mate,
 )
 from ropespec.spec.notation import least, size
@@ -175,6 +179,35 @@ def budget_arithmetic(spec: Spec) -> Iterator[Claim]:
     """Loading the data, two products, their sum, a late amplitude and the store, each rounded as
     the standard model with underflow allows, leave a channel within E - E_oracle of the exact
     rotation by the computed angle. The model attains that bound. Overflow is not modelled."""
+    # 0 is never further away than the rounding.
+    loading = [
+        [rounded(LOAD, datum, error), within(error, size(datum))]
+        for datum, error in zip(_DATA, _LOADS, strict=True)
+    ]
+    yield _channel(spec, loading, SHARP)
+
+
+@theorem(
+    "budget-inherited", ARITHMETIC, INHERITED, lemmas=(compound_error, product_bound, stage_error)
+)
+def budget_inherited(spec: Spec) -> Iterator[Claim]:
+    """If an earlier step has left x within x_inherited of its exact value, and x_mate within
+    mate_inherited, then loading them and the roundings of `budget-arithmetic` leave a channel
+    within E - E_oracle of the exact values' rotation by the computed angle."""
+    earlier, limits = reals("x_earlier mate_earlier"), (x_inherited, mate_inherited)
+    loading, facts = [], []
+    for datum, total, error, limit in zip(_DATA, _LOADS, earlier, limits, strict=True):
+        held, rounding = datum + error, total - error
+        loading.append(
+            [within(error, limit), rounded(LOAD, held, rounding), within(rounding, size(held))]
+        )
+        facts.append(covered(LOAD, held, rounding, size(datum) + limit))
+    claim = _channel(spec, loading, SHARP | dict.fromkeys((*earlier, *limits), 0))
+    yield replace(claim, by=(*facts, *claim.by))
+
+
+def _channel(spec: Spec, loading: Sequence[Sequence[Boolean]], near: Point) -> Claim:
+    """`loading` is what is known of the error with which each datum reaches its product."""
     loaded = [datum + error for datum, error in zip(_DATA, _LOADS, strict=True)]
     products = [datum * entry for datum, entry in zip(loaded, STORED, strict=True)]
     added = sum(products) + sum(_PRODUCTS)
@@ -187,8 +220,7 @@ def budget_arithmetic(spec: Spec) -> Iterator[Claim]:
         given += [
             within(IDEAL[k], LARGEST[k]),
             within(STORED[k] - IDEAL[k], ENTRY_ERRORS[k]),
-            rounded(LOAD, datum, _LOADS[k]),
-            within(_LOADS[k], size(datum)),  # 0 is never further away than the rounding
+            *loading[k],
             rounded(COMPUTE, products[k], _PRODUCTS[k]),
         ]
         facts += [
@@ -197,7 +229,7 @@ def budget_arithmetic(spec: Spec) -> Iterator[Claim]:
             product(loaded[k], size(datum) + _LOAD_ERRORS[k], STORED[k], entry_bound),
             covered(COMPUTE, products[k], _PRODUCTS[k], _TERMS[k]),
         ]
-    yield Claim(
+    return Claim(
         "channel",
         within(got - IDEAL_CHANNEL, E - E_oracle),
         twin=size(got - IDEAL_CHANNEL) < E - E_oracle,
@@ -223,7 +255,7 @@ def budget_arithmetic(spec: Spec) -> Iterator[Claim]:
             product(added + _SUM, sum(_TERMS) + E_products + E_sum, stretch, compound(late)),
             covered(STORE, amplified, _STORE, size(y) + phase + E_computed),
         ),
-        near=SHARP,
+        near=near,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from sympy import Rational, lambdify
 from sympy.logic.boolalg import Boolean
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import substitute
 from ropespec.proofs.theorem import Enumeration, Example, theorem
 from ropespec.proofs.theorems.rounding.formats import exact, off, rounds

@@ -6,7 +6,7 @@ from sympy import And, Expr, Or, Rational, floor
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import between, equal, integers, reals, unequal, within
 from ropespec.proofs.theorem import Claim, Fact, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound

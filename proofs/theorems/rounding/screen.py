@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sympy import And, Expr, Rational
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import between, reals
 from ropespec.proofs.theorem import Claim, Fact, aside, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound, root, square, square_bound

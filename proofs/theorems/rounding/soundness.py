@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sympy import And, Equivalent, Expr, Rational, sqrt
 
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, reals, within
 from ropespec.proofs.theorem import Claim, Fact, Theorem, aside, theorem
 from ropespec.proofs.theorems.inequalities import (

@@ -6,7 +6,7 @@ from typing import Any
 from sympy import And, Expr, Max, Rational, Symbol, diff, exp, log
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import (
     between,
     one_term,

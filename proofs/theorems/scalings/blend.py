@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sympy import And, E, Expr, Implies, Or, Rational, floor, pi, solve
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import (
     all_equal,
     between,

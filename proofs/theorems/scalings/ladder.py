@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sympy import And, Expr, Implies, log
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, in_range
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.claims import by_logs

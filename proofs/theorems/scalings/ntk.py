@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sympy import And
 
 from ropespec.proofs import trusted
-from ropespec.proofs.reading import Spec
+from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import between, equal, in_range, reals
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.claims import by_logs, fails_at

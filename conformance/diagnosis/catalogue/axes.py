@@ -1,0 +1,154 @@
+"""Mistakes about axes: those of a tensor, and those of a position that has several."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+
+from ropespec.conformance.diagnosis.context import CallContext
+from ropespec.conformance.diagnosis.mistake import (
+    WITH_DATA,
+    Mistake,
+    moving,
+)
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.spec.axes import Axial, MRope
+from ropespec.spec.rope import Rope
+from ropespec.spec.rotation import LADDER, e
+
+
+def _axes_confused() -> Iterator[Mistake]:
+    fix = "check the declared layout, and the axis along which the table is broadcast"
+
+    def along_heads(context: CallContext, name: str, rows: Floats) -> Floats:
+        heads = context.data[name].shape[1]
+        return np.arange(heads, dtype=np.float64).reshape(1, heads, 1, 1)
+
+    def reshaped(context: CallContext, name: str, rows: Floats) -> Floats:
+        batch, _, tokens, pairs = rows.shape
+        return rows.reshape(tokens, batch, 1, pairs).transpose(1, 2, 0, 3)
+
+    def regrouped(context: CallContext, name: str, rows: Floats) -> Floats:
+        batch, heads, tokens, _ = context.data[name].shape
+        full = np.broadcast_to(rows, (batch, heads, tokens, rows.shape[-1]))
+        if context.signature.layout == "bhsd":
+            return full.transpose(0, 2, 1, 3).reshape(full.shape)
+        return full.reshape(batch, tokens, heads, -1).transpose(0, 2, 1, 3)
+
+    def first_rows(context: CallContext, name: str, rows: Floats) -> Floats:
+        return rows[:, :, np.arange(context.data[name].shape[1]) % max(rows.shape[2], 1)].swapaxes(
+            1, 2
+        )
+
+    id = "axis-confusion.heads-for-tokens"
+    heads = "positions run along the head axis, not the token axis"
+    yield Mistake(id, heads, fix, WITH_DATA, spread=lambda context, name, rows: rows.swapaxes(1, 2))
+    yield Mistake(id, heads, fix, WITH_DATA, lambda s: s.has_positions, spread=along_heads)
+    yield Mistake(id, heads, fix, WITH_DATA, lambda s: s.positions().size > 0, spread=first_rows)
+    yield Mistake(
+        id,
+        "positions run along the head axis when there are as many heads as tokens",
+        "do not tell the layout from the sizes",
+        WITH_DATA,
+        lambda context: any(data.shape[1] == data.shape[2] for data in context.data.values()),
+        spread=lambda context, name, rows: (
+            rows.swapaxes(1, 2) if context.data[name].shape[1] == rows.shape[2] else rows
+        ),
+    )
+    summary = "you reshape the data where its head and token axes must be transposed"
+    yield Mistake(id, summary, fix, WITH_DATA, lambda s: s.positions().size > 0, spread=regrouped)
+    id = "axis-confusion.rows-for-tokens"
+    summary = "the batch and token axes are swapped"
+    yield Mistake(
+        id, summary, fix, WITH_DATA, spread=lambda context, name, rows: rows.swapaxes(0, 2)
+    )
+    summary = "the positions are reshaped where their batch and token axes must be transposed"
+    yield Mistake(id, summary, fix, spread=reshaped)
+    yield Mistake(
+        "axis-confusion.heads-for-rows",
+        "the table's batch axis lines up with the data's heads",
+        "give the table an axis of size 1 for the heads",
+        WITH_DATA,
+        spread=lambda context, name, rows: rows.swapaxes(0, 1),
+    )
+
+
+def _several_axes() -> Iterator[Mistake]:
+    def has_axes(context: CallContext) -> bool:
+        return context.rope.axes is not None
+
+    def has_sections(context: CallContext) -> bool:
+        return isinstance(context.rope.axes, MRope)
+
+    def other_order(context: CallContext, rope: Rope) -> Rope:
+        assert isinstance(rope.axes, MRope)
+        return replace(rope, axes=replace(rope.axes, interleaved=not rope.axes.interleaved))
+
+    def sectioned(split: Callable[[tuple[int, ...]], tuple[int, ...]], how: str) -> Mistake:
+        def change(context: CallContext, rope: Rope) -> Rope:
+            assert isinstance(rope.axes, MRope)
+            return replace(rope, axes=replace(rope.axes, sections=split(rope.axes.sections)))
+
+        fix = "give each axis the number of pairs that mrope_section says"
+        return Mistake("mrope-axes.sections", how, fix, when=has_sections, rope=change)
+
+    fix = "give each pair the position on its own axis"
+    for axis in range(3):
+        yield moving(
+            "mrope-axes.one-axis",
+            f"every pair takes its position from axis {axis}",
+            fix,
+            lambda context, name, p, axis=axis: p[[min(axis, len(p) - 1)] * len(p)],  # type: ignore[misc]
+            has_axes,
+        )
+    for order in (*list(permutations(range(3)))[1:], (1, 0)):
+        yield moving(
+            "mrope-axes.order",
+            f"you take the axes in the order {order}",
+            fix,
+            lambda context, name, positions, order=order: positions[list(order)],  # type: ignore[misc]
+            lambda context, order=order: (
+                has_axes(context) and len(context.positions()) == len(order)
+            ),  # type: ignore[misc]
+        )
+    yield Mistake(
+        "mrope-axes.interleaving",
+        "you share the pairs among the axes in blocks where they take turns, or the reverse",
+        'follow mrope_interleaved, or declare the other of axes="mrope" and "mrope-interleaved"',
+        when=has_sections,
+        rope=other_order,
+    )
+    yield sectioned(lambda sections: sections[::-1], "the axes' sections are in reverse order")
+
+    def thirds(sections: tuple[int, ...]) -> tuple[int, ...]:
+        each = sum(sections) // len(sections)
+        return (sum(sections) - each * (len(sections) - 1), *[each] * (len(sections) - 1))
+
+    yield sectioned(thirds, "you split the pairs evenly among the axes")
+    yield Mistake(
+        "mrope-axes.one-ladder",
+        "one ladder of frequencies runs across all the axes",
+        "give each axis a whole ladder of its own width",
+        when=lambda context: (
+            has_axes(context)
+            and not has_sections(context)
+            and context.signature.scope.computes_table
+        ),
+        formulas={e: LADDER.defines[e]},
+    )
+
+    def own_ladders(context: CallContext, rope: Rope) -> Rope:
+        assert isinstance(rope.axes, MRope)
+        return replace(rope, axes=Axial(tuple(2 * count for count in rope.axes.sections)))
+
+    yield Mistake(
+        "mrope-axes.own-ladders",
+        "each axis restarts the ladder of frequencies",
+        "cut one ladder into the sections",
+        when=lambda context: has_sections(context) and context.signature.scope.computes_table,
+        rope=own_ladders,
+    )
+
+
+MISTAKES = (*_axes_confused(), *_several_axes())

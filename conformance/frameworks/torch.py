@@ -1,0 +1,170 @@
+"""torch kernels: tensors, devices, modules, modes and autograd."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ropespec.conformance.buffers import GUARD, GuardedBuffer
+from ropespec.conformance.frameworks.base import (
+    Array,
+    Framework,
+    Function,
+    Placement,
+    Pullback,
+    too_large,
+    unreserved,
+)
+from ropespec.oracle.cases.conditions import Mode
+from ropespec.spec.validation import InputError
+
+
+class Torch(Framework):
+    name = "torch"
+    modes = frozenset(Mode)
+    has_gradients = True
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        tensor = array.detach().cpu()
+        if tensor.dtype == torch.bfloat16:  # which NumPy lacks
+            bits = tensor.resolve_neg().view(torch.int16).numpy()
+            return np.asarray(bits.view(ml_dtypes.bfloat16))
+        return np.asarray(tensor.numpy(force=True))
+
+    def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
+        array = np.require(array, requirements="W")
+        if array.dtype == ml_dtypes.bfloat16:
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+    def device(self, requested: Any) -> str:
+        try:
+            return str(torch.device(requested or ("cuda" if torch.cuda.is_available() else "cpu")))
+        except (RuntimeError, TypeError):
+            raise InputError(f"unknown device {requested!r}") from None
+
+    def device_name(self, device: str) -> str:
+        kind = torch.device(device).type
+        return torch.cuda.get_device_name(device) if kind == "cuda" else kind
+
+    def place(self, buffer: GuardedBuffer, device: str) -> Placement:
+        source = self.from_numpy(buffer.image)
+        allocate = untouched if len(source) > 1 else torch.empty
+        flat = allocate(buffer.size, dtype=source.dtype, device=device)
+        image = flat.as_strided(source.shape, (buffer.pitch, 1)).copy_(source)
+        arrays = {
+            name: flat.as_strided(operand.shape, operand.strides, GUARD + operand.offset)
+            for name, operand in buffer.operands.items()
+        }
+        return Placement(image, arrays)
+
+    def overwrite(self, placement: Placement, buffer: GuardedBuffer) -> None:
+        placement.image.copy_(self.from_numpy(buffer.image))
+
+    def is_module(self, cls: type) -> bool:
+        return issubclass(cls, torch.nn.Module)
+
+    def build_module(
+        self, construct: Callable[[], Any], dtype: str, device: str, meta_init: str | None
+    ) -> Function:
+        with torch.device("meta") if meta_init else nullcontext():
+            module = construct()
+        if meta_init:
+            getattr(module.to_empty(device=device), meta_init)()
+        built: Function = module.to(device).to(getattr(torch, dtype))
+        return built
+
+    @contextmanager
+    def surroundings(self) -> Iterator[None]:
+        # Leaving inference mode turns gradients on, whatever the user's own tests have set.
+        with torch.inference_mode(False), _poisoned_allocations():
+            yield
+
+    def in_mode(self, function: Function, mode: Mode, device: str) -> Function:
+        if mode == Mode.COMPILED:
+            torch.compiler.reset()  # else it falls back to eager once it has seen enough shapes
+            return torch.compile(function)
+        contexts: dict[Mode, Callable[[], AbstractContextManager[object]]] = {
+            Mode.AUTOCAST: partial(torch.autocast, torch.device(device).type, torch.bfloat16),
+            Mode.INFERENCE: torch.inference_mode,
+            Mode.TF32: _allowing_tf32,
+        }
+
+        def within(**arguments: Any) -> Any:
+            with contexts[mode]():
+                return function(**arguments)
+
+        return within if mode in contexts else function
+
+    def vjp(
+        self, function: Callable[..., Sequence[Any]], inputs: Sequence[Array], inplace: bool
+    ) -> tuple[Sequence[Any], Pullback]:
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        # Autograd forbids overwriting a leaf, and a model would pass an activation anyway.
+        results = function(*(leaf.clone() if inplace else leaf for leaf in leaves))
+
+        def pullback(upstream: Sequence[Array]) -> Sequence[Array] | None:
+            if not all(getattr(result, "requires_grad", False) for result in results):
+                return None
+            sent = [each.to(result) for each, result in zip(upstream, results, strict=True)]
+            gradients = torch.autograd.grad(results, leaves, sent, allow_unused=True)
+            return None if any(gradient is None for gradient in gradients) else gradients
+
+        return results, pullback
+
+    def is_poisoned(self) -> bool:
+        try:
+            if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+                torch.cuda.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+
+FRAMEWORK = Torch()
+
+
+def untouched(count: int, dtype: torch.dtype, device: str = "cpu") -> torch.Tensor:
+    """Flat memory that is not filled. On the CPU it is taken only where it is written."""
+    size = count * dtype.itemsize
+    if device == "cpu":
+        return torch.frombuffer(unreserved(size), dtype=dtype)
+    try:
+        storage = torch.UntypedStorage(size, device=device)  # type: ignore[no-untyped-call]
+    except torch.cuda.OutOfMemoryError:
+        raise too_large(size) from None
+    return torch.empty(0, dtype=dtype, device=device).set_(storage)
+
+
+@contextmanager
+def _allowing_tf32() -> Iterator[None]:
+    was = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(was)
+
+
+@contextmanager
+def _poisoned_allocations() -> Iterator[None]:
+    """Makes `torch.empty` give NaN. Recycled memory often still holds the last right answer.
+
+    torch does that in its deterministic mode. The public switch imports the whole compiler,
+    which takes longer than the suite does.
+    """
+    was = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(was, warn_only=warn_only)

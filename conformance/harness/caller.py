@@ -1,0 +1,155 @@
+"""Calls a kernel with one vector's inputs, under the conditions that its case asks for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ropespec.conformance import backends, frameworks
+from ropespec.conformance.buffers import GuardedBuffer, fill
+from ropespec.conformance.finding import NoGradient, Violation
+from ropespec.conformance.frameworks.base import Array, Function, Placement
+from ropespec.conformance.kernel import Kernel
+from ropespec.oracle.cases.conditions import Mode
+from ropespec.oracle.geometry import from_canonical
+from ropespec.oracle.vector import Vector
+from ropespec.spec.call.invocation import Invocation
+from ropespec.spec.call.parameters import DATA
+from ropespec.spec.rope import Rope
+from ropespec.spec.rotation import GRADIENT, RESULT
+
+Results = tuple[NDArray[Any], ...]
+
+
+@dataclass(frozen=True)
+class CallResult:
+    """`results` follows the vector's outputs and then its gradients, unless a rule was broken."""
+
+    results: Results
+    violations: tuple[Violation, ...]
+    ran_on: str
+    limits: tuple[str, ...] = ()
+
+
+@dataclass
+class Caller:
+    """Serves one case. An instance of a class is kept through a sequence of calls."""
+
+    kernel: Kernel
+    _instances: dict[tuple[Rope, str], Function] = field(default_factory=dict)
+    # The positions and tables of the last call, by their operands.
+    _kept: dict[object, Placement] = field(default_factory=dict)
+
+    def __call__(self, vector: Vector) -> CallResult:
+        """Whatever the kernel raises is passed on."""
+        kernel, framework, invocation = self.kernel, self.kernel.framework, vector.invocation
+        mode = vector.case.probe.conditions.mode
+        with framework.surroundings():
+            buffers = fill(invocation.operands(), vector.arguments)
+            placements = [self._placed(buffer, mode) for buffer in buffers]
+            arrays = _arrays(placements)
+            call = partial(self._call, invocation, mode)
+            trace = backends.Trace(vector.case, arrays, framework.device_name(kernel.device), call)
+            with backends.watching(trace, framework.name):
+                results, broken = self._results(vector, arrays)
+            writable = kernel.signature.data if kernel.signature.inplace else ()
+            damage = [
+                buffer.damage(framework.to_numpy(placement.image), writable)
+                for buffer, placement in zip(buffers, placements, strict=True)
+            ]
+        violations = tuple(filter(None, [*trace.violations, broken, *damage]))
+        return CallResult(results, violations, trace.ran_on, tuple(trace.limits))
+
+    def function_for(self, invocation: Invocation[Any], mode: Mode = Mode.PLAIN) -> Function:
+        """The kernel, ready to be called with its tensors alone."""
+        kernel, function = self.kernel, self.kernel.function
+        if kernel.constructor is not None:
+            # A model casts a module once: narrowing its buffers cannot be undone.
+            key = invocation.rope, invocation.dtype if kernel.capabilities.module else ""
+            if key not in self._instances:
+                self._instances[key] = self._built(invocation, mode)
+            function = self._instances[key]
+        function = kernel.framework.in_mode(function, mode, kernel.device)
+        return partial(function, **_constants(kernel.parameters, invocation))
+
+    def _built(self, invocation: Invocation[Any], mode: Mode) -> Function:
+        kernel = self.kernel
+        construct = partial(kernel.function, **_constants(kernel.constructor or (), invocation))
+        if not kernel.capabilities.module:
+            instance: Function = construct()
+            return getattr(instance, "forward", instance)
+        meta_init = kernel.capabilities.meta_init if mode == Mode.META else None
+        return kernel.framework.build_module(construct, invocation.dtype, kernel.device, meta_init)
+
+    def _placed(self, buffer: GuardedBuffer, mode: Mode) -> Placement:
+        framework, key = self.kernel.framework, tuple(buffer.operands.items())
+        reusable = mode == Mode.OVERWRITTEN and buffer.operands.keys().isdisjoint(DATA)
+        if reusable and key in self._kept:
+            framework.overwrite(self._kept[key], buffer)
+            return self._kept[key]
+        placement = framework.place(buffer, self.kernel.device)
+        if reusable:
+            self._kept[key] = placement
+        return placement
+
+    def _call(self, invocation: Invocation[int], mode: Mode, arrays: Mapping[str, Array]) -> Any:
+        return self.function_for(invocation, mode)(**arrays)
+
+    def _results(
+        self, vector: Vector, arrays: Mapping[str, Array]
+    ) -> tuple[Results, Violation | None]:
+        signature, framework = self.kernel.signature, self.kernel.framework
+        mode = vector.case.probe.conditions.mode
+
+        def forward(*data: Array) -> list[Any]:
+            given = {**arrays, **dict(zip(signature.data, data, strict=True))}
+            returned = self._call(vector.invocation, mode, given)
+            if returned is None and signature.inplace and signature.scope.returns_rotated:
+                return list(data)
+            return list(returned) if isinstance(returned, tuple | list) else [returned]
+
+        data = [arrays[name] for name in signature.data]
+        if vector.upstream:
+            outputs, pullback = framework.vjp(forward, data, signature.inplace)
+        else:
+            outputs, pullback = forward(*data), None
+        if broken := _miscounted(outputs, signature.results):
+            return (), broken
+        results, upstream = _copies(outputs), vector.invocation.upstream()
+        if not pullback or [r.shape for r in results] != [u.shape for u in upstream.values()]:
+            return results, None
+        gradients = pullback(self._upstream(vector))
+        if gradients is None:
+            message = "no gradient reaches the data"
+            return results, Violation(GRADIENT.id, message, detail=NoGradient())
+        return results + _copies(gradients), None
+
+    def _upstream(self, vector: Vector) -> list[Array]:
+        """These are the kernel's to overwrite."""
+        kernel, layout = self.kernel, self.kernel.signature.layout
+        values = {name: from_canonical(sent, layout) for name, sent in vector.upstream.items()}
+        buffers = fill(vector.invocation.upstream(), values)
+        arrays = _arrays(kernel.framework.place(buffer, kernel.device) for buffer in buffers)
+        return [arrays[name] for name in values]
+
+
+def _arrays(placements: Iterable[Placement]) -> dict[str, Array]:
+    return {name: array for each in placements for name, array in each.arrays.items()}
+
+
+def _constants(names: Sequence[str], invocation: Invocation[Any]) -> dict[str, Any]:
+    return {name: value for name, value in invocation.constants().items() if name in names}
+
+
+def _miscounted(outputs: Sequence[Any], names: Sequence[str]) -> Violation | None:
+    if len(outputs) == len(names) and all(hasattr(output, "__array__") for output in outputs):
+        return None
+    kinds = ", ".join(type(output).__name__ for output in outputs)
+    return Violation(RESULT.id, f"expected a tensor for {' and '.join(names)}, and got: {kinds}")
+
+
+def _copies(outputs: Sequence[Any]) -> Results:
+    """A kernel may reuse its output's memory in the next call."""
+    return tuple(frameworks.to_numpy(output).copy() for output in outputs)

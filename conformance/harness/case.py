@@ -1,0 +1,79 @@
+"""Runs one case through a kernel, and turns what happened into a finding."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ropespec.conformance.finding import Finding, Unsupported, loosest
+from ropespec.conformance.harness.caller import Caller, CallResult
+from ropespec.conformance.judge import judge
+from ropespec.conformance.kernel import Kernel
+from ropespec.conformance.tracebacks import KernelError
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.conditions import Mode
+from ropespec.oracle.vector import Vector, vector_of
+from ropespec.spec.precision import TIGHTEST, Precision
+
+
+def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
+    """The grade is not looked for beyond `tightest`."""
+    caller = Caller(kernel)
+    steps = []
+    for number, step in enumerate((*case.before, case), 1):
+        finding = replace(run_vector(caller, vector_of(step), tightest), case=case.id)
+        if finding.status != "pass":
+            which = f"call {number} of {len(case.before) + 1}: " if case.before else ""
+            return replace(finding, message=which + finding.message)
+        steps.append(finding)
+    return replace(
+        steps[-1],
+        grade=loosest(step.grade for step in steps),
+        ratio=max(step.ratio for step in steps),
+    )
+
+
+def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Finding:
+    """Calls twice: a race, or a result that depends on the last call, may show only then."""
+    case, stray = vector.case, vector.case.probe.conditions.stray
+    try:
+        calls = [caller(vector) for _ in range(1 if case.probe.large else 2)]
+    except Unsupported as reason:
+        return Finding(case.id, "unsupported", str(reason) or "declined by the kernel")
+    except (Exception, SystemExit) as error:
+        raised = KernelError.of(error)
+        return Finding(case.id, "observed" if stray else "crash", f"raised {raised}", error=raised)
+    first, second = calls[0], calls[-1]
+    if stray:
+        return Finding(case.id, "observed", _behaviour(first), ran_on=first.ran_on)
+    finding = _judged(vector, first, caller.kernel.precision, tightest)
+    if finding.status == "pass" and not _identical(first, second):
+        repeated = _judged(vector, second, caller.kernel.precision, tightest)
+        if repeated.status != "pass":
+            return replace(repeated, message=f"when the call was repeated: {repeated.message}")
+    if finding.status == "pass" and first.limits:
+        return replace(finding, status="observed", message=first.limits[0])
+    return finding
+
+
+def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: str) -> Finding:
+    case, outputs = vector.case, (*vector.outputs, *vector.gradients)
+    # A table that was cast with its model may come back in either dtype.
+    any_dtype = case.probe.conditions.mode == Mode.CAST
+    finding = judge(case.id, outputs, call.results, precision, tightest, any_dtype)
+    if call.violations:  # they come first, since they often explain the wrong values
+        finding = replace(Finding.failure(case.id, call.violations[0]), heat=finding.heat)
+    return replace(finding, ran_on=call.ran_on)
+
+
+def _identical(one: CallResult, other: CallResult) -> bool:
+    def content(call: CallResult) -> object:
+        return call.violations, [(r.shape, r.dtype, r.tobytes()) for r in call.results]
+
+    return one is other or content(one) == content(other)
+
+
+def _behaviour(call: CallResult) -> str:
+    if call.violations:
+        return call.violations[0].message
+    finite = all(np.isfinite(result.astype(np.float64)).all() for result in call.results)
+    return "returned numbers, with no error" if finite else "read outside the table, with no error"

@@ -1,0 +1,57 @@
+"""`KernelResult`: one kernel's findings, and what follows from them."""
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+
+from ropespec.conformance.diagnosis.result import Diagnosis
+from ropespec.conformance.finding import Finding, loosest
+
+
+@dataclass(frozen=True, repr=False)
+class KernelResult:
+    """True only if the kernel passed, so `assert ropespec.check(mine)` does what it says."""
+
+    name: str
+    scope: str
+    precision: str
+    command: str  # checks this kernel again
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...] = ()
+    not_tested: tuple[str, ...] = ()
+    diagnoses: tuple[Diagnosis, ...] = ()
+    stale: tuple[str, ...] = ()  # entries of the known-failure file that no longer hold
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(finding.status for finding in self.findings)
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.failed]
+
+    @property
+    def verdict(self) -> str:
+        if self.failures:
+            return "fail"
+        # A result with no elements is right whatever the kernel computes.
+        passed = any(finding.status == "pass" and finding.elements for finding in self.findings)
+        return "pass" if passed else "undecided"
+
+    @property
+    def grade(self) -> str | None:
+        """The tightest profile that every judged case meets, if there is one."""
+        judged = (f for f in self.findings if f.failed or f.status == "known" or f.elements)
+        return loosest(finding.grade for finding in judged)
+
+    @property
+    def ran_on(self) -> str:
+        """A kernel that launches on another backend in any case has not run on the CPU alone."""
+        places = Counter(finding.ran_on for finding in self.findings if finding.ran_on)
+        return max(places, key=lambda place: (place != "cpu", places[place]), default="nothing")
+
+    def rerun(self, finding: Finding) -> str:
+        return f"{self.command} -k {shlex.quote(finding.case)}"
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"

@@ -1,0 +1,28 @@
+"""Tells a kernel that was written for another framework to say so."""
+
+from dataclasses import replace
+
+from ropespec.conformance import frameworks
+from ropespec.conformance.harness.case import run_case
+from ropespec.conformance.kernel import Kernel
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.runner.plan import plan_for
+from ropespec.spec.validation import InputError
+
+
+def check_framework(kernel: Kernel, dtype: str, options: RunOptions) -> None:
+    """Raises if an ordinary call crashes with the default's arrays, and works with another's."""
+    if kernel.framework_declared:
+        return
+    cases = plan_for(kernel, RunOptions(options.model)).cases
+    tried = ((c, run_case(kernel, c)) for c in cases if c.portable and c.dtype == dtype)
+    case, finding = next(((c, f) for c, f in tried if f.status != "unsupported"), (None, None))
+    if not (case and finding and finding.error):
+        return
+    for name in frameworks.NAMES:
+        other = replace(kernel, framework=frameworks.load(name), device="cpu")
+        if name != kernel.framework.name and run_case(other, case).status in ("pass", "fail"):
+            raise InputError(
+                f'kernel {kernel.name} works on {name} arrays: declare framework="{name}". '
+                f"With {kernel.framework.name}'s, the default, it {finding.message}"
+            )

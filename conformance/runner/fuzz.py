@@ -1,0 +1,153 @@
+"""`--fuzz`: searches for a failing call with Hypothesis, and shrinks it."""
+
+import pprint
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, assume, find, settings
+from hypothesis import strategies as st
+from hypothesis.errors import Flaky, NoSuchExample
+
+from ropespec.conformance.finding import Finding
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.runner.session import KernelSummary, ProcessLostError
+from ropespec.oracle.cases.capabilities import Capabilities
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.probes import FAR, Probe
+from ropespec.oracle.cases.settings import axes_for
+from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.suite.selection import custom_case, settings_for
+from ropespec.spec.rope import Rope
+from ropespec.spec.scalings.longrope import LongRope
+
+# Shrinking stops calling the kernel after this many tries, so that a slow one stays bearable.
+_SHRINK_CALLS = 400
+
+
+def fuzz(
+    summary: KernelSummary, options: RunOptions, run: Callable[[Case], Finding]
+) -> list[Finding]:
+    """The calls that were tried before one failed, and then the smallest failure found."""
+    model = options.read_model() or summary.model
+    starts = settings_for(summary.signature, summary.capabilities, model)
+    findings: dict[str, Finding] = {}
+    tried: dict[str, bool] = {}
+    failures: list[tuple[Case, Finding]] = []
+    calls_left = options.fuzz
+
+    def fails(case: Case) -> bool:
+        nonlocal calls_left
+        if case.id in tried or not calls_left:
+            return tried.get(case.id, False)
+        calls_left -= 1
+        try:
+            finding = run(case)
+        except ProcessLostError as loss:  # every try would cost a new worker
+            finding, calls_left = Finding(case.id, "crash", str(loss)), 0
+        else:
+            calls_left = _SHRINK_CALLS if finding.failed and not failures else calls_left
+        if finding.failed:
+            failures.append((case, finding))
+        elif not failures:
+            findings[case.id] = finding
+        return tried.setdefault(case.id, finding.failed)
+
+    @st.composite
+    def cases(draw: st.DrawFn) -> Case:
+        rope = starts[draw(st.integers(0, len(starts) - 1))].rope
+        return _case(draw, summary, rope if model else _varied(draw, rope, summary.capabilities))
+
+    search = settings(
+        max_examples=options.fuzz,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate, Phase.shrink],
+        suppress_health_check=list(HealthCheck),
+    )
+    smallest = None
+    with suppress(NoSuchExample, Flaky):
+        smallest = find(cases(), fails, settings=search, random=Random())
+    if not failures:
+        return list(findings.values())
+    case, finding = next((each for each in failures if each[0] == smallest), failures[-1])
+    return [*findings.values(), replace(finding, reproducer=_reproducer(summary, case))]
+
+
+def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope) -> Case:
+    """Simple values come first in each strategy, since that is the way Hypothesis shrinks."""
+    signature = summary.signature
+    attention = signature.scope.mixes_tokens
+    kv_heads = draw(st.integers(1, 3 if attention else 9))
+    patterns = ["ascending"] if attention else ["scattered", "edges"]
+    probe = Probe(
+        "",
+        "",
+        batch=draw(st.integers(1, 4)),
+        tokens=draw(st.integers(1, 12 if attention else 140)),
+        heads=kv_heads * draw(st.integers(1, 4)),
+        kv_heads=kv_heads,
+        positions=draw(st.sampled_from([*patterns, "prefill"])),
+        reach=draw(st.integers(1, 2 ** draw(st.integers(0, FAR.bit_length())))),
+        data=draw(st.sampled_from(["random"] + ["basis", "tiny", "huge"] * (not attention))),
+        cached=draw(st.integers(0, 40)) if signature.takes("k_positions") else 0,
+    )
+    if probe.positions == "prefill":
+        probe = replace(probe, cached=0)
+    dtypes = rules_for(signature).dtypes(signature, summary.capabilities)
+    case = custom_case(signature, rope, probe, draw(st.sampled_from(dtypes)))
+    assume(case is not None)
+    assert case is not None
+    return case
+
+
+def _varied(draw: st.DrawFn, rope: Rope, capabilities: Capabilities) -> Rope:
+    """One of the suite's ropes, with other widths, another base and another factor."""
+    scaling = rope.scaling
+    pairs = draw(st.integers(2 if scaling.rope_type in ("ntk", "dynamic") else 1, 128))
+    spare = capabilities.partial and scaling.rope_type != "proportional"
+    changes: dict[str, Any] = {
+        name: 1 + draw(st.integers(0, 252)) / 4
+        for name in ("factor", "alpha")
+        if hasattr(scaling, name)
+    }
+    if isinstance(scaling, LongRope):
+        for name in ("short_factor", "long_factor"):
+            changes[name] = (getattr(scaling, name) * pairs)[:pairs]
+    axes = axes_for(capabilities.axes, 2 * pairs) if capabilities.axes else None
+    assume(axes or not capabilities.axes)
+    scaled = replace(
+        rope,
+        head_dim=2 * (pairs + (draw(st.integers(0, 64)) if spare else 0)),
+        rotary_dim=2 * pairs,
+        base=draw(st.just(10_000) | st.integers(10, 10**7)),
+        scaling=replace(scaling, **changes),
+        axes=axes,
+    )
+    if original := getattr(scaling, "original_max_position_embeddings", None):
+        # An engine's cache holds the original context times the factor.
+        return replace(scaled, max_position_embeddings=int(original * changes["factor"]))
+    return scaled
+
+
+def _reproducer(summary: KernelSummary, case: Case) -> str:
+    target, *like = shlex.split(summary.target)
+    probe = case.probe
+    keywords = {
+        **({"like": like[-1]} if like else {}),
+        "dtype": case.dtype,
+        **{name: getattr(probe, name) for name in ("batch", "tokens", "heads", "kv_heads")},
+        **({"cached": probe.cached} if probe.cached else {}),
+        "positions": probe.positions,
+        "last_position": probe.reach - 1,
+        "data": probe.data,
+    }
+    config = pprint.pformat(case.rope.to_config(), width=88, sort_dicts=False, compact=True)
+    arguments = ", ".join(f"{name}={value!r}" for name, value in keywords.items())
+    return (
+        f"import ropespec\nconfig = {config}\n"
+        f"ropespec.reproduce({target!r}, ropespec.Rope.from_config(config),\n    {arguments})\n"
+    )

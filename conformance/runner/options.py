@@ -1,0 +1,42 @@
+"""`RunOptions`: the options of a run."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ropespec.spec.validation import InputError, whole
+
+if TYPE_CHECKING:
+    from ropespec.spec.config import Model
+
+ModelSource = Mapping[str, Any] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    model: ModelSource | None = None
+    select: str | None = None
+    thorough: bool = False
+    vectors: Path | None = None
+    fuzz: int = 0
+
+    def __post_init__(self) -> None:
+        whole("fuzz", self.fuzz, low=0)
+        if self.vectors and (self.model is not None or self.thorough or self.fuzz):
+            raise InputError("stored vectors fix the cases: drop --model, --thorough and --fuzz")
+
+    def read_model(self) -> "Model | None":
+        from ropespec.spec.config import read_model  # the worker starts before sympy is loaded
+
+        return None if self.model is None else read_model(self.model)
+
+    @property
+    def flags(self) -> str:
+        """Those that a command needs in order to find the same cases."""
+        model = "CONFIG" if isinstance(self.model, Mapping) else self.model
+        named = {"--model": model, "--vectors": self.vectors}
+        words = [word for flag, value in named.items() if value for word in (flag, str(value))]
+        return "".join(f" {shlex.quote(word)}" for word in words) + " --thorough" * self.thorough

@@ -1,0 +1,37 @@
+"""Draws a case's data."""
+
+import numpy as np
+
+from ropespec.oracle.arguments import Inputs
+from ropespec.oracle.cases import draws
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.geometry import pairs_of
+from ropespec.oracle.rounding import round_to
+from ropespec.spec.budget.rounding import EXACT_INTEGERS
+from ropespec.spec.call.parameters import OF_KEYS
+from ropespec.spec.precision import FLOAT16
+
+
+def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
+    """A tensor for the tokens of `inputs`. Another `stream` gives other values of the same kind."""
+    signature, probe, seed = case.signature, case.probe, "/".join([case.id, name, *stream])
+    rope, heads = signature.rope_of(name, case.rope), probe.heads
+    if name in OF_KEYS:
+        heads = 1 if signature.shared_key else probe.kv_heads
+    batch = 1 if signature.packed else probe.batch
+    shape = (batch, heads, inputs.positions_of(name).shape[-1], rope.head_dim)
+    if probe.data == "integers":
+        return small_integers(seed, shape)
+    if probe.data == "basis":  # (1, 0) in every pair of one head, and (0, 1) in the next
+        basis = np.zeros(shape)
+        for side, channels in enumerate(pairs_of(rope).read):
+            basis[:, side::2, :, channels] = 1
+        return basis
+    exponent = 10 if case.format == FLOAT16 else 60
+    scale = {"random": 1, "tiny": 2.0**-exponent, "huge": 2.0**exponent}[probe.data]
+    return round_to(draws.uniform(seed, shape) * scale, case.format)
+
+
+def small_integers(seed: str, shape: tuple[int, ...]) -> Floats:
+    return (draws.below(seed, shape, 2 * EXACT_INTEGERS + 1) - EXACT_INTEGERS).astype(np.float64)

@@ -1,0 +1,73 @@
+"""Reference results: an exact value, and how far from it each precision profile may be."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.spec.budget import rounding
+from ropespec.spec.clause import Clause
+from ropespec.spec.precision import Format, Precision
+
+
+@dataclass(frozen=True)
+class Bounds:
+    budget: Floats  # for each element; 0 where a channel passes through
+    uninformative: NDArray[np.bool_]  # elements whose budget is too wide to be evidence
+    norm_budget: Floats | None = None  # for each pair
+
+
+class Reference:
+    """One output of a kernel. Arrays have the axes batch, head, token, channel."""
+
+    format: Format
+
+    @property
+    def value(self) -> Floats:
+        raise NotImplementedError
+
+    @property
+    def pairs(self) -> Integers | None:
+        """The channels of each pair of the output, as [2, pairs], where the norm rule applies."""
+        return None
+
+    @property
+    def pair_of_channel(self) -> Integers:
+        """The pair that each channel of the output belongs to, or -1."""
+        pair = np.full(self.value.shape[-1], -1)
+        if self.pairs is not None:
+            pair[self.pairs] = np.arange(self.pairs.shape[1])
+        return pair
+
+    @property
+    def clauses(self) -> tuple[Clause, ...]:
+        """Those that the value and its bounds are computed from."""
+        raise NotImplementedError
+
+    @property
+    def rule(self) -> Clause:
+        """The clause that an element outside its budget breaks."""
+        return rounding.EXACT if rounding.EXACT in self.clauses else rounding.ELEMENT
+
+    def bounds(self, precision: Precision) -> Bounds:
+        raise NotImplementedError
+
+    def rounded(self) -> Floats:
+        """The true value, correctly rounded to `format`."""
+        raise NotImplementedError
+
+    def rounds_alike(self, one: Precision, other: Precision) -> bool:
+        """Whether two profiles are sure to give the same bounds, so that one can be spared."""
+        return one.formats(self.format) == other.formats(self.format)
+
+
+@dataclass(frozen=True)
+class Output:
+    """One result of a call: all that the judge needs in order to hold an array to it."""
+
+    name: str
+    axes: str  # a layout, or a table's axes
+    reference: Reference
+    # [batch, token] after any leading axis, for saying where a failure is. Weights have none.
+    positions: Floats | None = None

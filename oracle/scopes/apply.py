@@ -1,0 +1,74 @@
+"""The apply scope: the kernel is handed its table, and is judged against that very table."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.oracle.angles import Angles, per_pair
+from ropespec.oracle.arguments import Inputs
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.data import small_integers
+from ropespec.oracle.cases.probes import Probe
+from ropespec.oracle.scopes.base import ScopeRules
+from ropespec.spec.call.scopes import APPLY
+from ropespec.spec.call.signature import Signature
+from ropespec.spec.precision import Format
+from ropespec.spec.rope import Rope
+
+# A whole cache has a row for every position. We cap its entries, so wider heads reach less far.
+_CACHE_ENTRIES = 2**18
+_LARGE_CACHE_ENTRIES = 2**22 + 2**10
+
+Table = tuple[NDArray[Any], ...]
+
+
+class ApplyRules(ScopeRules):
+    scope = APPLY
+
+    def switch_probes(self, rope: Rope) -> Sequence[Probe]:
+        return ()
+
+    def admits(self, probe: Probe, signature: Signature) -> bool:
+        return probe.data != "integers" or not signature.takes("angles")
+
+    def reach(self, rope: Rope, signature: Signature, probe: Probe) -> int | None:
+        if not signature.whole_cache:
+            return None
+        entries = _LARGE_CACHE_ENTRIES if probe.large or probe.large_cache else _CACHE_ENTRIES
+        return entries // (rope.rotary_dim // 2)
+
+    def draw(self, case: Case) -> Inputs:
+        inputs = super().draw(case)
+        return replace(inputs, table=_table(case, inputs))
+
+    def untested(self) -> Iterable[str]:
+        return ["frequencies and angles (the kernel is handed its table)"]
+
+
+def _table(case: Case, inputs: Inputs) -> Table:
+    signature, rope, positions = case.signature, case.rope, inputs.positions["positions"]
+    format, as_angles = signature.table_format(case.dtype), signature.takes("angles")
+    if case.probe.data == "integers":
+        rows = per_pair(rope, positions).shape[:-1]
+        shape = (case.probe.reach,) if signature.whole_cache else rows
+        return tuple(small_integers(f"{case.id}/table", (2, *shape, rope.rotary_dim // 2)))
+    if signature.whole_cache:
+        return _cache(rope, case.probe.reach, format, as_angles)
+    return _entries(Angles.at(rope, positions), format, as_angles)
+
+
+def _entries(angles: Angles, format: Format, as_angles: bool) -> Table:
+    return (angles.radians().astype(np.float32),) if as_angles else angles.table(format)
+
+
+@lru_cache(maxsize=12)
+def _cache(rope: Rope, rows: int, format: Format, as_angles: bool) -> Table:
+    """Row p holds every pair's entries for position p."""
+    positions = np.arange(rows, dtype=np.float64)[None]
+    if rope.axes:
+        positions = np.broadcast_to(positions, (3, *positions.shape))
+    return tuple(part[0, 0] for part in _entries(Angles.at(rope, positions), format, as_angles))

@@ -1,0 +1,79 @@
+"""The attention scope: the kernel rotates queries and keys, and returns attention's output."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ropespec.oracle.cases.probes import PREFILL, Depth, DryRun, Probe
+from ropespec.oracle.scopes.base import ScopeRules
+from ropespec.oracle.scopes.steps import Result, Steps
+from ropespec.spec.call.scopes import ATTENTION
+from ropespec.spec.call.signature import Signature
+
+# An attention kernel may mask by row where it has one set of positions, so those always ascend.
+_GAPS = Probe(
+    "gaps",
+    "rows taken for positions, or wrong frequencies at long distances",
+    tokens=7,
+    heads=6,
+    kv_heads=2,
+    positions="ascending",
+    reach=4099,
+)
+_CACHED = replace(
+    _GAPS, name="decode", purpose="a query put at its row, not its position", tokens=1, cached=12
+)
+_BRIEF = (replace(PREFILL, tokens=7), _GAPS, _CACHED)
+_FULL = (
+    *_BRIEF,
+    replace(_GAPS, name="near", purpose="a small error, where budgets are tight", reach=60),
+    replace(
+        _GAPS,
+        name="far",
+        purpose="angles rounded at long positions",
+        reach=2**17 + 2,
+        for_positions=True,
+    ),
+    replace(_CACHED, name="chunk", purpose="a mask aligned by row", tokens=3, reach=300),
+    replace(
+        _CACHED,
+        name="ring",
+        purpose="cached keys assumed to be in order",
+        tokens=3,
+        positions="scattered",
+        reach=300,
+    ),
+    replace(_CACHED, name="long-cache", purpose="keys past the first block", batch=1, cached=130),
+    replace(
+        _GAPS,
+        name="long",
+        purpose="queries past the first block",
+        batch=1,
+        tokens=67,
+        heads=1,
+        kv_heads=1,
+        reach=300,
+        one_dtype=True,
+        dry_run=DryRun(),
+    ),
+    replace(_GAPS, name="single", purpose="axes of size 1", batch=1, tokens=1, heads=1, kv_heads=1),
+    replace(_GAPS, name="square", purpose="confused axes", batch=4, tokens=4, heads=4, kv_heads=4),
+)
+
+
+class AttentionRules(ScopeRules):
+    scope = ATTENTION
+    small = grouped = sweep = _GAPS
+    autocast_dtypes = ("bfloat16",)  # autocast rightly narrows attention's float32
+    checks_gradients = False
+    extreme_sizes = False
+
+    def probes(self, depth: Depth) -> Sequence[Probe]:
+        return _BRIEF if depth == "brief" else _FULL
+
+    def admits(self, probe: Probe, signature: Signature) -> bool:
+        if probe.cached and signature.takes("cu_seqlens"):  # the keys would need their own
+            return False
+        return super().admits(probe, signature)
+
+    def result(self, name: str, steps: Steps[Result]) -> Result:
+        return steps.attend()

@@ -1,0 +1,65 @@
+"""`ScopeRules`: what a scope means for the suite. The defaults suit a kernel that rotates data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from ropespec.oracle.arguments import Inputs
+from ropespec.oracle.cases import probes
+from ropespec.oracle.cases.capabilities import Capabilities
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.conditions import Mode
+from ropespec.oracle.cases.data import draw_data
+from ropespec.oracle.cases.probes import Depth, Probe
+from ropespec.oracle.cases.tokens import tokens_of
+from ropespec.oracle.scopes.steps import Result, Steps
+from ropespec.spec.call.scopes import Scope
+from ropespec.spec.call.signature import Signature
+from ropespec.spec.rope import Rope
+
+
+class ScopeRules:
+    scope: ClassVar[Scope]
+
+    # The calls that are made under other conditions: in a sequence, strided, and compiled.
+    small: ClassVar[Probe] = probes.SMALL
+    grouped: ClassVar[Probe] = replace(probes.SMALL, heads=4, kv_heads=2)
+    sweep: ClassVar[Probe] = probes.EDGES
+    # The modes that bear on this scope alone.
+    modes: ClassVar[tuple[Mode, ...]] = ()
+    # The data that may be given under autocast. Other mixes crash correct code.
+    autocast_dtypes: ClassVar[tuple[str, ...]] = ("float32", "bfloat16")
+    checks_gradients: ClassVar[bool] = True
+    # Whether calls with no tokens, or with very many, are tried.
+    extreme_sizes: ClassVar[bool] = True
+
+    def probes(self, depth: Depth) -> Sequence[Probe]:
+        """The ordinary ones, which differ in shape, positions and data."""
+        return {"brief": probes.BRIEF, "broad": probes.BROAD, "full": probes.FULL}[depth]
+
+    def switch_probes(self, rope: Rope) -> Sequence[Probe]:
+        """Calls around the length at which the frequencies change, if they do."""
+        switch = rope.scaling.switch_length(rope)
+        return probes.around(switch, self.sweep) if switch else ()
+
+    def admits(self, probe: Probe, signature: Signature) -> bool:
+        return probe.data != "integers"
+
+    def reach(self, rope: Rope, signature: Signature, probe: Probe) -> int | None:
+        """The longest call that the scope allows, if it sets a limit."""
+        return None
+
+    def dtypes(self, signature: Signature, capabilities: Capabilities) -> tuple[str, ...]:
+        return capabilities.dtypes
+
+    def draw(self, case: Case) -> Inputs:
+        signature, tokens = case.signature, tokens_of(case)
+        inputs = Inputs(signature, case.rope, case.format, {}, tokens.positions, tokens.lengths)
+        return replace(inputs, data={n: draw_data(case, inputs, n) for n in signature.data})
+
+    def result(self, name: str, steps: Steps[Result]) -> Result:
+        return steps.rotate(name)
+
+    def untested(self) -> Iterable[str]:
+        """The part of RoPE that lies outside the scope."""
+        return ()

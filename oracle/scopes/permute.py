@@ -1,0 +1,44 @@
+"""The permute scope: the kernel converts projection weights from one pairing to the other."""
+
+from collections.abc import Iterable, Sequence
+
+from ropespec.oracle.arguments import Inputs
+from ropespec.oracle.cases import draws
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.probes import Depth, Probe
+from ropespec.oracle.rounding import round_to
+from ropespec.oracle.scopes.base import ScopeRules
+from ropespec.oracle.scopes.steps import Result, Steps
+from ropespec.spec.call.parameters import WEIGHTS
+from ropespec.spec.call.scopes import PERMUTE
+
+# `tokens` is the weights' other axis, the model's hidden width.
+_PROBES = tuple(
+    Probe(f"heads-{heads}-{kv_heads}", purpose, 1, 5, heads, kv_heads, "prefill")
+    for heads, kv_heads, purpose in (
+        (2, 2, "a permutation that runs the wrong way"),
+        (8, 2, "the group size taken for the number of key heads"),
+        (6, 3, "keys permuted with the queries' head count"),
+        (3, 1, "a single key head"),
+    )
+)
+
+
+class PermuteRules(ScopeRules):
+    scope = PERMUTE
+
+    def probes(self, depth: Depth) -> Sequence[Probe]:
+        return _PROBES
+
+    def draw(self, case: Case) -> Inputs:
+        weights, probe = {}, case.probe
+        for name, heads in zip(WEIGHTS, (probe.heads, probe.kv_heads), strict=True):
+            shape = (1, 1, heads * case.rope.head_dim, probe.tokens)
+            weights[name] = round_to(draws.uniform(f"{case.id}/{name}", shape), case.format)
+        return Inputs(case.signature, case.rope, case.format, weights)
+
+    def result(self, name: str, steps: Steps[Result]) -> Result:
+        return steps.permute(name)
+
+    def untested(self) -> Iterable[str]:
+        return ["the rotation (the kernel only converts weights)"]

@@ -1,0 +1,1 @@
+"""The suite: which cases a kernel gets."""

@@ -1,0 +1,90 @@
+"""Cases that are several calls in a row, for kernels that keep state between them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ropespec.oracle.cases.capabilities import Capabilities
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.conditions import Conditions, Mode
+from ropespec.oracle.cases.probes import Probe
+from ropespec.oracle.scopes import rules_for
+from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.strides import Strides
+from ropespec.spec.rope import Rope
+from ropespec.spec.scalings.base import Scaling, Unscaled
+
+
+def probe_for(signature: Signature) -> Probe:
+    """Long enough to pass the length at which a scaling switches."""
+    return replace(rules_for(signature).small, reach=8191)
+
+
+def ending_in(
+    base: Case, capabilities: Capabilities, own_parameters: bool, thorough: bool
+) -> Iterator[Case]:
+    """Calls A, B, A, where B differs from A in one thing.
+
+    `own_parameters` keeps to the rope of `base`, as a check of one model must.
+    """
+    probe, rope = base.probe, base.rope
+    short = replace(probe, reach=probe.tokens + 3)
+
+    def sequence(name: str, purpose: str, a: Case, b: Case) -> Case:
+        first, second, last = (
+            replace(step, probe=replace(step.probe, name=f"{name}{suffix}"), purpose=purpose)
+            for step, suffix in ((a, ".1"), (b, ".2"), (a, ""))
+        )
+        return replace(last, before=(first, second))
+
+    def stale(what: str, other: Case) -> Case:
+        return sequence(f"stale-{what}", f"a cache that outlives a change of {what}", base, other)
+
+    yield stale("positions", base)  # another name draws other positions, in the same shape
+    if thorough:  # a kernel may fairly keep its arguments, where no caller overwrites them
+        again = replace(base, probe=replace(probe, conditions=Conditions(mode=Mode.OVERWRITTEN)))
+        yield sequence("overwritten", "a cache that knows a tensor by its address", again, again)
+    yield stale("length", replace(base, probe=short))
+    yield sequence("growing", "a cache that does not grow", replace(base, probe=short), base)
+    if rope.scaling == Unscaled() or own_parameters:
+        larger = replace(probe, batch=probe.batch + 1, tokens=probe.tokens + 2)
+        yield stale("shape", replace(base, probe=larger))
+    # A short call makes transformers' dynamic NTK forget its longest length. This one does not.
+    switch = rope.scaling.switch_length(rope)
+    if switch and switch + 2 < probe.reach:
+        shorter = replace(base, probe=replace(probe, reach=switch + 2))
+        yield sequence("shrinking", "frequencies that remember the longest call", base, shorter)
+    if base.signature.data and len(capabilities.dtypes) > 1:
+        narrow_first = replace(base, dtype=capabilities.dtypes[-1])
+        yield sequence("stale-dtype", "a cache kept in the first dtype", narrow_first, base)
+    if not own_parameters:
+        yield stale("base", replace(base, rope=replace(rope, base=rope.base * 3)))
+        if rope.scaling == Unscaled() and rope.head_dim >= 64 and not rope.axes:
+            yield stale("width", replace(base, rope=_with_other_width(rope)))
+        if other := _other_scaling(rope.scaling):
+            yield stale("scaling", replace(base, rope=replace(rope, scaling=other)))
+
+    # A base that no other case has, so that a cache is really first filled in inference mode.
+    fresh = base if own_parameters else replace(base, rope=_with_other_base(rope))
+    trains = capabilities.backward and rules_for(base.signature).checks_gradients
+    gradient = Strides.CONTIGUOUS if trains else None
+    inference = replace(fresh, probe=replace(probe, conditions=Conditions(mode=Mode.INFERENCE)))
+    training = replace(fresh, probe=replace(probe, conditions=Conditions(gradient=gradient)))
+    yield sequence(
+        "inference", "a cache made in inference mode, used in training", inference, training
+    )
+
+
+def _with_other_base(rope: Rope) -> Rope:
+    return replace(rope, base=rope.base * 5 / 4)
+
+
+def _with_other_width(rope: Rope) -> Rope:
+    half, partial = rope.rotary_dim // 2, rope.rotary_dim < rope.head_dim
+    return replace(rope, head_dim=rope.head_dim if partial else half, rotary_dim=half)
+
+
+def _other_scaling(scaling: Scaling) -> Scaling | None:
+    for name in ("factor", "alpha"):
+        if hasattr(scaling, name):
+            return replace(scaling, **{name: getattr(scaling, name) * 2})
+    return None

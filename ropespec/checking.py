@@ -1,0 +1,35 @@
+"""`ropespec.check`: runs the suite through one kernel, in this process."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ropespec.citations import with_theorems
+from ropespec.conformance.report import Report
+from ropespec.conformance.runner.driver import drive
+from ropespec.conformance.runner.known import KnownFailures
+from ropespec.conformance.runner.local import LocalSession
+from ropespec.conformance.runner.options import ModelSource, RunOptions
+from ropespec.conformance.targets import kernel_of
+
+
+def check(
+    kernel: Callable[..., Any],
+    *,
+    like: str | None = None,
+    model: ModelSource | None = None,
+    vectors: str | os.PathLike[str] | None = None,
+    select: str | None = None,
+    thorough: bool = False,
+    fuzz: int = 0,
+    known: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Check a declared kernel, or any function with a preset's signature.
+
+    The options are those of `ropespec check`, with `select` for `-k`.
+    """
+    options = RunOptions(model, select, thorough, Path(vectors) if vectors else None, fuzz)
+    failures = KnownFailures.read(known)
+    (report,) = drive(LocalSession([kernel_of(kernel, like)], options), options, failures)
+    return with_theorems(report)

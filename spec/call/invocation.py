@@ -1,0 +1,94 @@
+"""`Invocation`: one call of a kernel, in all but its values."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic
+
+from ropespec.spec.call.parameters import OF_KEYS, POSITIONS, WEIGHTS
+from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.strides import Operand, Size, Strides, dense, lay_out
+from ropespec.spec.channels import TABLE_FORMS, columns
+from ropespec.spec.rope import Rope
+from ropespec.spec.rotation import r
+
+
+@dataclass(frozen=True)
+class Sizes(Generic[Size]):
+    batch: Size  # rows, or packed sequences
+    tokens: Size  # of one row, or of all packed sequences; for weights, the hidden width
+    heads: int
+    kv_heads: int
+    cache_rows: Size | None = None  # of a whole cache
+    key_tokens: Size | None = None  # where attention has cached keys
+
+
+@dataclass(frozen=True)
+class Invocation(Generic[Size]):
+    signature: Signature
+    rope: Rope
+    sizes: Sizes[Size]
+    dtype: str
+    strides: Strides = Strides.CONTIGUOUS  # of the data; all other arguments are contiguous
+    gradient: Strides | None = None  # of what is sent back into each result, if anything is
+    index_dtype: str = "int64"
+
+    def operands(self) -> dict[str, Operand[Size]]:
+        """Every tensor that the kernel takes, by the name of its parameter."""
+        signature = self.signature
+        operands = self._data(self.strides)
+        for name in signature.tensors:
+            if name not in operands:
+                dtype = signature.dtype_of(name, self.dtype, self.index_dtype)
+                operands[name] = dense(dtype, self._shape(name))
+        return operands
+
+    def upstream(self) -> dict[str, Operand[Size]]:
+        """The gradient that is sent back into each result, by the result's name."""
+        return self._data(self.gradient) if self.gradient else {}
+
+    def constants(self) -> dict[str, Any]:
+        """What the parameters that are not tensors receive."""
+        return {
+            "rope": self.rope,
+            "config": self.rope.to_config(),
+            "heads": self.sizes.heads,
+            "kv_heads": self.heads_of("k"),
+        }
+
+    def heads_of(self, name: str) -> int:
+        if name not in OF_KEYS:
+            return self.sizes.heads
+        return 1 if self.signature.shared_key else self.sizes.kv_heads
+
+    def _tokens_of(self, name: str) -> Size:
+        cached = self.sizes.key_tokens
+        return cached if name in OF_KEYS and cached is not None else self.sizes.tokens
+
+    def _data(self, strides: Strides) -> dict[str, Operand[Size]]:
+        signature, shapes = self.signature, {}
+        for name in signature.data:
+            tokens, width = self._tokens_of(name), signature.rope_of(name, self.rope).head_dim
+            size = {"b": self.sizes.batch, "s": tokens, "t": tokens}
+            size_of: dict[str, Any] = {**size, "h": self.heads_of(name), "d": width}
+            shapes[name] = [size_of[letter] for letter in signature.layout]
+        return lay_out(self.dtype, shapes, signature.layout, strides) if shapes else {}
+
+    def _shape(self, name: str) -> tuple[Any, ...]:
+        signature, rope = self.signature, self.rope
+        rows: Any = 1 if signature.shared_table else self.sizes.batch
+        tokens = (self._tokens_of(name),) if signature.packed else (rows, self._tokens_of(name))
+        if name in WEIGHTS:
+            return self.heads_of(name) * rope.head_dim, self.sizes.tokens
+        if name in POSITIONS:
+            return (len(rope.axes.pairs(rope.rotary_dim)), *tokens) if rope.axes else tokens
+        if name == "offsets":
+            return (rows,)
+        if name == "cu_seqlens":
+            return (rows + 1,)
+        width = rope.rotary_dim if name == "cos_sin" else _columns(signature.table, rope.rotary_dim)
+        return (self.sizes.cache_rows, width) if signature.whole_cache else (*tokens, width)
+
+
+@cache
+def _columns(form: str, rotary_dim: int) -> int:
+    return int(TABLE_FORMS[form].defines[columns].subs(r, rotary_dim))

@@ -1,0 +1,158 @@
+"""`Signature`: the parameters that a kernel takes, and the form in which it takes them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ropespec.spec.call.parameters import (
+    COUNTS,
+    DATA,
+    INDICES,
+    PARAMETERS,
+    PLACES,
+    SETTINGS,
+    TABLE_KINDS,
+    TABLES,
+    WEIGHTS,
+)
+from ropespec.spec.call.scopes import Scope, scope_of, scopes_allowing
+from ropespec.spec.channels import TABLE_FORMS
+from ropespec.spec.precision import FLOAT32, FORMATS, Format
+from ropespec.spec.rope import Rope
+from ropespec.spec.storage.layout import LAYOUTS
+from ropespec.spec.validation import InputError, flag, one_of, settle
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Every field but the first is an option of `@ropespec.kernel`."""
+
+    parameters: frozenset[str]
+    layout: str = "bhsd"
+    table: str = "compact"
+    table_dtype: str | None = None
+    shared_table: bool = False
+    shared_key: bool = False
+    real_positions: bool = False
+    inplace: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("layout", self.layout, LAYOUTS)
+        one_of("table", self.table, TABLE_FORMS)
+        if self.table_dtype is not None:
+            settle(self, table_dtype=dtype_name(self.table_dtype))
+        for name in ("shared_table", "shared_key", "real_positions", "inplace"):
+            flag(name, getattr(self, name))
+        if problem := next(self._problems(), None):
+            raise InputError(problem)
+
+    def takes(self, *names: str) -> bool:
+        """Whether the kernel takes any of these."""
+        return not self.parameters.isdisjoint(names)
+
+    def among(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Those of these that the kernel takes."""
+        return tuple(name for name in names if name in self.parameters)
+
+    @cached_property
+    def scope(self) -> Scope:
+        return scope_of(self.parameters)
+
+    @cached_property
+    def tensors(self) -> tuple[str, ...]:
+        return self.among(name for name in PARAMETERS if name not in (*SETTINGS, *COUNTS))
+
+    @cached_property
+    def data(self) -> tuple[str, ...]:
+        return self.among(DATA)
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return self.scope.results or self.data
+
+    @property
+    def table_kind(self) -> str | None:
+        return next(iter(self.among(TABLE_KINDS)), None)
+
+    @property
+    def packed(self) -> bool:
+        """Whether sequences lie end to end along one axis, with no batch axis."""
+        return self.layout == "thd"
+
+    @property
+    def whole_cache(self) -> bool:
+        """Whether the table has a row for every position, and the kernel looks its rows up."""
+        return self.scope.given_table and self.takes("positions", "offsets")
+
+    @property
+    def consecutive(self) -> bool:
+        """Whether the kernel can only be told of positions that count up by one."""
+        return self.takes("offsets") or self.from_zero
+
+    @property
+    def from_zero(self) -> bool:
+        return self.takes("cu_seqlens") and not self.takes("positions", "offsets", *TABLES)
+
+    @property
+    def table_axes(self) -> str:
+        """The axes of a table that has one row for each token."""
+        return "td" if self.packed else "bsd"
+
+    def axes_of(self, name: str) -> str:
+        """The axes of a tensor of data or of weights, or of a result."""
+        if name in WEIGHTS:
+            return "td"
+        return self.table_axes if name in TABLES else self.layout
+
+    def rope_of(self, name: str, rope: Rope) -> Rope:
+        """MLA's shared key has only the channels that rotate."""
+        return replace(rope, head_dim=rope.rotary_dim) if self.shared_key and name == "k" else rope
+
+    def table_format(self, dtype: str) -> Format:
+        """Of a table's entries, beside data of this dtype."""
+        return FLOAT32 if self.takes("freqs_cis", "angles") else FORMATS[self.table_dtype or dtype]
+
+    def dtype_of(self, name: str, dtype: str, index_dtype: str) -> str:
+        """Of any tensor, beside data of this dtype."""
+        if name == "cu_seqlens":
+            return "int32"
+        if name in INDICES:
+            return "float32" if self.real_positions else index_dtype
+        if name == "freqs_cis":
+            return "complex64"
+        return self.table_format(dtype).name if name in TABLES else dtype
+
+    def _problems(self) -> Iterator[str]:
+        scope, takes = self.scope, self.takes
+        for one, other in (("cos", "sin"), WEIGHTS):
+            if takes(one) != takes(other):
+                yield f"{one} and {other} come together"
+        if len(self.among(TABLE_KINDS)) > 1:
+            yield f"take one table only, of {', '.join(TABLE_KINDS)}"
+        if scope.has_data and self.data not in scope.data:
+            wanted = ", or ".join(" and ".join(names) for names in scope.data)
+            yield f"in the {scope.name} scope the data must be named {wanted}"
+        allowed = {*scope.others, *(name for names in scope.data for name in names)}
+        if strangers := [name for name in self.tensors if name not in allowed]:
+            yield f"the {scope.name} scope takes no {' or '.join(strangers)}"
+        if scope.computes_table and not takes(*SETTINGS):
+            yield "a kernel that is handed no table must take `rope` or `config`"
+        if scope.computes_table and not takes(*PLACES):
+            places = ", ".join(name for name in PLACES if name in scope.others)
+            yield f"a kernel that is handed no table must take one of {places}"
+        if takes("cu_seqlens") and not self.packed:
+            yield 'cu_seqlens needs layout="thd"'
+        if self.packed and takes("offsets") and not takes("cu_seqlens"):
+            yield 'offsets in layout "thd" need cu_seqlens'
+        if self.shared_table and self.packed:
+            yield 'layout "thd" has no batch rows to share a table'
+        if self.shared_key and self.data != ("q", "k"):
+            yield "shared_key is for a kernel that rotates q and k"
+        if self.real_positions and ("real_positions" not in scope.options or self.consecutive):
+            yield f"real_positions is for {scopes_allowing('real_positions')}, with `positions`"
+
+
+def dtype_name(dtype: object) -> str:
+    """From a name, a torch dtype, or a NumPy dtype or scalar type."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    return one_of("dtype", name, FORMATS)
