@@ -14,7 +14,7 @@ from ropespec.conformance.report.text import labelled
 from ropespec.conformance.report.wording import details
 from ropespec.oracle.angles import Angles, blocks
 from ropespec.oracle.evaluate.arrays import Floats, Integers
-from ropespec.oracle.geometry import from_canonical, index_in, to_canonical
+from ropespec.oracle.geometry import from_canonical, to_canonical
 from ropespec.oracle.references import Output
 from ropespec.oracle.references.rotation import Rotated
 from ropespec.oracle.screen import Screen
@@ -78,7 +78,7 @@ def assert_conforms(
         raise AssertionError(f"the result is {found}, but x is {data.dtype} {list(shape)}")
 
     got, angles = to_canonical(result, layout), _angles(rope, places, role)
-    places = np.broadcast_to(places, (*places.shape[:-2], data.shape[0], data.shape[2]))
+    whole = Output("actual", layout, Rotated(angles, data, format), places)
     largest = min(format.largest, _LARGEST_DATA)
     worst: Violation | None = None
     worst_ratio, uninformative = 1.0, 0
@@ -89,9 +89,9 @@ def assert_conforms(
             uninformative += vague
             if doubtful.any():
                 at = np.argwhere(doubtful) + np.array([rows.start, heads.start, tokens.start])
-                comparison = _in_full(screen, at, data, got, places)
+                comparison = _in_full(whole, result, screen, at)
                 if comparison.ratio > worst_ratio:
-                    worst, worst_ratio = _located(comparison, at, layout), comparison.ratio
+                    worst, worst_ratio = comparison.violation(), comparison.ratio
     if worst:
         lines = labelled(details(Finding.failure("", worst)))
         raise AssertionError("\n".join([f"not RoPE within the {profile.name} budget", *lines]))
@@ -100,27 +100,13 @@ def assert_conforms(
         warnings.warn(f"{count} have budgets too wide to say much", stacklevel=2)
 
 
-def _in_full(
-    screen: Screen, at: Integers, data: NDArray[Any], got: NDArray[Any], places: Floats
-) -> Comparison:
-    """Each [batch, head, token] of `at` becomes one token of a call with one row and one head."""
-    row, head, token = at.T
-    positions, format = places[..., row, token][..., None, :], screen.format
-    angles = replace(screen.angles, tokens=Angles.at(screen.angles.rope, positions).tokens)
-    reference = Rotated(angles, data[row, head, token].astype(np.float64)[None, None], format)
+def _in_full(whole: Output, result: NDArray[Any], screen: Screen, rows: Integers) -> Comparison:
+    comparison = Comparison.of_rows(whole, result, screen.precision, rows)
     with np.errstate(all="ignore"):
-        if not np.abs(reference.value).max() <= screen.largest:
-            raise InputError(f"x is not finite, or its true rotation overflows {format.name}")
-    output = Output("actual", "td", reference, positions)
-    return Comparison(output, got[row, head, token], screen.precision)
-
-
-def _located(comparison: Comparison, at: Integers, layout: str) -> Violation:
-    violation = comparison.violation()
-    assert violation and violation.element
-    entry, channel = violation.element.index
-    index = index_in(layout, (*at[entry].tolist(), channel))
-    return replace(violation, element=replace(violation.element, index=index))
+        if not np.abs(comparison.output.reference.value).max() <= screen.largest:
+            name = screen.format.name
+            raise InputError(f"x is not finite, or its true rotation overflows {name}")
+    return comparison
 
 
 def _angles(rope: Rope, places: Floats, role: str) -> Angles:

@@ -1,7 +1,7 @@
 """Holds arrays against their references: shape and dtype, each element, and each pair's norm."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,8 +19,8 @@ from ropespec.conformance.finding import (
     hottest,
     loosest,
 )
-from ropespec.oracle.evaluate.arrays import Floats
-from ropespec.oracle.geometry import from_canonical, index_in, pair_norms, sides_of, to_canonical
+from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.oracle.geometry import index_in, pair_norms, sides_of, to_canonical
 from ropespec.oracle.references import Bounds, Output
 from ropespec.spec.budget.rounding import GIVEN_TABLE, NORM
 from ropespec.spec.channels import WINDOWS
@@ -39,32 +39,51 @@ def judge(
     any_dtype: bool = False,
 ) -> Finding:
     """The one judge of cases, stored results and replays. No grade is tried beyond `tightest`."""
-    comparisons = []
     for output, result in zip(outputs, results, strict=False):
         if wrong := misfit(output, result, any_dtype):
             return Finding.failure(label, wrong)
-        comparisons.append(Comparison(output, result, precision))
-    if len(comparisons) != len(outputs):
+    if len(results) < len(outputs):
         return Finding.failure(label, Violation(RESULT.id, "a result is missing"))
+    finding = Finding(label, "pass", grade=tightest, heat=hottest(()))
+    for output, result in zip(outputs, results, strict=False):
+        judged = uninformative = 0
+        for comparison in _comparisons(output, result, precision):
+            finding = _joined(finding, comparison)
+            judged += comparison.result.size
+            uninformative += int(comparison.bounds.uninformative.sum())
+        elements = result.size if output.reference.rows_decide else judged
+        finding = replace(
+            finding,
+            elements=finding.elements + elements,
+            uninformative=finding.uninformative + uninformative * elements // max(judged, 1),
+        )
+    return finding
 
-    worst = max(comparisons, key=lambda comparison: comparison.ratio)
-    violation = worst.violation()
-    return Finding(
-        label,
-        "fail" if violation else "pass",
-        violation.message if violation else "",
-        violation,
-        loosest(comparison.grade(tightest) for comparison in comparisons),
-        worst.ratio,
-        sum(comparison.result.size for comparison in comparisons),
-        sum(int(comparison.bounds.uninformative.sum()) for comparison in comparisons),
-        heat=hottest(comparison.heat() for comparison in comparisons),
-    )
+
+def _comparisons(
+    output: Output, result: NDArray[Any], precision: Precision
+) -> Iterator["Comparison"]:
+    groups = output.reference.rows_to_judge(to_canonical(result, output.axes), precision)
+    if groups is None:
+        return iter([Comparison(output, result, precision)])
+    return (Comparison.of_rows(output, result, precision, rows) for rows in groups)
+
+
+def _joined(finding: Finding, comparison: "Comparison") -> Finding:
+    """With the worse of the two violations, and the looser of the two grades."""
+    grade = finding.grade and comparison.grade(finding.grade)
+    heat = hottest([finding.heat, comparison.heat()])
+    finding = replace(finding, grade=loosest([finding.grade, grade]), heat=heat)
+    if comparison.ratio <= finding.ratio:
+        return finding
+    if violation := comparison.violation():
+        finding = replace(finding, status="fail", message=violation.message, violation=violation)
+    return replace(finding, ratio=comparison.ratio)
 
 
 def misfit(output: Output, got: NDArray[Any], any_dtype: bool = False) -> Violation | None:
     """What is wrong with the result's shape or dtype, if anything."""
-    shape = from_canonical(output.reference.value, output.axes).shape
+    shape = index_in(output.axes, output.reference.shape)
     if got.shape != shape:
         message = f"{output.name} has shape {list(got.shape)}, not {list(shape)}"
         return Violation(RESULT.id, message, detail=WrongShape(got.shape, shape))
@@ -82,6 +101,19 @@ class Comparison:
     output: Output
     result: NDArray[Any]  # in the kernel's own layout
     precision: Precision
+    # For some rows of a result: the whole one's axes, and the [batch, head, token] of each row.
+    origin: tuple[str, Integers] | None = None
+
+    @classmethod
+    def of_rows(
+        cls, output: Output, result: NDArray[Any], precision: Precision, rows: Integers
+    ) -> "Comparison":
+        (row, head, token), positions = rows.T, output.positions
+        if positions is not None:
+            positions = positions[..., row % positions.shape[-2], token][..., None, :]
+        chosen = Output(output.name, "td", output.reference.select(rows), positions)
+        got = to_canonical(result, output.axes)[row, head, token]
+        return cls(chosen, got, precision, (output.axes, rows))
 
     @cached_property
     def got(self) -> Floats:
@@ -150,9 +182,13 @@ class Comparison:
             () if positions is None else positions[..., row % positions.shape[-2], token]
         )
         got, expected, budget, ratio = map(float, numbers)
+        index = index_in(self.output.axes, at)
+        if self.origin:
+            axes, rows = self.origin
+            index = index_in(axes, (*rows[token].tolist(), channel))
         return Element(
             self.output.name,
-            index_in(self.output.axes, at),
+            index,
             tuple(np.atleast_1d(position).tolist()),
             None if pair < 0 else pair,
             got,

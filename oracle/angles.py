@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sympy import Expr, Symbol, cos, sin
 
-from ropespec.oracle.evaluate.arrays import Arrays, Floats
+from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers
 from ropespec.oracle.evaluate.balls import Balls, high_precision
 from ropespec.oracle.geometry import pairs_of
 from ropespec.oracle.rounding import Index, numpy_dtype, round_certified
@@ -170,6 +170,14 @@ class Angles:
             for symbol, values in self.tokens.items()
         }
         return replace(self, tokens=sliced)
+
+    def select(self, rows: Integers, tokens: Integers) -> "Angles":
+        """These tokens of these batch rows, as one row that is still part of the whole call."""
+        chosen = {
+            symbol: values[rows % len(values), 0, tokens][None, None]
+            for symbol, values in self.tokens.items()
+        }
+        return replace(self, tokens=chosen)
 
     def table(self, format: Format | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """Cosines and sines: as the oracle has them, or correctly rounded to a format."""

@@ -39,6 +39,7 @@ class Inputs:
     # Cosines and sines, or angles alone, with one column for each pair: [batch, 1, token, pair],
     # or [row, pair] for a whole cache. A cache is large, so these may be in any dtype.
     table: tuple[NDArray[Any], ...] = ()
+    repeated: bool = False  # as in `Rotated`, which can then judge many heads cheaply
 
     def positions_of(self, name: str) -> Floats:
         """Those of a tensor's tokens."""

@@ -1,22 +1,17 @@
 """`Vector`: a case's inputs, and the results that a kernel should give for them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-
-import numpy as np
 
 from ropespec.oracle.arguments import Arguments, Inputs, encode
 from ropespec.oracle.cases.case import Case
-from ropespec.oracle.cases.data import draw_data
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.references import Output
-from ropespec.oracle.references.rotation import Gradient, Rotated
 from ropespec.oracle.scopes import rules_for
 from ropespec.oracle.scopes.steps import ExactSteps
 from ropespec.spec.budget.rounding import EXACT
 from ropespec.spec.call.invocation import Invocation
-from ropespec.spec.call.strides import Strides
 from ropespec.spec.clause import Clause
 
 
@@ -44,10 +39,14 @@ class Vector:
 
 
 def vector_of(case: Case) -> Vector:
-    inputs = rules_for(case.signature).draw(case)
+    rules = rules_for(case.signature)
+    inputs = rules.draw(case)
     exact = (EXACT,) if case.probe.data == "integers" else ()
-    vector = Vector(case, inputs, outputs_of(inputs, exact))
-    return _with_gradients(vector) if case.probe.conditions.gradient else vector
+    outputs = outputs_of(inputs, exact)
+    if not case.probe.conditions.gradient:
+        return Vector(case, inputs, outputs)
+    upstream, gradients = rules.backward(case, inputs, outputs)
+    return Vector(case, inputs, outputs, upstream, tuple(gradients))
 
 
 def outputs_of(inputs: Inputs, extra: tuple[Clause, ...] = ()) -> tuple[Output, ...]:
@@ -58,16 +57,3 @@ def outputs_of(inputs: Inputs, extra: tuple[Clause, ...] = ()) -> tuple[Output, 
         Output(name, signature.axes_of(name), rules.result(name, steps), positions)
         for name in signature.results
     )
-
-
-def _with_gradients(vector: Vector) -> Vector:
-    case, upstream, gradients = vector.case, {}, []
-    for output in vector.outputs:
-        assert isinstance(output.reference, Rotated)
-        sent = draw_data(case, vector.inputs, output.name, "upstream")
-        if case.probe.conditions.gradient == Strides.BROADCAST:
-            sent = np.ones_like(sent)
-        upstream[output.name] = sent
-        gradient = Gradient.of(output.reference, sent)
-        gradients.append(replace(output, name=f"{output.name}.grad", reference=gradient))
-    return replace(vector, upstream=upstream, gradients=tuple(gradients))

@@ -86,7 +86,9 @@ class _Items:
     def _explained(self, finding: Finding, request: pytest.FixtureRequest) -> str:
         """A cause shows in which cases fail and which pass, so the first failure has the driver
         run all that pytest has selected. An item's own outcome never depends on that run."""
-        if self._report is None:
+        if request.config.getoption("maxfail"):  # the later cases may be meant not to run
+            self._report = self.driver.report([finding.case])
+        elif self._report is None:
             own = (i for i in request.session.items if getattr(i, "obj", None) is request.function)
             selected = {item.callspec.params["case"] for item in own}  # type: ignore[attr-defined]
             self._report = self.driver.report([c for c in self.driver.selected if c in selected])

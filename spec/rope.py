@@ -46,6 +46,9 @@ class Rope:
     axes: Axes | None = None
     xpos: XPos | None = None
     alibi: bool = False
+    # These two bear on attention alone.
+    causal: bool = True
+    softmax_scale: float | None = None  # in place of 1 / sqrt(head_dim)
 
     def __post_init__(self) -> None:
         head_dim = whole("head_dim", self.head_dim, 2, MAX_WIDTH)
@@ -63,6 +66,9 @@ class Rope:
             settle(self, max_position_embeddings=context)
         for name, choices in CONVENTIONS.items():
             one_of(name, getattr(self, name), choices)
+        flag("causal", self.causal)
+        if self.softmax_scale is not None:
+            settle(self, softmax_scale=number("softmax_scale", self.softmax_scale))
         self._check_variants()
         self.values()  # each variant checks there that it fits these widths
 
@@ -113,6 +119,10 @@ class Rope:
             config["rope_xpos"] = asdict(self.xpos)
         if self.alibi:
             config["alibi"] = True
+        if not self.causal:
+            config["rope_causal"] = False
+        if self.softmax_scale is not None:
+            config["softmax_scale"] = self.softmax_scale
         return config
 
     @property

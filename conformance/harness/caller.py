@@ -72,7 +72,7 @@ class Caller:
                 self._instances[key] = self._built(invocation, mode)
             function = self._instances[key]
         function = kernel.framework.in_mode(function, mode, kernel.device)
-        return partial(function, **_constants(kernel.parameters, invocation))
+        return lambda **arrays: function(**arrays, **_constants(kernel.parameters, invocation))
 
     def _built(self, invocation: Invocation[Any], mode: Mode) -> Function:
         kernel = self.kernel
@@ -86,9 +86,11 @@ class Caller:
     def _placed(self, buffer: GuardedBuffer, mode: Mode) -> Placement:
         framework, key = self.kernel.framework, tuple(buffer.operands.items())
         reusable = mode == Mode.OVERWRITTEN and buffer.operands.keys().isdisjoint(DATA)
-        if reusable and key in self._kept:
-            framework.overwrite(self._kept[key], buffer)
-            return self._kept[key]
+        kept = self._kept.get(key) if reusable else None
+        # A kernel may have reshaped the array that it was given, which leaves the values alone.
+        if kept and all(kept.arrays[n].shape == o.shape for n, o in buffer.operands.items()):
+            framework.overwrite(kept, buffer)
+            return kept
         placement = framework.place(buffer, self.kernel.device)
         if reusable:
             self._kept[key] = placement

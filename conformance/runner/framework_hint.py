@@ -7,22 +7,19 @@ from ropespec.conformance.harness.case import run_case
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import plan_for
-from ropespec.spec.validation import InputError
 
 
-def check_framework(kernel: Kernel, dtype: str, options: RunOptions) -> None:
-    """Raises if an ordinary call crashes with the default's arrays, and works with another's."""
+def framework_hint(kernel: Kernel, dtype: str, options: RunOptions) -> str | None:
+    """Advice, if an ordinary call crashes with the default's arrays and works with another's."""
     if kernel.framework_declared:
-        return
+        return None
     cases = plan_for(kernel, RunOptions(options.model)).cases
     tried = ((c, run_case(kernel, c)) for c in cases if c.portable and c.dtype == dtype)
     case, finding = next(((c, f) for c, f in tried if f.status != "unsupported"), (None, None))
     if not (case and finding and finding.error):
-        return
+        return None
     for name in frameworks.NAMES:
         other = replace(kernel, framework=frameworks.load(name), device="cpu")
         if name != kernel.framework.name and run_case(other, case).status in ("pass", "fail"):
-            raise InputError(
-                f'kernel {kernel.name} works on {name} arrays: declare framework="{name}". '
-                f"With {kernel.framework.name}'s, the default, it {finding.message}"
-            )
+            return f'it works on {name} arrays: declare framework="{name}"'
+    return None

@@ -80,24 +80,23 @@ def fuzz(
 def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope) -> Case:
     """Simple values come first in each strategy, since that is the way Hypothesis shrinks."""
     signature = summary.signature
-    attention = signature.scope.mixes_tokens
-    kv_heads = draw(st.integers(1, 3 if attention else 9))
-    patterns = ["ascending"] if attention else ["scattered", "edges"]
+    rules = rules_for(signature)
+    kv_heads = draw(st.integers(1, rules.fuzzing.kv_heads))
     probe = Probe(
         "",
         "",
         batch=draw(st.integers(1, 4)),
-        tokens=draw(st.integers(1, 12 if attention else 140)),
+        tokens=draw(st.integers(1, rules.fuzzing.tokens)),
         heads=kv_heads * draw(st.integers(1, 4)),
         kv_heads=kv_heads,
-        positions=draw(st.sampled_from([*patterns, "prefill"])),
+        positions=draw(st.sampled_from(rules.fuzzing.positions)),
         reach=draw(st.integers(1, 2 ** draw(st.integers(0, FAR.bit_length())))),
-        data=draw(st.sampled_from(["random"] + ["basis", "tiny", "huge"] * (not attention))),
+        data=draw(st.sampled_from(rules.fuzzing.data)),
         cached=draw(st.integers(0, 40)) if signature.takes("k_positions") else 0,
     )
     if probe.positions == "prefill":
         probe = replace(probe, cached=0)
-    dtypes = rules_for(signature).dtypes(signature, summary.capabilities)
+    dtypes = rules.dtypes(signature, summary.capabilities)
     case = custom_case(signature, rope, probe, draw(st.sampled_from(dtypes)))
     assume(case is not None)
     assert case is not None

@@ -1,7 +1,8 @@
 """A session in this process. The command line keeps one in a worker."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,21 +11,28 @@ from ropespec.conformance.finding import Finding
 from ropespec.conformance.harness.case import run_case
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.report import Report
-from ropespec.conformance.runner.framework_hint import check_framework
+from ropespec.conformance.runner.framework_hint import framework_hint
 from ropespec.conformance.runner.options import RunOptions
-from ropespec.conformance.runner.plan import plan_for
+from ropespec.conformance.runner.plan import Plan, plan_for
 from ropespec.conformance.runner.session import KernelSummary
 from ropespec.oracle.cases.case import Case
+from ropespec.spec.validation import InputError
+
+if TYPE_CHECKING:
+    from ropespec.conformance.stored import StoredPlan
 
 
 class LocalSession:
     def __init__(self, kernels: Sequence[Kernel], options: RunOptions) -> None:
         self.kernels, self.options = kernels, options
         self.plans = [self._plan(kernel) for kernel in kernels]
-        self.cases = [{case.id: case for case in plan.cases} for plan in self.plans]
-        self._taken: set[tuple[int, str]] = set()  # each kernel, and the dtypes it has been given
+        self.cases: list[dict[str, Any]] = [
+            {case.id: case for case in plan.cases} for plan in self.plans
+        ]
+        # For each kernel and dtype that has been tried, the advice if it needs another framework.
+        self._hints: list[dict[str, str | None]] = [{} for _ in kernels]
 
-    def _plan(self, kernel: Kernel) -> Any:
+    def _plan(self, kernel: Kernel) -> "Plan | StoredPlan":
         if not self.options.vectors:
             return plan_for(kernel, self.options)
         from ropespec.conformance.stored import stored_plan  # a check need not load the formats
@@ -56,12 +64,21 @@ class LocalSession:
         if isinstance(case, Case):
             return run_case(self.kernels[kernel], case)
         planned = self.cases[kernel][case]
-        finding: Finding = self.plans[kernel].run(planned)
-        if finding.status != "unsupported" and (kernel, planned.dtype) not in self._taken:
-            self._taken.add((kernel, planned.dtype))
-            if finding.error:
-                check_framework(self.kernels[kernel], planned.dtype, self.options)
-        return finding
+        return self._hinted(kernel, planned.dtype, self.plans[kernel].run(planned))
+
+    def _hinted(self, index: int, dtype: str, finding: Finding) -> Finding:
+        kernel, hints = self.kernels[index], self._hints[index]
+        if finding.status != "unsupported" and dtype not in hints:
+            hints[dtype] = framework_hint(kernel, dtype, self.options) if finding.error else None
+        if not (finding.error and hints[dtype]):
+            return finding
+        message = f"{finding.message}; {hints[dtype]}"
+        # Unless it takes our arrays in some dtype, every other case would only say the same.
+        for other in {case.dtype for case in self.plans[index].cases} - hints.keys():
+            hints[other] = framework_hint(kernel, other, self.options)
+        if all(hints.values()):
+            raise InputError(f"kernel {kernel.name} {message}")
+        return replace(finding, message=message)
 
     def diagnose(self, kernel: int, findings: Sequence[Finding]) -> tuple[Diagnosis, ...]:
         if self.options.vectors:  # a mistake is reproduced from the spec, not from stored numbers

@@ -34,7 +34,7 @@ class Plan:
 
 
 def plan_for(kernel: Kernel, options: RunOptions) -> Plan:
-    """Every case, whatever the request selects."""
+    """Every case, whatever the options select."""
     model = options.read_model() or kernel.model
     try:
         cases = cases_for(kernel.signature, kernel.capabilities, model, options.thorough)

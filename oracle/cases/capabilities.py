@@ -26,6 +26,7 @@ class Capabilities:
     axes: str | None = None
     xpos: bool = False
     alibi: bool = False
+    causal: bool = True
     backward: bool = False
     contiguous: bool = False  # only contiguous data
     empty: bool = True  # calls with no tokens
@@ -45,6 +46,7 @@ class Capabilities:
             "partial",
             "xpos",
             "alibi",
+            "causal",
             "backward",
             "contiguous",
             "empty",
@@ -64,7 +66,7 @@ class Capabilities:
         scope = signature.scope
         if self.xpos and signature.takes("x"):
             yield "xPos treats q and k apart, so the kernel must take both"
-        for name in ("axes", "xpos", "alibi", "backward", "output"):
+        for name in ("axes", "xpos", "alibi", "causal", "backward", "output"):
             value = getattr(self, name)
             if value != getattr(Capabilities, name) and name not in scope.options:
                 allowing = scopes_allowing(name)

@@ -64,6 +64,7 @@ class Case:
         flags = {
             "xpos": rope.xpos,
             "alibi": rope.alibi,
+            "noncausal": not rope.causal,
             "real": signature.real_positions,
             "mla": signature.shared_key,
         }

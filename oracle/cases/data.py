@@ -7,9 +7,11 @@ from ropespec.oracle.cases import draws
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import pairs_of
+from ropespec.oracle.references.rotation import head_gains
 from ropespec.oracle.rounding import round_to
 from ropespec.spec.budget.rounding import EXACT_INTEGERS
 from ropespec.spec.call.parameters import OF_KEYS
+from ropespec.spec.call.strides import Strides
 from ropespec.spec.precision import FLOAT16
 
 
@@ -30,7 +32,24 @@ def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
         return basis
     exponent = 10 if case.format == FLOAT16 else 60
     scale = {"random": 1, "tiny": 2.0**-exponent, "huge": 2.0**exponent}[probe.data]
+    if repeats_heads(case):
+        first = round_to(draws.uniform(seed, (batch, 1, *shape[2:])), case.format)
+        return first * head_gains(heads, case.format)[:, None, None]
     return round_to(draws.uniform(seed, shape) * scale, case.format)
+
+
+def draw_upstream(case: Case, inputs: Inputs, name: str) -> Floats:
+    """The gradient that is sent back into a result with this tensor's shape."""
+    if case.probe.conditions.gradient == Strides.BROADCAST:
+        return np.ones_like(inputs.data[name])
+    return draw_data(case, inputs, name, "upstream")
+
+
+def repeats_heads(case: Case) -> bool:
+    """Whether each head is a multiple of the first, which makes many heads cheap to judge."""
+    probe, rotated = case.probe, case.signature.scope.returns_rotated
+    broadcast = probe.conditions.gradient == Strides.BROADCAST
+    return probe.many_heads and rotated and probe.data == "random" and not broadcast
 
 
 def small_integers(seed: str, shape: tuple[int, ...]) -> Floats:

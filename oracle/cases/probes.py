@@ -40,6 +40,7 @@ class Probe:
     for_positions: bool = False  # nothing but its positions tells it from other probes
     large_cache: bool = False  # it is worth a whole cache that is much larger than usual
     dry_run: DryRun | None = None
+    many_heads: bool = False  # it may have so many that they are drawn and judged more cheaply
     # Of packed sequences, the longest being `tokens`. By default they vary, and one more is empty.
     lengths: tuple[int, ...] | None = None
 

@@ -1,6 +1,8 @@
 """Reference results: an exact value, and how far from it each precision profile may be."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,12 @@ class Reference:
     """One output of a kernel. Arrays have the axes batch, head, token, channel."""
 
     format: Format
+    # Whether a result right in `rows_to_judge` is right everywhere, or they are a sample.
+    rows_decide: ClassVar[bool] = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
 
     @property
     def value(self) -> Floats:
@@ -35,7 +43,7 @@ class Reference:
     @property
     def pair_of_channel(self) -> Integers:
         """The pair that each channel of the output belongs to, or -1."""
-        pair = np.full(self.value.shape[-1], -1)
+        pair = np.full(self.shape[-1], -1)
         if self.pairs is not None:
             pair[self.pairs] = np.arange(self.pairs.shape[1])
         return pair
@@ -55,6 +63,14 @@ class Reference:
 
     def rounded(self) -> Floats:
         """The true value, correctly rounded to `format`."""
+        raise NotImplementedError
+
+    def rows_to_judge(self, got: NDArray[Any], precision: Precision) -> Iterator[Integers] | None:
+        """For a result that is too large to judge at once: groups of [batch, head, token]."""
+        return None
+
+    def select(self, rows: Integers) -> "Reference":
+        """Each [batch, head, token] becomes one token of a call with one batch row and one head."""
         raise NotImplementedError
 
     def rounds_alike(self, one: Precision, other: Precision) -> bool:

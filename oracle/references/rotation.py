@@ -1,5 +1,6 @@
 """The references of a rotation, of its gradient, and of a table that a kernel returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,10 +19,19 @@ from ropespec.spec.budget import rounding
 from ropespec.spec.budget.angle import rho, y, y_mate
 from ropespec.spec.budget.rounding import GRADIENT_BUDGET, UNINFORMATIVE, x, x_mate
 from ropespec.spec.clause import Clause
-from ropespec.spec.precision import FLOAT32, PROFILES, Format, Precision
+from ropespec.spec.precision import FLOAT16, FLOAT32, PROFILES, Format, Precision
 from ropespec.spec.rotation import DIRECTIONS, GRADIENT, SHIFT, t_cos, t_sin, u, u_out, v, v_out
 
 TABLE_ENTRIES = {"cos": t_cos, "sin": t_sin}
+
+# The most elements whose budgets are computed at once. Each takes some 300 bytes meanwhile.
+_AT_ONCE = 2**17
+
+
+def head_gains(heads: int, format: Format) -> Floats:
+    """Signed powers of two, from 1 up, that recur with an odd period and overflow nothing."""
+    step = np.arange(heads) % (15 if format == FLOAT16 else 61)
+    return np.asarray(np.ldexp(1.0 - 2 * (step % 2), step // 2))
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Rotated(Reference):
     format: Format
     extra: tuple[Clause, ...] = ()
     source: Reference | None = None  # the step whose result `data` is, unless the data is exact
+    repeated: bool = False  # each head is the first one times its entry of `head_gains`
 
     @classmethod
     def after(cls, source: Reference, angles: Angles, format: Format) -> "Rotated":
@@ -44,12 +55,50 @@ class Rotated(Reference):
         return (*self.angles.clauses, *self.extra)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
     def pairs(self) -> Integers:
         return pairs_of(self.angles.rope).written
 
     @property
     def _read(self) -> Integers:
         return pairs_of(self.angles.rope).read
+
+    def rows_to_judge(self, got: NDArray[Any], precision: Precision) -> Iterator[Integers] | None:
+        batch, heads, tokens, channels = self.shape
+        if self.source or self.data.size <= (_AT_ONCE // 8 if self.repeated else _AT_ONCE):
+            return None
+        if self.repeated and heads > 2:
+            row, token = np.indices((batch, tokens))
+            rows = np.stack([row, self._worst_heads(got, precision), token], -1).reshape(-1, 3)
+        else:
+            rows = np.indices((batch, heads, tokens)).reshape(3, -1).T
+        return iter(np.array_split(rows, -(-len(rows) * channels // _AT_ONCE)))
+
+    @np.errstate(all="ignore")
+    def _worst_heads(self, got: NDArray[Any], precision: Precision) -> Integers:
+        """For each token, the head that uses the most of its budget.
+
+        A power of two scales a result and its budget alike, so the first head's serve for all.
+        """
+        first = replace(self, data=self.data[:, :1], repeated=False)
+        exact, budget = first.value[:, 0], first.bounds(precision).budget[:, 0]
+        weights = 1 / np.maximum(budget, np.finfo(float).tiny)
+        used, errors = [], np.empty(exact.shape)
+        for head, gain in enumerate(head_gains(self.shape[1], self.format)):
+            errors[...] = got[:, head]
+            errors /= gain
+            errors -= exact
+            errors *= weights
+            used.append(np.abs(errors, out=errors).max(-1))
+        return np.asarray(np.argmax(used, 0))  # which takes a NaN for the largest
+
+    def select(self, rows: Integers) -> "Rotated":
+        row, head, token = rows.T
+        data = self.data[row, head, token].astype(np.float64)[None, None]
+        return replace(self, angles=self.angles.select(row, token), data=data, repeated=False)
 
     @cached_property
     def _inputs(self) -> Floats:
@@ -116,7 +165,8 @@ class Gradient(Rotated):
         rope = forward.angles.rope
         other_way = next(name for name in DIRECTIONS if name != rope.direction)
         angles = replace(forward.angles, rope=replace(rope, direction=other_way))
-        return cls(angles, upstream, forward.format, (*forward.extra, GRADIENT, GRADIENT_BUDGET))
+        extra = (*forward.extra, GRADIENT, GRADIENT_BUDGET)
+        return cls(angles, upstream, forward.format, extra, repeated=forward.repeated)
 
     @property
     def pairs(self) -> Integers:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ropespec.oracle.cases.probes import PREFILL, Depth, DryRun, Probe
-from ropespec.oracle.scopes.base import ScopeRules
+from ropespec.oracle.scopes.base import Fuzzing, ScopeRules
 from ropespec.oracle.scopes.steps import Result, Steps
 from ropespec.spec.call.scopes import ATTENTION
 from ropespec.spec.call.signature import Signature
@@ -66,6 +66,7 @@ class AttentionRules(ScopeRules):
     autocast_dtypes = ("bfloat16",)  # autocast rightly narrows attention's float32
     checks_gradients = False
     extreme_sizes = False
+    fuzzing = Fuzzing(12, 3, ("ascending", "prefill"), ("random",))
 
     def probes(self, depth: Depth) -> Sequence[Probe]:
         return _BRIEF if depth == "brief" else _FULL

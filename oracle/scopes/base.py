@@ -1,7 +1,7 @@
 """`ScopeRules`: what a scope means for the suite. The defaults suit a kernel that rotates data."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from ropespec.oracle.arguments import Inputs
@@ -9,13 +9,26 @@ from ropespec.oracle.cases import probes
 from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
-from ropespec.oracle.cases.data import draw_data
+from ropespec.oracle.cases.data import draw_data, draw_upstream, repeats_heads
 from ropespec.oracle.cases.probes import Depth, Probe
 from ropespec.oracle.cases.tokens import tokens_of
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.references import Output
+from ropespec.oracle.references.rotation import Gradient, Rotated
 from ropespec.oracle.scopes.steps import Result, Steps
 from ropespec.spec.call.scopes import Scope
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.rope import Rope
+
+
+@dataclass(frozen=True)
+class Fuzzing:
+    """What a random call is drawn from. The simplest choices come first."""
+
+    tokens: int = 140
+    kv_heads: int = 9
+    positions: tuple[str, ...] = ("scattered", "edges", "prefill")
+    data: tuple[str, ...] = ("random", "basis", "tiny", "huge")
 
 
 class ScopeRules:
@@ -32,6 +45,7 @@ class ScopeRules:
     checks_gradients: ClassVar[bool] = True
     # Whether calls with no tokens, or with very many, are tried.
     extreme_sizes: ClassVar[bool] = True
+    fuzzing: ClassVar[Fuzzing] = Fuzzing()
 
     def probes(self, depth: Depth) -> Sequence[Probe]:
         """The ordinary ones, which differ in shape, positions and data."""
@@ -55,10 +69,23 @@ class ScopeRules:
     def draw(self, case: Case) -> Inputs:
         signature, tokens = case.signature, tokens_of(case)
         inputs = Inputs(signature, case.rope, case.format, {}, tokens.positions, tokens.lengths)
-        return replace(inputs, data={n: draw_data(case, inputs, n) for n in signature.data})
+        data = {name: draw_data(case, inputs, name) for name in signature.data}
+        return replace(inputs, data=data, repeated=repeats_heads(case))
 
     def result(self, name: str, steps: Steps[Result]) -> Result:
         return steps.rotate(name)
+
+    def backward(
+        self, case: Case, inputs: Inputs, outputs: Sequence[Output]
+    ) -> tuple[dict[str, Floats], list[Output]]:
+        """What is sent back into each result, and the gradient of each tensor of data."""
+        upstream, gradients = {}, []
+        for output in outputs:
+            assert isinstance(output.reference, Rotated)
+            sent = upstream[output.name] = draw_upstream(case, inputs, output.name)
+            gradient = Gradient.of(output.reference, sent)
+            gradients.append(replace(output, name=f"{output.name}.grad", reference=gradient))
+        return upstream, gradients
 
     def untested(self) -> Iterable[str]:
         """The part of RoPE that lies outside the scope."""

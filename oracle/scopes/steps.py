@@ -51,7 +51,7 @@ class ExactSteps(Steps[Reference]):
             if inputs.rope.xpos or inputs.signature.shared_key:
                 rope = inputs.signature.rope_of(name, inputs.rope)
                 angles = replace(angles, role="key", rope=rope)
-        return Rotated(angles, inputs.data[name], inputs.format, self.extra)
+        return Rotated(angles, inputs.data[name], inputs.format, self.extra, None, inputs.repeated)
 
     def tabulate(self, name: str) -> Tabulated:
         form = self.inputs.signature.table

@@ -102,6 +102,7 @@ def _claimed_settings(capabilities: Capabilities) -> Iterator[Setting]:
                 "axes": axes,
                 "xpos": xpos if capabilities.xpos else None,
                 "alibi": capabilities.alibi,
+                "causal": capabilities.causal,
             }
             yield replace(setting, rope=replace(rope, **capabilities.conventions, **variants))  # type: ignore[arg-type]
 

@@ -254,7 +254,7 @@ def call_kernel(
     if results is None and invocation.signature.inplace:
         results = [arguments[name] for name in invocation.signature.data]
     results = list(results) if isinstance(results, tuple | list) else [results]
-    if not leaves or misfit(invocation, tensors, results):
+    if not leaves or wrong_results(invocation, tensors, results):
         return TracedCall(results)
     if not all(result.requires_grad for result in results):
         return TracedCall(results, [None] * len(leaves))
@@ -268,7 +268,7 @@ def call_kernel(
     return TracedCall(kept, gradients)
 
 
-def misfit(
+def wrong_results(
     invocation: Invocation[Any], tensors: Mapping[str, Any], results: Sequence[Any]
 ) -> str | None:
     """How the results break the clause `result`, if they do."""

@@ -44,7 +44,7 @@ _RULES = {
     "disjoint": RACE.id,
 }
 _OF_ACCESSES = (GRID.id, OVERFLOW.id, BOUNDS.id, RACE.id)
-# Past this many elements a call is not computed, and only its accesses are checked.
+# Past this many elements in a tensor, a call is not computed, and only its accesses are checked.
 _MOST_ELEMENTS = 2**24
 
 
@@ -55,7 +55,7 @@ class ReplayHarness:
 
     def bind(self, invocation: Invocation[Any]) -> BoundKernel:
         # The case's rope has a context length, by which a kernel may size a cache.
-        rope = _case(self._ordinary(invocation)).rope
+        rope = _case(self._at_fixed_sizes(invocation)).rope
         try:
             return Caller(self.kernel).function_for(replace(invocation, rope=rope))
         except Unsupported as reason:
@@ -69,7 +69,7 @@ class ReplayHarness:
         return imitating_cuda()
 
     def disagreement(self, invocation: Invocation[Any]) -> str | None:
-        finding = self._replay(_case(self._ordinary(invocation)))
+        finding = self._replay(_case(self._at_fixed_sizes(invocation)))
         return None if finding.status in ("pass", "unsupported") else _told(finding)
 
     def confirm(self, suspect: Suspect) -> tuple[Suspect, str] | None:
@@ -78,12 +78,12 @@ class ReplayHarness:
         return None
 
     @property
-    def _ordinary_sizes(self) -> dict[str, int]:
-        """Three packed sequences leave room for an empty one."""
+    def _small_sizes(self) -> dict[str, int]:
+        """For a real call of what was proved at all sizes. Three sequences allow an empty one."""
         return {"B": 3 if self.kernel.signature.packed else 2, "S": 5, "P": 11}
 
-    def _ordinary(self, invocation: Invocation[Any]) -> Invocation[int]:
-        return resized(invocation, fixed_sizes(invocation) or self._ordinary_sizes)
+    def _at_fixed_sizes(self, invocation: Invocation[Any]) -> Invocation[int]:
+        return resized(invocation, fixed_sizes(invocation) or self._small_sizes)
 
     def _confirm(self, suspect: Suspect) -> tuple[Suspect, str] | None:
         invocation, rule = suspect.invocation, _RULES.get(suspect.obligation)
@@ -91,11 +91,11 @@ class ReplayHarness:
             return suspect, f"in the interpreter, {violation.message}"
         forward = suspect.obligation == "values" and invocation.gradient is not None
         # One token's few small integers may agree by chance, so a larger call is tried too.
-        larger = {n: max(size, self._ordinary_sizes[n]) for n, size in suspect.sizes.items()}
+        larger = {n: max(size, self._small_sizes[n]) for n, size in suspect.sizes.items()}
         for sizes, indices in ((suspect.sizes, suspect.indices), (larger, {})):
             for call in [replace(invocation, gradient=None)] * forward + [invocation]:
                 sized = resized(call, sizes)
-                if sum(prod(each.shape) for each in sized.operands().values()) > _MOST_ELEMENTS:
+                if max(prod(each.shape) for each in sized.operands().values()) > _MOST_ELEMENTS:
                     return None
                 finding = self._replay(_case(sized, indices))
                 # A kernel that raises returns no result.
@@ -119,7 +119,7 @@ class ReplayHarness:
             for name, operand in operands_of(invocation).items()
         }
         bound = self.bind(suspect.invocation)
-        trace = Trace(_case(self._ordinary(suspect.invocation)), tensors, "cpu")
+        trace = Trace(_case(self._at_fixed_sizes(suspect.invocation)), tensors, "cpu")
         # Missing values can upset a correct wrapper, so only the interpreter's word counts.
         with interpreted(trace, [], placeholders) as violations, placeholders, suppress(Exception):
             call_kernel(bound, invocation, tensors)

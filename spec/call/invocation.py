@@ -1,5 +1,6 @@
 """`Invocation`: one call of a kernel, in all but its values."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic
@@ -35,7 +36,7 @@ class Invocation(Generic[Size]):
     def operands(self) -> dict[str, Operand[Size]]:
         """Every tensor that the kernel takes, by the name of its parameter."""
         signature = self.signature
-        operands = self._data(self.strides)
+        operands = self._data(self.strides, signature.data)
         for name in signature.tensors:
             if name not in operands:
                 dtype = signature.dtype_of(name, self.dtype, self.index_dtype)
@@ -44,7 +45,11 @@ class Invocation(Generic[Size]):
 
     def upstream(self) -> dict[str, Operand[Size]]:
         """The gradient that is sent back into each result, by the result's name."""
-        return self._data(self.gradient) if self.gradient else {}
+        if not self.gradient:
+            return {}
+        # Each result has the shape of the data in its place: attention's has the query's.
+        names = dict(zip(self.signature.data, self.signature.results, strict=False))
+        return {names[name]: each for name, each in self._data(self.gradient, names).items()}
 
     def constants(self) -> dict[str, Any]:
         """What the parameters that are not tensors receive."""
@@ -64,9 +69,9 @@ class Invocation(Generic[Size]):
         cached = self.sizes.key_tokens
         return cached if name in OF_KEYS and cached is not None else self.sizes.tokens
 
-    def _data(self, strides: Strides) -> dict[str, Operand[Size]]:
+    def _data(self, strides: Strides, names: Iterable[str]) -> dict[str, Operand[Size]]:
         signature, shapes = self.signature, {}
-        for name in signature.data:
+        for name in names:
             tokens, width = self._tokens_of(name), signature.rope_of(name, self.rope).head_dim
             size = {"b": self.sizes.batch, "s": tokens, "t": tokens}
             size_of: dict[str, Any] = {**size, "h": self.heads_of(name), "d": width}

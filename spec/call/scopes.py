@@ -67,7 +67,7 @@ ATTENTION = Scope(
     data=(("q", "k", "v"),),
     others=(*PLACES, "k_positions"),
     table="computed",
-    options=("xpos", "alibi", "backward", "output"),
+    options=("xpos", "alibi", "causal", "backward", "output"),
     results=("output",),
     mixes_tokens=True,
 )

@@ -140,6 +140,8 @@ class Signature:
         if scope.computes_table and not takes(*PLACES):
             places = ", ".join(name for name in PLACES if name in scope.others)
             yield f"a kernel that is handed no table must take one of {places}"
+        if not scope.has_tokens:  # the other options then have nothing to bear on
+            return
         if takes("cu_seqlens") and not self.packed:
             yield 'cu_seqlens needs layout="thd"'
         if self.packed and takes("offsets") and not takes("cu_seqlens"):

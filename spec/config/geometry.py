@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 from reprlib import repr as brief
+from typing import Any
 
 from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.config.reading import ConfigValue, Reading
@@ -95,7 +96,7 @@ def _mla_widths(reading: Reading) -> tuple[ConfigValue, ConfigValue]:
     return head, rotated
 
 
-def read_conventions(reading: Reading) -> dict[str, str]:
+def read_conventions(reading: Reading) -> dict[str, Any]:
     kind = reading.kind
     pairing = _pairing(reading)
     implied = {

@@ -18,6 +18,10 @@ class Layer:
     # Where each field of the Rope, and of its scaling, came from.
     origins: Mapping[str, str] = field(hash=False)
     mla: bool = False
+    # Of attention, where the config tells them.
+    heads: int | None = None
+    kv_heads: int | None = None
+    softmax_scale: float | None = None  # where it is not 1 / sqrt(head_dim)
 
 
 @dataclass(frozen=True)

@@ -66,3 +66,13 @@ def test_a_failure_reads_the_same_under_pytest_in_python_and_on_the_command_line
     failure = command.split("\n\n")[1].partition("\n")[2].strip()
     assert all(label in failure for label in ("[low-precision-angle]", "fix", "theorems", "rerun"))
     assert failure in tested
+
+
+def test_under_exitfirst_no_later_case_is_run(tmp_path):
+    dying = TEST_FILE.replace(
+        'raise ropespec.Unsupported("too narrow")', '__import__("os")._exit(9)'
+    )
+    (tmp_path / "test_mine.py").write_text(dying)
+    (tmp_path / "known.toml").write_text("")
+    result = run("pytest", "-q", "-x", cwd=tmp_path)
+    assert result.returncode == 1 and "[low-precision-angle]" in result.stdout

@@ -82,13 +82,13 @@ def test_a_kernel_that_forgets_the_option_gets_one_hint(tmp_path):
     assert "1 failed" in result.stdout and 'framework="numpy"' in result.stdout
 
 
-def test_the_hint_comes_when_only_bfloat16_crashes():
+def test_a_kernel_that_takes_some_tensors_keeps_its_report_and_gets_the_hint_too():
     def converts(x, positions, config):
         return rotate(np.asarray(x), np.asarray(positions), config)
 
-    assert ropespec.check(ropespec.kernel(converts), select="d8/edges/*/float32")
-    with pytest.raises(ValueError, match='declare framework="numpy"'):
-        ropespec.check(ropespec.kernel(converts))
+    report = ropespec.check(ropespec.kernel(converts), select="d8/edges")
+    assert report.counts == {"pass": 2, "crash": 1}
+    assert 'declare framework="numpy"' in str(report)
 
 
 def test_a_crash_under_a_declared_framework_stays_a_crash():

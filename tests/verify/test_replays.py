@@ -11,7 +11,9 @@ from verify.verifying import SMALL, outcome, proof_of, reasons
 import ropespec
 from ropespec.conformance import backends
 from ropespec.conformance.targets import load_kernels
+from ropespec.oracle.vector import vector_of
 from ropespec.proofs.kernels import evidence, isolation
+from ropespec.verification.replay import ReplayHarness
 from ropespec.verification.run import verify_kernel
 
 
@@ -105,3 +107,37 @@ def test_an_obligation_that_no_code_examines_is_unknown(prove, monkeypatch):
     assert [each.name for each in proof.obligations if each.verdict != "proved"] == ["tidy"]
     assert proof.verdict == "unknown"
     assert "nothing examined it" in reasons(proof)
+
+
+def test_so_are_the_strides_that_a_triton_proof_has_for_all_sizes(monkeypatch):
+    pytest.importorskip("triton")
+    traced, replayed, original = set(), set(), isolation.call_kernel
+
+    def call_kernel(bound, invocation, tensors):
+        x = tensors["x"]
+        if all(isinstance(size, torch.SymInt) for size in x.shape[:2]):  # B and S, from 2 on
+            sizes = {size.node.expr: n for size, n in zip(x.shape[:2], (2, 5), strict=True)}
+            steps = (
+                n.node.expr.subs(sizes) if isinstance(n, torch.SymInt) else n for n in x.stride()
+            )
+            traced.add(tuple(map(int, steps)))
+        return original(bound, invocation, tensors)
+
+    def confirm(harness, case):
+        replayed.add(vector_of(case).invocation.operands()["x"].strides)
+        return replay(harness, case)
+
+    replay = ReplayHarness._replay
+    monkeypatch.setattr(isolation, "call_kernel", call_kernel)
+    monkeypatch.setattr(ReplayHarness, "_replay", confirm)
+    assert triton_example().verdict == "proved"
+    assert len(traced) >= 4 and traced == replayed
+
+
+def test_a_kernel_may_change_the_config_that_it_is_given():
+    def kernel(x, cos, sin, config):
+        config.pop("rope_scaling")
+        return turn(x, over_heads(cos), over_heads(sin))
+
+    declared = ropespec.kernel(dtypes=("float32",), contiguous=True)(kernel)
+    assert proof_of(declared, SMALL).verdict == "proved"

@@ -21,8 +21,8 @@ from ropespec.proofs.kernels.isolation import (
     LaunchesTriton,
     Raised,
     carve,
-    misfit,
     operands_of,
+    wrong_results,
 )
 from ropespec.proofs.kernels.polynomial import Poly, element, evaluate, poly, unknown, wave
 from ropespec.proofs.kernels.queries import identity
@@ -58,7 +58,7 @@ def _whole(term: Expr, *at: tuple[Symbol, Any]) -> int:
 
 def prove_eager(harness: Harness, invocation: Invocation[Any], evidence: Evidence) -> set[str]:
     """What it discharges. Raises `NotUnderstood`, `Declined` or `LaunchesTriton`."""
-    sizes = fixed_sizes(invocation)
+    signature, sizes = invocation.signature, fixed_sizes(invocation)
 
     def suspect(obligation: str, what: str, line: str = "") -> None:
         evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line))
@@ -85,7 +85,7 @@ def prove_eager(harness: Harness, invocation: Invocation[Any], evidence: Evidenc
             raise LaunchesTriton
     if place := isolation.asks_for_device:
         raise NotUnderstood(f"{place} asks which device it is on, and only a CPU's path is traced")
-    if wrong := misfit(invocation, tensors, call.results):
+    if wrong := wrong_results(invocation, tensors, call.results):
         evidence.doubt(wrong, "inputs", "values", "gradient")
         suspect("result", wrong)
         return set()
@@ -94,9 +94,7 @@ def prove_eager(harness: Harness, invocation: Invocation[Any], evidence: Evidenc
     for name in invocation.signature.tensors:
         memory, own = tensors[name].memory, places(tensors[name])
         changed = np.asarray(memory.cells != before[name])
-        if (
-            name in invocation.signature.data
-        ):  # a view's gaps are undefined, whatever is written there
+        if name in signature.data:  # a view's gaps are undefined, whatever is written there
             written = np.asarray(memory.lines != None)  # noqa: E711
             written[own] = False
             changed |= written

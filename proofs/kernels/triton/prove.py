@@ -14,7 +14,7 @@ from ropespec.proofs.kernels import NotUnderstood, wording
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
 from ropespec.proofs.kernels.formulas import Formula, at_least, equal, every, inside, negation
 from ropespec.proofs.kernels.harness import Harness
-from ropespec.proofs.kernels.isolation import Raised, TracedCall, misfit, operands_of
+from ropespec.proofs.kernels.isolation import Raised, TracedCall, operands_of, wrong_results
 from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
 from ropespec.proofs.kernels.sizes import resized, size_names
 from ropespec.proofs.kernels.triton.compiling import Compiler
@@ -94,7 +94,7 @@ class _Run:
         compiler: Compiler,
         choice: int,
     ) -> None:
-        self._instance, self._evidence, self._hints = invocation, evidence, hints
+        self._invocation, self._evidence, self._hints = invocation, evidence, hints
         # torch takes a symbolic size to be at least 2, so 1 is a case of its own.
         sizes = {name: poly(1) if hint == 1 else unknown(name) for name, hint in hints.items()}
         facts = [at_least(size, 2) for size in sizes.values() if size.names]
@@ -125,7 +125,7 @@ class _Run:
         return every([*sizes, *self._guards(explorer)])
 
     def prove(self, harness: Harness) -> set[str]:
-        invocation, recorder, integers = self._instance, self._recorder, self._integers
+        invocation, recorder, integers = self._invocation, self._recorder, self._integers
         tensors = {
             name: recorder.argument(invocation, name, operand)
             for name, operand in operands_of(resized(invocation, integers.sizes)).items()
@@ -141,7 +141,7 @@ class _Run:
         except Raised as error:
             wrong = str(error)
         tuning = self.launcher.choice if self.launcher.choices > 1 else None
-        wrong = wrong or misfit(invocation, tensors, call.results)
+        wrong = wrong or wrong_results(invocation, tensors, call.results)
         views: list[Any] = [] if wrong else [*call.results, *call.gradients]
         views = [tensor if tensor is None else recorder.view(tensor) for tensor in views]
         integers.facts += self._guards(integers)
