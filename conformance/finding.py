@@ -59,8 +59,18 @@ class NoGradient:
     pass
 
 
+@dataclass(frozen=True)
+class OverwrittenResult:
+    pass
+
+
+@dataclass(frozen=True)
+class TooLarge:
+    max_tokens: int  # that would be safe
+
+
 # What went wrong, for code to read. Messages are for people, and may be reworded at any time.
-Detail = WrongShape | WrongDtype | ChangedArgument | NoGradient | KernelError
+Detail = WrongShape | WrongDtype | ChangedArgument | NoGradient | OverwrittenResult | TooLarge | KernelError
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,23 @@ class Violation:
     element: Element | None = None
     follows: tuple[str, ...] = ()  # the clauses that the expected value comes from
     detail: Detail | None = None
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a case's call was like, for saying what has been tested."""
+
+    scaling: str
+    head_dim: int
+    partial: bool
+    dtype: str
+    batch: int
+    tokens: int  # in all rows together
+    reach: int  # its largest position, plus one
+    strided: tuple[str, ...]
+    vast: bool  # its data spans more than 2^31 elements
+    mode: str
+    gradient: bool
 
 
 @dataclass(frozen=True)
@@ -87,6 +114,11 @@ class Finding:
     reproducer: str | None = None  # a script, for a case that is not in the suite
     error: KernelError | None = None  # what the kernel raised
     theorems: tuple[str, ...] = ()  # those that bear on the violation
+    traits: Traits | None = None
+    claims: tuple[str, ...] = ()  # of the kernel's declaration, those that the case bears on
+    doubt: str | None = None  # why a pass here says too little of the kernel
+    dry_run: bool = False  # a backend followed the call with the largest of its kind
+    stands_for: str | None = None  # the declined case in whose place this one was run
 
     @classmethod
     def failure(cls, case: str, violation: Violation) -> "Finding":
@@ -95,6 +127,11 @@ class Finding:
     @property
     def detail(self) -> Detail | None:
         return self.violation.detail if self.violation else self.error
+
+    @property
+    def judged(self) -> bool:
+        """A result with no elements is right whatever the kernel computes."""
+        return self.failed or self.status == "known" or bool(self.elements)
 
     @property
     def failed(self) -> bool:

@@ -3,8 +3,8 @@
 import functools
 import inspect
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
@@ -21,7 +21,7 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__ropespec_kernel__"
 _SIGNATURE_OPTIONS = [field.name for field in fields(Signature) if field.name != "parameters"]
-_CAPABILITY_OPTIONS = [field.name for field in fields(Capabilities) if field.name != "module"]
+_CAPABILITY_OPTIONS = [field.name for field in fields(Capabilities) if field.name not in ("module", "modes")]
 OPTIONS = (*_SIGNATURE_OPTIONS, *_CAPABILITY_OPTIONS, "precision", "framework", "device", "model")
 
 
@@ -35,8 +35,8 @@ class Kernel:
     constructor: tuple[str, ...] | None  # its parameters, for a class
     precision: Precision
     framework: Framework
-    framework_declared: bool
     device: str
+    stated: frozenset[str]  # the options that were given
     command: str  # the arguments of `ropespec check` that name this kernel
     model: Model | None = None  # for a kernel that is built for one model's parameters
 
@@ -59,6 +59,16 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         return target
 
     return decorate if function is None else decorate(function)
+
+
+def redeclared(kernel: Kernel, options: Mapping[str, Any]) -> Kernel:
+    """With some options of its capabilities replaced, as flags replace those of a preset."""
+    try:
+        capabilities = replace(kernel.capabilities, **options)
+        capabilities.check_against(kernel.signature)
+    except InputError as error:
+        raise InputError(f"kernel {kernel.name}: {error}") from None
+    return replace(kernel, capabilities=capabilities)
 
 
 def declaration_of(target: object) -> Kernel | None:
@@ -94,7 +104,7 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
     signature = Signature(frozenset(parameters + (constructor or ())), **chosen(_SIGNATURE_OPTIONS))
     framework = frameworks.load(options.get("framework", frameworks.DEFAULT))
     is_module = inspect.isclass(target) and framework.is_module(target)
-    capabilities = Capabilities(module=is_module, **chosen(_CAPABILITY_OPTIONS))
+    capabilities = Capabilities(module=is_module, modes=framework.modes, **chosen(_CAPABILITY_OPTIONS))
     capabilities.check_against(signature)
     if capabilities.backward and not framework.has_gradients:
         raise InputError(f"backward=True claims gradients, and {framework.name} has none")
@@ -109,8 +119,8 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
         constructor,
         PROFILES[one_of("precision", options.get("precision", "storage"), PROFILES)],
         framework,
-        "framework" in options,
         framework.device(options.get("device")),
+        frozenset(options),
         command_for(target, name),
         None if options.get("model") is None else read_model(options["model"]),
     )

@@ -10,9 +10,13 @@ from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.references import Output
 from ropespec.oracle.scopes import rules_for
 from ropespec.oracle.scopes.steps import ExactSteps
+from ropespec.spec.budget.nearest import NEAREST
 from ropespec.spec.budget.rounding import EXACT
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.clause import Clause
+
+# Data for which more is known of the result than the usual budget says.
+_TIGHTER = {"integers": (EXACT,), "lopsided": (NEAREST,)}
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,7 @@ class Vector:
 def vector_of(case: Case) -> Vector:
     rules = rules_for(case.signature)
     inputs = rules.draw(case)
-    exact = (EXACT,) if case.probe.data == "integers" else ()
-    outputs = outputs_of(inputs, exact)
+    outputs = outputs_of(inputs, _TIGHTER.get(case.probe.data, ()))
     if not case.probe.conditions.gradient:
         return Vector(case, inputs, outputs)
     upstream, gradients = rules.backward(case, inputs, outputs)

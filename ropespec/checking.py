@@ -1,7 +1,7 @@
 """`ropespec.check`: runs the suite through one kernel, in this process."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,18 @@ def check(
     thorough: bool = False,
     fuzz: int = 0,
     known: str | os.PathLike[str] | None = None,
+    head_dims: Sequence[int] | None = None,
+    max_tokens: int | None = None,
+    max_batch: int | None = None,
+    max_position: int | None = None,
+    converted_weights: bool | None = None,
 ) -> Report:
     """Check a declared kernel, or any function with a preset's signature.
 
     The options are those of `ropespec check`, with `select` for `-k`.
     """
-    options = RunOptions(model, select, thorough, Path(vectors) if vectors else None, fuzz)
+    declared = head_dims, max_tokens, max_batch, max_position, converted_weights
+    options = RunOptions(model, select, thorough, Path(vectors) if vectors else None, fuzz, *declared)
     failures = KnownFailures.read(known)
     (report,) = drive(LocalSession([kernel_of(kernel, like)], options), options, failures)
     return with_theorems(report)

@@ -91,6 +91,11 @@ RESULT = Clause(
     "A kernel returns one result for each tensor of data, in that tensor's shape and dtype.",
 )
 
+RESULT_KEPT = Clause(
+    "result.kept",
+    "A result belongs to the caller. A later call of the kernel does not change it.",
+)
+
 INPUTS = Clause(
     "inputs",
     "A kernel leaves its arguments as they were. Declaring `inplace` frees it to overwrite the "

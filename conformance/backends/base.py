@@ -21,6 +21,7 @@ class Trace:
     violations: list[Violation] = field(default_factory=list)
     # Faults at sizes far beyond this case's own. They are reported, and do not fail it.
     limits: list[str] = field(default_factory=list)
+    dry_run: bool = False  # whether the call was followed by the largest of its kind
 
 
 class Backend:

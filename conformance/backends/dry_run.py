@@ -9,12 +9,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.placeholders import Placeholders
-from ropespec.conformance.finding import Violation
+from ropespec.conformance.finding import TooLarge, Violation
+from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.oracle.cases.case import Case
 from ropespec.spec.call.invocation import Sizes
 from ropespec.spec.call.strides import Strides
@@ -22,12 +24,6 @@ from ropespec.spec.storage.memory import GRID, OVERFLOW
 
 # Has launches on placeholders sampled, and gives the list that their violations will be put in.
 Sampling = Callable[[Placeholders], AbstractContextManager[list[Violation]]]
-
-# Heads times their width, as in Llama 2 7B. 2^31 elements are then 524,288 tokens.
-_HIDDEN = 4096
-# With narrower heads than real models have, that would take more heads than they have.
-_NARROWEST = 64
-
 
 _SPREAD = {
     Strides.SPREAD: "a batch",
@@ -37,26 +33,36 @@ _SPREAD = {
 
 
 def dry_run(trace: Trace, sampling: Sampling) -> None:
-    case, size = trace.case, trace.case.probe.dry_run
-    if size is None or case.rope.head_dim < _NARROWEST or not case.signature.data:
+    """Fails the case if a call within the kernel's limits goes astray."""
+    plan = trace.case.probe.dry_run
+    if plan is None or trace.violations or not trace.call:
         return
-    if trace.violations or not trace.call:
-        return
+    trace.dry_run = True
 
-    def attempt(tokens: int) -> Violation | None:
-        return _attempt(trace, size.batch, tokens, sampling)
+    def attempt(shape: Shape, tokens: int) -> Violation | None:
+        return _attempt(trace, plan, shape, tokens, sampling)
 
-    if not (largest := attempt(size.tokens)):
+    safe = plan.limits.max_tokens
+    if not any(attempt(shape, safe) for shape in plan.shapes):
         return
-    tokens = bisect_left(range(size.tokens), True, 1, key=lambda n: attempt(n) is not None)
-    violation = attempt(tokens) or largest
-    rows = f"{size.batch} sequences of " if size.batch > 1 else "one sequence of "
-    shape = f"{rows}{tokens:,} tokens, with {_heads(trace)} heads of {case.rope.head_dim}"
-    message = f"from {shape}: {violation.message}"
-    if size.fails:
-        trace.violations.append(replace(violation, message=message))
-    else:
-        trace.limits.append(f"{message}; --thorough fails this")
+    found = []
+    for shape in (*plan.shapes, *plan.others):
+        if safe and (largest := attempt(shape, safe)):
+            first = bisect_left(range(safe), True, 1, key=partial(_fails, attempt, shape))
+            found.append((shape, first, attempt(shape, first) or largest))
+            safe = first - 1
+    (rows, strides), first, violation = found[-1]
+    batch, tokens = plan.sizes(rows, first)
+    call = f"{batch:,} sequences" if batch > 1 else "one sequence"
+    call += f" of {tokens:,} token{'s' * (tokens > 1)}"
+    call += f", {strides}" * (strides != Strides.CONTIGUOUS)
+    heads = f"{plan.heads} heads of {trace.case.rope.head_dim}"
+    message = f"from {call}, with {heads}: {violation.message}; max_tokens={safe} would be safe"
+    trace.violations.append(replace(violation, message=message, detail=TooLarge(safe)))
+
+
+def _fails(attempt: Callable[[Shape, int], Violation | None], shape: Shape, tokens: int) -> bool:
+    return attempt(shape, tokens) is not None
 
 
 def sampled(grid: Sequence[int]) -> list[tuple[int, ...]]:
@@ -69,15 +75,15 @@ def sized(violation: Violation, case: Case) -> Violation:
     what = _SPREAD.get(case.probe.conditions.strides)
     if what is None or violation.clause != OVERFLOW.id:
         return violation
-    example = f"about {2**31 // _HIDDEN:,} tokens with {_HIDDEN // 128} heads of 128"
+    example = "about 524,288 tokens with 32 heads of 128"
     message = f"from {what} of 2^31 elements, or {example}: {violation.message}"
     return replace(violation, message=message)
 
 
-def _attempt(trace: Trace, batch: int, tokens: int, sampling: Sampling) -> Violation | None:
+def _attempt(trace: Trace, plan: DryRun, shape: Shape, tokens: int, sampling: Sampling) -> Violation | None:
     assert trace.call is not None
     placeholders = Placeholders()
-    tensors = _enlarged(trace, batch, tokens, placeholders)
+    tensors = _enlarged(trace, plan, shape, tokens, placeholders)
     # Missing values and an outgrown config can upset a correct kernel in other ways than these.
     with sampling(placeholders) as violations, placeholders, suppress(Exception):
         data = trace.case.signature.data
@@ -92,15 +98,13 @@ def _attempt(trace: Trace, batch: int, tokens: int, sampling: Sampling) -> Viola
     return next((v for v in violations if v.clause in (OVERFLOW.id, GRID.id)), None)
 
 
-def _heads(trace: Trace) -> int:
-    return math.ceil(_HIDDEN / trace.case.rope.head_dim)
-
-
 def _enlarged(
-    trace: Trace, batch: int, tokens: int, placeholders: Placeholders
+    trace: Trace, plan: DryRun, shape: Shape, most: int, placeholders: Placeholders
 ) -> dict[str, torch.Tensor]:
-    heads, total = _heads(trace), batch * tokens if trace.case.signature.packed else tokens
-    invocation = trace.case.invocation(Sizes(batch, total, heads, heads, cache_rows=tokens))
+    (rows, strides), packed = shape, trace.case.signature.packed
+    batch, tokens = plan.sizes(rows, most)
+    sizes = Sizes(batch, batch * tokens if packed else tokens, plan.heads, plan.kv_heads, tokens)
+    invocation = replace(trace.case.invocation(sizes), strides=strides)
     tensors = {name: placeholders.of(each) for name, each in invocation.operands().items()}
     if "cu_seqlens" in tensors:  # placeholders read as zeros, which suits the other indices
         tensors["cu_seqlens"] = torch.arange(batch + 1, dtype=torch.int32) * tokens

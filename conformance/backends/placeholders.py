@@ -14,6 +14,8 @@ from ropespec.spec.call.strides import Operand
 _SMALL = 2**18
 # A new tensor of this size can only be for data. A kernel's cache, which must be real, is smaller.
 _VAST = 2**28
+# A wrapper that loops over millions of rows in Python is stopped after this many operations.
+_MOST_OPERATIONS = 2000
 
 
 class Placeholders(TorchDispatchMode):
@@ -22,6 +24,7 @@ class Placeholders(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._storages: dict[int, torch.UntypedStorage] = {}
+        self._operations = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -44,6 +47,9 @@ class Placeholders(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self._operations += 1
+        if self._operations > _MOST_OPERATIONS:
+            raise TimeoutError("the dry run has seen enough")
         if func.namespace not in ("aten", "prims"):  # a custom operator may hold the launch
             with self:
                 return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)

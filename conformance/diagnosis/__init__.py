@@ -15,7 +15,7 @@ __all__ = ["Diagnosis", "diagnose"]
 
 
 def diagnose(
-    kernel: "Kernel", cases: Sequence["Case"], findings: Sequence["Finding"]
+    kernel: "Kernel", run: Sequence[tuple["Case", "Finding"]], for_model: bool = False
 ) -> tuple[Diagnosis, ...]:
     """One diagnosis for each cause, the named ones first.
 
@@ -23,10 +23,8 @@ def diagnose(
     """
     from ropespec.conformance.diagnosis.causes import Inquiry  # a run that passes never needs it
 
-    by_id = {case.id: case for case in cases}
-    run = [(by_id[finding.case], finding) for finding in findings if finding.case in by_id]
     try:
-        return tuple(Inquiry(kernel, run).diagnoses())
+        return tuple(Inquiry(kernel, run, for_model).diagnoses())
     except Exception as error:  # the verdict does not depend on it, and must not be lost
         warnings.warn(f"the diagnosis failed, which is a bug in ropespec: {error!r}", stacklevel=2)
         return ()

@@ -16,6 +16,7 @@ from ropespec.conformance.finding import Finding, WrongShape
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
+from ropespec.oracle.suite.models import OF_WEIGHTS
 from ropespec.oracle.cases.tokens import tokens_of
 from ropespec.oracle.vector import vector_of
 
@@ -24,6 +25,9 @@ from ropespec.oracle.vector import vector_of
 _SAMPLE = 80
 _DOUBTFUL = 48
 _SEPARATING = 40
+_LARGE = 2
+# Mistakes are not simulated on a call with more elements than this.
+_MOST_ELEMENTS = 2**21
 
 Blame = frozenset[Mistake]  # empty where nothing reproduces a case
 
@@ -32,6 +36,7 @@ Blame = frozenset[Mistake]  # empty where nothing reproduces a case
 class Inquiry:
     kernel: Kernel
     run: Sequence[tuple[Case, Finding]]
+    for_model: bool = False  # the cases have one model's parameters, which no declaration changes
     _observations: dict[str, Observation] = field(default_factory=dict)
     _processes: dict[int, list[Earlier]] = field(default_factory=dict)
 
@@ -46,21 +51,39 @@ class Inquiry:
         blame = self._blame(search, list(left.values()))
         for cause in causes:
             cases = [case for case in left.values() if cause.mistake in blame[case.id]]
-            named.append((_name(cause), cases))
+            named.append((self._name(cause), cases))
         yield from _merged(named)
 
         certain = {cause.mistake for cause in causes}
         rest = [case for case in left.values() if not blame[case.id] or blame[case.id] - certain]
         yield from self._patterns(rest, tuple(m for m in search.explanation if m in certain))
 
+    def _name(self, cause: Cause) -> Name:
+        mistake, fixed = cause.mistake, self._fixed_by_model
+        readings = (other for other in cause.readings if not fixed(other))
+        same = (f"{other.id} gives the same: {other.fix}" for other in readings)
+        if not fixed(mistake):
+            return Name(mistake.id, mistake.summary, "; ".join([mistake.fix, *same]))
+        summary = mistake.summary.replace("the declared", "the model's")
+        if mistake.id.startswith("dialect."):
+            return Name(mistake.id, summary, "read the scaling as the model's own code does")
+        fix = "follow the model; if its weights were permuted to suit, declare converted_weights=True"
+        return Name(mistake.id, summary, fix)
+
+    def _fixed_by_model(self, mistake: Mistake) -> bool:
+        """Whether it is a choice that the model makes, so that declaring it would be no cure."""
+        of_weights = () if self.kernel.capabilities.converted_weights else OF_WEIGHTS
+        kinds = ("dialect.", *(f"convention.{name}." for name in of_weights))
+        return self.for_model and mistake.id.startswith(kinds)
+
     @cached_property
     def _findings(self) -> dict[str, Finding]:
         return {case.id: finding for case, finding in self.run}
 
     def _has_values(self, case: Case) -> bool:
-        """Whether it failed on its values alone, and can be run again without compiling."""
+        """Whether it failed on its values alone, and can be run again at little cost."""
         violation = self._findings[case.id].violation
-        return bool(violation and violation.element) and case.probe.conditions.mode != Mode.COMPILED
+        return bool(violation and violation.element) and _can_repeat(case)
 
     def _observe(self, case: Case) -> Observation:
         if case.id not in self._observations:
@@ -77,7 +100,7 @@ class Inquiry:
             self._processes[width] = [
                 Earlier(step.rope, tokens_of(step).positions["positions"], step.format)
                 for step in steps
-                if step.rope.rotary_dim == width and not step.probe.large
+                if step.rope.rotary_dim == width and _is_quick(step)
             ]
         return self._processes[width]
 
@@ -90,11 +113,12 @@ class Inquiry:
         ]
 
     def _search(self, failing: list[Case]) -> CauseSearch:
-        small = [case for case in failing if not case.probe.large]
+        small = [case for case in failing if _is_quick(case)]
         sample = [*sampling.gentle(small), *sampling.covering(small, _SAMPLE)]
         # A large case takes as long as all the others, so only if it may have a cause of its own.
         settings = {sampling.facets(case)[0] for case in small}
-        sample += [c for c in failing if c.probe.large and sampling.facets(c)[0] not in settings]
+        large = (c for c in failing if not _is_quick(c) and sampling.facets(c)[0] not in settings)
+        sample += sorted(large, key=sampling.size)[:_LARGE]
         # What passes beside a failure, in the same setting, rules out the most.
         beside = [case for case in self._passing if sampling.facets(case)[0] in settings]
         passing = [
@@ -148,7 +172,7 @@ class Inquiry:
                     blame[case.id] = shared.pop()
                 else:  # until it is examined, it has every cause that its like may have
                     blame[case.id] = frozenset().union(*shared)
-                    doubtful += [case] * self._has_values(case)
+                    doubtful += [case] * (self._has_values(case) and not sampling.is_large(case))
         for case in doubtful[:_DOUBTFUL]:
             blame[case.id] = examined(case)
         return blame | self._crashes(search.explanation, crashed)
@@ -183,7 +207,11 @@ class Inquiry:
 
 
 def _is_quick(case: Case) -> bool:
-    return not case.probe.large and case.probe.conditions.mode != Mode.COMPILED
+    return not sampling.is_large(case) and _can_repeat(case)
+
+
+def _can_repeat(case: Case) -> bool:
+    return case.probe.conditions.mode != Mode.COMPILED and case.elements <= _MOST_ELEMENTS
 
 
 def _misfits(finding: Finding) -> bool:
@@ -197,14 +225,6 @@ def _raises(mistake: Mistake, context: CallContext) -> bool:
     except Crash:
         return True
     return False
-
-
-def _name(cause: Cause) -> Name:
-    mistake = cause.mistake
-    fix = "; ".join(
-        [mistake.fix, *(f"{other.id} gives the same: {other.fix}" for other in cause.readings)]
-    )
-    return Name(mistake.id, mistake.summary, fix)
 
 
 def _merged(named: Sequence[tuple[Name, list[Case]]]) -> Iterator[Diagnosis]:

@@ -7,6 +7,7 @@ from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES
 from ropespec.conformance.finding import Finding
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
+from ropespec.spec.call.parameters import INDICES, TABLES
 from ropespec.spec.call.strides import SPREAD
 from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
 
@@ -49,6 +50,26 @@ _COMPILED = Name(
     "the results are wrong under torch.compile, and right without it",
     "rewrite the step that the compiler changes, or keep it out with torch.compiler.disable",
 )
+_BIASED = Name(
+    "rotation-precision-and-dtype.biased",
+    "only results that should round back to their input are wrong, as when a store truncates",
+    "round to nearest when you convert to 16 bits, and do not drop the low bits",
+)
+_STRIDED_INDICES = Name(
+    "strides.positions-or-table",
+    "only calls with strided positions or tables fail",
+    "take their strides too, or make them contiguous in the wrapper, or declare `contiguous`",
+)
+_INTERLEAVED = Name(
+    "backward.shared-state",
+    "gradients are wrong only if another forward pass comes before the backward pass",
+    "save the table or the positions in autograd's context, and not in the module or a global",
+)
+_SERVING = Name(
+    "eval-path",
+    "only calls in eval mode, or with gradients off, fail",
+    "compare the path that inference takes with the one that training takes",
+)
 
 
 def _only_here(run: Run, here: Callable[[Case], bool], controls: tuple[str, ...]) -> list[Case]:
@@ -65,7 +86,31 @@ def _confined(run: Run) -> list[tuple[Name, list[Case]]]:
         returned, lambda c: c.probe.conditions.mode == Mode.COMPILED, ("edges", "gaps")
     )
     far = _only_here(run, lambda c: c.probe.conditions.strides in SPREAD, ("sliced",))
-    return [(_COMPILED, compiled), (_FAR, far)]
+    plain = ("prefill", "gaps")
+    found = [
+        (_COMPILED, compiled),
+        (_FAR, far),
+        (_BIASED, _only_here(returned, lambda c: c.probe.data == "lopsided", plain)),
+        (_INTERLEAVED, _only_here(run, lambda c: c.between is not None, ("gradient",))),
+        (_STRIDED_INDICES, _whenever(run, _has_strided_indices)),
+        (_SERVING, _whenever(run, _is_serving)),
+    ]
+    return [each for each in found if each[1]][:1]
+
+
+def _whenever(run: Run, here: Callable[[Case], bool]) -> list[Case]:
+    """Mixed cases differ in many things at once, so most of those that are alike must fail."""
+    failed = _only_here(run, here, ("prefill", "gaps"))
+    alike = [case for case, finding in run if here(case) and finding.judged]
+    return failed if len(failed) > 1 and 2 * len(failed) >= len(alike) else []
+
+
+def _has_strided_indices(case: Case) -> bool:
+    return any(map(case.probe.conditions.is_strided, case.signature.among((*INDICES, *TABLES))))
+
+
+def _is_serving(case: Case) -> bool:
+    return case.probe.conditions.mode in (Mode.EVAL, Mode.INFERENCE)
 
 
 def named_by_rule(run: Run) -> Iterator[tuple[Name, list[Case]]]:

@@ -11,6 +11,11 @@ def size(case: Case) -> int:
     return elements + sum(map(size, case.before))
 
 
+def is_large(case: Case) -> bool:
+    """Whether it takes as long to simulate as many ordinary cases do."""
+    return case.probe.large or (case.probe.mixed and case.elements > 2**16) or case.large
+
+
 def facets(case: Case) -> tuple[tuple[str, ...], ...]:
     """Its parameters, its probe and its dtype: what a fault can depend on."""
     scaling = case.rope.scaling.rope_type
@@ -22,8 +27,8 @@ def facets(case: Case) -> tuple[tuple[str, ...], ...]:
 
 
 def _telling_first(cases: Iterable[Case]) -> list[Case]:
-    """Wide dtypes and long calls hide the least."""
-    return sorted(cases, key=lambda case: (-case.format.digits, case.probe.name != "edges"))
+    """Wide dtypes and long calls hide the least, and a named probe varies one thing only."""
+    return sorted(cases, key=lambda c: (c.probe.mixed, -c.format.digits, c.probe.name != "edges"))
 
 
 def _first_by(key: Callable[[Case], object], cases: Iterable[Case]) -> list[Case]:

@@ -11,7 +11,7 @@ from ropespec.conformance.diagnosis.catalogue import FAMILIES, MISTAKES
 from ropespec.conformance.diagnosis.fitting import members
 from ropespec.conformance.diagnosis.mistake import ROLES, Clues, Mistake, only_in
 from ropespec.conformance.diagnosis.observation import Explanation, Observation, Observed
-from ropespec.conformance.diagnosis.sampling import facets, is_gentle
+from ropespec.conformance.diagnosis.sampling import facets, is_gentle, is_large
 
 # Limits on the work, in counts so that a diagnosis is the same on every machine.
 _WITNESSES = 14  # failing cases that the whole catalogue is tried on
@@ -103,7 +103,7 @@ class CauseSearch:
         held = call.held(explanation)
         wrong = held and [~mask for mask in held]
         before = call.distance(explanation, wrong)
-        large = witness.case.probe.large
+        large = is_large(witness.case)
 
         def those_of(candidates: Iterator[Mistake]) -> list[Mistake]:
             return [
@@ -201,7 +201,7 @@ class CauseSearch:
         """For a kernel in whose every failing case two mistakes show."""
         witness = self._next_witness(())
         call = witness and witness.first_miss(self.explanation)
-        if not witness or not call or witness.case.probe.large:
+        if not witness or not call or is_large(witness.case):
             return False
         others = [m for m in MISTAKES if m.occurs_in(call.context) and m not in self.explanation]
         nearest = min(others, key=lambda mistake: call.distance((*self.explanation, mistake)))

@@ -79,7 +79,8 @@ class Framework(ABC):
         """Is entered round everything that one call involves."""
         return nullcontext()
 
-    def in_mode(self, function: Function, mode: Mode, device: str) -> Function:
+    def in_mode(self, function: Function, mode: Mode, device: str, training: bool) -> Function:
+        """In `training`, gradients will be sent back through the call."""
         return function
 
     def vjp(

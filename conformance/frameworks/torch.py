@@ -88,13 +88,14 @@ class Torch(Framework):
         with torch.inference_mode(False), _poisoned_allocations():
             yield
 
-    def in_mode(self, function: Function, mode: Mode, device: str) -> Function:
+    def in_mode(self, function: Function, mode: Mode, device: str, training: bool) -> Function:
         if mode == Mode.COMPILED:
             torch.compiler.reset()  # else it falls back to eager once it has seen enough shapes
             return torch.compile(function)
         contexts: dict[Mode, Callable[[], AbstractContextManager[object]]] = {
             Mode.AUTOCAST: partial(torch.autocast, torch.device(device).type, torch.bfloat16),
-            Mode.INFERENCE: torch.inference_mode,
+            Mode.EVAL: partial(_serving, function, nullcontext if training else torch.no_grad),
+            Mode.INFERENCE: partial(_serving, function, torch.inference_mode),
             Mode.TF32: _allowing_tf32,
         }
 
@@ -142,6 +143,23 @@ def untouched(count: int, dtype: torch.dtype, device: str = "cpu") -> torch.Tens
     except torch.cuda.OutOfMemoryError:
         raise too_large(size) from None
     return torch.empty(0, dtype=dtype, device=device).set_(storage)
+
+
+@contextmanager
+def _serving(
+    function: Function, gradients: Callable[[], AbstractContextManager[object]]
+) -> Iterator[None]:
+    """A module is in eval mode for this call alone, since the next may train it."""
+    modules = list(function.modules()) if isinstance(function, torch.nn.Module) else []
+    were = [module.training for module in modules]
+    for root in modules[:1]:
+        root.eval()
+    try:
+        with gradients():
+            yield
+    finally:
+        for module, was in zip(modules, were, strict=True):
+            module.train(was)
 
 
 @contextmanager

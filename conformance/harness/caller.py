@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from ropespec.conformance import backends, frameworks
 from ropespec.conformance.buffers import GuardedBuffer, fill
-from ropespec.conformance.finding import NoGradient, Violation
+from ropespec.conformance.finding import NoGradient, OverwrittenResult, Violation
 from ropespec.conformance.frameworks.base import Array, Function, Placement
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.geometry import from_canonical
-from ropespec.oracle.vector import Vector
+from ropespec.oracle.vector import Vector, vector_of
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.parameters import DATA
 from ropespec.spec.rope import Rope
-from ropespec.spec.rotation import GRADIENT, RESULT
+from ropespec.spec.rotation import GRADIENT, RESULT, RESULT_KEPT
 
 Results = tuple[NDArray[Any], ...]
 
@@ -31,6 +31,7 @@ class CallResult:
     violations: tuple[Violation, ...]
     ran_on: str
     limits: tuple[str, ...] = ()
+    dry_run: bool = False
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Caller:
     _instances: dict[tuple[Rope, str], Function] = field(default_factory=dict)
     # The positions and tables of the last call, by their operands.
     _kept: dict[object, Placement] = field(default_factory=dict)
+    # What the last call returned, and what that held when the call was over.
+    _returned: tuple[Sequence[Array], Results] = ((), ())
 
     def __call__(self, vector: Vector) -> CallResult:
         """Whatever the kernel raises is passed on."""
@@ -51,16 +54,18 @@ class Caller:
             placements = [self._placed(buffer, mode) for buffer in buffers]
             arrays = _arrays(placements)
             call = partial(self._call, invocation, mode)
+            returned: list[Array] = []
             trace = backends.Trace(vector.case, arrays, framework.device_name(kernel.device), call)
             with backends.watching(trace, framework.name):
-                results, broken = self._results(vector, arrays)
+                results, broken = self._results(vector, arrays, returned)
+            overwritten = None if vector.case.large else self._hand_over(returned)
             writable = kernel.signature.data if kernel.signature.inplace else ()
             damage = [
                 buffer.damage(framework.to_numpy(placement.image), writable)
                 for buffer, placement in zip(buffers, placements, strict=True)
             ]
-        violations = tuple(filter(None, [*trace.violations, broken, *damage]))
-        return CallResult(results, violations, trace.ran_on, tuple(trace.limits))
+        violations = tuple(filter(None, [*trace.violations, broken, *damage, overwritten]))
+        return CallResult(results, violations, trace.ran_on, tuple(trace.limits), trace.dry_run)
 
     def function_for(self, invocation: Invocation[Any], mode: Mode = Mode.PLAIN) -> Function:
         """The kernel, ready to be called with its tensors alone."""
@@ -71,7 +76,7 @@ class Caller:
             if key not in self._instances:
                 self._instances[key] = self._built(invocation, mode)
             function = self._instances[key]
-        function = kernel.framework.in_mode(function, mode, kernel.device)
+        function = kernel.framework.in_mode(function, mode, kernel.device, bool(invocation.gradient))
         return lambda **arrays: function(**arrays, **_constants(kernel.parameters, invocation))
 
     def _built(self, invocation: Invocation[Any], mode: Mode) -> Function:
@@ -100,17 +105,18 @@ class Caller:
         return self.function_for(invocation, mode)(**arrays)
 
     def _results(
-        self, vector: Vector, arrays: Mapping[str, Array]
+        self, vector: Vector, arrays: Mapping[str, Array], returned: list[Array]
     ) -> tuple[Results, Violation | None]:
+        """Adds to `returned` the kernel's own arrays, of which the results are copies."""
         signature, framework = self.kernel.signature, self.kernel.framework
         mode = vector.case.probe.conditions.mode
 
         def forward(*data: Array) -> list[Any]:
             given = {**arrays, **dict(zip(signature.data, data, strict=True))}
-            returned = self._call(vector.invocation, mode, given)
-            if returned is None and signature.inplace and signature.scope.returns_rotated:
+            result = self._call(vector.invocation, mode, given)
+            if result is None and signature.inplace and signature.scope.returns_rotated:
                 return list(data)
-            return list(returned) if isinstance(returned, tuple | list) else [returned]
+            return list(result) if isinstance(result, tuple | list) else [result]
 
         data = [arrays[name] for name in signature.data]
         if vector.upstream:
@@ -119,6 +125,9 @@ class Caller:
             outputs, pullback = forward(*data), None
         if broken := _miscounted(outputs, signature.results):
             return (), broken
+        returned += outputs
+        if between := vector.case.between:
+            self._forward_only(vector_of(between))
         results, upstream = _copies(outputs), vector.invocation.upstream()
         if not pullback or [r.shape for r in results] != [u.shape for u in upstream.values()]:
             return results, None
@@ -126,7 +135,28 @@ class Caller:
         if gradients is None:
             message = "no gradient reaches the data"
             return results, Violation(GRADIENT.id, message, detail=NoGradient())
+        returned += gradients
         return results + _copies(gradients), None
+
+    def _forward_only(self, vector: Vector) -> None:
+        """A forward pass that records gradients, and whose backward pass never comes."""
+        kernel, invocation = self.kernel, vector.invocation
+        buffers = fill(invocation.operands(), vector.arguments)
+        arrays = _arrays(kernel.framework.place(buffer, kernel.device) for buffer in buffers)
+        names = kernel.signature.data
+
+        def forward(*data: Array) -> Any:
+            return self._call(invocation, Mode.PLAIN, arrays | dict(zip(names, data, strict=True)))
+
+        kernel.framework.vjp(forward, [arrays[name] for name in names], kernel.signature.inplace)
+
+    def _hand_over(self, returned: Sequence[Array]) -> Violation | None:
+        """Keeps this call's results, and says whether it has changed those of the last."""
+        (earlier, held), self._returned = self._returned, (returned, _copies(returned))
+        if all(a.tobytes() == b.tobytes() for a, b in zip(_copies(earlier), held, strict=True)):
+            return None
+        message = "this call overwrote a result of the call before"
+        return Violation(RESULT_KEPT.id, message, detail=OverwrittenResult())
 
     def _upstream(self, vector: Vector) -> list[Array]:
         """These are the kernel's to overwrite."""

@@ -1,10 +1,11 @@
 """Runs one case through a kernel, and turns what happened into a finding."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from ropespec.conformance.finding import Finding, Unsupported, loosest
+from ropespec.conformance.finding import Finding, Traits, Unsupported, loosest
 from ropespec.conformance.harness.caller import Caller, CallResult
 from ropespec.conformance.judge import judge
 from ropespec.conformance.kernel import Kernel
@@ -12,7 +13,14 @@ from ropespec.conformance.tracebacks import KernelError
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.vector import Vector, vector_of
+from ropespec.spec.call.strides import SPREAD
 from ropespec.spec.precision import TIGHTEST, Precision
+
+
+_ON_PURPOSE = "given a position outside its table on purpose, it "
+
+# Kernels that were not written for this suite say the same with Python's own error.
+DECLINES = (Unsupported, NotImplementedError)
 
 
 def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
@@ -20,7 +28,8 @@ def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
     caller = Caller(kernel)
     steps = []
     for number, step in enumerate((*case.before, case), 1):
-        finding = replace(run_vector(caller, vector_of(step), tightest), case=case.id)
+        finding = run_vector(caller, vector_of(step), tightest)
+        finding = replace(finding, case=case.id, traits=_traits(step))
         if finding.status != "pass":
             which = f"call {number} of {len(case.before) + 1}: " if case.before else ""
             return replace(finding, message=which + finding.message)
@@ -36,15 +45,17 @@ def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Find
     """Calls twice: a race, or a result that depends on the last call, may show only then."""
     case, stray = vector.case, vector.case.probe.conditions.stray
     try:
-        calls = [caller(vector) for _ in range(1 if case.probe.large else 2)]
-    except Unsupported as reason:
+        calls = [caller(vector) for _ in range(1 if case.large or case.probe.dry_run else 2)]
+    except DECLINES as reason:
         return Finding(case.id, "unsupported", str(reason) or "declined by the kernel")
     except (Exception, SystemExit) as error:
         raised = KernelError.of(error)
-        return Finding(case.id, "observed" if stray else "crash", f"raised {raised}", error=raised)
+        if stray:
+            return Finding(case.id, "observed", f"{_ON_PURPOSE}raised {raised}", error=raised)
+        return Finding(case.id, "crash", f"raised {raised}", error=raised)
     first, second = calls[0], calls[-1]
     if stray:
-        return Finding(case.id, "observed", _behaviour(first), ran_on=first.ran_on)
+        return Finding(case.id, "observed", _ON_PURPOSE + _behaviour(first), ran_on=first.ran_on)
     finding = _judged(vector, first, caller.kernel.precision, tightest)
     if finding.status == "pass" and not _identical(first, second):
         repeated = _judged(vector, second, caller.kernel.precision, tightest)
@@ -55,6 +66,37 @@ def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Find
     return finding
 
 
+def gpu_branch(kernel: Kernel, case: Case) -> str | None:
+    """Where a torch kernel on the CPU asks for its device, if on a GPU it would do other work."""
+    if kernel.framework.name != "torch":
+        return None
+    from ropespec.conformance.backends.gpu_branch import untaken_branch
+
+    def start() -> Callable[[], object]:
+        caller = Caller(kernel)
+        return lambda: _content(caller(vector))
+
+    vector = vector_of(case)
+    return untaken_branch(start)
+
+
+def _traits(case: Case) -> Traits:
+    rope, probe, conditions = case.rope, case.probe, case.probe.conditions
+    return Traits(
+        rope.scaling.rope_type,
+        rope.head_dim,
+        rope.rotary_dim < rope.head_dim,
+        case.dtype,
+        probe.batch,
+        probe.batch * (probe.cached + probe.tokens),
+        probe.tokens if probe.positions == "tree" else probe.reach,
+        tuple(filter(conditions.is_strided, case.signature.tensors)),
+        conditions.strides in SPREAD,
+        conditions.mode,
+        bool(conditions.gradient),
+    )
+
+
 def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: str) -> Finding:
     case, outputs = vector.case, (*vector.outputs, *vector.gradients)
     # A table that was cast with its model may come back in either dtype.
@@ -62,18 +104,19 @@ def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: st
     finding = judge(case.id, outputs, call.results, precision, tightest, any_dtype)
     if call.violations:  # they come first, since they often explain the wrong values
         finding = replace(Finding.failure(case.id, call.violations[0]), heat=finding.heat)
-    return replace(finding, ran_on=call.ran_on)
+    return replace(finding, ran_on=call.ran_on, dry_run=call.dry_run)
+
+
+def _content(call: CallResult) -> object:
+    return call.ran_on, call.violations, [(r.shape, r.dtype, r.tobytes()) for r in call.results]
 
 
 def _identical(one: CallResult, other: CallResult) -> bool:
-    def content(call: CallResult) -> object:
-        return call.violations, [(r.shape, r.dtype, r.tobytes()) for r in call.results]
-
-    return one is other or content(one) == content(other)
+    return one is other or _content(one) == _content(other)
 
 
 def _behaviour(call: CallResult) -> str:
     if call.violations:
-        return call.violations[0].message
+        return f"broke a rule: {call.violations[0].message}"
     finite = all(np.isfinite(result.astype(np.float64)).all() for result in call.results)
     return "returned numbers, with no error" if finite else "read outside the table, with no error"

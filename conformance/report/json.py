@@ -25,6 +25,9 @@ def document(reports: Iterable[KernelResult]) -> dict[str, Any]:
             "causes": [asdict(diagnosis) for diagnosis in report.diagnoses],
             "stale_known_failures": list(report.stale),
             "notes": list(report.notes),
+            "limits": dict(report.limits),
+            "undecided": report.doubts,
+            "advice": report.advice,
             "not_tested": list(report.not_tested),
             "findings": [_finding(finding, report) for finding in report.findings],
         }
@@ -35,6 +38,8 @@ def document(reports: Iterable[KernelResult]) -> dict[str, Any]:
 
 def _finding(finding: Finding, report: KernelResult) -> dict[str, Any]:
     entry: dict[str, Any] = {"case": finding.case, "status": finding.status}
+    if finding.stands_for:
+        entry["stands_for"] = finding.stands_for
     if finding.message:
         entry["message"] = finding.message
     if finding.elements:

@@ -2,7 +2,8 @@
 
 import shlex
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from collections.abc import Mapping
 
 from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Finding, loosest
@@ -21,6 +22,9 @@ class KernelResult:
     not_tested: tuple[str, ...] = ()
     diagnoses: tuple[Diagnosis, ...] = ()
     stale: tuple[str, ...] = ()  # entries of the known-failure file that no longer hold
+    unplanned: tuple[str, ...] = ()  # claims that no case can test
+    limits: Mapping[str, object] = field(default_factory=dict)  # that are declared, by option
+    advice: str | None = None  # the limit to declare, if the failures all lie past one
 
     @property
     def counts(self) -> Counter[str]:
@@ -36,13 +40,22 @@ class KernelResult:
             return "fail"
         # A result with no elements is right whatever the kernel computes.
         passed = any(finding.status == "pass" and finding.elements for finding in self.findings)
-        return "pass" if passed else "undecided"
+        return "pass" if passed and not self.doubts else "undecided"
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why the kernel has not passed, even if no case failed."""
+        wanted = [*self.unplanned, *(claim for f in self.findings for claim in f.claims)]
+        judged = {claim for finding in self.findings if finding.judged for claim in finding.claims}
+        found = list(dict.fromkeys(filter(None, (finding.doubt for finding in self.findings))))
+        if untested := [claim for claim in dict.fromkeys(wanted) if claim not in judged]:
+            found.append(f"no case was judged for what it claims: {', '.join(untested)}")
+        return found
 
     @property
     def grade(self) -> str | None:
         """The tightest profile that every judged case meets, if there is one."""
-        judged = (f for f in self.findings if f.failed or f.status == "known" or f.elements)
-        return loosest(finding.grade for finding in judged)
+        return loosest(finding.grade for finding in self.findings if finding.judged)
 
     @property
     def ran_on(self) -> str:
@@ -51,7 +64,7 @@ class KernelResult:
         return max(places, key=lambda place: (place != "cpu", places[place]), default="nothing")
 
     def rerun(self, finding: Finding) -> str:
-        return f"{self.command} -k {shlex.quote(finding.case)}"
+        return f"{self.command} -k {shlex.quote(finding.stands_for or finding.case)}"
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

@@ -45,7 +45,7 @@ def labelled(entries: Iterable[tuple[str, str]]) -> list[str]:
             _WIDTH,
             initial_indent=f"  {label:<{_LABEL}}",
             subsequent_indent=" " * (_LABEL + 2),
-            max_lines=5,
+            max_lines=7,
             break_on_hyphens=False,
         )
     ]

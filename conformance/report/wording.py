@@ -29,7 +29,9 @@ def tally(report: KernelResult) -> str:
 
 def standing(report: KernelResult) -> str:
     grade = f"grade {report.grade}" if report.grade else "no grade"
-    return f"{report.scope} scope, ran on {report.ran_on}, {grade} (declared {report.precision})"
+    limits = ", ".join(f"{name}={value}" for name, value in report.limits.items()).replace("'", '"')
+    where = f"{report.scope} scope, ran on {report.ran_on}"
+    return f"{where}, {grade} (declared {report.precision})" + f", within {limits}" * bool(limits)
 
 
 def evidence(report: KernelResult) -> str | None:
@@ -121,14 +123,16 @@ def groups(report: KernelResult) -> list[Group]:
 
 def remarks(report: KernelResult) -> list[tuple[str, str]]:
     """Labelled lines on everything that is neither a pass nor a failure."""
-    lines = []
-    for status, label in (
-        ("unsupported", "declined"),
-        ("known", "known"),
-        ("observed", "observed"),
-    ):
+    lines = [("undecided", doubt) for doubt in report.doubts if report.verdict == "undecided"]
+    lines += [("limit", report.advice)] if report.advice else []
+    for status, label in (("unsupported", "declined"), ("known", "known")):
         reasons = Counter(f.message for f in report.findings if f.status == status)
         lines += [(label, f"{count} x {reason}") for reason, count in reasons.most_common(2)]
+    observed: dict[str, list[Finding]] = {}
+    for finding in report.findings:
+        if finding.status == "observed":
+            observed.setdefault(finding.message, []).append(finding)
+    lines += [("observed", f"{Group(alike).title}: {what}") for what, alike in observed.items()][:2]
     lines += [("stale", entry) for entry in report.stale]
     lines += [("note", note) for note in report.notes]
     return lines + [("not tested", "; ".join(report.not_tested))] * bool(report.not_tested)

@@ -11,7 +11,7 @@ from ropespec.conformance.runner.plan import plan_for
 
 def framework_hint(kernel: Kernel, dtype: str, options: RunOptions) -> str | None:
     """Advice, if an ordinary call crashes with the default's arrays and works with another's."""
-    if kernel.framework_declared:
+    if "framework" in kernel.stated:
         return None
     cases = plan_for(kernel, RunOptions(options.model)).cases
     tried = ((c, run_case(kernel, c)) for c in cases if c.portable and c.dtype == dtype)

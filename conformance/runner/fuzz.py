@@ -17,6 +17,8 @@ from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.session import KernelSummary, ProcessLostError
 from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.limits import Limits
+from ropespec.oracle.suite.limiting import within
 from ropespec.oracle.cases.probes import FAR, Probe
 from ropespec.oracle.cases.settings import axes_for
 from ropespec.oracle.scopes import rules_for
@@ -32,7 +34,7 @@ def fuzz(
     summary: KernelSummary, options: RunOptions, run: Callable[[Case], Finding]
 ) -> list[Finding]:
     """The calls that were tried before one failed, and then the smallest failure found."""
-    model = options.read_model() or summary.model
+    model = summary.model
     starts = settings_for(summary.signature, summary.capabilities, model)
     findings: dict[str, Finding] = {}
     tried: dict[str, bool] = {}
@@ -58,8 +60,10 @@ def fuzz(
 
     @st.composite
     def cases(draw: st.DrawFn) -> Case:
-        rope = starts[draw(st.integers(0, len(starts) - 1))].rope
-        return _case(draw, summary, rope if model else _varied(draw, rope, summary.capabilities))
+        start = starts[draw(st.integers(0, len(starts) - 1))]
+        rope = start.rope if model else _varied(draw, start.rope, summary.capabilities)
+        limits = replace(summary.capabilities.limits(summary.signature), heads=start.heads)
+        return _case(draw, summary, rope, limits)
 
     search = settings(
         max_examples=options.fuzz,
@@ -77,7 +81,7 @@ def fuzz(
     return [*findings.values(), replace(finding, reproducer=_reproducer(summary, case))]
 
 
-def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope) -> Case:
+def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope, limits: Limits) -> Case:
     """Simple values come first in each strategy, since that is the way Hypothesis shrinks."""
     signature = summary.signature
     rules = rules_for(signature)
@@ -98,6 +102,10 @@ def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope) -> Case:
         probe = replace(probe, cached=0)
     dtypes = rules.dtypes(signature, summary.capabilities)
     case = custom_case(signature, rope, probe, draw(st.sampled_from(dtypes)))
+    if case and (served := within(case, limits)) is not case:
+        # It is named by its content again, so that the reproducer draws the same inputs.
+        plain = served and replace(served.probe, many_heads=False)
+        case = served and plain and custom_case(signature, served.rope, plain, served.dtype)
     assume(case is not None)
     assert case is not None
     return case
@@ -106,8 +114,15 @@ def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope) -> Case:
 def _varied(draw: st.DrawFn, rope: Rope, capabilities: Capabilities) -> Rope:
     """One of the suite's ropes, with other widths, another base and another factor."""
     scaling = rope.scaling
-    pairs = draw(st.integers(2 if scaling.rope_type in ("ntk", "dynamic") else 1, 128))
+    fewest = 2 if scaling.rope_type in ("ntk", "dynamic") else 1
     spare = capabilities.partial and scaling.rope_type != "proportional"
+    if capabilities.head_dims:
+        head_dim = draw(st.sampled_from(capabilities.head_dims))
+        assume(head_dim >= 2 * fewest)
+        pairs = draw(st.integers(fewest, head_dim // 2)) if spare else head_dim // 2
+    else:
+        pairs = draw(st.integers(fewest, 128))
+        head_dim = 2 * (pairs + (draw(st.integers(0, 64)) if spare else 0))
     changes: dict[str, Any] = {
         name: 1 + draw(st.integers(0, 252)) / 4
         for name in ("factor", "alpha")
@@ -120,7 +135,7 @@ def _varied(draw: st.DrawFn, rope: Rope, capabilities: Capabilities) -> Rope:
     assume(axes or not capabilities.axes)
     scaled = replace(
         rope,
-        head_dim=2 * (pairs + (draw(st.integers(0, 64)) if spare else 0)),
+        head_dim=head_dim,
         rotary_dim=2 * pairs,
         base=draw(st.just(10_000) | st.integers(10, 10**7)),
         scaling=replace(scaling, **changes),

@@ -9,12 +9,13 @@ import numpy as np
 from ropespec.conformance.diagnosis import Diagnosis, diagnose
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.harness.case import run_case
-from ropespec.conformance.kernel import Kernel
+from ropespec.conformance.kernel import Kernel, redeclared
+from ropespec.conformance.runner.advice import limit_to_declare
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner.framework_hint import framework_hint
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import Plan, plan_for
-from ropespec.conformance.runner.session import KernelSummary
+from ropespec.conformance.runner.session import Causes, KernelSummary
 from ropespec.oracle.cases.case import Case
 from ropespec.spec.validation import InputError
 
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
 
 class LocalSession:
     def __init__(self, kernels: Sequence[Kernel], options: RunOptions) -> None:
-        self.kernels, self.options = kernels, options
-        self.plans = [self._plan(kernel) for kernel in kernels]
+        self.kernels = [redeclared(kernel, options.declarations) for kernel in kernels]
+        self.options = options
+        self.plans = [self._plan(kernel) for kernel in self.kernels]
         self.cases: list[dict[str, Any]] = [
             {case.id: case for case in plan.cases} for plan in self.plans
         ]
@@ -49,22 +51,30 @@ class LocalSession:
                     f"ropespec check {kernel.command}{self.options.flags}",
                     findings=(),
                     notes=tuple(plan.notes),
-                    not_tested=tuple(plan.not_tested),
+                    not_tested=() if isinstance(plan, Plan) else plan.not_tested,
+                    unplanned=plan.unplanned if isinstance(plan, Plan) else (),
+                    limits=kernel.capabilities.declared_limits,
                 ),
                 tuple(cases),
                 kernel.signature,
                 kernel.capabilities,
-                kernel.model,
+                plan.model if isinstance(plan, Plan) else None,
+                kernel.device.startswith("cuda"),
                 kernel.command,
             )
             for kernel, plan, cases in zip(self.kernels, self.plans, self.cases, strict=True)
         ]
 
     def run(self, kernel: int, case: str | Case) -> Finding:
-        if isinstance(case, Case):
-            return run_case(self.kernels[kernel], case)
-        planned = self.cases[kernel][case]
+        planned = self._case(kernel, case)
         return self._hinted(kernel, planned.dtype, self.plans[kernel].run(planned))
+
+    def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]:
+        plan = self.plans[kernel]
+        return plan.stand_ins(self._case(kernel, declined)) if isinstance(plan, Plan) else []
+
+    def _case(self, kernel: int, case: str | Case) -> Any:
+        return case if isinstance(case, Case) else self.cases[kernel][case]
 
     def _hinted(self, index: int, dtype: str, finding: Finding) -> Finding:
         kernel, hints = self.kernels[index], self._hints[index]
@@ -80,12 +90,15 @@ class LocalSession:
             raise InputError(f"kernel {kernel.name} {message}")
         return replace(finding, message=message)
 
-    def diagnose(self, kernel: int, findings: Sequence[Finding]) -> tuple[Diagnosis, ...]:
-        if self.options.vectors:  # a mistake is reproduced from the spec, not from stored numbers
-            return ()
-        cases = [self.cases[kernel][finding.case] for finding in findings]
+    def diagnose(self, kernel: int, findings: Sequence[Finding], others: Sequence[Case]) -> Causes:
+        plan = self.plans[kernel]
+        if not isinstance(plan, Plan):  # a mistake is reproduced from the spec, not from a file
+            return Causes()
+        by_id = self.cases[kernel] | {case.id: case for case in others}
+        run = [(by_id[finding.case], finding) for finding in findings]
         with np.errstate(all="ignore"):  # wrong results are often not finite
-            return diagnose(self.kernels[kernel], cases, findings)
+            diagnoses = diagnose(plan.kernel, run, for_model=plan.model is not None)
+            return Causes(diagnoses, limit_to_declare(plan.kernel, run, diagnoses))
 
     def poisoned(self) -> bool:
         """After an illegal access, every later CUDA call in the process fails."""

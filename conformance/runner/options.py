@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 ModelSource = Mapping[str, Any] | str | os.PathLike[str]
 
+_DECLARATIONS = ("head_dims", "max_tokens", "max_batch", "max_position", "converted_weights")
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -22,6 +24,12 @@ class RunOptions:
     thorough: bool = False
     vectors: Path | None = None
     fuzz: int = 0
+    # These replace what the kernel declares, for a function that is called through a preset.
+    head_dims: Sequence[int] | None = None
+    max_tokens: int | None = None
+    max_batch: int | None = None
+    max_position: int | None = None
+    converted_weights: bool | None = None
 
     def __post_init__(self) -> None:
         whole("fuzz", self.fuzz, low=0)
@@ -34,9 +42,18 @@ class RunOptions:
         return None if self.model is None else read_model(self.model)
 
     @property
+    def declarations(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in _DECLARATIONS}
+        return {name: value for name, value in given.items() if value is not None}
+
+    @property
     def flags(self) -> str:
         """Those that a command needs in order to find the same cases."""
         model = "CONFIG" if isinstance(self.model, Mapping) else self.model
         named = {"--model": model, "--vectors": self.vectors}
         words = [word for flag, value in named.items() if value for word in (flag, str(value))]
+        for name, value in self.declarations.items():
+            flag = f"--{name.replace('_', '-')}"
+            numbers = ",".join(map(str, value)) if isinstance(value, Sequence) else str(value)
+            words += [flag] * value if isinstance(value, bool) else [flag, numbers]
         return "".join(f" {shlex.quote(word)}" for word in words) + " --thorough" * self.thorough

@@ -1,48 +1,122 @@
-"""What a run will try on a kernel, and what it leaves untested."""
+"""What a run will try on a kernel, and what it tries in place of a case that is declined."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ropespec.conformance.finding import Finding
-from ropespec.conformance.harness.case import run_case
+from ropespec.conformance.harness.case import gpu_branch, run_case
 from ropespec.conformance.kernel import Kernel
+from ropespec.conformance.runner import declines
+from ropespec.conformance.runner.claims import Claims
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
-from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.cases.limits import Limits
+from ropespec.oracle.suite.limiting import made_contiguous
+from ropespec.oracle.suite.models import hands_over_window, imposed
 from ropespec.oracle.suite.selection import cases_for
-from ropespec.spec.config import Model
-from ropespec.spec.precision import FORMATS, TIGHTEST
+from ropespec.spec.call.parameters import DATA
+from ropespec.spec.config import Layer, Model
+from ropespec.spec.precision import TIGHTEST
 from ropespec.spec.rope import CONVENTIONS
-from ropespec.spec.scalings import SCALINGS
 from ropespec.spec.validation import InputError
 
 
 @dataclass
 class Plan:
     kernel: Kernel
-    cases: tuple[Case, ...]
-    notes: tuple[str, ...]  # what was assumed
-    not_tested: tuple[str, ...]
+    model: Model | None
+    thorough: bool
     _best_grade: str = TIGHTEST  # that the kernel can still get: no later case tries a tighter one
+    # The kinds of call in which a branch for the GPU has been looked for.
+    _searched: set[object] = field(default_factory=set)
+
+    @cached_property
+    def cases(self) -> tuple[Case, ...]:
+        return self._cases_within(None)
+
+    @cached_property
+    def claims(self) -> Claims:
+        return Claims(self.kernel, self.model)
+
+    @property
+    def unplanned(self) -> tuple[str, ...]:
+        """The claims that no case bears on."""
+        planned = {claim for case in self.cases for claim in self.claims.of(case)}
+        return tuple(claim for claim in self.claims.declared() if claim not in planned)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed."""
+        if not self.model:
+            return ()
+        notes = (note for layer in self.model.layers for note in _notes(self.kernel, layer))
+        return (*self.model.assumptions, *dict.fromkeys(notes))
 
     def run(self, case: Case) -> Finding:
-        finding = run_case(self.kernel, case, self._best_grade)
+        finding = replace(run_case(self.kernel, case, self._best_grade), claims=self.claims.of(case))
+        if finding.error and finding.failed and (refused := self._refused_strides(case)):
+            message = f"strides in {' or '.join(refused)} are refused: {finding.message}"
+            return replace(finding, status="unsupported", message=message, error=None)
         if finding.status == "pass" and finding.grade:
             self._best_grade = finding.grade
+            return replace(finding, doubt=self._untaken_branch(case))
         return finding
+
+    def stand_ins(self, declined: Case) -> list[Case]:
+        """Cases that ask the same of the kernel, in calls that it may accept."""
+        if served := self._served.get(declined.id):
+            return served
+        names = self._strided(declined)
+        # First without the strides that few kernels take, and then without any.
+        names = [name for name in names if name not in DATA] or names
+        outside = declined.id in self._served
+        return [made_contiguous(declined, names)] if names and not outside and declined.probe.mixed else []
+
+    @cached_property
+    def _served(self) -> dict[str, list[Case]]:
+        limits = declines.shown_limits(self.kernel, self.model, self.cases)
+        return declines.stand_ins(self.cases, self._cases_within(limits), limits)
+
+    def _cases_within(self, limits: Limits | None) -> tuple[Case, ...]:
+        kernel = self.kernel
+        try:
+            cases = cases_for(kernel.signature, kernel.capabilities, self.model, self.thorough, limits)
+        except InputError as error:
+            raise InputError(f"kernel {kernel.name}: {error}") from None
+        return tuple(c for c in cases if all(_can_run(kernel, step) for step in (*c.before, c)))
+
+    def _strided(self, case: Case) -> list[str]:
+        return list(filter(case.probe.conditions.is_strided, self.kernel.signature.tensors))
+
+    def _refused_strides(self, case: Case) -> list[str]:
+        """To raise on a strided table or index is to decline. It shows in that the call works
+        without those strides."""
+        names = [name for name in self._strided(case) if name not in DATA]
+        if names and run_case(self.kernel, made_contiguous(case, names)).error:
+            return []
+        return names
+
+    def _untaken_branch(self, case: Case) -> str | None:
+        """A branch may depend on the call too, so each kind of call is looked at once."""
+        kernel, probe = self.kernel, case.probe
+        if kernel.device != "cpu" or "device" in kernel.stated or case.large or case.before:
+            return None
+        kind = case.dtype, probe.tokens == 1, bool(probe.conditions.gradient)
+        if kind in self._searched or probe.conditions.mode != Mode.PLAIN or probe.dry_run:
+            return None
+        self._searched.add(kind)
+        place = gpu_branch(kernel, case)
+        return place and (
+            f"on a GPU it would run other code ({place}), which was not tested: "
+            'run it on one, or declare device="cpu" to test this path alone'
+        )
 
 
 def plan_for(kernel: Kernel, options: RunOptions) -> Plan:
     """Every case, whatever the options select."""
-    model = options.read_model() or kernel.model
-    try:
-        cases = cases_for(kernel.signature, kernel.capabilities, model, options.thorough)
-    except InputError as error:
-        raise InputError(f"kernel {kernel.name}: {error}") from None
-    cases = [case for case in cases if all(_can_run(kernel, c) for c in (*case.before, case))]
-    notes = tuple(_notes(kernel, model)) if model else ()
-    return Plan(kernel, tuple(cases), notes, tuple(_gaps(kernel, model, options, cases)))
+    return Plan(kernel, options.read_model() or kernel.model, options.thorough)
 
 
 def _can_run(kernel: Kernel, case: Case) -> bool:
@@ -52,65 +126,23 @@ def _can_run(kernel: Kernel, case: Case) -> bool:
     return conditions.mode in kernel.framework.modes and (on_gpu or conditions.mode != Mode.TF32)
 
 
-def _gaps(
-    kernel: Kernel, model: Model | None, options: RunOptions, cases: list[Case]
-) -> Iterator[str]:
-    signature, capabilities = kernel.signature, kernel.capabilities
-    scope, rules = signature.scope, rules_for(signature)
-    yield from rules.untested()
-    if not scope.has_tokens:
-        return
-    if model:
-        yield f"any parameters but those of {model.name}"
-    elif scope.computes_table and (
-        others := [s for s in SCALINGS if s not in capabilities.scalings]
-    ):
-        yield f"scalings {', '.join(others)}"
-    if not model:
-        yield f"heads wider than {max((case.rope.head_dim for case in cases), default=0)}"
-    if not model and not capabilities.partial:
-        yield "partial rotary"
-    dtypes = {case.dtype for case in cases}
-    if others := [name for name in FORMATS if name not in dtypes]:
-        yield ", ".join(others)
-    if signature.data and not (capabilities.backward and rules.checks_gradients):
-        yield "gradients"
-    if capabilities.contiguous:
-        yield "strided data"
-    if not capabilities.empty:
-        yield "calls with no tokens"
-    if scope.computes_table or signature.whole_cache:
-        yield f"positions past {max((case.probe.reach for case in cases), default=1) - 1:,}"
-    if not options.thorough:
-        compiling = "torch.compile and " * (Mode.COMPILED in kernel.framework.modes)
-        yield f"{compiling}tensors past 2^31 elements (--thorough)"
-
-
-def _notes(kernel: Kernel, model: Model) -> Iterator[str]:
-    yield from model.assumptions
-    capabilities, notes = kernel.capabilities, []
-    for layer in model.layers:
-        rope = layer.rope
-        sliced = layer.mla and capabilities.window != "trailing"
-        if sliced:
-            notes.append(
-                f"the kernel is handed only the {rope.rotary_dim} channels that MLA rotates"
-            )
-        elif rope.rotary_dim < rope.head_dim and not capabilities.partial:
-            notes.append("the model is partial rotary, which the kernel does not claim")
-        if (
-            rope.scaling.rope_type not in capabilities.scalings
-            and kernel.signature.scope.computes_table
-        ):
-            notes.append(
-                f"the model uses {rope.scaling.rope_type}, which the kernel does not claim"
-            )
-        if rope.axes and not capabilities.axes and kernel.signature.takes("positions"):
-            notes.append("the model's positions have several axes, which the kernel does not claim")
-        for name in CONVENTIONS:
-            theirs, ours = getattr(rope, name), getattr(capabilities, name)
-            if theirs != ours and name != "dialect" and not (sliced and name == "window"):
-                notes.append(
-                    f"the model's {name} is {theirs}; the kernel is held to its own, {ours}"
-                )
-    yield from dict.fromkeys(notes)
+def _notes(kernel: Kernel, layer: Layer) -> Iterator[str]:
+    signature, capabilities, rope = kernel.signature, kernel.capabilities, layer.rope
+    sliced = hands_over_window(layer, signature, capabilities)
+    if sliced:
+        yield f"the kernel is handed only the {rope.rotary_dim} channels that MLA rotates"
+    elif rope.rotary_dim < rope.head_dim and not capabilities.partial:
+        yield "the model is partial rotary, which the kernel does not claim"
+    if rope.scaling.rope_type not in capabilities.scalings and signature.scope.computes_table:
+        yield f"the model uses {rope.scaling.rope_type}, which the kernel does not claim"
+    if rope.axes and not capabilities.axes and signature.takes("positions"):
+        yield "the model's positions have several axes, which the kernel does not claim"
+    if signature.data and not layer.heads:
+        yield "the config gives no head counts, so the suite's own were used"
+    held_to = imposed(layer, signature, capabilities)
+    for name in CONVENTIONS:
+        theirs, ours = getattr(rope, name), getattr(capabilities, name)
+        if name in held_to:
+            yield f"the kernel declares the {name} {ours}, and is held to the model's, {theirs}"
+        elif theirs != ours and name != "dialect" and not (sliced and name == "window"):
+            yield f"the model's {name} is {theirs}; the kernel is held to its own, {ours}"

@@ -24,16 +24,27 @@ class KernelSummary:
     cases: tuple[str, ...]
     signature: Signature
     capabilities: Capabilities
-    model: Model | None  # of its declaration
+    model: Model | None  # whose parameters the run uses
+    on_gpu: bool
     target: str  # the arguments of `ropespec check` that name it
 
 
+@dataclass(frozen=True)
+class Causes:
+    diagnoses: tuple[Diagnosis, ...] = ()
+    advice: str | None = None  # the limit to declare, if the failures all lie past one
+
+
 class Session(Protocol):
-    """Kernels are numbered in the order of their summaries."""
+    """Kernels are numbered in the order of their summaries.
+
+    A planned case is named by its id. Any other is handed over whole, as a worker may be new.
+    """
 
     def summaries(self) -> list[KernelSummary]: ...
     def run(self, kernel: int, case: str | Case) -> Finding: ...
-    def diagnose(self, kernel: int, findings: Sequence[Finding]) -> tuple[Diagnosis, ...]: ...
+    def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]: ...
+    def diagnose(self, kernel: int, findings: Sequence[Finding], others: Sequence[Case]) -> Causes: ...
 
 
 class ProcessLostError(Exception):

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ropespec.conformance.runner.options import RunOptions
-from ropespec.conformance.runner.session import KernelSummary, ProcessLostError
+from ropespec.conformance.runner.session import Causes, KernelSummary, ProcessLostError
 from ropespec.conformance.tracebacks import is_users
 from ropespec.spec.validation import InputError
 
@@ -70,9 +70,13 @@ class WorkerSession:
                 raise ProcessLostError(f"{finding.message}, and left the CUDA context unusable")
         return finding
 
-    def diagnose(self, kernel: int, findings: Sequence[Finding]) -> tuple[Diagnosis, ...]:
-        diagnoses: tuple[Diagnosis, ...] = self._ask("diagnose", kernel, findings)
-        return diagnoses
+    def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]:
+        cases: list[Case] = self._ask("stand_ins", kernel, declined)
+        return cases
+
+    def diagnose(self, kernel: int, findings: Sequence[Finding], others: Sequence[Case]) -> Causes:
+        causes: Causes = self._ask("diagnose", kernel, findings, others)
+        return causes
 
     def _ask(self, method: str, *arguments: object) -> Any:
         if self._process is None:

@@ -3,14 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ropespec.spec.call.parameters import SETTINGS
+from ropespec.oracle.cases.conditions import Mode
+from ropespec.oracle.cases.limits import MAX_TOKENS, Limits
+from ropespec.spec.call.parameters import PARAMETERS, SETTINGS
 from ropespec.spec.call.scopes import scopes_allowing
 from ropespec.spec.call.signature import Signature, dtype_name
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.scalings import SCALINGS
-from ropespec.spec.validation import InputError, flag, listed, one_of, settle
+from ropespec.spec.validation import (
+    MAX_POSITION,
+    MAX_WIDTH,
+    InputError,
+    flag,
+    listed,
+    one_of,
+    settle,
+    whole,
+)
 
 AXES = ("mrope", "mrope-interleaved", "axial-2d", "axial-3d", "alternating")
+# The options that say which calls a kernel does not serve.
+LIMITS = ("head_dims", "max_tokens", "max_batch", "max_position", "contiguous", "empty")
 
 
 @dataclass(frozen=True)
@@ -28,10 +41,16 @@ class Capabilities:
     alibi: bool = False
     causal: bool = True
     backward: bool = False
-    contiguous: bool = False  # only contiguous data
+    converted_weights: bool = False  # the q and k weights were permuted for its conventions
+    contiguous: bool | tuple[str, ...] = False  # all of its tensors, or those that are named
+    head_dims: tuple[int, ...] | None = None
+    max_tokens: int = MAX_TOKENS
+    max_batch: int | None = None
+    max_position: int | None = None
     empty: bool = True  # calls with no tokens
     int32_positions: bool = False
     module: bool = False  # such as a torch.nn.Module, which a model would cast
+    modes: frozenset[Mode] = frozenset(Mode)  # of its framework
     meta_init: str | None = None  # the method that refills a module built on the meta device
 
     def __post_init__(self) -> None:
@@ -48,11 +67,39 @@ class Capabilities:
             "alibi",
             "causal",
             "backward",
-            "contiguous",
+            "converted_weights",
             "empty",
             "int32_positions",
         ):
             flag(name, getattr(self, name))
+        self._settle_limits()
+
+    def _settle_limits(self) -> None:
+        if not isinstance(self.contiguous, bool):
+            names = _several("contiguous", self.contiguous)
+            settle(self, contiguous=tuple(one_of("parameter", n, PARAMETERS) for n in names))
+        if self.head_dims is not None:
+            given = [self.head_dims] if isinstance(self.head_dims, int) else self.head_dims
+            widths = {whole("head_dims", w, 2, MAX_WIDTH) for w in _several("head_dims", given)}
+            if odd := [width for width in widths if width % 2]:
+                raise InputError(f"head_dims must be even, and {odd[0]} is odd")
+            settle(self, head_dims=tuple(sorted(widths)))
+        settle(self, max_tokens=whole("max_tokens", self.max_tokens, high=MAX_POSITION - 1))
+        for name in ("max_batch", "max_position"):
+            if getattr(self, name) is not None:
+                settle(self, **{name: whole(name, getattr(self, name))})
+
+    def limits(self, signature: Signature) -> Limits:
+        dense = set(signature.tensors if self.contiguous is True else self.contiguous or ())
+        if dense & {"cos", "sin"}:  # which are one table
+            dense |= {"cos", "sin"}
+        sizes = self.max_tokens, self.max_batch, self.max_position
+        return Limits(self.head_dims, *sizes, frozenset(dense))
+
+    @property
+    def declared_limits(self) -> dict[str, object]:
+        given = {name: getattr(self, name) for name in LIMITS}
+        return {name: v for name, v in given.items() if v != getattr(Capabilities, name)}
 
     @property
     def conventions(self) -> dict[str, str]:
@@ -71,6 +118,8 @@ class Capabilities:
             if value != getattr(Capabilities, name) and name not in scope.options:
                 allowing = scopes_allowing(name)
                 yield f"{name}={value!r} is for {allowing}, and this kernel's is {scope.name}"
+        for name in sorted(self.limits(signature).contiguous - set(signature.tensors)):
+            yield f"contiguous names {name}, and the tensors are {', '.join(signature.tensors)}"
         if self.axes and signature.consecutive:
             yield "several axes need `positions`"
         if self.partial and not scope.has_tokens and not signature.takes(*SETTINGS):

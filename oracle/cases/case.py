@@ -22,6 +22,9 @@ class Case:
     dtype: str
     purpose: str
     before: tuple["Case", ...] = ()  # calls that are made, and judged, just before this one
+    between: "Case | None" = None  # a call that is made between this one and its backward pass
+    layer_type: str | None = None  # of the model that its parameters are from
+    limited_by: tuple[str, ...] = ()  # a word for each limit of the kernel that has changed it
 
     @cached_property
     def id(self) -> str:
@@ -36,8 +39,22 @@ class Case:
 
     @property
     def portable(self) -> bool:
-        """Whether tensors alone make up the case, so that a file can hold it."""
-        return self.probe.conditions == Conditions() and not self.before
+        """Whether small tensors alone make up the case, so that a file can hold it."""
+        probe = self.probe
+        vast = probe.many_heads or probe.dry_run
+        return probe.conditions == Conditions() and not (self.before or vast)
+
+    @property
+    def elements(self) -> int:
+        """About how much data its call has."""
+        probe, has_keys = self.probe, len(self.signature.data) > 1
+        heads = probe.heads + probe.kv_heads * has_keys if self.signature.data else 1
+        return probe.batch * (probe.tokens + probe.cached) * heads * self.rope.head_dim
+
+    @property
+    def large(self) -> bool:
+        """Whether its call is made only once, and a slow emulation may decline it."""
+        return self.probe.large or self.elements > 2**21
 
     @property
     def format(self) -> Format:
@@ -46,7 +63,7 @@ class Case:
     def invocation(self, sizes: Sizes[int]) -> Invocation[int]:
         """The call at the sizes of its inputs, or at others."""
         conditions = self.probe.conditions
-        how = conditions.strides, conditions.gradient, conditions.index_dtype
+        how = conditions.strides, conditions.gradient, conditions.index_dtype, conditions.others
         return Invocation(self.signature, self.rope, sizes, self.dtype, *how)
 
     @property
@@ -87,7 +104,7 @@ class Case:
             "fromzero": signature.from_zero,
             "shared": signature.shared_table,
         }
-        return form + [name for name, used in flags.items() if used]
+        return [*form, *(name for name, used in flags.items() if used), *self.limited_by]
 
 
 def matches(case_id: str, pattern: str) -> bool:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
+from ropespec.spec.call.parameters import DATA
 from ropespec.spec.call.strides import Strides
 
 
 class Mode(StrEnum):
     PLAIN = "plain"
     AUTOCAST = "autocast"
+    EVAL = "eval"  # after a module's eval(), and with gradients off unless they are asked for
     INFERENCE = "inference"
     COMPILED = "compiled"
     TF32 = "tf32"  # matrix products may use TF32
@@ -20,9 +22,14 @@ class Mode(StrEnum):
 
 @dataclass(frozen=True)
 class Conditions:
-    strides: Strides = Strides.CONTIGUOUS
+    strides: Strides = Strides.CONTIGUOUS  # of the data
     mode: Mode = Mode.PLAIN
     gradient: Strides | None = None  # of what is sent back into each result, if anything is
     index_dtype: str = "int64"
     # One position lies outside the table. The spec leaves the result open.
     stray: Literal["before", "after"] | None = None
+    others: tuple[tuple[str, Strides], ...] = ()  # tensors with strides of their own
+
+    def is_strided(self, name: str) -> bool:
+        usual = self.strides if name in DATA else Strides.CONTIGUOUS
+        return dict(self.others).get(name, usual) != Strides.CONTIGUOUS

@@ -30,6 +30,11 @@ def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
         for side, channels in enumerate(pairs_of(rope).read):
             basis[:, side::2, :, channels] = 1
         return basis
+    if probe.data == "lopsided":  # one channel of each pair is small, so a slow pair barely moves
+        data = draws.uniform(seed, shape)
+        for side, channels in enumerate(pairs_of(rope).read):
+            data[:, :, side::2, channels] /= 256
+        return round_to(data, case.format)
     exponent = 10 if case.format == FLOAT16 else 60
     scale = {"random": 1, "tiny": 2.0**-exponent, "huge": 2.0**exponent}[probe.data]
     if repeats_heads(case):

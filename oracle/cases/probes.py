@@ -4,23 +4,16 @@ A probe's name is part of case ids. To change what it draws, give it a new name.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from ropespec.oracle.cases.conditions import Conditions
+from ropespec.oracle.cases.limits import DryRun
 
 FAR = 2**20 + 2
 
 # How many probes a setting gets.
 Depth = Literal["brief", "broad", "full"]
-
-
-@dataclass(frozen=True)
-class DryRun:
-    """A backend follows the call with one of this size, past 2^31 elements, to see if it wraps."""
-
-    batch: int = 17
-    tokens: int = 32_768
-    fails: bool = False  # whether a fault there fails the case, or is only reported
+DEPTHS = get_args(Depth)
 
 
 @dataclass(frozen=True)
@@ -33,13 +26,15 @@ class Probe:
     kv_heads: int = 1
     positions: str = "edges"  # or prefill, scattered, ascending, inner, runs, tree
     reach: int = 2**17 + 2  # the call's largest position, plus one
-    data: str = "random"  # or basis, tiny, huge, integers
+    data: str = "random"  # or basis, tiny, huge, integers, lopsided
     cached: int = 0  # attention only: keys that come before the queries
     conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
     one_dtype: bool = False  # the mistake does not depend on the dtype
     for_positions: bool = False  # nothing but its positions tells it from other probes
+    at_switch: bool = False  # its reach is all that matters, so it is never shortened
     large_cache: bool = False  # it is worth a whole cache that is much larger than usual
     dry_run: DryRun | None = None
+    mixed: bool = False  # it is one of those that cover pairs of features
     many_heads: bool = False  # it may have so many that they are drawn and judged more cheaply
     # Of packed sequences, the longest being `tokens`. By default they vary, and one more is empty.
     lengths: tuple[int, ...] | None = None
@@ -150,11 +145,20 @@ FULL = (
         tokens=261,
         heads=1,
         positions="prefill",
-        dry_run=DryRun(),
     ),
 )
 BROAD = (PREFILL, EDGES, FAR_EDGES, BASIS, DECODE)
 BRIEF = (PREFILL, EDGES)
+
+NEAREST = Probe(
+    "nearest",
+    "results that are truncated, or otherwise not rounded to nearest",
+    batch=1,
+    tokens=17,
+    heads=2,
+    positions="prefill",
+    data="lopsided",
+)
 
 EMPTY = replace(SMALL, name="empty", purpose="a call with no tokens", tokens=0, one_dtype=True)
 _GRID = Probe("", "a grid axis that ends at 65,535", heads=1, one_dtype=True)
@@ -175,6 +179,7 @@ def around(switch: int, template: Probe) -> tuple[Probe, ...]:
             positions="inner",
             reach=switch + step,
             for_positions=True,
+            at_switch=True,
         )
         for step in (-1, 0, 1, 2)
     )

@@ -26,6 +26,9 @@ class Setting:
     depth: Depth | None = "brief"  # None leaves it to a thorough run
     dialects: tuple[str, ...] = ()  # empty for all of them
     large: bool = False  # narrow enough for the probes with very many tokens
+    # For a model's own parameters.
+    heads: tuple[int, int] | None = None  # of queries, and of keys
+    layer_type: str | None = None
 
 
 def _setting(
@@ -128,12 +131,46 @@ SETTINGS = (
 
     _setting("d512", "Gemma 4's widest head, which many kernels rightly refuse", 512, 1e6,
              depth=None),
+
+    # A setting's place here chooses its xPos, so new ones go last.
+    _setting("unextended", "a context that is the original one", 64, 1e6, 32768, Yarn(4, 32768)),
+    _setting("shortened", "a context below the original one", 32, 1e4, 3000, Yarn(8, 4096)),
+    replace(
+        _setting("below-trained", "a context below the trained length", 64, 1e4, 1500,
+                 Dynamic(4, 2048)),
+        dialects=("vllm", "vllm-deepseek"),
+    ),
 )
 # fmt: on
 
 # Small enough that no factor leaves float16's range within XPOS_REACH.
 XPOS = (XPos(), XPos(scale_base=1024, centre=700), XPos(zeta=0.999, centre=100))
 XPOS_REACH = 2050
+
+
+def xpos_for(setting: Setting) -> XPos:
+    names = [each.name for each in SETTINGS]
+    return XPOS[names.index(setting.name) % len(XPOS) if setting.name in names else 0]
+
+
+def at_width(setting: Setting, head_dim: int) -> Setting | None:
+    """A setting like this one, for another head. None if that is too narrow for it."""
+    rope, scaling = setting.rope, setting.rope.scaling
+    if head_dim == rope.head_dim:
+        return setting
+    rotated = head_dim * rope.rotary_dim // rope.head_dim // 2 * 2
+    if rotated < (2 if scaling == Unscaled() else 4):
+        return None
+    widths = f"d{head_dim}" + f"-r{rotated}" * (rotated < head_dim)
+    if scaling == Unscaled():  # such a setting is named by its widths alone
+        fresh = _setting(widths, "a width that the kernel serves", (head_dim, rotated), 1e4)
+        named = next((each for each in SETTINGS if each.name == widths), fresh)
+        return replace(named, depth=setting.depth, large=setting.large)
+    if isinstance(scaling, LongRope):
+        given = scaling.original_max_position_embeddings, scaling.factor, scaling.attention_factor
+        scaling = _longrope(rotated // 2, *given)
+    resized = replace(rope, head_dim=head_dim, rotary_dim=rotated, scaling=scaling)
+    return replace(setting, name=f"{setting.name}-{widths}", rope=resized)
 
 
 def axes_for(kind: str, rotary_dim: int) -> Axes | None:

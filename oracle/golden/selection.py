@@ -192,7 +192,11 @@ def core_cases() -> list[Case]:
 def model_cases(model: Model, thorough: bool = False) -> tuple[Case, ...]:
     """The model's parameters in each scope, with its own conventions and with either pairing."""
     rope = model.layers[0].rope
-    own = Capabilities(**{name: getattr(rope, name) for name in CONVENTIONS})
+    own = Capabilities(
+        converted_weights=True, **{name: getattr(rope, name) for name in CONVENTIONS}
+    )
+    # A file of a model's own size would be too large to hand round.
+    model = replace(model, layers=tuple(replace(layer, heads=None) for layer in model.layers))
     plain = replace(own, window="leading", output="same")
     rotate = "q k positions" if rope.xpos else _ROTATE
     cases: list[Case] = []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ropespec.oracle.cases.probes import PREFILL, Depth, DryRun, Probe
+from ropespec.oracle.cases.probes import PREFILL, Depth, Probe
 from ropespec.oracle.scopes.base import Fuzzing, ScopeRules
 from ropespec.oracle.scopes.steps import Result, Steps
 from ropespec.spec.call.scopes import ATTENTION
@@ -53,7 +53,6 @@ _FULL = (
         kv_heads=1,
         reach=300,
         one_dtype=True,
-        dry_run=DryRun(),
     ),
     replace(_GAPS, name="single", purpose="axes of size 1", batch=1, tokens=1, heads=1, kv_heads=1),
     replace(_GAPS, name="square", purpose="confused axes", batch=4, tokens=4, heads=4, kv_heads=4),

@@ -57,7 +57,7 @@ class ScopeRules:
         return probes.around(switch, self.sweep) if switch else ()
 
     def admits(self, probe: Probe, signature: Signature) -> bool:
-        return probe.data != "integers"
+        return probe.data not in ("integers", "lopsided")
 
     def reach(self, rope: Rope, signature: Signature, probe: Probe) -> int | None:
         """The longest call that the scope allows, if it sets a limit."""

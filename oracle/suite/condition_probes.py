@@ -7,7 +7,7 @@ from typing import Any
 from ropespec.oracle.cases import probes
 from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.cases.conditions import Conditions, Mode
-from ropespec.oracle.cases.probes import Depth, DryRun, Probe
+from ropespec.oracle.cases.probes import Depth, Probe
 from ropespec.oracle.rounding import numpy_dtype
 from ropespec.oracle.scopes import rules_for
 from ropespec.spec.call.signature import Signature
@@ -24,6 +24,7 @@ _HUNTS = {
     Strides.SPREAD_FAR: "an unsigned offset, which wraps in a batch of more than 2^32 elements",
 }
 _DENSE = Strides.CONTIGUOUS
+_HALVES = ("float16", "bfloat16")
 
 
 def _under(template: Probe, name: str, purpose: str, **conditions: Any) -> Probe:
@@ -41,23 +42,23 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
     full, rules = depth == "full", rules_for(signature)
     plain, long = rules.grouped, replace(rules.grouped, reach=70_001)
 
-    if signature.data and not capabilities.contiguous:
+    if signature.data:
         wanted = views_of(signature.layout) if full else [Strides.FUSED]
         yield from (_strided(plain, strides) for strides in _HUNTS if strides in wanted)
         if full:
             one_token = replace(plain, batch=3, tokens=1, one_dtype=True)
             yield replace(_strided(one_token, Strides.FUSED), name="fused-decode")
     if capabilities.backward and rules.checks_gradients:
-        followed = replace(long, dry_run=DryRun())
-        yield _under(followed, "gradient", "a missing or wrong gradient", gradient=_DENSE)
+        yield _under(long, "gradient", "a missing or wrong gradient", gradient=_DENSE)
         if full:
-            yield from _more_gradients(plain, capabilities)
+            yield from _more_gradients(plain)
     yield _under(long, "autocast", "angles that autocast narrows", mode=Mode.AUTOCAST)
     if capabilities.module and Mode.CAST in rules.modes:
         yield _under(long, "cast", "frequencies that a model's cast narrows", mode=Mode.CAST)
     if not full:
         return
 
+    yield probes.NEAREST
     plain, long = replace(plain, one_dtype=True), replace(long, one_dtype=True)
     if capabilities.empty and rules.extreme_sizes:
         yield probes.EMPTY
@@ -72,31 +73,24 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
             yield _under(plain, f"stray-{side}", "a position outside the table", stray=side)
 
 
-def _more_gradients(plain: Probe, capabilities: Capabilities) -> Iterator[Probe]:
+def _more_gradients(plain: Probe) -> Iterator[Probe]:
     purpose = "a broadcast upstream gradient that is taken for contiguous, or written to"
     yield _under(plain, "gradient-of-sum", purpose, gradient=Strides.BROADCAST)
     purpose = "a backward pass that assumes a table of unit norm"
     yield _under(replace(plain, data="integers"), "gradient-integers", purpose, gradient=_DENSE)
-    if not capabilities.contiguous:
-        purpose, strides = "strides in the backward pass", Strides.TRANSPOSED
-        yield _under(plain, "gradient-transposed", purpose, strides=strides, gradient=_DENSE)
+    purpose, strides = "strides in the backward pass", Strides.TRANSPOSED
+    yield _under(plain, "gradient-transposed", purpose, strides=strides, gradient=_DENSE)
+    yield _under(probes.NEAREST, "gradient-nearest", probes.NEAREST.purpose, gradient=_DENSE)
 
 
-def thorough_probes(signature: Signature, capabilities: Capabilities) -> Iterator[Probe]:
-    """Those that are slow, or that hunt a mistake which only extreme use meets."""
+def thorough_probes(signature: Signature) -> Iterator[Probe]:
+    """Those that are slow, or that take gigabytes of address space."""
     rules = rules_for(signature)
     sweep = replace(rules.sweep, for_positions=False)
     yield _under(sweep, "compiled", "a result that torch.compile changes", mode=Mode.COMPILED)
     if not signature.data or not rules.extreme_sizes:
         return
     plain = replace(probes.SMALL, batch=5, heads=6, kv_heads=3, one_dtype=True)
-    gradient = _DENSE if capabilities.backward else None
-    many = replace(plain, dry_run=DryRun(fails=True))
-    yield _under(many, "many-sequences", "offsets across a batch", gradient=gradient)
-    one = replace(plain, batch=1, dry_run=DryRun(1, 557_056, fails=True))
-    yield _under(one, "one-sequence", "offsets within one sequence", gradient=gradient)
-    if capabilities.contiguous:
-        return
     yield from (_strided(plain, strides) for strides in SPREAD)
     if not signature.packed:
         purpose = "the stride of an axis of size 1, which `contiguous()` leaves as it is"
@@ -108,7 +102,9 @@ def dtypes_for(probe: Probe, signature: Signature, capabilities: Capabilities) -
     rules, conditions = rules_for(signature), probe.conditions
     dtypes = rules.dtypes(signature, capabilities)
     if conditions.mode == Mode.CAST:
-        return [dtype for dtype in capabilities.dtypes if dtype in ("float16", "bfloat16")]
+        return [dtype for dtype in capabilities.dtypes if dtype in _HALVES]
+    if probe.data == "lopsided":  # which every arithmetic format holds
+        return [dtype for dtype in dtypes if dtype in _HALVES]
     if conditions.mode == Mode.AUTOCAST:
         tables = signature.table_dtype in (None, *rules.autocast_dtypes)
         return [dtype for dtype in dtypes if dtype in rules.autocast_dtypes and tables]

@@ -1,27 +1,37 @@
 """Crosses settings, probes and dtypes into the cases that fit one kernel."""
 
-import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from hashlib import sha256
-from itertools import cycle, product
+from itertools import product
+from typing import Any
 
-from ropespec.oracle.cases import probes
 from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.limits import Limits
 from ropespec.oracle.cases.probes import Depth, Probe
-from ropespec.oracle.cases.settings import SETTINGS, XPOS, XPOS_REACH, Setting, axes_for
+from ropespec.oracle.cases.settings import (
+    SETTINGS,
+    XPOS_REACH,
+    Setting,
+    at_width,
+    axes_for,
+    xpos_for,
+)
 from ropespec.oracle.scopes import rules_for
-from ropespec.oracle.suite import condition_probes, sequences
-from ropespec.spec.axes import MRope
+from ropespec.oracle.suite import condition_probes, sequences, size_probes
+from ropespec.oracle.suite.coverage import mixed_probes
+from ropespec.oracle.suite.limiting import served_settings, within
+from ropespec.oracle.suite.models import digest, model_setting
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.config import Layer, Model
+from ropespec.spec.config import Model
 from ropespec.spec.rope import Rope
+from ropespec.spec.validation import InputError
 
 # Past 2^16 a float32 has too few bits left for the fraction of a real-valued position.
 _REAL_REACH = 2**16
 _SHORTEST_CONTEXT = 2048
+# The widths at which features are mixed: the two that have fast paths, and one that needs a mask.
+_MIXED_WIDTHS = (128, 80, 64)
 
 
 def cases_for(
@@ -29,40 +39,135 @@ def cases_for(
     capabilities: Capabilities,
     model: Model | None = None,
     thorough: bool = False,
+    limits: Limits | None = None,
 ) -> list[Case]:
-    """The standard settings that the kernel claims, or else every layer type of one model."""
-    settings, rules = settings_for(signature, capabilities, model), rules_for(signature)
-    dtypes = rules.dtypes(signature, capabilities)
-    if not signature.scope.has_tokens:  # such cases are cheap, and have no conditions to vary
-        return [_case(signature, *each) for each in product(settings, rules.probes("full"), dtypes)]
-    singles: list[Case] = []
-    several: list[Case] = []
+    """The standard settings that the kernel claims, or else every layer type of one model.
+
+    `limits` replaces those that the kernel declares.
+    """
+    limits = limits or capabilities.limits(signature)
+    settings = settings_for(signature, capabilities, model, limits)
+    singles: list[Case | None] = []
+    several: list[Case | None] = []
+    # One call of a model's size is enough, unless each setting is a layer type of its own.
+    sized = [setting for setting in settings if setting.depth == "full"][: None if model else 1]
+
+    def limits_at(setting: Setting) -> Limits:
+        return replace(limits, heads=setting.heads or limits.heads)
+
     for setting in settings:
-        depth: Depth | None = "full" if thorough else setting.depth
-        if depth is None:
-            continue
-        wanted = _ordinary_probes(setting.rope, signature, depth)
-        wanted += condition_probes.probes_for(signature, capabilities, depth)
-        if setting.large and rules.extreme_sizes:
-            wanted += probes.LARGE
-        if thorough and setting.depth == "full":
-            wanted += condition_probes.thorough_probes(signature, capabilities)
-        for probe in _fitted(wanted, setting, signature):
-            for dtype in condition_probes.dtypes_for(probe, signature, capabilities):
-                singles.append(_case(signature, setting, probe, dtype))
-        if depth != "brief":
-            for probe in _fitted([sequences.probe_for(signature)], setting, signature):
-                base = _case(signature, setting, probe, dtypes[0])
-                several += sequences.ending_in(base, capabilities, bool(model), thorough)
-    return singles + several
+        own = limits_at(setting)
+        wanted = _named_probes(signature, capabilities, setting, own, thorough)
+        if setting in sized and signature.scope.has_tokens:
+            wanted.append(size_probes.model_size(signature, capabilities))
+        for case in _crossed(signature, capabilities, setting, wanted):
+            singles.append(within(case, own))
+        if signature.scope.has_tokens and (thorough or setting.depth in ("broad", "full")):
+            for base in _crossed(signature, capabilities, setting, [sequences.probe_for(signature)]):
+                chains = sequences.ending_in(base, capabilities, bool(model))
+                several += [within(case, own) for case in chains]
+    if signature.scope.has_tokens and settings:
+        table = _mixed_settings(settings, capabilities, limits, bool(model))
+        mixes = mixed_probes(signature, capabilities, limits_at(settings[0]), table)
+        for setting, probe, dtype in mixes:
+            for fitted in _fitted([probe], setting, signature):
+                several.append(within(_case(signature, setting, fitted, dtype), limits_at(setting)))
+    return list({case.id: case for case in (*singles, *several) if case}.values())
+
+
+def _named_probes(
+    signature: Signature, capabilities: Capabilities, setting: Setting, limits: Limits, thorough: bool
+) -> list[Probe]:
+    rules = rules_for(signature)
+    depth: Depth | None = "full" if thorough else setting.depth
+    if not signature.scope.has_tokens:  # such cases are cheap, and have no conditions to vary
+        return list(rules.probes("full"))
+    if depth is None:
+        return []
+    wanted = _ordinary_probes(setting.rope, signature, depth)
+    wanted += condition_probes.probes_for(signature, capabilities, depth)
+    if setting.large and rules.extreme_sizes:
+        wanted += size_probes.past_the_grid(signature, capabilities)
+    if setting.depth == "full":
+        wanted += size_probes.dry_runs(signature, capabilities, setting, limits)
+        wanted += condition_probes.thorough_probes(signature) if thorough else ()
+    return wanted
+
+
+def _crossed(
+    signature: Signature, capabilities: Capabilities, setting: Setting, wanted: Iterable[Probe]
+) -> Iterator[Case]:
+    for probe in _fitted(wanted, setting, signature) if signature.scope.has_tokens else wanted:
+        for dtype in condition_probes.dtypes_for(probe, signature, capabilities):
+            yield _case(signature, setting, probe, dtype)
 
 
 def settings_for(
-    signature: Signature, capabilities: Capabilities, model: Model | None
+    signature: Signature,
+    capabilities: Capabilities,
+    model: Model | None,
+    limits: Limits | None = None,
 ) -> list[Setting]:
+    limits = limits or capabilities.limits(signature)
     if model:
-        return [_model_setting(layer, signature, capabilities) for layer in model.layers]
-    return list(_claimed_settings(capabilities))
+        settings = [model_setting(layer, signature, capabilities) for layer in model.layers]
+        for width in (setting.rope.head_dim for setting in settings):
+            if width not in (capabilities.head_dims or [width]):
+                raise InputError(f"{model.name} has heads of {width}, which head_dims leaves out")
+        return settings
+    claimed = [
+        setting
+        for setting in SETTINGS
+        if setting.rope.scaling.rope_type in capabilities.scalings
+        and (capabilities.partial or setting.rope.rotary_dim == setting.rope.head_dim)
+        and (not setting.dialects or capabilities.dialect in setting.dialects)
+    ]
+    if claimed and all(setting.depth != "full" for setting in claimed):
+        # The probes that plain RoPE would have had go to the kernel's first scaling.
+        narrow = at_width(replace(claimed[0], depth="brief", large=True), 8)
+        claimed = [replace(claimed[0], depth="full"), *claimed[1:], *filter(None, [narrow])]
+    varied = (_varied(setting, capabilities) for setting in served_settings(claimed, limits))
+    return list(filter(None, varied))
+
+
+def _varied(setting: Setting | None, capabilities: Capabilities) -> Setting | None:
+    """With the kernel's conventions and variants, unless it is too narrow for its axes."""
+    if setting is None:
+        return None
+    axes = axes_for(capabilities.axes, setting.rope.rotary_dim) if capabilities.axes else None
+    variants: dict[str, Any] = {
+        **capabilities.conventions,
+        "axes": axes,
+        "xpos": xpos_for(setting) if capabilities.xpos else None,
+        "alibi": capabilities.alibi,
+        "causal": capabilities.causal,
+    }
+    fits = axes or not capabilities.axes
+    return replace(setting, rope=replace(setting.rope, **variants)) if fits else None
+
+
+def _mixed_settings(
+    settings: Sequence[Setting], capabilities: Capabilities, limits: Limits, own_parameters: bool
+) -> dict[tuple[Any, Any], Setting]:
+    """By scaling, and by the head's width and whether only part of it rotates."""
+    if own_parameters:
+        return {(setting.name, (setting.rope.head_dim, False)): setting for setting in settings}
+    widths = [width for width in _MIXED_WIDTHS if limits.serves(width)]
+    for is_power in (True, False):  # a width of each kind, if the kernel serves one
+        alike = [w for w in limits.head_dims or () if (w.bit_count() == 1) == is_power]
+        if alike and not set(alike) & set(widths):
+            widths.append(min(alike, key=lambda width: abs(width - 96)))
+    table = {}
+    for scaling in capabilities.scalings:
+        own = [setting for setting in SETTINGS if setting.rope.scaling.rope_type == scaling]
+        wanted = {(width, False): own[0] for width in widths}
+        partial = next((s for s in own if s.rope.rotary_dim < s.rope.head_dim), None)
+        if capabilities.partial and partial:
+            wanted[widths[-1], True] = partial
+        for width, setting in wanted.items():
+            if fitted := _varied(at_width(setting, width[0]), capabilities):
+                table[scaling, width] = fitted
+    return table
 
 
 def custom_case(signature: Signature, rope: Rope, probe: Probe, dtype: str) -> Case | None:
@@ -72,12 +177,8 @@ def custom_case(signature: Signature, rope: Rope, probe: Probe, dtype: str) -> C
         shape = f"b{fitted.batch}s{fitted.tokens}h{fitted.heads}k{fitted.kv_heads}"
         name = f"{shape}c{fitted.cached}n{fitted.reach}-{fitted.positions}-{fitted.data}"
         case = _case(signature, setting, replace(fitted, name=name), dtype)
-        return replace(case, setting=f"custom-{_digest(case.rope)}")
+        return replace(case, setting=f"custom-{digest(case.rope)}")
     return None
-
-
-def _digest(rope: Rope) -> str:
-    return sha256(json.dumps(rope.to_config(), sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _case(signature: Signature, setting: Setting, probe: Probe, dtype: str) -> Case:
@@ -85,42 +186,8 @@ def _case(signature: Signature, setting: Setting, probe: Probe, dtype: str) -> C
     if not rope.max_position_embeddings:
         # A kernel may build a cache of this many rows, so make it no longer than the call needs.
         rope = replace(rope, max_position_embeddings=max(probe.reach, _SHORTEST_CONTEXT))
-    return Case(signature, setting.name, rope, probe, dtype, f"{probe.purpose}; {setting.purpose}")
-
-
-def _claimed_settings(capabilities: Capabilities) -> Iterator[Setting]:
-    for setting, xpos in zip(SETTINGS, cycle(XPOS)):
-        rope = setting.rope
-        axes = axes_for(capabilities.axes, rope.rotary_dim) if capabilities.axes else None
-        if (
-            rope.scaling.rope_type in capabilities.scalings
-            and (capabilities.partial or rope.rotary_dim == rope.head_dim)
-            and (not setting.dialects or capabilities.dialect in setting.dialects)
-            and (axes or not capabilities.axes)
-        ):
-            variants = {
-                "axes": axes,
-                "xpos": xpos if capabilities.xpos else None,
-                "alibi": capabilities.alibi,
-                "causal": capabilities.causal,
-            }
-            yield replace(setting, rope=replace(rope, **capabilities.conventions, **variants))  # type: ignore[arg-type]
-
-
-def _model_setting(layer: Layer, signature: Signature, capabilities: Capabilities) -> Setting:
-    """The model gives the widths, frequencies and axes, and the kernel its own conventions."""
-    rope = layer.rope
-    if layer.mla and capabilities.window != "trailing":  # engines hand MLA's window over on its own
-        rope = replace(rope, head_dim=rope.rotary_dim)
-    takes_axes = "axes" in signature.scope.options and not signature.consecutive
-    if isinstance(rope.axes, MRope) and not takes_axes:
-        rope = replace(rope, axes=None)  # as for text, whose axes are all equal
-    rope = replace(rope, **capabilities.conventions)  # type: ignore[arg-type]
-    replace(capabilities, axes="mrope" if rope.axes else None, xpos=bool(rope.xpos)).check_against(
-        signature
-    )
-    label = re.sub(r"\W", "_", layer.layer_type or "model", flags=re.ASCII)
-    return Setting(f"{label}-{_digest(rope)}", "the model's own parameters", rope, "full")
+    purpose = f"{probe.purpose}; {setting.purpose}"
+    return Case(signature, setting.name, rope, probe, dtype, purpose, layer_type=setting.layer_type)
 
 
 def _ordinary_probes(rope: Rope, signature: Signature, depth: Depth) -> list[Probe]:
@@ -133,6 +200,8 @@ def _fitted(wanted: Iterable[Probe], setting: Setting, signature: Signature) -> 
     """The probes that this kernel can take, each reaching as far as it may."""
     rope = setting.rope
     for probe in wanted:
+        if probe.many_heads:  # a short context, as some models have, shortens such a call
+            probe = replace(probe, tokens=min(probe.tokens, _limit(rope, signature, probe)))
         reach = probe.tokens if probe.positions == "prefill" or signature.from_zero else probe.reach
         reach = min(max(reach, 1), _limit(rope, signature, probe))
         # A call with no tokens has no length to choose frequencies by.

@@ -16,12 +16,10 @@ from ropespec.spec.scalings.base import Scaling, Unscaled
 
 def probe_for(signature: Signature) -> Probe:
     """Long enough to pass the length at which a scaling switches."""
-    return replace(rules_for(signature).small, reach=8191)
+    return replace(rules_for(signature).small, reach=8191, one_dtype=True)
 
 
-def ending_in(
-    base: Case, capabilities: Capabilities, own_parameters: bool, thorough: bool
-) -> Iterator[Case]:
+def ending_in(base: Case, capabilities: Capabilities, own_parameters: bool) -> Iterator[Case]:
     """Calls A, B, A, where B differs from A in one thing.
 
     `own_parameters` keeps to the rope of `base`, as a check of one model must.
@@ -40,14 +38,12 @@ def ending_in(
         return sequence(f"stale-{what}", f"a cache that outlives a change of {what}", base, other)
 
     yield stale("positions", base)  # another name draws other positions, in the same shape
-    if thorough:  # a kernel may fairly keep its arguments, where no caller overwrites them
-        again = replace(base, probe=replace(probe, conditions=Conditions(mode=Mode.OVERWRITTEN)))
-        yield sequence("overwritten", "a cache that knows a tensor by its address", again, again)
+    again = replace(base, probe=replace(probe, conditions=Conditions(mode=Mode.OVERWRITTEN)))
+    yield sequence("overwritten", "a cache that knows a tensor by its address", again, again)
     yield stale("length", replace(base, probe=short))
     yield sequence("growing", "a cache that does not grow", replace(base, probe=short), base)
     if rope.scaling == Unscaled() or own_parameters:
-        larger = replace(probe, batch=probe.batch + 1, tokens=probe.tokens + 2)
-        yield stale("shape", replace(base, probe=larger))
+        yield stale("shape", replace(base, probe=_larger(probe)))
     # A short call makes transformers' dynamic NTK forget its longest length. This one does not.
     switch = rope.scaling.switch_length(rope)
     if switch and switch + 2 < probe.reach:
@@ -72,6 +68,23 @@ def ending_in(
     yield sequence(
         "inference", "a cache made in inference mode, used in training", inference, training
     )
+    if trains:
+        yield _two_passes(replace(base, probe=training.probe), "two-forwards", probe)
+        yield _two_passes(
+            replace(base, probe=training.probe), "two-forwards-longer", _larger(probe)
+        )
+
+
+def _two_passes(first: Case, name: str, second: Probe) -> Case:
+    """As with two micro-batches, or a module that several layers share."""
+    purpose = "a backward pass that uses what the latest forward pass left behind"
+    later = replace(second, name=f"{name}.2", conditions=first.probe.conditions)
+    named = replace(first, probe=replace(first.probe, name=name), purpose=purpose)
+    return replace(named, between=replace(named, probe=later))
+
+
+def _larger(probe: Probe) -> Probe:
+    return replace(probe, batch=probe.batch + 1, tokens=probe.tokens + 2)
 
 
 def _with_other_base(rope: Rope) -> Rope:

@@ -15,6 +15,7 @@ from ropespec.cli.common import (
     write_json,
     write_text,
 )
+from ropespec.spec.validation import InputError, number
 
 if TYPE_CHECKING:
     from ropespec.conformance.report import Report
@@ -31,6 +32,25 @@ def _option(flag: str, metavar: str, text: str) -> typer.models.OptionInfo:
         flag, metavar=metavar, help=text, show_default=False
     )
     return option
+
+
+# The limits that a declaration can state, for a function that is called through a preset.
+HeadDims = Annotated[str | None, _option("--head-dims", "N,N", "The widths that it serves.")]
+MaxTokens = Annotated[
+    int | None, _option("--max-tokens", "N", "The most tokens in a call: 2^22 by default.")
+]
+MaxBatch = Annotated[int | None, _option("--max-batch", "N", "The most sequences in a call.")]
+MaxPosition = Annotated[int | None, _option("--max-position", "N", "Positions are below this.")]
+ConvertedWeights = Annotated[
+    bool, typer.Option("--converted-weights", help="The model's weights were permuted for it.")
+]
+
+
+def widths_in(text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else list(map(int, text.split(",")))
+    except ValueError:
+        raise InputError(f"--head-dims takes numbers such as 64,128, not {text!r}") from None
 
 
 def check(
@@ -50,14 +70,19 @@ def check(
     json: Annotated[Path | None, _option("--json", "FILE", "Write every finding.")] = None,
     markdown: Annotated[Path | None, _option("--markdown", "FILE", "For a pull request.")] = None,
     html: Annotated[Path | None, _option("--html", "FILE", "A page with a heat map.")] = None,
+    head_dims: HeadDims = None,
+    max_tokens: MaxTokens = None,
+    max_batch: MaxBatch = None,
+    max_position: MaxPosition = None,
+    converted_weights: ConvertedWeights = False,
 ) -> None:
     """Run the suite through a kernel."""
     from ropespec.conformance.runner.options import RunOptions
     from ropespec.conformance.runner.worker import WorkerSession
-    from ropespec.spec.validation import number
 
     check_writable(json, markdown, html)
-    options = RunOptions(model, select, thorough, vectors, fuzz)
+    declared = widths_in(head_dims), max_tokens, max_batch, max_position, converted_weights or None
+    options = RunOptions(model, select, thorough, vectors, fuzz, *declared)
     usual = _THOROUGH_TIMEOUT if thorough else _TIMEOUT
     seconds = number("--timeout", usual if timeout is None else timeout, low=0.1, high=1e6)
     with WorkerSession(target, like, options, seconds) as session:

@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from ropespec.spec.call.parameters import OF_KEYS, POSITIONS, WEIGHTS
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.call.strides import Operand, Size, Strides, dense, lay_out
+from ropespec.spec.call.strides import Operand, Size, Strides, lay_out
 from ropespec.spec.channels import TABLE_FORMS, columns
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import r
@@ -29,19 +29,24 @@ class Invocation(Generic[Size]):
     rope: Rope
     sizes: Sizes[Size]
     dtype: str
-    strides: Strides = Strides.CONTIGUOUS  # of the data; all other arguments are contiguous
+    strides: Strides = Strides.CONTIGUOUS  # of the data
     gradient: Strides | None = None  # of what is sent back into each result, if anything is
     index_dtype: str = "int64"
+    # Tensors with strides of their own. Otherwise all but the data is contiguous.
+    others: tuple[tuple[str, Strides], ...] = ()
 
     def operands(self) -> dict[str, Operand[Size]]:
         """Every tensor that the kernel takes, by the name of its parameter."""
-        signature = self.signature
-        operands = self._data(self.strides, signature.data)
+        signature, operands = self.signature, {}
+        strides = dict.fromkeys(signature.data, self.strides) | dict(self.others)
+        for kind in dict.fromkeys(strides.values()):
+            operands |= self._data(kind, [name for name in signature.data if strides[name] == kind])
         for name in signature.tensors:
             if name not in operands:
                 dtype = signature.dtype_of(name, self.dtype, self.index_dtype)
-                operands[name] = dense(dtype, self._shape(name))
-        return operands
+                kind, shapes = strides.get(name, Strides.CONTIGUOUS), {name: self._shape(name)}
+                operands |= lay_out(dtype, shapes, signature.table_axes, kind)
+        return {name: operands[name] for name in signature.tensors}
 
     def upstream(self) -> dict[str, Operand[Size]]:
         """The gradient that is sent back into each result, by the result's name."""

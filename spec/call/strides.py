@@ -24,6 +24,7 @@ class Strides(StrEnum):
     HEAD_MAJOR = "head-major"  # stored as bhsd
     FUSED = "fused"  # views of one projection, whose rows hold every tensor's heads and one more
     SLICED = "sliced"  # cut from a tensor that is larger on every axis
+    STEPPED = "stepped"  # every second element of the last axis: for positions, never for data
     BROADCAST = "broadcast"  # one element stands for all, as in the gradient of a sum
     # A few slices of a vast tensor, whose stride still fits an int32 and whose offsets do not.
     SPREAD = "spread"  # along the first axis, over 2^31 elements
@@ -77,7 +78,7 @@ def dense(dtype: str, shape: Sequence[Any], order: Sequence[int] | None = None) 
 def lay_out(
     dtype: str, shapes: Mapping[str, Sequence[Any]], layout: str, strides: Strides
 ) -> dict[str, Operand[Any]]:
-    """The data of one call. Shapes are in the layout's order."""
+    """Tensors with the same strides. `layout` names their axes."""
     if strides == Strides.FUSED:
         return _fused(dtype, shapes, layout)
     return {name: _alone(dtype, shape, layout, strides) for name, shape in shapes.items()}
@@ -89,14 +90,22 @@ def _alone(dtype: str, shape: Sequence[Any], layout: str, strides: Strides) -> O
         return _spread(dtype, shape, axis, 2**32 if strides == Strides.SPREAD_FAR else 2**31)
     if strides == Strides.BROADCAST:
         return _boxed(dtype, shape, [BlockAxis((), 1)])
+    if strides == Strides.STEPPED:
+        pairs = dense(dtype, [*shape, 2])
+        return replace(
+            pairs,
+            shape=pairs.shape[:-1],
+            strides=pairs.strides[:-1],
+            block=(*pairs.block[:-1], BlockAxis((), 2)),
+        )
     if strides == Strides.SLICED:
         margins = enumerate([1] * (len(shape) - 1) + [_MARGIN])
         return _boxed(dtype, shape, [BlockAxis((at,), shape[at] + n, n) for at, n in margins])
-    stored_as = {
-        Strides.CONTIGUOUS: layout,
-        Strides.TRANSPOSED: layout[:-3] + layout[-2] + layout[-3] + "d",
-        Strides.HEAD_MAJOR: "htd" if layout == "thd" else "bhsd",
-    }[strides]
+    if strides == Strides.CONTIGUOUS:
+        return dense(dtype, shape)
+    stored_as = layout[:-3] + layout[-2] + layout[-3] + "d"
+    if strides == Strides.HEAD_MAJOR:
+        stored_as = "htd" if layout == "thd" else "bhsd"
     return dense(dtype, shape, [layout.index(letter) for letter in stored_as])
 
 

@@ -45,6 +45,8 @@ class Scaling:
     rope_type: ClassVar[str]
     # The scaling as transformers reads it, with its part of the budget.
     clauses: ClassVar[tuple[Clause, ...]] = ()
+    # Whether an engine may derive any of its numbers from max_position_embeddings.
+    reads_context: ClassVar[bool] = False
     # The clauses that another dialect lays over those.
     dialects: ClassVar[Mapping[str, tuple[Clause, ...]]] = {}
 

@@ -55,6 +55,7 @@ class LongRope(Scaling):
     attention_factor: float | None = None
 
     rope_type = "longrope"
+    reads_context = True
     clauses = (LONGROPE, DIVISOR_BUDGET)
     dialects = MappingProxyType(
         {"vllm": (LONGROPE_VLLM,), "vllm-deepseek": (LONGROPE_VLLM,), "sglang": (LONGROPE_SGLANG,)}

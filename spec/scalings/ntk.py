@@ -44,7 +44,7 @@ DYNAMIC = Clause(
 DYNAMIC_VLLM = Clause(
     "scaling.dynamic.vllm",
     "vLLM fixes the length at the configured M, and measures it against L, which is "
-    "max_trained_positions. Without that key L is M, and nothing is scaled.",
+    "max_trained_positions. Without that key, or if M is below it, L is M and nothing is scaled.",
     {alpha: _stretch(M / L)},
 )
 
@@ -105,6 +105,7 @@ class Dynamic(Scaling):
     max_trained_positions: int | None = None  # only vLLM reads it
 
     rope_type = "dynamic"
+    reads_context = True
     clauses = (NTK, DYNAMIC, NTK_BUDGET, DYNAMIC_BUDGET)
     dialects = MappingProxyType(
         {"vllm": (DYNAMIC_VLLM,), "vllm-deepseek": (DYNAMIC_VLLM,), "sglang": (DYNAMIC_SGLANG,)}
@@ -117,7 +118,11 @@ class Dynamic(Scaling):
         _need_two_pairs(rope)
         context = self.switch_length(rope)
         trained = context if self.max_trained_positions is None else self.max_trained_positions
-        return {s: self.factor, M: context, L: whole("max_trained_positions", trained, 1, context)}
+        return {
+            s: self.factor,
+            M: context,
+            L: min(whole("max_trained_positions", trained), context),
+        }
 
     def switch_length(self, rope: RopeParameters) -> int:
         return rope.context("dynamic NTK")

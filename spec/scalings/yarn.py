@@ -131,6 +131,7 @@ class Yarn(Scaling):
     mscale_all_dim: float | None = None
 
     rope_type = "yarn"
+    reads_context = True
     clauses = (BLEND, YARN, YARN_AMPLITUDE, BLEND_BUDGET, YARN_BUDGET)
     dialects = MappingProxyType(
         {

@@ -48,7 +48,17 @@ def _writing_to_gradient(result):
     return result
 
 
+_WORKSPACES = {}
+
+
+def _in_a_workspace(result):
+    with torch.inference_mode(False):
+        workspace = _WORKSPACES.setdefault((result.shape, result.dtype), torch.empty_like(result))
+    return workspace.copy_(result)
+
+
 COMMITS = {
+    "race-or-aliasing.shared-result": _each(_in_a_workspace),
     "rotation-precision-and-dtype.result-dtype": _each(torch.Tensor.float),
     "unwritten-output.squeezed-axis": _each(torch.squeeze),
     "convention.table.width": _each(lambda result: result.tile(2)),

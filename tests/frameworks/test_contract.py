@@ -74,7 +74,7 @@ def test_each_mode_keeps_a_functions_meaning(framework):
     assert Mode.PLAIN in framework.modes
     for mode in framework.modes - {Mode.COMPILED}:  # which is slow, and tested with --thorough
         with framework.surroundings():
-            doubled = framework.in_mode(lambda x: x + x, mode, "cpu")
+            doubled = framework.in_mode(lambda x: x + x, mode, "cpu", training=False)
             result = doubled(x=framework.from_numpy(np.arange(3, dtype=np.float32)))
         assert framework.to_numpy(result).tolist() == [0, 2, 4]
 

@@ -96,7 +96,7 @@ class Function:
         if watch is None:
             return emulate(self.program(), self.name, geometry, args, {})
         sample = watch.placeholders is not None and any(map(watch.placeholders.holds, args))
-        known, large = watch.trace.arguments, watch.trace.case.probe.large
+        known, large = watch.trace.arguments, watch.trace.case.large
         return emulate(self.program(), self.name, geometry, args, known, sample, large)
 
 

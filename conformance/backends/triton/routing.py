@@ -74,7 +74,7 @@ def interpreted(
             hook(*positional, **keywords)
         arguments = bind(kernel, positional, keywords)
         sample = placeholders is not None and any(map(placeholders.holds, arguments.values()))
-        if violation := launch(kernel, grid, arguments, sample, trace.case.probe.large):
+        if violation := launch(kernel, grid, arguments, sample, trace.case.large):
             violations.append(sized(violation, trace.case))
 
     with (

@@ -11,6 +11,7 @@ from ropespec.conformance.finding import (
     ChangedArgument,
     Detail,
     NoGradient,
+    OverwrittenResult,
     WrongDtype,
     WrongShape,
 )
@@ -59,7 +60,7 @@ def _is_twice_or_half(detail: Detail | None) -> bool:
 
 
 def _is_strided(case: Case) -> bool:
-    return case.probe.conditions.strides != Strides.CONTIGUOUS
+    return any(map(case.probe.conditions.is_strided, case.signature.data))
 
 
 CONTRACT_MISTAKES = (
@@ -89,6 +90,13 @@ CONTRACT_MISTAKES = (
         "you write to an argument that the caller still owns",
         "write to a new tensor; if it is the data and that is meant, declare inplace=True",
         lambda detail: isinstance(detail, ChangedArgument),
+        always=False,
+    ),
+    ContractMistake(
+        "race-or-aliasing.shared-result",
+        "you return memory that a later call writes to again",
+        "allocate a new result in each call",
+        lambda detail: isinstance(detail, OverwrittenResult),
         always=False,
     ),
     ContractMistake(

@@ -1,0 +1,71 @@
+"""What a run leaves untested. It follows from the cases that were judged, and not from the plan."""
+
+from collections.abc import Iterator, Sequence
+
+from ropespec.conformance.finding import Finding, Traits
+from ropespec.conformance.runner.session import KernelSummary
+from ropespec.oracle.cases.conditions import Mode
+from ropespec.oracle.scopes import rules_for
+from ropespec.spec.call.parameters import DATA
+from ropespec.spec.precision import FORMATS
+from ropespec.spec.scalings import SCALINGS
+
+# With no more widths than this, all are named.
+_FEW_WIDTHS = 3
+
+
+def not_tested(summary: KernelSummary, findings: Sequence[Finding]) -> Iterator[str]:
+    signature = summary.signature
+    yield from rules_for(signature).untested()
+    judged = [finding.traits for finding in findings if finding.traits and finding.judged]
+    if not judged or not signature.scope.has_tokens:
+        return
+    yield from _parameters(summary, judged)
+    if others := [name for name in FORMATS if all(each.dtype != name for each in judged)]:
+        yield ", ".join(others)
+    if signature.data and not any(each.gradient for each in judged):
+        yield "gradients"
+    strided = {name for each in judged for name in each.strided}
+    if dense := [name for name in signature.tensors if name not in (*strided, "cu_seqlens")]:
+        only_data = set(dense) == set(signature.data) <= set(DATA)
+        yield "strided data" if only_data else f"strides in {', '.join(dense)}"
+    if not any(f.traits and not f.traits.tokens and f.status != "unsupported" for f in findings):
+        yield "calls with no tokens"
+    if signature.scope.computes_table or signature.whole_cache:
+        yield f"positions past {max(each.reach for each in judged) - 1:,}"
+    yield f"values in calls of more than {max(each.tokens for each in judged):,} tokens"
+    yield from _conditions(summary, judged, findings)
+
+
+def _parameters(summary: KernelSummary, judged: Sequence[Traits]) -> Iterator[str]:
+    if summary.model:
+        yield f"any parameters but those of {summary.model.name}"
+        return
+    scalings = {each.scaling for each in judged}
+    if summary.signature.scope.computes_table and (others := SCALINGS.keys() - scalings):
+        yield f"scalings {', '.join(name for name in SCALINGS if name in others)}"
+    widths = sorted({each.head_dim for each in judged})
+    if len(widths) > _FEW_WIDTHS:
+        yield f"heads wider than {widths[-1]}"
+    else:
+        yield f"head widths other than {', '.join(map(str, widths))}"
+    if not any(each.partial for each in judged):
+        yield "partial rotary"
+
+
+def _conditions(
+    summary: KernelSummary, judged: Sequence[Traits], findings: Sequence[Finding]
+) -> Iterator[str]:
+    signature, has = summary.signature, summary.capabilities.modes
+    modes = {each.mode for each in judged}
+    if Mode.COMPILED in has and Mode.COMPILED not in modes:
+        yield "torch.compile (--thorough)"
+    if signature.data and not any(each.vast for each in judged):
+        sampled = any(finding.dry_run for finding in findings)
+        yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
+    if summary.on_gpu:
+        yield "stray accesses and races, which only the CPU's interpreter and emulator see"
+        if signature.whole_cache:
+            yield "positions outside the table"
+    elif Mode.TF32 in has:
+        yield "TF32, and all else that needs a GPU"

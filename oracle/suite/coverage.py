@@ -1,0 +1,165 @@
+"""Cases that between them have every pair of a call's features.
+
+Most faults need two things at once, such as a second batch row and a second tile of tokens. The
+named probes each vary one, so these are generated to have every value of each feature together with
+every value of each other.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import combinations, product
+from typing import Any
+
+from ropespec.oracle.cases.capabilities import Capabilities
+from ropespec.oracle.cases.conditions import Conditions, Mode
+from ropespec.oracle.cases.limits import Limits
+from ropespec.oracle.cases.probes import Probe
+from ropespec.oracle.cases.settings import Setting
+from ropespec.oracle.scopes import rules_for
+from ropespec.spec.call.parameters import POSITIONS, TABLES
+from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.strides import Strides, views_of
+
+Features = Mapping[str, Sequence[Any]]
+Choice = Mapping[str, Any]
+
+_DENSE = Strides.CONTIGUOUS
+# Past the tiles of 64 tokens and the blocks of 1,024 that kernels use, and a multiple of neither.
+_TOKENS = (70, 1030, 7, 1)
+# The elements of data up to which a call is given a feature that it covers no new pair with.
+_CHEAP = 60_000
+
+
+def features_of(
+    signature: Signature, capabilities: Capabilities, limits: Limits, widths: Sequence[Any]
+) -> dict[str, Sequence[Any]]:
+    """The values of each feature that this kernel can be given, the most searching first."""
+    rules, has_keys = rules_for(signature), len(signature.data) > 1
+    shown = limits.heads is None and bool(signature.data)
+    views = (*views_of(signature.layout), _DENSE)
+    # Rows are transposed only where there is a batch axis to change places with.
+    rows = [Strides.TRANSPOSED] * (not signature.whole_cache and not signature.packed)
+    modes = [Mode.EVAL, Mode.INFERENCE, *[Mode.META] * bool(capabilities.meta_init), Mode.PLAIN]
+    trains = capabilities.backward and rules.checks_gradients
+    features: dict[str, Sequence[Any]] = {
+        "tokens": _TOKENS,
+        "heads": (6, 40, 1) if shown else (1,),
+        "kv_heads": (2, 40, 1) if shown and has_keys and not signature.shared_key else (1,),
+        "width": widths,
+        "batch": (3, 1),
+        "dtype": rules.dtypes(signature, capabilities),
+        "mode": [mode for mode in modes if mode in capabilities.modes],
+        "gradient": (Strides.TRANSPOSED, _DENSE, None) if trains else (None,),
+    }
+    strided = {"q": views, "k": views, "p": (Strides.SLICED, Strides.STEPPED, _DENSE)}
+    for group, values in (strided | {"t": (Strides.SLICED, *rows, _DENSE)}).items():
+        names = _GROUPS[group](signature)
+        features[group] = values if set(names) - limits.contiguous else (_DENSE,)
+    return features
+
+
+# The tensors whose strides vary together: queries, keys and values, positions, and tables.
+_GROUPS: dict[str, Callable[[Signature], Sequence[str]]] = {
+    "q": lambda signature: signature.data[:1],
+    "k": lambda signature: signature.data[1:],
+    "p": lambda signature: signature.among((*POSITIONS, "offsets")),
+    "t": lambda signature: signature.among(TABLES),
+}
+
+
+def is_possible(choice: Choice) -> bool:
+    """Of some of the features, or of all."""
+    divides = choice.get("heads", 40) % choice.get("kv_heads", 1) == 0
+    return divides and not (choice.get("gradient") and choice.get("mode") == Mode.INFERENCE)
+
+
+def covering(features: Features, is_possible: Callable[[Choice], bool]) -> Iterator[Choice]:
+    """Choices of a value for every feature, which between them have each possible pair."""
+    pairs = (
+        ((one, a), (other, b))
+        for one, other in combinations(features, 2)
+        for a, b in product(features[one], features[other])
+    )
+    wanted = dict.fromkeys(pair for pair in pairs if is_possible(dict(pair)))
+    while wanted:
+        choice = dict(next(iter(wanted)))
+        for name in features:
+            if name not in choice:
+                choice[name] = _best(name, features[name], choice, wanted, is_possible)
+        choice = {name: choice[name] for name in features}
+        for pair in combinations(choice.items(), 2):
+            wanted.pop(pair, None)
+        yield choice
+
+
+def _best(
+    name: str,
+    values: Sequence[Any],
+    choice: Choice,
+    wanted: Mapping[Any, None],
+    is_possible: Callable[[Choice], bool],
+) -> Any:
+    """The value that covers the most new pairs, of those that make the call no more costly."""
+    possible = [value for value in values if is_possible({**choice, name: value})]
+    costs = {value: max(_elements({**choice, name: value}), _CHEAP) for value in possible}
+
+    def new_pairs(value: Any) -> int:
+        item = (name, value)
+        return sum((item, other) in wanted or (other, item) in wanted for other in choice.items())
+
+    affordable = [value for value in possible if costs[value] <= 2 * min(costs.values())]
+    return max(affordable, key=lambda value: (new_pairs(value), -costs[value]))
+
+
+def _elements(choice: Choice) -> int:
+    heads = choice.get("heads", choice.get("kv_heads", 1)) + choice.get("kv_heads", 0)
+    width = choice["width"][0] if "width" in choice else 64
+    # Most of the work is for one head, since the others repeat it.
+    return int(choice.get("batch", 1) * choice.get("tokens", 1) * width * (1 + heads / 8))
+
+
+def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:
+    """Its name spells it out, so the id does not depend on how the choice was come by."""
+    words = ["b{batch}s{tokens}h{heads}k{kv_heads}".format_map(choice)]
+    others = []
+    for group, names in _GROUPS.items():
+        if strided := [
+            n for n in names(signature) if choice[group] != _DENSE and n not in limits.contiguous
+        ]:
+            others += [(name, choice[group]) for name in strided]
+            words.append(f"{'+'.join(strided)}.{choice[group]}")
+    words += [choice["mode"]] * (choice["mode"] != Mode.PLAIN)
+    words += [f"grad.{choice['gradient']}"] * bool(choice["gradient"])
+    return Probe(
+        "-".join(["mix", *words]),
+        "a fault that needs two features of a call at once",
+        *(choice[name] for name in ("batch", "tokens", "heads", "kv_heads")),
+        positions=rules_for(signature).small.positions,
+        reach=4096,
+        conditions=Conditions(
+            mode=choice["mode"], gradient=choice["gradient"], others=tuple(others)
+        ),
+        many_heads=True,
+        mixed=True,
+    )
+
+
+def mixed_probes(
+    signature: Signature,
+    capabilities: Capabilities,
+    limits: Limits,
+    settings: Mapping[tuple[Any, Any], Setting],
+) -> Iterator[tuple[Setting, Probe, str]]:
+    """`settings` has one for each scaling and each width that goes with it."""
+    scalings, widths = (list(dict.fromkeys(each)) for each in zip(*settings, strict=True))
+    features = features_of(signature, capabilities, limits, widths) | {"scaling": scalings}
+
+    def exists(choice: Choice) -> bool:
+        fits = (
+            choice.get("scaling", scaling) == scaling and choice.get("width", width) == width
+            for scaling, width in settings
+        )
+        return is_possible(choice) and any(fits)
+
+    for choice in covering(features, exists):
+        setting = settings[choice["scaling"], choice["width"]]
+        yield setting, probe_for(choice, signature, limits), choice["dtype"]
