@@ -51,13 +51,19 @@ def test_a_launch_uses_torchs_device_stream_and_addresses(cupy, path):
     assert (built["code"], built["name_expressions"]) == (path.read_text(), ("k<float>",))
     assert {f"-I{path.parent}", "-DX=1"} < set(built["options"])
     cupy.cuda.Device.assert_called_once_with(1)
-    cupy.cuda.ExternalStream.assert_called_once_with(77)
+    assert cupy.cuda.Stream.from_external.call_args.args[0].__cuda_stream__() == (0, 77)
     kernel = cupy.RawModule.return_value.get_function.return_value
     kernel.assert_called_once_with(
         (2, 3, 1), (32, 1, 1), (x.data_ptr(), 5, None), shared_mem=60_000
     )
     assert [type(value) for value in kernel.call_args.args[2][:2]] == [np.uint64, np.int32]
     assert kernel.max_dynamic_shared_size_bytes == 60_000
+
+
+def test_cupy_13_is_given_the_stream_in_its_own_way(cupy, path):
+    del cupy.cuda.Stream.from_external
+    ropespec.cuda.load(path).get_function("k")((1,), (1,), ())
+    cupy.cuda.ExternalStream.assert_called_once_with(77)
 
 
 def test_an_edited_header_changes_what_cupy_caches_by(cupy, path):

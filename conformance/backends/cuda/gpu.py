@@ -1,4 +1,4 @@
-"""Launches through CuPy. This has been run against a stand-in, and never on a GPU."""
+"""Launches on a GPU, through CuPy."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,21 @@ def launch(
         np.uint64(argument.data_ptr()) if isinstance(argument, torch.Tensor) else argument
         for argument in arguments
     )
-    stream = torch.cuda.current_stream(device).cuda_stream
-    with cupy.cuda.Device(device.index), cupy.cuda.ExternalStream(stream):
+    with cupy.cuda.Device(device.index), _current_stream(device):
         kernel = _kernel(source, _fingerprint(source), name)
         if geometry.shared_request:
             kernel.max_dynamic_shared_size_bytes = geometry.shared_request
         kernel(geometry.grid, geometry.block, pointers, shared_mem=geometry.shared_bytes)
+
+
+def _current_stream(device: torch.device) -> Any:
+    import cupy
+
+    handle = torch.cuda.current_stream(device).cuda_stream
+    if not hasattr(cupy.cuda.Stream, "from_external"):  # before CuPy 14
+        return cupy.cuda.ExternalStream(handle)
+    # The streams of an older torch do not speak this protocol themselves.
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
 def _fingerprint(source: Source) -> str:
