@@ -18,7 +18,7 @@ LOAD_COS = "cos = tl.load(cos_ptr + row * PAIRS + pair, mask=pair < PAIRS)"
 FIRST_STORE = "tl.store(out_ptr + first, a * cos - b * sin, mask=mask)"
 CONTIGUOUS = ("backward=True)", "backward=True, contiguous=True)")
 
-interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="these check the interpreter")
+interpreted = pytest.mark.usefixtures("no_gpu")
 
 
 def edited(folder, *edits):
@@ -53,6 +53,7 @@ def test_passes(name, select):
     assert report.ran_on == "triton-interpreter"
 
 
+@interpreted
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["rope_half", "rope_interleaved"])
 def test_passes_every_case(name):
@@ -61,14 +62,14 @@ def test_passes_every_case(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("name", ["rope_half", "rope_interleaved"])
-def test_passes_on_a_gpu(name):
+def test_passes_on_a_gpu(gpu, name):
     report = ropespec.check(runpy.run_path(str(EXAMPLE))[name])
     assert report, report
     assert report.ran_on == torch.cuda.get_device_name()
 
 
+@interpreted
 @pytest.mark.parametrize(
     ("dtype", "interleaved"), [("fp32", False), ("fp16", True), ("bf16", False)]
 )

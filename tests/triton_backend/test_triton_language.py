@@ -23,6 +23,22 @@ def run(kernel, grid, *arguments, **keywords):
     return launch(kernel, grid, bind(kernel, arguments, keywords))
 
 
+def compiled(kernel, grid, x, out, *constants):
+    """Without fused multiply-adds, which the interpreter never makes."""
+    result = out.cuda()
+    kernel[grid](x.cuda(), result, *constants, enable_fp_fusion=False)
+    out.copy_(result)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def anywhere(request):
+    """The same expectations hold for the interpreter and for hardware."""
+    if request.param == "cpu":
+        return run
+    request.getfixturevalue("gpu")
+    return compiled
+
+
 def values(*shape, dtype=torch.float32):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
 
@@ -115,11 +131,11 @@ def reduced_in_torch(x):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_matches_torch_bit_for_bit(function, expected, dtypes):
+def test_matches_torch_bit_for_bit(anywhere, function, expected, dtypes):
     for dtype in dtypes:
         x = values(5, 8, 8, dtype=dtype)
         out = torch.empty_like(x)
-        assert run(mapped, (5,), x, out, function) is None
+        assert anywhere(mapped, (5,), x, out, function) is None
         assert torch.equal(out, expected(x).to(dtype))
 
 
@@ -162,6 +178,19 @@ def test_is_close_to_torch(function, expected):
     out = torch.empty_like(x)
     assert run(mapped, (3,), x, out, function) is None
     torch.testing.assert_close(out, expected(x))
+
+
+@triton.jit
+def times_identity(x_ptr, out_ptr):
+    row, column = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+    product = tl.dot(tl.load(x_ptr + row * 16 + column), (row == column).to(tl.float32))
+    tl.store(out_ptr + row * 16 + column, product)
+
+
+def test_a_product_truncates_to_tf32(anywhere):
+    x, out = values(16, 16), torch.empty(16, 16)
+    assert anywhere(times_identity, (1,), x, out) is None
+    assert torch.equal(out, without_low_bits(x, 13))
 
 
 @triton.jit

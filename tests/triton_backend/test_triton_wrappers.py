@@ -12,10 +12,10 @@ from triton.runtime.jit import JITFunction
 
 import ropespec
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these check the interpreter")
-
 BLOCKS = [triton.Config({"BLOCK": size}) for size in (64, 256)]
-declared = ropespec.kernel(layout="thd", pairing="interleaved", contiguous=True, inplace=True)
+declared = ropespec.kernel(
+    layout="thd", pairing="interleaved", contiguous=True, inplace=True, device="cpu"
+)
 
 
 @triton.jit
@@ -42,7 +42,10 @@ def check(function, select="d64/prefill", **options):
     return ropespec.check(declared(function), select=select, **options)
 
 
-def test_a_wrapper_that_asks_for_cuda():
+@pytest.mark.parametrize("machine", ["no_gpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_wrapper_that_asks_for_cuda(machine, request):
+    request.getfixturevalue(machine)
+
     def wrapper(x, cos, sin):
         assert x.is_cuda
         assert torch.cuda.get_device_properties(x.device).multi_processor_count > 1
@@ -128,7 +131,7 @@ assert set(report.counts) == {"pass"} and report.ran_on == "triton-interpreter",
 
 
 @pytest.mark.slow
-def test_triton_imported_in_the_first_call():
+def test_triton_imported_in_the_first_call(no_gpu):
     done = shell.run("python", "-c", LATE_IMPORT, cwd=shell.ROOT / "examples")
     assert done.returncode == 0, done.stderr
 
@@ -155,7 +158,7 @@ assert report.counts == {"pass": 3}, report
 """
 
 
-def test_after_tritons_own_interpreter_has_run(tmp_path):
+def test_after_tritons_own_interpreter_has_run(no_gpu, tmp_path):
     (tmp_path / "both.py").write_text(AFTER_TRITONS_OWN)
     done = shell.run("python", "both.py", cwd=tmp_path, TRITON_INTERPRET="1")
     assert done.returncode == 0, done.stderr

@@ -1,4 +1,4 @@
-"""Lets a wrapper that was written for a GPU run unmodified where there is none."""
+"""Lets a wrapper that was written for a GPU run unmodified on tensors on the CPU."""
 
 import sys
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import triton.language as tl
+from torch.cuda._utils import _get_device_index
 from torch.overrides import TorchFunctionMode
 from triton.runtime import interpreter
 from triton.runtime.jit import KernelInterface
@@ -50,7 +51,9 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
 @contextmanager
 def imitating_cuda() -> Iterator[None]:
     with ExitStack() as stack:
-        if not torch.cuda.is_available():
+        if torch.cuda.is_available():
+            stack.enter_context(replaced(torch.cuda, "_get_device_index", _index_of))
+        else:
             for name, value in _CUDA.items():
                 stack.enter_context(replaced(torch.cuda, name, value))
         stack.enter_context(replaced(torch.Tensor, "is_cuda", property(_asked_beside_a_kernel)))
@@ -66,6 +69,13 @@ def unpatched() -> Iterator[None]:
                 builtin = (getattr(value, "__kwdefaults__", None) or {}).get("member")
                 stack.enter_context(replaced(tl.core, name, getattr(tl, name, builtin)))
         yield
+
+
+def _index_of(device: Any, *arguments: Any, **keywords: Any) -> int:
+    """Where there is a GPU, it answers what `torch.cuda` is asked about a tensor on the CPU."""
+    if isinstance(device, torch.device) and device.type == "cpu":
+        return torch.cuda.current_device()
+    return _get_device_index(device, *arguments, **keywords)
 
 
 def _asked_beside_a_kernel(tensor: torch.Tensor) -> bool:
