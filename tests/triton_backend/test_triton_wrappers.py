@@ -11,6 +11,7 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 import ropespec
+from ropespec.conformance.backends.triton import shims
 
 BLOCKS = [triton.Config({"BLOCK": size}) for size in (64, 256)]
 declared = ropespec.kernel(
@@ -61,6 +62,16 @@ def test_a_wrapper_that_asks_for_cuda(machine, request):
     assert report.ran_on == "triton-interpreter"
     assert (JITFunction.run, torch.cuda.device) == before
     assert not torch.zeros(1).is_cuda
+
+
+def test_a_machine_with_a_gpu_answers_for_a_tensor_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    with shims.imitating_cuda():
+        assert torch.cuda.device(torch.device("cpu")).idx == 3
+        assert torch.cuda.device("cuda:1").idx == 1
+    with pytest.raises(ValueError, match="Expected a cuda device"):
+        torch.cuda.device(torch.device("cpu"))
 
 
 def test_autotuning_in_place_needs_restore_value():
