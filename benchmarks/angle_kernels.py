@@ -2,7 +2,8 @@
 
     ropespec check benchmarks/angle_kernels.py
 
-The examples are handed their tables. All of these are correct, but for `cuda_fast_undeclared`.
+The examples are handed their tables. All of these are correct, but for `cuda_fast_undeclared`,
+whose fault emulation does not show.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-incomplete-defs
