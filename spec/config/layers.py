@@ -53,6 +53,36 @@ def rotated_layer_type(reading: Reading) -> str | None:
     return reading.layer_type
 
 
+def shared_by_layers(reading: Reading, key: str) -> ConfigValue | None:
+    """A top-level key that may vary by layer number, as all the layers of this type have it."""
+    usual = reading.at_top(key)
+    by_number = _by_layer_number(reading.top, key)
+    if not by_number:
+        return usual
+    layer_type = rotated_layer_type(reading)
+    if names := _layer_types(reading.top):
+        numbers = [str(number) for number, name in enumerate(names) if layer_type in (None, name)]
+        own = [by_number.get(number, usual) for number in numbers]
+    else:  # any layer may be of this type, and per_layer_config lists only the exceptions
+        own = [*by_number.values(), *([usual] if "per_layer_config" in reading.top else [])]
+    values = [entry and entry.value for entry in own]
+    if any(value != values[0] for value in values):
+        raise InputError(f"{key} varies among layers that share a rope block")
+    return own[0] if own else usual
+
+
+def _by_layer_number(top: Keys, key: str) -> dict[str, ConfigValue]:
+    if each := agreed(top, [f"{key}_per_layer"]):  # Laguna's spelling
+        values = enumerate(listed(each.origin, each.value))
+        return {str(number): ConfigValue(value, each.origin) for number, value in values}
+    table = _container(top, "per_layer_config")
+    return {
+        number.lstrip("0") or "0": change
+        for number, entry in (_block(table) if table else {}).items()
+        if (change := agreed(_block(entry), SPELLINGS.get(key, [key])))
+    }
+
+
 def _with_splitting_rule(whole: Reading) -> Reading:
     for key, like in _SPLITTING_KEYS.items():
         entry = agreed(whole.top, [key])

@@ -15,7 +15,7 @@ class Layer:
 
     layer_type: str | None
     rope: Rope
-    # Where each field of the Rope, and of its scaling, came from.
+    # Where each field of the Rope, of its scaling and of attention came from.
     origins: Mapping[str, str] = field(hash=False)
     mla: bool = False
     # Of attention, where the config tells them.

@@ -42,6 +42,14 @@ class ModelType:
     rope_types: Mapping[str, str] = field(default_factory=dict)
     # The values without which the model has no RoPE.
     requires: Mapping[str, Any] = field(default_factory=dict)
+    # The key that sets the softmax scale, or the scale itself. None is 1 / sqrt(head_dim).
+    softmax_scale: str | float | None = None
+    # False where the code gives each query head a key head, whatever the config says.
+    grouped: bool = True
+    # The key for the query heads of each key head, where that product is the number of heads.
+    group_size_key: str | None = None
+    # The layer types that have a multiple of num_key_value_heads.
+    kv_factors: Mapping[str, int] = field(default_factory=dict)
     note: str | None = None
 
     @property

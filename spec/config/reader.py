@@ -3,7 +3,7 @@
 from reprlib import repr as brief
 from typing import Any
 
-from ropespec.spec.config import geometry, scaling
+from ropespec.spec.config import attention, geometry, scaling
 from ropespec.spec.config.layers import rotated_layer_type, split_by_layer
 from ropespec.spec.config.model import Layer, Model
 from ropespec.spec.config.model_types import model_type, refuse_by_type, text_type
@@ -104,9 +104,20 @@ def _read_layer(reading: Reading) -> Layer:
         axes=axes,
         xpos=geometry.read_xpos(reading),
         alibi=reading.record("alibi", flag(alibi.origin, alibi.value), alibi.origin),
+        causal=attention.read_causal(reading),
+        softmax_scale=attention.read_stated_scale(reading),
         **geometry.read_conventions(reading),
     )
-    return Layer(rotated_layer_type(reading), rope, reading.origins, geometry.is_mla(reading))
+    heads, kv_heads = attention.read_heads(reading)
+    return Layer(
+        rotated_layer_type(reading),
+        rope,
+        reading.origins,
+        mla=geometry.is_mla(reading),
+        heads=heads,
+        kv_heads=kv_heads,
+        softmax_scale=attention.read_softmax_scale(reading, rope),
+    )
 
 
 def _refuse_image_model(reading: Reading) -> None:

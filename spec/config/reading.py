@@ -28,6 +28,13 @@ SPELLINGS = {
     "head_dim": ("head_dim", "attention_head_dim", "kv_channels"),
     "hidden_size": ("hidden_size", "n_embd", "d_model"),
     "num_attention_heads": ("num_attention_heads", "n_head", "n_heads", "num_heads"),
+    "num_key_value_heads": (
+        "num_key_value_heads",
+        "num_kv_heads",
+        "n_kv_heads",
+        "n_head_kv",
+        "attn_config.kv_n_heads",
+    ),
     "max_position_embeddings": ("max_position_embeddings", "n_positions", "max_seq_len"),
 }
 

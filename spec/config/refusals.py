@@ -22,6 +22,7 @@ _READ_KEYS = {
     "axes_dims_rope",
     "mrope_section",
     "rope_xpos",
+    "rope_causal",
     "max_position_embeddings",
     "original_max_position_embeddings",
     "layer_rope_theta",

@@ -77,6 +77,8 @@ def ropes(draw):
         draw(st.floats(1.5, 1e9)),
         rotary_dim=width,
         max_position_embeddings=draw(contexts),
+        causal=draw(st.booleans()),
+        softmax_scale=draw(optional),
         **chosen,
         **variant,
     )
@@ -87,6 +89,7 @@ def ropes(draw):
 def test_every_rope_is_read_back_from_its_config(rope):
     model = read_model(json.loads(json.dumps(rope.to_config())))
     assert (model.layer().rope, model.assumptions) == (rope, ())
+    assert model.layer().softmax_scale == rope.softmax_scale
 
 
 KEYS = sorted(
@@ -97,6 +100,8 @@ KEYS = sorted(
     | {"mrope_section", "mrope_interleaved", "axes_dims_rope", "axes_alternating", "rope_xpos"}
     | {"rotary_dim", "qk_rope_head_dim", "qk_nope_head_dim", "layer_rope_theta", "alibi", "zeta"}
     | {"rope_scaling_layers", "short_mscale", "long_mscale", "rope_window", "attn_config"}
+    | {"softmax_scale", "rope_causal", "query_pre_attn_scalar", "attention_multiplier"}
+    | {"multi_query", "num_global_key_value_heads", "num_attention_heads_per_layer"}
 )
 keys = st.sampled_from(KEYS) | st.text(max_size=3)
 values = st.recursive(
@@ -127,4 +132,5 @@ def test_any_config_gives_a_model_or_one_line(start, edits):
         assert str(error).isprintable()
     else:
         assert model.layers
+        assert all(layer.heads % layer.kv_heads == 0 for layer in model.layers if layer.kv_heads)
         assert all(sentence.isprintable() for sentence in model.assumptions)
