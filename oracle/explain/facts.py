@@ -15,7 +15,6 @@ from ropespec.spec.budget.rounding import UNINFORMATIVE
 from ropespec.spec.precision import FLOAT64, Format, Precision
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import DIALECTS, Unscaled
-from ropespec.spec.scalings.yarn import Yarn, softmax_gain
 
 # Taken for a model that does not state its context.
 _USUAL_CONTEXT = 2**17
@@ -34,13 +33,6 @@ def longest_spectrum(rope: Rope) -> Spectrum:
 
 def unscaled(rope: Rope) -> Rope:
     return replace(rope, scaling=Unscaled())
-
-
-def softmax_factor(rope: Rope) -> float:
-    """What an MLA model multiplies its softmax scale by."""
-    if not isinstance(rope.scaling, Yarn):
-        return 1.0
-    return float(Arrays(rope.clauses(), rope.values())(softmax_gain))
 
 
 @dataclass(frozen=True)

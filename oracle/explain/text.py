@@ -45,6 +45,8 @@ def _parameters(layer: Layer) -> Iterator[tuple[str, str, str]]:
     }
     values["scaling"] = scaling.rope_type
     values |= {field.name: getattr(scaling, field.name) for field in fields(scaling)}
+    attention = {name: getattr(layer, name) for name in ("heads", "kv_heads", "softmax_scale")}
+    values |= {name: value for name, value in attention.items() if value is not None}
     for name, value in values.items():
         shown = f"{value:,.12g}" if type(value) in (int, float) else _brief.repr(value).strip("'")
         yield name, "none" if value is None else shown, layer.origins.get(name, "default")
@@ -54,8 +56,9 @@ def _spectrum(layer: Layer) -> Iterator[str]:
     rope = layer.rope
     context, amplitude = facts.context_of(rope), facts.longest_spectrum(rope).amplitude
     yield f"Spectrum, for a call of {context:,} tokens. The amplitude is {amplitude:.6g}."
-    if layer.mla and (factor := facts.softmax_factor(rope)) != 1:
-        yield f"Outside the rotation, MLA multiplies its softmax scale by {factor:.6g}."
+    if layer.softmax_scale is not None:
+        factor = layer.softmax_scale * math.sqrt(rope.head_dim)
+        yield f"Outside the rotation, the model multiplies the usual softmax scale by {factor:.6g}."
     rows = [("pairs", "axis" * bool(rope.axes), "treatment", "wavelength, in positions")]
     for band in facts.bands(rope):
         short, long = (f"{w:,.0f}" if w >= 100 else f"{w:.3g}" for w in band.wavelengths)

@@ -37,6 +37,13 @@ def test_where_the_dialects_differ():
     assert "softmax scale by 1.87385" in explain("deepseek-v3")  # (1 + 0.1 ln 40)^2
 
 
+def test_the_heads_and_the_softmax_scale():
+    text = explain("llama-3.1-8b")
+    assert " heads 32 num_attention_heads" in text and " kv_heads 8 num_key_value_heads" in text
+    assert "softmax" not in text
+    assert "softmax_scale 0.135233" in explain("deepseek-v3")  # (1 + 0.1 ln 40)^2 / sqrt(192)
+
+
 def test_an_unknown_model_type_says_what_was_assumed(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "new\\u001b[2J", "head_dim": 16}')
     text = explain(tmp_path)
