@@ -70,7 +70,15 @@ class TooLarge:
 
 
 # What went wrong, for code to read. Messages are for people, and may be reworded at any time.
-Detail = WrongShape | WrongDtype | ChangedArgument | NoGradient | OverwrittenResult | TooLarge | KernelError
+Detail = (
+    WrongShape
+    | WrongDtype
+    | ChangedArgument
+    | NoGradient
+    | OverwrittenResult
+    | TooLarge
+    | KernelError
+)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__ropespec_kernel__"
 _SIGNATURE_OPTIONS = [field.name for field in fields(Signature) if field.name != "parameters"]
-_CAPABILITY_OPTIONS = [field.name for field in fields(Capabilities) if field.name not in ("module", "modes")]
+_CAPABILITY_OPTIONS = [
+    field.name for field in fields(Capabilities) if field.name not in ("module", "modes")
+]
 OPTIONS = (*_SIGNATURE_OPTIONS, *_CAPABILITY_OPTIONS, "precision", "framework", "device", "model")
 
 
@@ -104,7 +106,9 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
     signature = Signature(frozenset(parameters + (constructor or ())), **chosen(_SIGNATURE_OPTIONS))
     framework = frameworks.load(options.get("framework", frameworks.DEFAULT))
     is_module = inspect.isclass(target) and framework.is_module(target)
-    capabilities = Capabilities(module=is_module, modes=framework.modes, **chosen(_CAPABILITY_OPTIONS))
+    capabilities = Capabilities(
+        module=is_module, modes=framework.modes, **chosen(_CAPABILITY_OPTIONS)
+    )
     capabilities.check_against(signature)
     if capabilities.backward and not framework.has_gradients:
         raise InputError(f"backward=True claims gradients, and {framework.name} has none")

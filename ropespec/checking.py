@@ -35,7 +35,9 @@ def check(
     The options are those of `ropespec check`, with `select` for `-k`.
     """
     declared = head_dims, max_tokens, max_batch, max_position, converted_weights
-    options = RunOptions(model, select, thorough, Path(vectors) if vectors else None, fuzz, *declared)
+    options = RunOptions(
+        model, select, thorough, Path(vectors) if vectors else None, fuzz, *declared
+    )
     failures = KnownFailures.read(known)
     (report,) = drive(LocalSession([kernel_of(kernel, like)], options), options, failures)
     return with_theorems(report)

@@ -4,7 +4,6 @@ The tensors are placeholders and only a sample of the grid runs, so no value is 
 """
 
 import itertools
-import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -16,8 +15,8 @@ import torch
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.placeholders import Placeholders
 from ropespec.conformance.finding import TooLarge, Violation
-from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.spec.call.invocation import Sizes
 from ropespec.spec.call.strides import Strides
 from ropespec.spec.storage.memory import GRID, OVERFLOW
@@ -80,7 +79,9 @@ def sized(violation: Violation, case: Case) -> Violation:
     return replace(violation, message=message)
 
 
-def _attempt(trace: Trace, plan: DryRun, shape: Shape, tokens: int, sampling: Sampling) -> Violation | None:
+def _attempt(
+    trace: Trace, plan: DryRun, shape: Shape, tokens: int, sampling: Sampling
+) -> Violation | None:
     assert trace.call is not None
     placeholders = Placeholders()
     tensors = _enlarged(trace, plan, shape, tokens, placeholders)

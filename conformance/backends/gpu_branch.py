@@ -101,8 +101,9 @@ class _Observer(TorchFunctionMode):
             for name, value in (("device", _GPU), ("is_cuda", True), ("is_cpu", False)):
                 getter = property(answer(getattr(base, name).__get__, value))
                 stack.enter_context(replaced(torch.Tensor, name, getter))
-            for owner, name, value in ((torch.Tensor, "get_device", 0), (torch.cuda, "is_available", True)):
-                stack.enter_context(replaced(owner, name, answer(getattr(owner, name), value)))
+            methods = (torch.Tensor, "get_device", 0), (torch.cuda, "is_available", True)
+            for owner, name, said in methods:
+                stack.enter_context(replaced(owner, name, answer(getattr(owner, name), said)))
             stack.enter_context(StayOnCpu())
             yield
 

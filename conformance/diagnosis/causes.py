@@ -16,8 +16,8 @@ from ropespec.conformance.finding import Finding, WrongShape
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
-from ropespec.oracle.suite.models import OF_WEIGHTS
 from ropespec.oracle.cases.tokens import tokens_of
+from ropespec.oracle.suite.models import OF_WEIGHTS
 from ropespec.oracle.vector import vector_of
 
 # The most cases that are run again: failing ones and passing ones to search by, then failing ones
@@ -67,7 +67,9 @@ class Inquiry:
         summary = mistake.summary.replace("the declared", "the model's")
         if mistake.id.startswith("dialect."):
             return Name(mistake.id, summary, "read the scaling as the model's own code does")
-        fix = "follow the model; if its weights were permuted to suit, declare converted_weights=True"
+        fix = (
+            "follow the model; if its weights were permuted to suit, declare converted_weights=True"
+        )
         return Name(mistake.id, summary, fix)
 
     def _fixed_by_model(self, mistake: Mistake) -> bool:

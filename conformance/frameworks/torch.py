@@ -1,7 +1,7 @@
 """torch kernels: tensors, devices, modules, modes and autograd."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -164,12 +164,15 @@ def _serving(
 
 @contextmanager
 def _allowing_tf32() -> Iterator[None]:
-    was = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
-    try:
+    with ExitStack() as stack:
+        try:
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("high")
+        except RuntimeError:  # the user has set the newer fp32_precision, and torch mixes neither
+            matmul = torch.backends.cuda.matmul
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            matmul.fp32_precision = "tf32"
         yield
-    finally:
-        torch.set_float32_matmul_precision(was)
 
 
 @contextmanager

@@ -76,7 +76,9 @@ class Caller:
             if key not in self._instances:
                 self._instances[key] = self._built(invocation, mode)
             function = self._instances[key]
-        function = kernel.framework.in_mode(function, mode, kernel.device, bool(invocation.gradient))
+        function = kernel.framework.in_mode(
+            function, mode, kernel.device, bool(invocation.gradient)
+        )
         return lambda **arrays: function(**arrays, **_constants(kernel.parameters, invocation))
 
     def _built(self, invocation: Invocation[Any], mode: Mode) -> Function:

@@ -16,7 +16,6 @@ from ropespec.oracle.vector import Vector, vector_of
 from ropespec.spec.call.strides import SPREAD
 from ropespec.spec.precision import TIGHTEST, Precision
 
-
 _ON_PURPOSE = "given a position outside its table on purpose, it "
 
 # Kernels that were not written for this suite say the same with Python's own error.

@@ -75,7 +75,9 @@ def _flash_attn_varlen(function: Any, pairing: str) -> Any:
 def _torchtune(module: Any) -> Any:
     """Its checkpointer permutes the weights of a model that pairs halves."""
 
-    @kernel(layout="bshd", pairing="interleaved", backward=True, empty=False, converted_weights=True)
+    @kernel(
+        layout="bshd", pairing="interleaved", backward=True, empty=False, converted_weights=True
+    )
     class Adapted(torch.nn.Module):
         def __init__(self, rope: Rope) -> None:
             super().__init__()

@@ -2,8 +2,8 @@
 
 import shlex
 from collections import Counter
-from dataclasses import dataclass, field
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Finding, loosest

@@ -10,7 +10,7 @@ from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.suite.limiting import within
 
-# The kinds of cause that may be a limit. Any other is a fault at every size, which only shows later.
+# The causes that may be a limit. Any other is a fault at every size, which only shows later.
 _LIMITS = (
     *("empty-input", "grid-limit", "int32-overflow", "out-of-bounds", "out-of-range-input"),
     *("unwritten-output.first-block", "index-dtype.narrow", "non-power-of-two", "strides"),
@@ -51,7 +51,11 @@ def _candidates(
     if not any(each.traits.tokens for each in failed):
         yield "a call with no tokens", "empty=False"
     strided = {name for traits in passed for name in traits.strided}
-    never = [n for n in kernel.signature.tensors if n not in strided and any(n in f.traits.strided for f in failed)]
+    never = [
+        n
+        for n in kernel.signature.tensors
+        if n not in strided and any(n in f.traits.strided for f in failed)
+    ]
     if never and all(set(never) & set(each.traits.strided) for each in failed):
         yield f"strides in {' or '.join(never)}", f"contiguous={tuple(never)}".replace("'", '"')
     widths = tuple(sorted({traits.head_dim for traits in passed}))
@@ -68,7 +72,11 @@ def _largest_limit(
     """A round number under which the failing cases pass, if nothing larger passed."""
     size_of = _SIZES[option][0]
     # A dry run has found its own limit.
-    safe = [each.finding.detail.max_tokens for each in failed if isinstance(each.finding.detail, TooLarge)]
+    safe = [
+        each.finding.detail.max_tokens
+        for each in failed
+        if isinstance(each.finding.detail, TooLarge)
+    ]
     real = [each for each in failed if not isinstance(each.finding.detail, TooLarge)]
     if safe and option != "max_tokens":
         return None

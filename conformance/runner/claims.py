@@ -22,7 +22,9 @@ class Claims:
         dtypes = rules_for(signature).dtypes(signature, capabilities)
         claims = [f"dtype {dtype}" for dtype in dtypes]
         if self.model:  # whose parameters replace those that the kernel claims
-            claims += [f"layer type {each.layer_type}" for each in self.model.layers if each.layer_type]
+            claims += [
+                f"layer type {each.layer_type}" for each in self.model.layers if each.layer_type
+            ]
         else:
             claims += [f"scaling {name}" for name in capabilities.scalings]
             claims += [f"head_dim {width}" for width in capabilities.head_dims or ()]
@@ -30,7 +32,9 @@ class Claims:
         if signature.scope.has_tokens:
             claims += ["backward"] * capabilities.backward
             claims += ["meta_init"] * bool(capabilities.meta_init)
-            claims += ["int32_positions"] * (capabilities.int32_positions > signature.real_positions)
+            claims += ["int32_positions"] * (
+                capabilities.int32_positions > signature.real_positions
+            )
         return claims
 
     def of(self, case: Case) -> tuple[str, ...]:

@@ -73,12 +73,13 @@ def shown_limits(kernel: Kernel, model: Model | None, planned: Iterable[Case]) -
 def _asker(
     kernel: Kernel, model: Model | None, width: int, dtype: str, seed: tuple[int, int, int]
 ) -> _Asker | None:
-    signature, (tokens, *heads) = kernel.signature, seed
+    signature, tokens = kernel.signature, seed[0]
     settings = settings_for(signature, kernel.capabilities, model, Limits(head_dims=(width,)))
     for setting in settings:
         if setting.rope.head_dim == width:
             pattern = rules_for(signature).small.positions
-            probe = Probe("", "", 1, tokens, *(setting.heads or heads), pattern, 64, many_heads=True)  # type: ignore[arg-type,misc]
+            heads, kv_heads = setting.heads or seed[1:]
+            probe = Probe("", "", 1, tokens, heads, kv_heads, pattern, 64, many_heads=True)
             return _Asker(kernel, setting.rope, dtype, probe)
     return None
 
@@ -107,7 +108,9 @@ def _least(*limits: int | None) -> int | None:
     return min(filter(None, limits), default=None)
 
 
-def stand_ins(planned: Sequence[Case], served: Sequence[Case], limits: Limits) -> dict[str, list[Case]]:
+def stand_ins(
+    planned: Sequence[Case], served: Sequence[Case], limits: Limits
+) -> dict[str, list[Case]]:
     """For planned cases outside the limits, the cases that are run if they are declined.
 
     `served` is the plan that the kernel would have had if it had declared the limits.

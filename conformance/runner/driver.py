@@ -9,14 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner.known import KnownFailures
+from ropespec.conformance.runner.not_tested import not_tested
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.session import Causes, KernelSummary, ProcessLostError, Session
 from ropespec.oracle.cases.case import Case, matches
-from ropespec.conformance.runner.not_tested import not_tested
 from ropespec.spec.validation import InputError
 
 Progress = Callable[[Sequence[str], str], Iterable[str]]

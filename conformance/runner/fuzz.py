@@ -18,10 +18,10 @@ from ropespec.conformance.runner.session import KernelSummary, ProcessLostError
 from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import Limits
-from ropespec.oracle.suite.limiting import within
 from ropespec.oracle.cases.probes import FAR, Probe
 from ropespec.oracle.cases.settings import axes_for
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.suite.limiting import within
 from ropespec.oracle.suite.selection import custom_case, settings_for
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.longrope import LongRope
@@ -104,8 +104,10 @@ def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope, limits: Limits) -
     case = custom_case(signature, rope, probe, draw(st.sampled_from(dtypes)))
     if case and (served := within(case, limits)) is not case:
         # It is named by its content again, so that the reproducer draws the same inputs.
-        plain = served and replace(served.probe, many_heads=False)
-        case = served and plain and custom_case(signature, served.rope, plain, served.dtype)
+        assume(served is not None)
+        assert served is not None
+        plain = replace(served.probe, many_heads=False)
+        case = custom_case(signature, served.rope, plain, served.dtype)
     assume(case is not None)
     assert case is not None
     return case

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ropespec.conformance.diagnosis import Diagnosis, diagnose
+from ropespec.conformance.diagnosis import diagnose
 from ropespec.conformance.finding import Finding
-from ropespec.conformance.harness.case import run_case
 from ropespec.conformance.kernel import Kernel, redeclared
-from ropespec.conformance.runner.advice import limit_to_declare
 from ropespec.conformance.report import Report
+from ropespec.conformance.runner.advice import limit_to_declare
 from ropespec.conformance.runner.framework_hint import framework_hint
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import Plan, plan_for

@@ -55,7 +55,9 @@ class Plan:
         return (*self.model.assumptions, *dict.fromkeys(notes))
 
     def run(self, case: Case) -> Finding:
-        finding = replace(run_case(self.kernel, case, self._best_grade), claims=self.claims.of(case))
+        finding = replace(
+            run_case(self.kernel, case, self._best_grade), claims=self.claims.of(case)
+        )
         if finding.error and finding.failed and (refused := self._refused_strides(case)):
             message = f"strides in {' or '.join(refused)} are refused: {finding.message}"
             return replace(finding, status="unsupported", message=message, error=None)
@@ -72,7 +74,11 @@ class Plan:
         # First without the strides that few kernels take, and then without any.
         names = [name for name in names if name not in DATA] or names
         outside = declined.id in self._served
-        return [made_contiguous(declined, names)] if names and not outside and declined.probe.mixed else []
+        return (
+            [made_contiguous(declined, names)]
+            if names and not outside and declined.probe.mixed
+            else []
+        )
 
     @cached_property
     def _served(self) -> dict[str, list[Case]]:
@@ -82,7 +88,9 @@ class Plan:
     def _cases_within(self, limits: Limits | None) -> tuple[Case, ...]:
         kernel = self.kernel
         try:
-            cases = cases_for(kernel.signature, kernel.capabilities, self.model, self.thorough, limits)
+            cases = cases_for(
+                kernel.signature, kernel.capabilities, self.model, self.thorough, limits
+            )
         except InputError as error:
             raise InputError(f"kernel {kernel.name}: {error}") from None
         return tuple(c for c in cases if all(_can_run(kernel, step) for step in (*c.before, c)))

@@ -28,7 +28,6 @@ from ropespec.conformance.tracebacks import is_users
 from ropespec.spec.validation import InputError
 
 if TYPE_CHECKING:
-    from ropespec.conformance.diagnosis.result import Diagnosis
     from ropespec.conformance.finding import Finding
     from ropespec.oracle.cases.case import Case
 

@@ -132,7 +132,7 @@ def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:
     return Probe(
         "-".join(["mix", *words]),
         "a fault that needs two features of a call at once",
-        *(choice[name] for name in ("batch", "tokens", "heads", "kv_heads")),
+        **{name: choice[name] for name in ("batch", "tokens", "heads", "kv_heads")},
         positions=rules_for(signature).small.positions,
         reach=4096,
         conditions=Conditions(

@@ -1,6 +1,6 @@
 """Brings settings and cases within a kernel's limits, so that a limit spares no probe."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ropespec.oracle.cases.case import Case
@@ -159,7 +159,7 @@ def _size_words(limits: Limits) -> Iterator[str]:
 
 
 # Each way in which limits change a case, and the word that then joins its id.
-_CHANGES = (
+_CHANGES: tuple[tuple[Callable[[Limits], str], Callable[[Case, Limits], Case]], ...] = (
     (lambda limits: "heads{}+{}".format(*limits.heads) if limits.heads else "ungrouped", _heads),
     (lambda limits: ".".join(_size_words(limits)), _size),
     (lambda limits: f"position{limits.max_position}", _positions),

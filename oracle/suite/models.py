@@ -38,7 +38,12 @@ def model_setting(layer: Layer, signature: Signature, capabilities: Capabilities
     label = re.sub(r"\W", "_", layer.layer_type or "model", flags=re.ASCII)
     heads = (layer.heads, layer.kv_heads or layer.heads) if layer.heads else None
     return Setting(
-        f"{label}-{digest(rope)}", "the model's own parameters", rope, "full", heads=heads, layer_type=layer.layer_type
+        f"{label}-{digest(rope)}",
+        "the model's own parameters",
+        rope,
+        "full",
+        heads=heads,
+        layer_type=layer.layer_type,
     )
 
 
@@ -49,7 +54,8 @@ def hands_over_window(layer: Layer, signature: Signature, capabilities: Capabili
 
 def imposed(layer: Layer, signature: Signature, capabilities: Capabilities) -> dict[str, str]:
     """The model's conventions, where the kernel's own would change what the model computes."""
-    rope, names = layer.rope, []
+    rope = layer.rope
+    names: list[str] = []
     # A config that names no known type, and no pairing, says nothing of its weights.
     if (
         signature.data

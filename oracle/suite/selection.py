@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 from ropespec.oracle.cases.capabilities import Capabilities
@@ -63,7 +62,9 @@ def cases_for(
         for case in _crossed(signature, capabilities, setting, wanted):
             singles.append(within(case, own))
         if signature.scope.has_tokens and (thorough or setting.depth in ("broad", "full")):
-            for base in _crossed(signature, capabilities, setting, [sequences.probe_for(signature)]):
+            for base in _crossed(
+                signature, capabilities, setting, [sequences.probe_for(signature)]
+            ):
                 chains = sequences.ending_in(base, capabilities, bool(model))
                 several += [within(case, own) for case in chains]
     if signature.scope.has_tokens and settings:
@@ -76,7 +77,11 @@ def cases_for(
 
 
 def _named_probes(
-    signature: Signature, capabilities: Capabilities, setting: Setting, limits: Limits, thorough: bool
+    signature: Signature,
+    capabilities: Capabilities,
+    setting: Setting,
+    limits: Limits,
+    thorough: bool,
 ) -> list[Probe]:
     rules = rules_for(signature)
     depth: Depth | None = "full" if thorough else setting.depth

@@ -37,7 +37,8 @@ class Invocation(Generic[Size]):
 
     def operands(self) -> dict[str, Operand[Size]]:
         """Every tensor that the kernel takes, by the name of its parameter."""
-        signature, operands = self.signature, {}
+        signature = self.signature
+        operands: dict[str, Operand[Size]] = {}
         strides = dict.fromkeys(signature.data, self.strides) | dict(self.others)
         for kind in dict.fromkeys(strides.values()):
             operands |= self._data(kind, [name for name in signature.data if strides[name] == kind])

@@ -36,7 +36,7 @@ class Region(Structure):
     )
 
 
-class Launch(Structure):
+class LaunchSettings(Structure):
     _fields_ = (
         ("kernel", c_void_p),
         ("arguments", POINTER(c_void_p)),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ropespec.conformance.backends.cuda import abi
 from ropespec.conformance.backends.cuda.arguments import packed
-from ropespec.conformance.backends.cuda.faults import Scene
+from ropespec.conformance.backends.cuda.faults import LaunchContext
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.program import Program
 from ropespec.conformance.backends.cuda.regions import Area, elements_of
@@ -52,7 +52,7 @@ def emulate(
     areas = [*tensors, *program.areas(geometry.shared_bytes)]
     regions = (abi.Region * len(areas))(*(area.region for area in areas))
     elements = sum(argument.numel() for argument in arguments if isinstance(argument, torch.Tensor))
-    launch = abi.Launch(
+    launch = abi.LaunchSettings(
         entry.kernel,
         (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)),
         geometry.grid,
@@ -66,12 +66,12 @@ def emulate(
     )
     outcome = _sample(program, launch) if sample else _run(program, launch)
     hidden = _possible_addresses(parameters, values)
-    violations = Scene(program, geometry, areas, hidden).violations(outcome)
+    violations = LaunchContext(program, geometry, areas, hidden).violations(outcome)
     static = sum(region.span for region in regions[len(tensors) + 1 :] if region.touched)
     return [*violations, *filter(None, [geometry.shared_violation(static)])]
 
 
-def _run(program: Program, launch: abi.Launch) -> abi.Outcome:
+def _run(program: Program, launch: abi.LaunchSettings) -> abi.Outcome:
     outcome = abi.Outcome()
     with _running:
         if not program.launch(ctypes.byref(launch), ctypes.byref(outcome)):
@@ -79,7 +79,7 @@ def _run(program: Program, launch: abi.Launch) -> abi.Outcome:
     return outcome
 
 
-def _sample(program: Program, launch: abi.Launch) -> abi.Outcome:
+def _sample(program: Program, launch: abi.LaunchSettings) -> abi.Outcome:
     """Of the first sampled block that goes astray. Races are not looked for."""
     for region in launch.regions[: launch.region_count]:
         region.constant = not region.shared

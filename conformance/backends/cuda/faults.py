@@ -29,7 +29,7 @@ _ERRORS = {
 
 
 @dataclass(frozen=True)
-class Scene:
+class LaunchContext:
     program: Program
     geometry: Geometry
     areas: Sequence[Area]

@@ -13,7 +13,7 @@ import numpy as np
 from triton.runtime.interpreter import InterpreterOptions
 
 from ropespec.conformance.backends.triton import operations
-from ropespec.conformance.backends.triton.memory import Memory
+from ropespec.conformance.backends.triton.memory import AddressSpace
 from ropespec.conformance.backends.triton.operations import TYPES, Operation, unsigned
 from ropespec.conformance.backends.triton.values import Array, Diverged, Value, combined, narrowed
 from ropespec.conformance.finding import Unsupported
@@ -45,7 +45,7 @@ class Descriptor:
 class Builder:
     options = InterpreterOptions(sanitize_overflow=False)
 
-    def __init__(self, grid: tuple[int, int, int], programs: Array, memory: Memory) -> None:
+    def __init__(self, grid: tuple[int, int, int], programs: Array, memory: AddressSpace) -> None:
         self.codegen_fns = {"min_dot_size": lambda *_: (1, 1, 1)}
         self._grid, self._programs, self._memory = grid, programs, memory
 

@@ -19,7 +19,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from ropespec.conformance.backends.dry_run import sampled
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.language import Enough, Language
-from ropespec.conformance.backends.triton.memory import Fault, Memory
+from ropespec.conformance.backends.triton.memory import AddressSpace, BadAccess
 from ropespec.conformance.backends.triton.values import Array, Diverged, Turns, source_line
 from ropespec.conformance.finding import Violation
 from ropespec.spec.storage.memory import GRID, GRID_LIMITS
@@ -51,12 +51,12 @@ def launch(
                 f"{kernel.fn.__name__} is launched with {size:,} programs on axis {axis} of its "
                 f"grid, where CUDA allows {limit:,} ({source_line()})",
             )
-    memory, turns = Memory((x, y, z)), Turns(limited=large)
+    memory, turns = AddressSpace((x, y, z)), Turns(limited=large)
     try:
         with np.errstate(all="ignore"):
             for programs in _groups((x, y, z), sample):
                 _run(kernel, (x, y, z), arguments, programs, memory, sample, turns)
-    except Fault as fault:
+    except BadAccess as fault:
         return fault.violation
     return memory.race()
 
@@ -75,7 +75,7 @@ def _run(
     grid: tuple[int, int, int],
     arguments: dict[str, Any],
     programs: Array,
-    memory: Memory,
+    memory: AddressSpace,
     sample: bool,
     turns: Turns,
 ) -> None:
@@ -103,7 +103,9 @@ def _annotation(kernel: Any, name: str) -> str:
     return "" if declared is None else str(_normalize_ty(declared))
 
 
-def _passed(name: str, value: Any, annotation: str, language: Language, memory: Memory) -> Any:
+def _passed(
+    name: str, value: Any, annotation: str, language: Language, memory: AddressSpace
+) -> Any:
     """An argument as the kernel sees it. Its type is the one that Triton's launcher gives it."""
     semantic = language.semantic
     if isinstance(value, tl.constexpr):

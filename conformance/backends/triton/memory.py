@@ -17,7 +17,7 @@ from ropespec.spec.storage.memory import BOUNDS, OVERFLOW, RACE
 _REGION_BITS = 52
 
 
-class Fault(BaseException):
+class BadAccess(BaseException):
     """Ends a launch."""
 
     def __init__(self, violation: Violation) -> None:
@@ -25,7 +25,7 @@ class Fault(BaseException):
 
 
 @dataclass(frozen=True)
-class Region:
+class Allocation:
     name: str
     tensor: torch.Tensor
 
@@ -66,8 +66,8 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Access:
-    region: Region
+class LaneAccess:
+    region: Allocation
     offsets: Array  # in bytes, of the lanes that took part
     lanes: Array  # which those were, by program
     programs: Array
@@ -83,14 +83,14 @@ class Access:
         return np.repeat(self.programs, self.lanes.reshape(len(self.programs), -1).sum(1))
 
 
-class Memory:
+class AddressSpace:
     def __init__(self, grid: tuple[int, int, int]) -> None:
         self._grid = grid
-        self._regions: list[Region] = []
-        self.accesses: list[Access] = []
+        self._regions: list[Allocation] = []
+        self.accesses: list[LaneAccess] = []
 
     def pointer_to(self, name: str, tensor: torch.Tensor, pointee: np.dtype[Any]) -> Value:
-        self._regions.append(Region(name, tensor))
+        self._regions.append(Allocation(name, tensor))
         return Value(np.array([len(self._regions) << _REGION_BITS]), pointee)
 
     def load(self, programs: Array, pointer: Value, mask: Value, other: Value | None) -> Value:
@@ -101,14 +101,16 @@ class Memory:
         line = source_line()
         for region, offsets, lanes in self._resolve(programs, pointer, mask, "reads"):
             result[lanes] = region.elements(dtype)[offsets // dtype.itemsize]
-            self.accesses.append(Access(region, offsets, lanes, programs, line, None))
+            self.accesses.append(LaneAccess(region, offsets, lanes, programs, line, None))
         return Value(result)
 
     def store(self, programs: Array, pointer: Value, mask: Value, value: Value) -> None:
         dtype, line = value.data.dtype, source_line()
         for region, offsets, lanes in self._resolve(programs, pointer, mask, "writes"):
             elements, indices = region.elements(dtype), offsets // dtype.itemsize
-            self.accesses.append(Access(region, offsets, lanes, programs, line, elements[indices]))
+            self.accesses.append(
+                LaneAccess(region, offsets, lanes, programs, line, elements[indices])
+            )
             elements[indices] = np.broadcast_to(value.data, lanes.shape)[lanes]
 
     def undo(self, kept: int) -> None:
@@ -120,7 +122,7 @@ class Memory:
 
     def _resolve(
         self, programs: Array, pointer: Value, mask: Value, verb: str
-    ) -> list[tuple[Region, Array, Array]]:
+    ) -> list[tuple[Allocation, Array, Array]]:
         shape = (len(programs), *pointer.data.shape[1:])
         addresses, active = np.broadcast_to(pointer.data, shape), np.broadcast_to(mask.data, shape)
         if pointer.exact is not None or mask.exact is not None:
@@ -141,7 +143,7 @@ class Memory:
             if not inside.all():
                 first = int(inside.argmin())
                 program = self._name(programs[np.argwhere(lanes)[first, 0]])
-                raise Fault(_stray(region, int(offsets[first]), f"{program} {verb}"))
+                raise BadAccess(_stray(region, int(offsets[first]), f"{program} {verb}"))
             parts.append((region, offsets, lanes))
         return parts
 
@@ -153,7 +155,7 @@ class Memory:
         meant = int(np.broadcast_to(pointer.meant, shape)[np.broadcast_to(wrong, shape)][0])
         number = _region_number(meant)
         place = self._regions[number - 1].describe(meant - (number << _REGION_BITS))
-        raise Fault(
+        raise BadAccess(
             Violation(
                 OVERFLOW.id,
                 f"an int32 wraps ({pointer.wrapped_at or mask.wrapped_at}), so the access to "
@@ -199,7 +201,7 @@ def _region_number(address: Any) -> Any:
     return (address + (1 << (_REGION_BITS - 1))) >> _REGION_BITS
 
 
-def _stray(region: Region, offset: int, act: str) -> Violation:
+def _stray(region: Allocation, offset: int, act: str) -> Violation:
     tensor = region.tensor
     strides = "" if tensor.is_contiguous() else f" and strides {tensor.stride()}"
     return Violation(

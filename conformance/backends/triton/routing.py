@@ -14,14 +14,10 @@ from triton.runtime.jit import JITFunction
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.dry_run import dry_run, sized
 from ropespec.conformance.backends.placeholders import Placeholders
+from ropespec.conformance.backends.stand_ins import StayOnCpu, replaced
 from ropespec.conformance.backends.triton.launch import bind, launch
 from ropespec.conformance.backends.triton.selftest import doubt
-from ropespec.conformance.backends.triton.shims import (
-    StayOnCpu,
-    imitating_cuda,
-    replaced,
-    unpatched,
-)
+from ropespec.conformance.backends.triton.shims import imitating_cuda, unpatched
 from ropespec.conformance.finding import Unsupported, Violation
 from ropespec.oracle.cases.conditions import Mode
 

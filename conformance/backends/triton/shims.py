@@ -2,61 +2,22 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from types import SimpleNamespace
-from typing import Any
+from contextlib import ExitStack, contextmanager
 
 import torch
 import triton.language as tl
-from torch.cuda._utils import _get_device_index
-from torch.overrides import TorchFunctionMode
 from triton.runtime import interpreter
 from triton.runtime.jit import KernelInterface
 
-# An H100, since wrappers choose block sizes and grids by these.
-_CAPABILITY = (9, 0)
-_PROPERTIES = SimpleNamespace(
-    name="triton-interpreter",
-    major=_CAPABILITY[0],
-    minor=_CAPABILITY[1],
-    multi_processor_count=132,
-    warp_size=32,
-)
-_CUDA = {
-    "device": lambda *_: nullcontext(),
-    "device_of": lambda *_: nullcontext(),
-    "set_device": lambda *_: None,
-    "synchronize": lambda *_, **__: None,
-    "current_device": lambda: 0,
-    "get_device_capability": lambda *_, **__: _CAPABILITY,
-    "get_device_properties": lambda *_, **__: _PROPERTIES,
-}
-_ABSENT = object()
-
-
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """As unittest.mock.patch.object does, without importing asyncio."""
-    original = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if original is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, original)
+from ropespec.conformance.backends.stand_ins import cuda_stand_ins, replaced
 
 
 @contextmanager
 def imitating_cuda() -> Iterator[None]:
     with ExitStack() as stack:
-        if torch.cuda.is_available():
-            stack.enter_context(replaced(torch.cuda, "_get_device_index", _index_of))
-        else:
-            for name, value in _CUDA.items():
-                stack.enter_context(replaced(torch.cuda, name, value))
-        stack.enter_context(replaced(torch.Tensor, "is_cuda", property(_asked_beside_a_kernel)))
+        stack.enter_context(cuda_stand_ins())
+        if "is_cuda" not in vars(torch.Tensor):  # or else a GPU is being pretended already
+            stack.enter_context(replaced(torch.Tensor, "is_cuda", property(_asked_beside_a_kernel)))
         yield
 
 
@@ -71,32 +32,7 @@ def unpatched() -> Iterator[None]:
         yield
 
 
-def _index_of(device: Any, *arguments: Any, **keywords: Any) -> int:
-    """Where there is a GPU, it answers what `torch.cuda` is asked about a tensor on the CPU."""
-    if isinstance(device, torch.device) and device.type == "cpu":
-        return torch.cuda.current_device()
-    return _get_device_index(device, *arguments, **keywords)
-
-
 def _asked_beside_a_kernel(tensor: torch.Tensor) -> bool:
     """Only a module with a Triton kernel in it is told yes: others may call real CUDA code."""
     neighbours = sys._getframe(1).f_globals.values()
     return any(KernelInterface in type(value).__mro__ for value in neighbours)
-
-
-class StayOnCpu(TorchFunctionMode):
-    """Reads `device="cuda"` and `.cuda()` as the CPU."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.cuda:
-            return args[0]
-        if func is torch.Tensor.to:
-            args = tuple(map(_on_cpu, args))
-        if kwargs and "device" in kwargs:
-            kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
-        return func(*args, **(kwargs or {}))
-
-
-def _on_cpu(device: object) -> object:
-    is_cuda = isinstance(device, str | torch.device) and str(device).startswith("cuda")
-    return "cpu" if is_cuda else device

@@ -1,4 +1,4 @@
-// The emulator's runtime. Region, Launch, Actor, Fault and Outcome are mirrored in ../abi.py.
+// The emulator's runtime. ../abi.py mirrors Region, LaunchSettings, Actor, Fault and Outcome.
 #pragma once
 #include "abi.h"
 
@@ -18,7 +18,7 @@ struct Region {
   uint64_t touched;   // set here: the last block to use shared memory, counted from 1
 };
 
-struct Launch {
+struct LaunchSettings {
   void (*kernel)(void**);
   void** arguments;
   uint64_t grid[3], block[3];
@@ -61,7 +61,7 @@ struct Thread {
 
 constexpr uint64_t STACK_BYTES = 1 << 20;
 
-extern const Launch* launch;
+extern const LaunchSettings* launch;
 extern Outcome* outcome;
 extern Thread* current;  // null outside a kernel
 extern uint64_t block_index;

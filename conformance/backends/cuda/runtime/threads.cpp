@@ -19,7 +19,7 @@ Coordinates threadIdx, blockIdx, blockDim, gridDim;
 
 namespace ropespec {
 
-const Launch* launch;
+const LaunchSettings* launch;
 Outcome* outcome;
 Thread* current;
 uint64_t block_index;
@@ -275,7 +275,7 @@ EXPORT uint64_t ropespec_warp(WarpOp op, uint32_t mask, uint64_t value, int sour
 }
 
 // Stops after the first block that goes wrong. False if there is no memory for the stacks.
-EXPORT bool ropespec_launch(const Launch* request, Outcome* result) {
+EXPORT bool ropespec_launch(const LaunchSettings* request, Outcome* result) {
   launch = request, outcome = result;
   const uint64_t *grid = launch->grid, *block = launch->block;
   gridDim = {uint32_t(grid[0]), uint32_t(grid[1]), uint32_t(grid[2])};
