@@ -6,6 +6,7 @@ a failure. Strides are the exception: `contiguous` is a contract that many kerne
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 from ropespec.conformance.detect.adapter import Adapter, Options
@@ -34,6 +35,10 @@ def _plain(case: Case) -> bool:
 
 def _strided(case: Case) -> bool:
     return case.probe.conditions.strides in views_of(case.signature.layout)
+
+
+def _strided_in(name: str, case: Case) -> bool:
+    return case.probe.conditions.is_strided(name) and 1 < case.probe.tokens < 100
 
 
 @dataclass
@@ -80,8 +85,24 @@ class CapabilitySearch:
         answer = self._try(_strided)
         if answer in ("fail", "crash"):
             self._claim(f"It {_WORDS[answer]} for strided data.", contiguous=True)
+        else:
+            self._strided_tables()
         # Some kernels overwrite their data or a copy of it, according to its strides.
         self._overwriting(_ordinary, _strided)
+
+    def _strided_tables(self) -> None:
+        """And positions. Each is tried while it alone is strided."""
+        signature = self.adapter.kernel(self.options).signature
+        dense = []
+        for name in (name for name in signature.tensors if name not in signature.data):
+            together = {"cos", "sin"} if name in ("cos", "sin") else {name}
+            others = tuple(other for other in signature.tensors if other not in together)
+            wanted = partial(_strided_in, name)
+            if self._try(wanted, contiguous=others) in ("fail", "crash"):
+                dense.append(name)
+        if dense:
+            note = f"It gives wrong results for strides in {', '.join(dense)}."
+            self._claim(note, contiguous=tuple(dense))
 
     def _overwriting(self, *selections: Callable[[Case], bool]) -> None:
         self._claim(
@@ -116,10 +137,10 @@ class CapabilitySearch:
             self._claim(wrong if answer == "fail" else None, backward=answer == "pass")
 
     def _partial(self) -> None:
-        def partial(case: Case) -> bool:
+        def is_partial(case: Case) -> bool:
             return _ordinary(case) and case.rope.rotary_dim < case.rope.head_dim
 
-        answers = {w: self._try(partial, partial=True, window=w) for w in CONVENTIONS["window"]}
+        answers = {w: self._try(is_partial, partial=True, window=w) for w in CONVENTIONS["window"]}
         if windows := [window for window, answer in answers.items() if answer == "pass"]:
             self._claim(partial=True, window=windows[0])
         elif "fail" in answers.values():

@@ -25,12 +25,13 @@ from ropespec.spec.storage.layout import LAYOUTS
 # Declared options that choose what to test, and are taken at their word.
 _KEPT = (
     "axes", "xpos", "alibi", "shared_key", "real_positions", "int32_positions", "meta_init",
-    "dtypes", "framework", "device",
+    "dtypes", "framework", "device", "causal", "head_dims", "max_tokens", "max_batch",
+    "max_position",
 )  # fmt: skip
 _REASONS = {
     "pass": "identified",
     "fail": "identified, but it does not conform",
-    "undecided": "identified, but it declines every case of the suite",
+    "undecided": "identified, but the suite could not judge all of it",
 }
 
 
@@ -75,9 +76,8 @@ def identify(
     kept = {option: declared[option] for option in _KEPT if option in declared}
     # Where behaviour cannot choose, the declared layout is the one to keep.
     layouts = sorted(LAYOUTS, key=lambda each: each != declared.get("layout"))
-    search = ConventionSearch(
-        subject, kept, [head_dim] if head_dim else HEAD_DIMS, [layout] if layout else layouts
-    )
+    widths = [head_dim] if head_dim else kept.get("head_dims", HEAD_DIMS)
+    search = ConventionSearch(subject, kept, widths, [layout] if layout else layouts)
     with warnings.catch_warnings(action="ignore"):  # most guesses hand it nonsense
         search.run()
         best = search.matches[0] if search.matches else search.closest

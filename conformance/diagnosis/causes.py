@@ -196,7 +196,7 @@ class Inquiry:
 
     def _patterns(self, cases: list[Case], explanation: Explanation) -> Iterator[Diagnosis]:
         groups: dict[str, list[Case]] = {}
-        for case in sorted(cases, key=sampling.size):
+        for case in sorted(cases, key=sampling.simplest_first):
             finding = self._findings[case.id]
             values = finding.violation and finding.violation.element
             groups.setdefault("" if values else error_of(finding), []).append(case)
@@ -238,5 +238,5 @@ def _merged(named: Sequence[tuple[Name, list[Case]]]) -> Iterator[Diagnosis]:
             id,
             "; ".join(dict.fromkeys(name.summary for name in names)),
             names[0].fix,
-            tuple(case.id for case in sorted(cases.values(), key=sampling.size)),
+            tuple(case.id for case in sorted(cases.values(), key=sampling.simplest_first)),
         )

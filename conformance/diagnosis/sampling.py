@@ -11,6 +11,11 @@ def size(case: Case) -> int:
     return elements + sum(map(size, case.before))
 
 
+def simplest_first(case: Case) -> tuple[bool, int]:
+    """A named probe varies one thing only, so it is the easier one to debug."""
+    return case.probe.mixed, size(case)
+
+
 def is_large(case: Case) -> bool:
     """Whether it takes as long to simulate as many ordinary cases do."""
     return case.probe.large or (case.probe.mixed and case.elements > 2**16) or case.large

@@ -30,7 +30,8 @@ def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
         finding = run_vector(caller, vector_of(step), tightest)
         finding = replace(finding, case=case.id, traits=_traits(step))
         if finding.status != "pass":
-            which = f"call {number} of {len(case.before) + 1}: " if case.before else ""
+            numbered = case.before and finding.status != "unsupported"
+            which = f"call {number} of {len(case.before) + 1}: " if numbered else ""
             return replace(finding, message=which + finding.message)
         steps.append(finding)
     return replace(

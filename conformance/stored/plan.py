@@ -15,6 +15,7 @@ from ropespec.oracle.cases.case import Case, axes_name
 from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.oracle.golden.manifest import VectorSet, open_set
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.suite.limiting import within
 from ropespec.oracle.suite.selection import settings_for
 from ropespec.oracle.vector import Vector
 from ropespec.spec.call.scopes import Scope
@@ -125,6 +126,9 @@ def _unclaimed(kernel: Kernel, precision: Precision, stored: Case, case: Case) -
         or len(stored.signature.data) > len(signature.data)
     ):
         yield "another variant"
+    served = within(case, replace(capabilities.limits(signature), contiguous=frozenset()))
+    if served is None or served.probe != case.probe:
+        yield "a call past its limits"
     if case.dtype not in rules_for(signature).dtypes(signature, capabilities):
         yield "an unclaimed dtype"
     if signature.scope.given_table and (

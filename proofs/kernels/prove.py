@@ -19,8 +19,6 @@ from ropespec.proofs.prove import Verdict
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Strides
 
-# The most tokens in one call, and rows in a cache, that a proof about Triton speaks for.
-LIMITS = {"tokens": 2**22, "cache rows": 2**24}
 _MOST_REPLAYS = 3
 
 
@@ -65,11 +63,12 @@ def prove_kernel(
     harness: Harness,
     at_shapes: Sequence[Invocation[Any]],
     for_all_sizes: Sequence[Invocation[Any]],
-    limits: Mapping[str, int] = LIMITS,
+    limits: Mapping[str, int],
 ) -> Proof:
-    """The first invocations are for an eager function, and the second for one that uses Triton."""
-    if not for_all_sizes[0].signature.whole_cache:
-        limits = {"tokens": limits["tokens"]}
+    """The first invocations are for an eager function, and the second for one that uses Triton.
+
+    For Triton, `limits` has the most tokens in a call, and perhaps sequences and cache rows.
+    """
     if evidence := _eagerly(harness, at_shapes):
         method, limits = "eager", {}
         names = tuple(name for name in OBLIGATIONS if name not in eager.NOT_APPLICABLE)

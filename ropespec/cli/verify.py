@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from ropespec.cli.check import MODEL_HELP, TARGET_HELP
+from ropespec.cli.check import (
+    MODEL_HELP,
+    TARGET_HELP,
+    ConvertedWeights,
+    HeadDims,
+    MaxBatch,
+    MaxPosition,
+    MaxTokens,
+    widths_in,
+)
 from ropespec.cli.common import (
     DOES_NOT_HOLD,
     HOLDS,
@@ -17,7 +26,7 @@ from ropespec.cli.common import (
     write_files,
     write_json,
 )
-from ropespec.spec.validation import one_of, printable, whole
+from ropespec.spec.validation import one_of, printable
 
 
 def verify(
@@ -26,10 +35,6 @@ def verify(
         str | None, typer.Option(metavar="PRESET", help="Take the signature of a known project.")
     ] = None,
     model: Annotated[str | None, typer.Option("--model", metavar="MODEL", help=MODEL_HELP)] = None,
-    max_tokens: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="For Triton, the most tokens in a call; 2^22 by default."),
-    ] = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the results.")] = None,
     smt2: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write SMT-LIB files for another solver.")
@@ -38,25 +43,29 @@ def verify(
     format: Annotated[
         str, typer.Option(help="For --cite: markdown, latex or comment.")
     ] = "markdown",
+    head_dims: HeadDims = None,
+    max_tokens: MaxTokens = None,
+    max_batch: MaxBatch = None,
+    max_position: MaxPosition = None,
+    converted_weights: ConvertedWeights = False,
 ) -> None:
     """Prove a kernel itself: eager PyTorch at fixed shapes, or Triton for all sizes."""
+    from ropespec.conformance.runner.options import RunOptions
     from ropespec.conformance.targets import load_kernels
     from ropespec.proofs.citation import FORMATS
     from ropespec.proofs.kernels import report
-    from ropespec.proofs.kernels.prove import LIMITS
     from ropespec.verification.run import verify_kernel
 
     render = FORMATS[one_of("format", format, FORMATS)]
-    tokens = (
-        LIMITS["tokens"] if max_tokens is None else whole("--max-tokens", max_tokens, 1, 2**31 - 1)
-    )
+    declared = widths_in(head_dims), max_tokens, max_batch, max_position, converted_weights or None
+    options = RunOptions(model, None, False, None, 0, *declared)
     check_writable(json)
     if smt2:
         write_files(smt2, [])
     _keep_triton_compiling()
     verifications: list[report.Verification] = []
     for kernel in load_kernels(target, like):
-        verification = verify_kernel(kernel, model, tokens)
+        verification = verify_kernel(kernel, options)
         if cite and verification.verdict == "proved":
             text = render(report.citation(verification)).splitlines()
         else:

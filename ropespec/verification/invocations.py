@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, cycle
 from typing import Any
 
 from ropespec.conformance.kernel import Kernel
+from ropespec.oracle.cases.settings import Setting
 from ropespec.oracle.suite.selection import settings_for
 from ropespec.proofs.kernels.polynomial import unknown
 from ropespec.proofs.kernels.sizes import resized, size_names
 from ropespec.spec.call.invocation import Invocation, Sizes
 from ropespec.spec.call.strides import Strides, views_of
-from ropespec.spec.config import read_model
-from ropespec.spec.config.reader import language_model
-from ropespec.spec.config.sources import decode, load
+from ropespec.spec.config import Model
 from ropespec.spec.rope import Rope
-from ropespec.spec.validation import InputError, whole
+from ropespec.spec.validation import InputError
 
 Heads = tuple[int, int]  # of queries, and of keys
 
@@ -34,36 +34,41 @@ _CACHE_ROWS = 71
 
 
 def invocations_for(
-    kernel: Kernel, source: str | None
+    kernel: Kernel, model: Model | None
 ) -> tuple[list[Invocation[int]], list[Invocation[Any]]]:
     """Those for an eager function, at fixed shapes, and those for Triton."""
-    model = kernel.model if source is None else read_model(source)
     settings = settings_for(kernel.signature, kernel.capabilities, model)
     if model:
-        heads = (source and _heads_of(source)) or _FEW
         # Layers that differ only in their frequencies are handed the same kind of table.
-        ropes = {(s.rope.head_dim, s.rope.rotary_dim, s.rope.axes): s.rope for s in settings}
-        large = [(rope, heads) for rope in ropes.values()]
+        kinds = {(s.rope.head_dim, s.rope.rotary_dim, s.rope.axes, s.heads): s for s in settings}
+        large = [(setting.rope, setting.heads or _FEW) for setting in kinds.values()]
         small = [(large[0][0], _FEW), *large]
+    elif "default" not in kernel.capabilities.scalings:
+        raise InputError('without "default" among its scalings it needs --model')
     else:
-        by_name = {setting.name: setting.rope for setting in settings}
-        small, large = (
-            [(by_name[name], heads) for name, heads in spread.items() if name in by_name]
-            for spread in (_EAGER, _TRITON)
-        )
-        if not small or not large:
-            raise InputError('without "default" among its scalings it needs --model')
+        small, large = (_spread(kernel, settings, named) for named in (_EAGER, _TRITON))
     at_shapes, for_all_sizes = _at_shapes(kernel, small), _for_all_sizes(kernel, large)
     return list(dict.fromkeys(at_shapes)), list(dict.fromkeys(for_all_sizes))
 
 
-def _heads_of(source: str) -> Heads | None:
-    reading = language_model(decode(load(source).content))
-    queries, keys = (reading.at_top(key) for key in ("num_attention_heads", "num_key_value_heads"))
-    if queries is None:
-        return None
-    counts = [whole(each.origin, each.value, high=4096) for each in (queries, keys or queries)]
-    return counts[0], counts[1]
+def _spread(
+    kernel: Kernel, settings: list[Setting], named: dict[str, Heads]
+) -> list[tuple[Rope, Heads]]:
+    """A kernel that declares its widths is proved at each of them."""
+    if not kernel.capabilities.head_dims:
+        by_name = {setting.name: setting.rope for setting in settings}
+        return [(by_name[name], heads) for name, heads in named.items() if name in by_name]
+    ropes = {(s.rope.head_dim, s.rope.rotary_dim): s.rope for s in reversed(settings)}
+    widest_first = [ropes[widths] for widths in sorted(ropes, reverse=True)]
+    first, *others = named.values()
+    return list(zip(widest_first, chain([first], cycle(others)), strict=False))
+
+
+def sizes_within(kernel: Kernel, batch: int, tokens: int, rows: int) -> dict[str, int]:
+    """The nearest sizes that the kernel's limits allow."""
+    limits = kernel.capabilities.limits(kernel.signature)
+    batch, tokens = limits.largest_call(batch, tokens)
+    return {"B": batch, "S": tokens, "P": min(rows, limits.max_position or rows)}
 
 
 def _plain(kernel: Kernel, rope: Rope, heads: Heads) -> Invocation[Any]:
@@ -76,11 +81,14 @@ def _plain(kernel: Kernel, rope: Rope, heads: Heads) -> Invocation[Any]:
 
 def _strided(kernel: Kernel, plain: Invocation[Any]) -> Iterator[Invocation[Any]]:
     """A result's gradient has the strides of its data."""
-    if kernel.capabilities.contiguous:
+    signature = kernel.signature
+    dense = kernel.capabilities.limits(signature).contiguous & set(signature.data)
+    if dense == set(signature.data):
         return
-    for strides in views_of(kernel.signature.layout):
+    plain = replace(plain, others=tuple((name, Strides.CONTIGUOUS) for name in sorted(dense)))
+    for strides in views_of(signature.layout):
         # With gradients, a kernel that works in place is handed a copy, which has no gaps.
-        copied = kernel.signature.inplace and strides in (Strides.FUSED, Strides.SLICED)
+        copied = signature.inplace and strides in (Strides.FUSED, Strides.SLICED)
         yield replace(
             plain, strides=strides, gradient=None if copied else plain.gradient and strides
         )
@@ -103,7 +111,7 @@ def _for_all_sizes(kernel: Kernel, spread: list[tuple[Rope, Heads]]) -> Iterator
 
 def _at_shapes(kernel: Kernel, spread: list[tuple[Rope, Heads]]) -> Iterator[Invocation[int]]:
     def shaped(rope: Rope, heads: Heads, batch: int, tokens: int) -> Invocation[int]:
-        sizes = {"B": batch, "S": tokens, "P": _CACHE_ROWS if tokens > 7 else 11}
+        sizes = sizes_within(kernel, batch, tokens, _CACHE_ROWS if tokens > 7 else 11)
         return resized(_plain(kernel, rope, heads), sizes)
 
     rope, heads = spread[0]

@@ -33,6 +33,7 @@ from ropespec.spec.call.parameters import INDICES
 from ropespec.spec.call.strides import Operand
 from ropespec.spec.rotation import INPUTS, RESULT
 from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
+from ropespec.verification.invocations import sizes_within
 
 # The rule that a replay must break. For the other obligations, any failure confirms.
 _RULES = {
@@ -80,7 +81,7 @@ class ReplayHarness:
     @property
     def _small_sizes(self) -> dict[str, int]:
         """For a real call of what was proved at all sizes. Three sequences allow an empty one."""
-        return {"B": 3 if self.kernel.signature.packed else 2, "S": 5, "P": 11}
+        return sizes_within(self.kernel, 3 if self.kernel.signature.packed else 2, 5, 11)
 
     def _at_fixed_sizes(self, invocation: Invocation[Any]) -> Invocation[int]:
         return resized(invocation, fixed_sizes(invocation) or self._small_sizes)
@@ -146,7 +147,10 @@ def _case(invocation: Invocation[int], indices: Elements | None = None) -> Case:
         # On small integers every precision is exact, so rounding cannot confirm anything.
         data="random" if signature.takes("angles") else "integers",
         conditions=Conditions(
-            invocation.strides, gradient=invocation.gradient, index_dtype=invocation.index_dtype
+            invocation.strides,
+            gradient=invocation.gradient,
+            index_dtype=invocation.index_dtype,
+            others=invocation.others,
         ),
         lengths=lengths,
     )

@@ -4,6 +4,7 @@ import pytest
 from shell import ROOT
 from verify.verifying import SMALL, outcome, reasons, slow
 
+from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.targets import load_kernels
 from ropespec.proofs.kernels.prove import prove_kernel
 from ropespec.verification.invocations import invocations_for
@@ -15,7 +16,7 @@ EXAMPLE = ROOT / "examples" / "triton_rope.py"
 
 def proof_of(target, like=None, model=None):
     (kernel,) = load_kernels(target, like)
-    return verify_kernel(kernel, model).proof
+    return verify_kernel(kernel, RunOptions(model)).proof
 
 
 def in_transformers(model, function="apply_rotary_pos_emb"):

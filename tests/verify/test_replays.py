@@ -10,6 +10,7 @@ from verify.verifying import SMALL, outcome, proof_of, reasons
 
 import ropespec
 from ropespec.conformance import backends
+from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.targets import load_kernels
 from ropespec.oracle.vector import vector_of
 from ropespec.proofs.kernels import evidence, isolation
@@ -90,7 +91,9 @@ def test_a_fault_that_only_head_major_data_meets_is_refuted_and_fails():
 
 def triton_example():
     pytest.importorskip("triton")
-    return verify_kernel(load_kernels(f"{ROOT}/examples/triton_rope.py:rope_half")[0], SMALL).proof
+    return verify_kernel(
+        load_kernels(f"{ROOT}/examples/triton_rope.py:rope_half")[0], RunOptions(SMALL)
+    ).proof
 
 
 def eager_example():

@@ -7,6 +7,7 @@ from recipes import over_heads, turn
 
 import ropespec
 from ropespec.conformance.kernel import declaration_of
+from ropespec.conformance.runner.options import RunOptions
 from ropespec.verification.run import verify_kernel
 
 # 3 heads of 12: quick to prove, and neither size is a power of two.
@@ -14,7 +15,7 @@ SMALL = str(Path(__file__).with_name("small.json"))
 
 
 def proof_of(kernel, model=None, **options):
-    return verify_kernel(declaration_of(kernel), model, **options).proof
+    return verify_kernel(declaration_of(kernel), RunOptions(model, **options)).proof
 
 
 def outcome(proof, obligation):

@@ -36,6 +36,8 @@ def _within(
         inside(size, 1, limits[name] + 1) for name, size in measures(invocation, sizes).items()
     ]
     facts += [inside(sizes[name], 1, limits["tokens"] + 1) for name in sizes if name != "P"]
+    if "sequences" in limits:
+        facts.append(inside(sizes["B"], 1, limits["sequences"] + 1))
     if invocation.signature.takes("offsets"):  # the cache has room for any one sequence
         facts.append(at_least(sizes["P"], sizes["S"]))
     return facts
