@@ -34,7 +34,7 @@ class StridedView:
     @property
     def array(self) -> NDArray[Any]:
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        if self.offset + last >= len(self.memory):
+        if all(self.shape) and self.offset + last >= len(self.memory):
             raise IndexError("the view ends past its memory")
         in_bytes = [step * self.memory.itemsize for step in self.strides]
         return as_strided(self.memory[self.offset :], self.shape, in_bytes)

@@ -6,7 +6,6 @@ from ropespec.conformance.finding import Finding, Traits
 from ropespec.conformance.runner.session import KernelSummary
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.scopes import rules_for
-from ropespec.spec.call.parameters import DATA
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.scalings import SCALINGS
 
@@ -27,8 +26,7 @@ def not_tested(summary: KernelSummary, findings: Sequence[Finding]) -> Iterator[
         yield "gradients"
     strided = {name for each in judged for name in each.strided}
     if dense := [name for name in signature.tensors if name not in (*strided, "cu_seqlens")]:
-        only_data = set(dense) == set(signature.data) <= set(DATA)
-        yield "strided data" if only_data else f"strides in {', '.join(dense)}"
+        yield f"strides in {', '.join(dense)}"
     if not any(f.traits and not f.traits.tokens and f.status != "unsupported" for f in findings):
         yield "calls with no tokens"
     if signature.scope.computes_table or signature.whole_cache:

@@ -61,8 +61,8 @@ class Plan:
         if finding.error and finding.failed and (refused := self._refused_strides(case)):
             message = f"strides in {' or '.join(refused)} are refused: {finding.message}"
             return replace(finding, status="unsupported", message=message, error=None)
-        if finding.status == "pass" and finding.grade:
-            self._best_grade = finding.grade
+        if finding.status == "pass" and finding.elements:
+            self._best_grade = finding.grade or self._best_grade
             return replace(finding, doubt=self._untaken_branch(case))
         return finding
 

@@ -13,6 +13,7 @@ from ropespec.spec.scalings.base import Unscaled
 
 # The data of one call, where a model's head counts would make it larger.
 _MOST_ELEMENTS = 12_000_000
+_MOST_PADDED = 2**17
 # Spread data stands for a call of at least this many tokens, at 4,096 channels each.
 _SPREAD_TOKENS = {Strides.SPREAD: 2**19, Strides.SPREAD_HEADS: 2**19, Strides.SPREAD_FAR: 2**20}
 
@@ -111,6 +112,8 @@ def _size(case: Case, limits: Limits) -> Case:
     if signature.packed:
         limits = replace(limits, max_batch=_most_sequences(signature, limits))
     batch, length = limits.largest_call(probe.batch, probe.cached + probe.tokens)
+    if length > probe.cached + probe.tokens:  # rounded up to whole tiles, which many rows make dear
+        batch = min(batch, max(_MOST_PADDED // length, 3))
     tokens = min(probe.tokens, length - 1) if probe.cached else length
     if probe.tokens and not tokens:  # there is no room for a cached key
         return _with(case, reach=0)
