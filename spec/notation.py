@@ -53,3 +53,5 @@ binade = sympy.Function("binade", real=True)
 sum_channels = sympy.Function("sum_channels", real=True)
 sum_keys = sympy.Function("sum_keys", real=True)
 max_keys = sympy.Function("max_keys", real=True)
+# Over the queries that one key is scored against, in every head that its key head serves.
+sum_queries = sympy.Function("sum_queries", real=True)

@@ -1,12 +1,13 @@
 """Evaluation over float64 arrays, with the same bits on every machine.
 
 Only operations that IEEE 754 rounds correctly are left to NumPy. Its exp, log and sums differ
-between versions and CPUs, so the first two go through Arb and sums have a fixed order.
+between versions and CPUs, so the first two are correctly rounded, with Arb's help, and sums have a
+fixed order.
 """
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
+from functools import cache, reduce
 from types import MappingProxyType
 from typing import Any
 
@@ -22,8 +23,8 @@ from ropespec.spec.clause import Clause
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-# Attention's arrays end in these two axes.
-KEYS, CHANNELS = -2, -1
+# Attention's arrays end in these three axes.
+QUERIES, KEYS, CHANNELS = -3, -2, -1
 
 _FLOAT64 = np.dtype(np.float64)
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
@@ -42,6 +43,49 @@ def _through_arb(function: Callable[..., Any]) -> Callable[..., Floats]:
             return np.fromiter(map(float, balls), np.float64).reshape(operands[0].shape)
 
     return evaluate
+
+
+_exp_by_arb = _through_arb(arb.exp)
+_STEPS = 256  # of exp's table, in each binade
+
+
+def _split(ball: Any, bits: int) -> tuple[float, float]:
+    """A multiple of 2^-bits, whose products can be exact, and the rest."""
+    head = round(float(ball) * 2**bits) / 2**bits
+    return head, float(ball - head)
+
+
+@cache
+def _exp_table() -> tuple[tuple[float, float], Floats]:
+    with high_precision():
+        step = arb(2).log() / _STEPS
+        return _split(step, 42), np.array([_split((j * step).exp(), 25) for j in range(_STEPS)]).T
+
+
+def _exp(exponents: Floats) -> Floats:
+    """The same bits as Arb gives, many times as fast.
+
+    A table and a series give each result to 2^-66, as an exact head and a small tail. Arb is
+    asked only where that leaves the rounding in doubt, or the result may not be a normal number.
+    """
+    (step, step_rest), table = _exp_table()
+    given = np.ravel(exponents)
+    ordinary = np.abs(given) < 700
+    x = np.where(ordinary, given, 0)
+    steps = np.rint(x / step)
+    reduced = x - steps * step  # exact
+    coarse = np.rint(reduced * 2**26) / 2**26
+    fine = (reduced - coarse) - steps * step_rest
+    r = coarse + fine
+    series = r * r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r / 720))))
+    octave, index = np.divmod(steps.astype(np.int32), _STEPS)
+    entry, entry_rest = table[:, index]
+    head, tail = entry * (1 + coarse), entry * (fine + series) + entry_rest * (1 + r + series)
+    low, high = head + (tail - 2.0**-66), head + (tail + 2.0**-66)
+    results: Floats = np.ldexp(low, octave)
+    if (doubtful := ~ordinary | (low != high)).any():
+        results[doubtful] = _exp_by_arb(given[doubtful])
+    return results.reshape(np.shape(exponents))
 
 
 _any_power = _through_arb(operator.pow)
@@ -88,11 +132,12 @@ def _least(*terms: Floats) -> Any:
 
 def _sum_along(axis: int) -> Callable[[Floats], Floats]:
     def total(terms: Floats) -> Floats:
-        terms = np.moveaxis(terms, axis, 0)
+        terms = terms.swapaxes(axis, 0)
         while len(terms) > 1:  # halves are added element by element
             half = len(terms) // 2
-            terms = np.concatenate([terms[:half] + terms[half : 2 * half], terms[2 * half :]])
-        return np.moveaxis(terms, 0, axis)
+            sums = terms[:half] + terms[half : 2 * half]
+            terms = np.concatenate([sums, terms[-1:]]) if len(terms) % 2 else sums
+        return terms.swapaxes(0, axis)
 
     return total
 
@@ -112,10 +157,11 @@ class Arrays(Interpreter):
             "floor": np.floor,
             "ceiling": np.ceil,
             "log": _through_arb(arb.log),
-            "exp": _through_arb(arb.exp),
+            "exp": _exp,
             "binade": binade,
             "sum_channels": _sum_along(CHANNELS),
             "sum_keys": _sum_along(KEYS),
+            "sum_queries": _sum_along(QUERIES),
             "max_keys": lambda terms: terms.max(KEYS, keepdims=True),
             "Equality": np.equal,
             "Unequality": np.not_equal,

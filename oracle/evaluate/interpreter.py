@@ -37,8 +37,8 @@ class Interpreter:
                 [(cls.step(value), cls.step(when)) for value, when in expression.args]
             )
         step = cls.application(expression, [cls.step(argument) for argument in expression.args])
-        # The same few absolute values recur throughout a budget.
-        recurs = type(expression).__name__ in ("cos", "sin", "Abs")
+        # The same few absolute values and exponentials recur throughout a budget.
+        recurs = type(expression).__name__ in ("cos", "sin", "Abs", "exp")
         return _remembered(expression, step) if recurs else step
 
     def definition(self, symbol: Expr) -> Expr:
