@@ -12,6 +12,7 @@ from ropespec.spec.notation import (
     size,
     sum_channels,
     sum_keys,
+    sum_queries,
 )
 from ropespec.spec.rotation import d, omega
 from ropespec.spec.storage.layout import H, head
@@ -24,6 +25,8 @@ p_k = real("p_k", "the key's position")
 seq_q = integer("seq_q", "the sequence that the query belongs to")
 seq_k = integer("seq_k", "the sequence that the key belongs to")
 H_kv = integer("H_kv", "the number of key heads, which divides H")
+scale_given = real("scale_given", "the softmax scale that a model asks for")
+upstream = real("upstream", "a channel of the output's gradient")
 
 kv_head = integer("kv_head", "the key head that serves a query head")
 scale = real("scale", "the factor on the dot product")
@@ -36,6 +39,12 @@ weight = real("weight", "the key's share of the attention")
 attended = real("attended", "a channel of the output")
 slope = real("slope", "ALiBi's slope for the head")
 H_2 = integer("H_2", "the largest power of two that does not exceed H")
+d_weight = real("d_weight", "the gradient of the key's weight: FlashAttention's dP")
+d_mean = real("d_mean", "the mean of d_weight under the weights: FlashAttention's delta")
+d_score = real("d_score", "the gradient of the score: FlashAttention's dS")
+d_query = real("d_query", "the gradient of the rotated query's channel")
+d_key = real("d_key", "the gradient of the rotated key's channel")
+d_value = real("d_value", "the gradient of the value's channel")
 
 GROUPS = Clause(
     "attention.groups",
@@ -56,6 +65,18 @@ CAUSAL = Clause(
     {visible: either(And(p_k <= p_q, Eq(seq_q, seq_k)), 1, 0)},
 )
 
+NONCAUSAL = Clause(
+    "attention.noncausal",
+    "Without a causal mask, a query sees every key of its own sequence.",
+    {visible: either(Eq(seq_q, seq_k), 1, 0)},
+)
+
+GIVEN_SCALE = Clause(
+    "attention.given-scale",
+    "A model may give the factor on the dot product, as DeepSeek does under YaRN.",
+    {scale: scale_given},
+)
+
 SOFTMAX = Clause(
     "attention.softmax",
     "The output is the values' mean under the softmax of the visible scores. Values are not "
@@ -65,6 +86,21 @@ SOFTMAX = Clause(
         mass: either(Eq(visible, 1), exp(score - peak), 0),
         weight: mass / sum_keys(mass),
         attended: sum_keys(weight * value),
+    },
+)
+
+BACKWARD = Clause(
+    "attention.gradient",
+    "The output's gradient goes back through the mean, the softmax and the dot product. A key "
+    "and its value collect from every query of every head that they serve. The gradients of q "
+    "and k are those of the rotated query and key, under the transposed rotation.",
+    {
+        d_value: sum_queries(weight * upstream),
+        d_weight: sum_channels(upstream * value),
+        d_mean: sum_keys(weight * d_weight),
+        d_score: weight * (d_weight - d_mean),
+        d_query: scale * sum_keys(d_score * key),
+        d_key: scale * sum_queries(d_score * query),
     },
 )
 

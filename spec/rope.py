@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, cast
 
 from ropespec.spec import rotation
-from ropespec.spec.attention import ALIBI
+from ropespec.spec.attention import ALIBI, GIVEN_SCALE, NONCAUSAL, scale_given
 from ropespec.spec.axes import Axes, MRope
 from ropespec.spec.budget.attention import ALIBI_BUDGET
 from ropespec.spec.budget.rounding import BUDGET
@@ -154,6 +154,8 @@ class Rope:
             *(self.axes.clauses if self.axes else ()),
             *(self.xpos.clauses if self.xpos else ()),
             *((ALIBI, ALIBI_BUDGET) if self.alibi else ()),
+            *(() if self.causal else (NONCAUSAL,)),
+            *((GIVEN_SCALE,) if self.softmax_scale else ()),
         )
 
     def values(self) -> Values:
@@ -165,4 +167,5 @@ class Rope:
             **self.scaling.values(self),
             **(self.axes.values(self.rotary_dim) if self.axes else {}),
             **(self.xpos.values if self.xpos else {}),
+            **({scale_given: self.softmax_scale} if self.softmax_scale else {}),
         }
