@@ -166,7 +166,7 @@ class Comparison:
         at = _largest(self.element_ratios)
         values = self.got, reference.value, self.bounds.budget, self.element_ratios
         element = self._element(at, [array[at] for array in values])
-        if pairs is not None and element.pair is None:
+        if pairs is not None and element.pair is None and not element.budget:
             window = next(c.id for c in WINDOWS.values() if c.id in clauses)
             return Violation(window, "a channel outside the rotated window changed", element)
         message = (

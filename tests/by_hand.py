@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import exp, floor, hypot, log, log2, pi, sqrt
 
 import exact
+import numpy as np
 
 ROUNDOFF = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 NORMAL = {"float64": 2.0**-1022, "float32": 2.0**-126, "float16": 2.0**-14, "bfloat16": 2.0**-126}
@@ -167,34 +168,43 @@ def shift(machine, config, pair, u, v, old, new):
     return phase(y.real, y.imag, drift) + error + 2.0**-50 * (abs(u) + abs(v))
 
 
-def attention(machine, query, keys, values, position, places, slope=0.0, heads=1):
-    """One output and its budget. The query and each visible key are lists of (value, budget)."""
-    loading, _, (u, eta), storing = machine.stages
+def softmax(machine, query, keys, position, places, slope, heads, scale):
+    """For each key: its score, that score's error, its weight, the error of its mass's logarithm,
+    and the size of its score's terms. The query and each key are lists of (value, budget)."""
+    u, eta = machine.stages[2]
     width, count, fine = len(query), len(keys), min(u, 2.0**-24)
     scores, errors, sizes = [], [], []
     for key, place in zip(keys, places, strict=True):
         pairs = list(zip(query, key, strict=True))
-        largest = sum((abs(q) + dq) * (abs(k) + dk) for (q, dq), (k, dk) in pairs) / sqrt(width)
-        inherited = sum(dq * abs(k) + abs(q) * dk + dq * dk for (q, dq), (k, dk) in pairs) / sqrt(
-            width
-        )
+        largest = scale * sum((abs(q) + dq) * (abs(k) + dk) for (q, dq), (k, dk) in pairs)
+        inherited = scale * sum(dq * abs(k) + abs(q) * dk + dq * dk for (q, dq), (k, dk) in pairs)
         bias = slope * max(position, place)
         of_bias = compounded(3 * u + (8 + 8 * machine.exponent + 3 * heads) * fine) * bias
         underflow = 2 * eta * (1 + sum(1 + abs(q) + dq + abs(k) + dk for (q, dq), (k, dk) in pairs))
         rounding = compounded(7 * u + (width + 8) * fine) * (largest + bias + of_bias)
         scores.append(
-            sum(q * k for (q, _), (k, _) in pairs) / sqrt(width) - slope * (position - place)
+            scale * sum(q * k for (q, _), (k, _) in pairs) - slope * abs(position - place)
         )
         errors.append(inherited + rounding + underflow + of_bias)
         sizes.append(largest + bias)
     weights = [exp(score) / sum(map(exp, scores)) for score in scores]
-    output = sum(w * value for w, value in zip(weights, values, strict=True))
-    errors = [
+    of_masses = [
         error
         + compounded(u + 6 * fine) * (max(scores) - score + 2 * max(errors))
         + compounded(u + 8 * (count + 1) * fine)
         for score, error in zip(scores, errors, strict=True)
     ]
+    return scores, errors, weights, of_masses, sizes
+
+
+def attention(machine, query, keys, values, position, places, slope, heads, scale):
+    """One output and its budget, from the keys that the query sees."""
+    loading, _, (u, eta), storing = machine.stages
+    width, count, fine = len(query), len(keys), min(u, 2.0**-24)
+    *_, weights, errors, sizes = softmax(
+        machine, query, keys, position, places, slope, heads, scale
+    )
+    output = sum(w * value for w, value in zip(weights, values, strict=True))
     each = list(zip(weights, errors, values, strict=True))
     least = sum(w * exp(-error) for w, error, _ in each)
     moved = sum(w * (exp(error) - 1) * abs(value - output) for w, error, value in each) / least
@@ -207,3 +217,54 @@ def attention(machine, query, keys, values, position, places, slope=0.0, heads=1
     )
     budget += 2 * (loading[1] + eta) * sum(1 + abs(value) + mean for value in values) + storing[1]
     return output, budget + (width + count + 8) * (1 + max(sizes)) * mean * 2.0**-51
+
+
+def attention_gradients(machine, queries, keys, values, upstreams, scale):
+    """[value, budget] for the first channel of each of d_query, d_key and d_value.
+
+    Each query is of another head, and sees every key. The results are of the last query, and of
+    each key in turn.
+    """
+    loading, _, (u, eta), _ = machine.stages
+    division, logarithm, _, _ = machine.library
+    width, n, heads = len(keys[0]), len(keys), len(queries)
+    fine, tiny = min(u, 2.0**-24) + 2.0**-53, loading[1] + eta + 2.0**-126
+    last = loading[0] + 8 * fine
+    shared = last + heads * fine + (heads - 1) * u
+    of_query = compounded(7 * u + n * fine + last)
+    of_key, of_value = compounded(12 * u + shared), compounded(3 * u + shared)
+    d_keys = np.tile([0, heads * 5 * tiny], (n, 1))
+    d_values = np.tile([0, heads * 3 * tiny], (n, 1))
+    k, dk = np.array(keys)[:, 0].T
+    for query, g in zip(queries, upstreams, strict=True):
+        found = softmax(machine, query, keys, 0, [0] * n, 0, heads, scale)
+        scores, errors, w, of_masses, sizes = map(np.array, found)
+        total = compounded(3 * u + (2 * n + division) * fine)
+        total += compounded((logarithm + 6) * fine) * (abs(max(scores)) + max(errors) + log(n))
+        total += (width + 8) * (1 + max(sizes)) * 2.0**-51
+        high = w * np.exp(of_masses + total) / (w @ np.exp(-of_masses))
+        low = w * np.exp(-of_masses - total) / (w @ np.exp(of_masses))
+        w_err = np.maximum(high - w, w - low) + 2 * tiny
+        w_max = w + w_err
+
+        dp, terms = values @ g, abs(values) @ abs(g)
+        dp_err = compounded(2 * loading[0] + 3 * u + width * fine) * terms
+        dp_err += tiny * n * (1 + width + sum(abs(g)) + abs(values).sum(1))
+        of_output = compounded(5 * u + (4 * n + division) * fine)
+        rounded = w_max @ (dp_err + of_output * (terms + dp_err)) + tiny * n * sum(abs(dp) + dp_err)
+        delta, delta_err = w @ dp, w_err @ abs(dp) + rounded
+        ds = w * (dp - delta)
+        own = compounded(4 * (u + fine)) * w_max * (abs(dp) + dp_err + abs(delta) + delta_err)
+        own += 2 * tiny * (1 + 1 / scale)
+        ds_err = w_err * abs(dp - delta) + w_max * (dp_err + delta_err) + own
+        stray = (scores >= max(scores) - 2 * max(errors)) * (2 * rounded + sum(own))
+        underflow = tiny * (1 + scale) * (3 + abs(ds) + ds_err)
+
+        (q, dq), k_max = query[0], abs(k) + dk
+        spread = (ds_err * (1 + of_query) + of_query * abs(ds)) @ k_max + abs(ds) @ dk
+        spread += (1 + of_query) * max(stray * k_max)
+        d_query = [scale * ds @ k, scale * spread + sum(underflow)]
+        spread = ((ds_err + stray) * (1 + of_key) + of_key * abs(ds)) * (abs(q) + dq) + abs(ds) * dq
+        d_keys += np.transpose([scale * ds * q, scale * spread + underflow])
+        d_values += np.transpose([w * g[0], (w_err + of_value * w_max) * abs(g[0])])
+    return [d_query, *d_keys, *d_values]

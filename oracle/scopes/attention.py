@@ -3,11 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ropespec.oracle.arguments import Inputs
+from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.conditions import Conditions
 from ropespec.oracle.cases.probes import PREFILL, Depth, DryRun, Probe
+from ropespec.oracle.cases.tokens import tokens_of
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.references import Output
+from ropespec.oracle.references.attention import Attended
+from ropespec.oracle.references.attention_gradient import gradients_of
+from ropespec.oracle.scopes.attention_data import draw_attention, draw_sent_back
 from ropespec.oracle.scopes.base import Fuzzing, ScopeRules
 from ropespec.oracle.scopes.steps import Result, Steps
 from ropespec.spec.call.scopes import ATTENTION
 from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.strides import Strides
 
 # An attention kernel may mask by row where it has one set of positions, so those always ascend.
 _GAPS = Probe(
@@ -23,7 +33,7 @@ _CACHED = replace(
     _GAPS, name="decode", purpose="a query put at its row, not its position", tokens=1, cached=12
 )
 _BRIEF = (replace(PREFILL, tokens=7), _GAPS, _CACHED)
-_FULL = (
+_BROAD: tuple[Probe, ...] = (
     *_BRIEF,
     replace(_GAPS, name="near", purpose="a small error, where budgets are tight", reach=60),
     replace(
@@ -58,23 +68,70 @@ _FULL = (
     replace(_GAPS, name="single", purpose="axes of size 1", batch=1, tokens=1, heads=1, kv_heads=1),
     replace(_GAPS, name="square", purpose="confused axes", batch=4, tokens=4, heads=4, kv_heads=4),
 )
+_SHARP = replace(
+    _GAPS,
+    name="sharp",
+    purpose="a wrong softmax scale, or an exp that overflows",
+    heads=4,
+    reach=24,
+    data="sharp",
+)
+_BROAD += (_SHARP, replace(_SHARP, name="sharp-decode", tokens=1, heads=8, cached=7))
+_FULL = (
+    *_BROAD,
+    replace(
+        _CACHED,
+        name="longest-cache",
+        purpose="keys past the first 1,024",
+        batch=1,
+        heads=1,
+        kv_heads=1,
+        cached=1030,
+        reach=1100,
+        data="mild",
+        one_dtype=True,
+    ),
+)
+_BACK = replace(_SHARP, conditions=Conditions(gradient=Strides.CONTIGUOUS))
 
 
 class AttentionRules(ScopeRules):
     scope = ATTENTION
     small = grouped = sweep = _GAPS
     autocast_dtypes = ("bfloat16",)  # autocast rightly narrows attention's float32
-    checks_gradients = False
+    gradient_probes = (
+        replace(_BACK, name="gradient-mild", purpose="a wrong gradient, in 16 bits", data="mild"),
+        replace(_BACK, name="gradient-sharp", purpose="an exp that overflows on the way back"),
+    )
     extreme_sizes = False
     fuzzing = Fuzzing(12, 3, ("ascending", "prefill"), ("random",))
 
     def probes(self, depth: Depth) -> Sequence[Probe]:
-        return _BRIEF if depth == "brief" else _FULL
+        return {"brief": _BRIEF, "broad": _BROAD, "full": _FULL}[depth]
 
     def admits(self, probe: Probe, signature: Signature) -> bool:
         if probe.cached and signature.takes("cu_seqlens"):  # the keys would need their own
             return False
         return super().admits(probe, signature)
 
+    def draw(self, case: Case) -> Inputs:
+        tokens = tokens_of(case)
+        inputs = Inputs(
+            case.signature, case.rope, case.format, {}, tokens.positions, tokens.lengths
+        )
+        return replace(inputs, data=draw_attention(case, inputs))
+
     def result(self, name: str, steps: Steps[Result]) -> Result:
         return steps.attend()
+
+    def backward(
+        self, case: Case, inputs: Inputs, outputs: Sequence[Output]
+    ) -> tuple[dict[str, Floats], list[Output]]:
+        [output] = outputs
+        assert isinstance(output.reference, Attended)
+        sent = draw_sent_back(case, output.reference)
+        gradients = gradients_of(output.reference, sent)
+        return {output.name: sent}, [
+            Output(f"{name}.grad", output.axes, gradient, inputs.positions_of(name))
+            for name, gradient in zip(case.signature.data, gradients, strict=True)
+        ]

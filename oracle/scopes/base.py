@@ -43,6 +43,8 @@ class ScopeRules:
     # The data that may be given under autocast. Other mixes crash correct code.
     autocast_dtypes: ClassVar[tuple[str, ...]] = ("float32", "bfloat16")
     checks_gradients: ClassVar[bool] = True
+    # Calls with gradients that this scope alone needs.
+    gradient_probes: ClassVar[tuple[Probe, ...]] = ()
     # Whether calls with no tokens, or with very many, are tried.
     extreme_sizes: ClassVar[bool] = True
     fuzzing: ClassVar[Fuzzing] = Fuzzing()

@@ -50,6 +50,7 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
     if capabilities.backward and rules.checks_gradients:
         followed = replace(long, dry_run=DryRun())
         yield _under(followed, "gradient", "a missing or wrong gradient", gradient=_DENSE)
+        yield from rules.gradient_probes
         if full:
             yield from _more_gradients(plain, capabilities)
     yield _under(long, "autocast", "angles that autocast narrows", mode=Mode.AUTOCAST)

@@ -17,6 +17,7 @@ from ropespec.oracle import angles, geometry
 from ropespec.oracle.angles import Angles
 from ropespec.oracle.cases.settings import SETTINGS
 from ropespec.oracle.references.attention import Attended
+from ropespec.oracle.references.attention_gradient import gradients_of
 from ropespec.oracle.references.rotation import Rotated, Tabulated
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
@@ -54,6 +55,7 @@ EVALUATED = [
         output="deinterleaved",
     ),
 ]
+ATTENDING = [Rope(4), Rope(4, alibi=True), Rope(4, causal=False, softmax_scale=0.3)]
 DATA = np.array([0.75, -0.3125, 2.0**-15, 0.5, 0.4375, 1.25, -(2.0**-13), 0.0])
 
 
@@ -144,7 +146,7 @@ def shift_budgets_agree(rope, machine):
 
 
 def attention_agrees(rope, machine):
-    """The last of six heads, for a query that sees three of four keys."""
+    """The last of six heads, for a query that sees three of four keys if it is causal."""
     format, profile = FORMATS[machine.dtype], PROFILES[machine.profile]
     q, k, values = (
         np.sin(np.arange(h * s * 4.0) + h + s).reshape(1, h, s, 4)
@@ -159,10 +161,35 @@ def attention_agrees(rope, machine):
         np.stack([r.value, r.bounds(profile).budget], -1)[0, -1] for r in (queries, keys)
     )
     slope = 2.0**-3 * rope.alibi  # BLOOM's sixth of six
+    n, scale = 3 if rope.causal else 4, rope.softmax_scale or 0.5
     theirs = by_hand.attention(
-        machine, query[0], seen[:3], values[0, 1, :3, 0] ** 3, 9, (2, 9, 5), slope, 6
+        machine, query[0], seen[:n], values[0, 1, :n, 0] ** 3, 9, (2, 9, 5, 11)[:n], slope, 6, scale
     )
     return close([attended.value[0, 5, 0, 0], attended.bounds(profile).budget[0, 5, 0, 0]], theirs)
+
+
+def attention_gradients_agree(machine):
+    """Three heads share four keys, of which the last is hidden. Pairs turn in channels 2 and 3."""
+    machine = replace(machine, profile="storage") if machine.dtype == "bfloat16" else machine
+    format, profile = FORMATS[machine.dtype], PROFILES[machine.profile]
+    rope = Rope(4, rotary_dim=2, window="trailing")
+    q, sent, k, values = (
+        np.sin(np.arange(h * s * 4.0) * step + h).reshape(1, h, s, 4)
+        for h, s, step in ((3, 1, 1), (3, 1, 2), (1, 4, 1), (1, 4, 5))
+    )
+    queries = Rotated(Angles.at(rope, at(9)), q, format)
+    keys = Rotated(Angles.at(rope, at(2, 9, 5, 11)), k, format)
+    d_query, d_keys, d_values = (
+        np.stack([each.value, each.bounds(profile).budget], -1)[0, -1, :3, 0]
+        for each in gradients_of(Attended(queries, keys, values, format), sent)
+    )
+    asking, seen = (np.stack([r.value, r.bounds(profile).budget], -1)[0] for r in (queries, keys))
+    theirs = by_hand.attention_gradients(
+        machine, asking[:, 0], seen[0, :3], values[0, 0, :3], sent[0, :, 0], 0.5
+    )
+    # Both sides take 1 from a number that is close to it, so float64's few roundoffs show.
+    ours, theirs = np.concatenate([d_query, d_keys, d_values]), np.array(theirs)
+    return np.allclose(ours, theirs, rtol=1e-7 if machine.dtype == "float64" else 1e-9, atol=0)
 
 
 def references(clause=None):
@@ -177,7 +204,8 @@ def references(clause=None):
         yield partial(given_budgets_agree, machine)
         yield partial(inherited_budgets_agree, machine)
         yield from (partial(shift_budgets_agree, rope, machine) for rope in BUDGETED[0:5:4])
-        yield from (partial(attention_agrees, Rope(4, alibi=on), machine) for on in (False, True))
+        yield from (partial(attention_agrees, rope, machine) for rope in ATTENDING)
+        yield partial(attention_gradients_agree, machine)
     if not clause or any(clause in rope.clauses() for rope in EVALUATED):
         yield from (partial(values_agree, rope) for rope in ropes(EVALUATED))
 
