@@ -60,6 +60,8 @@ class Inquiry:
     def _has_values(self, case: Case) -> bool:
         """Whether it failed on its values alone, and can be run again without compiling."""
         violation = self._findings[case.id].violation
+        if not sampling.can_be_simulated(case):
+            return False
         return bool(violation and violation.element) and case.probe.conditions.mode != Mode.COMPILED
 
     def _observe(self, case: Case) -> Observation:
@@ -183,7 +185,8 @@ class Inquiry:
 
 
 def _is_quick(case: Case) -> bool:
-    return not case.probe.large and case.probe.conditions.mode != Mode.COMPILED
+    small = not case.probe.large and sampling.can_be_simulated(case)
+    return small and case.probe.conditions.mode != Mode.COMPILED
 
 
 def _misfits(finding: Finding) -> bool:

@@ -3,12 +3,23 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.references.attention_sample import is_sampled
 
 
 def size(case: Case) -> int:
     probe = case.probe
     elements = probe.batch * (probe.tokens + probe.cached) * probe.heads * case.rope.head_dim
     return elements + sum(map(size, case.before))
+
+
+def can_be_simulated(case: Case) -> bool:
+    """A large call of attention has more scores than a simulation can hold."""
+    probe = case.probe
+    rows, tokens = probe.batch, probe.tokens
+    if case.signature.packed:  # at most
+        rows, tokens = 1, rows * tokens
+    shape = rows, probe.heads, tokens, case.rope.head_dim
+    return not (case.signature.scope.mixes_tokens and is_sampled(shape, tokens + probe.cached))
 
 
 def facets(case: Case) -> tuple[tuple[str, ...], ...]:

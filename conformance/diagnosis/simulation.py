@@ -20,11 +20,12 @@ from ropespec.conformance.diagnosis.mistake import Mistake, Turn
 from ropespec.oracle.angles import per_pair
 from ropespec.oracle.evaluate.arrays import CHANNELS, KEYS, Arrays, Floats
 from ropespec.oracle.references.attention import Attended
+from ropespec.oracle.references.attention_sample import is_sampled
 from ropespec.oracle.references.permutation import Permuted
 from ropespec.oracle.references.rotation import TABLE_ENTRIES, Gradient, Rotated, Tabulated
 from ropespec.oracle.scopes import rules_for
 from ropespec.oracle.scopes.steps import Steps
-from ropespec.spec import attention, xpos
+from ropespec.spec import xpos
 from ropespec.spec.budget.angle import GIVEN_ANGLE, eps_angle, kappa
 from ropespec.spec.budget.rounding import GIVEN_TABLE
 from ropespec.spec.budget.shift import SHIFT_BUDGET
@@ -78,6 +79,8 @@ class Simulation(Steps[Estimate]):
 
     def gradients(self, upstream: Sequence[Floats]) -> list[Estimate] | None:
         """None where the forward pass is no rotation, so that the gradient is not one either."""
+        if self.context.signature.scope.mixes_tokens:
+            return None
         if any(m.load or m.turn or m.store for m in self._active):
             return None
         with _as_a_kernel():
@@ -248,6 +251,8 @@ class Simulation(Steps[Estimate]):
 
     def attend(self) -> Estimate:
         context = self.context
+        if is_sampled(context.data["q"].shape, context.data["k"].shape[2]):
+            raise Crash  # its arrays would not fit in memory, so no mistake reproduces it
 
         def rotated(name: str) -> Estimated:
             simulation = self._in(name)
@@ -282,9 +287,7 @@ class _Floats(Arrays):
 
 
 class _Attended(Attended):
-    @cached_property
-    def value(self) -> Floats:
-        return np.asarray(_Floats(self.clauses, self._known)(attention.attended).squeeze(KEYS))
+    evaluator = _Floats
 
 
 @lru_cache(maxsize=1024)

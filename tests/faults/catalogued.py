@@ -153,6 +153,7 @@ _WAYS = {
     "partial-rotary.prefix": _with(_BOTH, scalings=("proportional",)),
     "rotation-precision-and-dtype.profile": _with(ROTATE, precision="exact-angle"),
     "scaling-dropped-or-hardcoded": _TABLE,
+    "softmax": _ATTENTION,
     "stale-cache": _TABLE,
     "stale-cache.dtype": _with(ROTATE, module=False),
     "uninitialised-or-dead-buffer.inference": _with(_APPLY, backward=True),

@@ -14,6 +14,7 @@ from faults.kernels import (  # noqa: F401 (each registers its kernels)
     overreading,
     parameters,
     rounding,
+    softmax,
     stateful,
     strangers,
 )

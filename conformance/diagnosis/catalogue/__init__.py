@@ -1,6 +1,7 @@
 """The catalogue of named mistakes: each one's cause, its fix and a faulty implementation."""
 
 from ropespec.conformance.diagnosis.catalogue import (
+    attention,
     axes,
     conventions,
     frequencies,
@@ -16,7 +17,18 @@ from ropespec.conformance.diagnosis.mistake import Family, Mistake
 
 __all__ = ["CONTRACT_MISTAKES", "FAMILIES", "MISTAKES"]
 
-_SUBJECTS = conventions, frequencies, scalings, precision, positions, axes, rotation, memory, state
+_SUBJECTS = (
+    conventions,
+    frequencies,
+    scalings,
+    precision,
+    positions,
+    axes,
+    rotation,
+    memory,
+    state,
+    attention,
+)
 
 MISTAKES: tuple[Mistake, ...] = tuple(
     mistake for module in _SUBJECTS for mistake in module.MISTAKES
@@ -26,4 +38,5 @@ FAMILIES: tuple[Family, ...] = (
     *scalings.FAMILIES,
     *positions.FAMILIES,
     *memory.FAMILIES,
+    *attention.FAMILIES,
 )

@@ -8,6 +8,7 @@ from ropespec.conformance.diagnosis.context import CallContext
 from ropespec.conformance.diagnosis.estimate import Estimate
 from ropespec.conformance.diagnosis.mistake import (
     FROM_PARAMETERS,
+    WITH_TOKENS,
     Family,
     Mistake,
     defining,
@@ -107,6 +108,8 @@ def _amplitude(factor: float) -> Mistake:
         "yarn-magnitude.constant",
         f"the rotated channels are {factor:.8g} times as large as they should be",
         "remove the factor: only YaRN and LongRoPE have an amplitude, and the config gives it",
+        # In attention it cannot be told from softmax.scale.
+        tuple(scope for scope in WITH_TOKENS if not scope.mixes_tokens),
         store=store,
     )
 

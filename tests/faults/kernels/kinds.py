@@ -36,5 +36,6 @@ KINDS = {
     "compiler-miscompile": "emulated; `--thorough`",
     "harmless-looking-overread": "in Triton's interpreter, at one width",
     "frequency-formula-or-sign": "",
+    "softmax": "",
 }
 UNLISTED = "unlisted"
