@@ -213,7 +213,8 @@ def _is_quick(case: Case) -> bool:
 
 
 def _can_repeat(case: Case) -> bool:
-    return case.probe.conditions.mode != Mode.COMPILED and case.elements <= _MOST_ELEMENTS
+    fits = case.elements <= _MOST_ELEMENTS and sampling.can_be_simulated(case)
+    return fits and case.probe.conditions.mode != Mode.COMPILED
 
 
 def _misfits(finding: Finding) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.references.attention_sample import is_sampled
 
 
 def size(case: Case) -> int:
@@ -19,6 +20,16 @@ def simplest_first(case: Case) -> tuple[bool, int]:
 def is_large(case: Case) -> bool:
     """Whether it takes as long to simulate as many ordinary cases do."""
     return case.probe.large or (case.probe.mixed and case.elements > 2**16) or case.large
+
+
+def can_be_simulated(case: Case) -> bool:
+    """A large call of attention has more scores than a simulation can hold."""
+    probe = case.probe
+    rows, tokens = probe.batch, probe.tokens
+    if case.signature.packed:  # at most
+        rows, tokens = 1, rows * tokens
+    shape = rows, probe.heads, tokens, case.rope.head_dim
+    return not (case.signature.scope.mixes_tokens and is_sampled(shape, tokens + probe.cached))
 
 
 def facets(case: Case) -> tuple[tuple[str, ...], ...]:

@@ -27,8 +27,10 @@ def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
     caller = Caller(kernel)
     steps = []
     for number, step in enumerate((*case.before, case), 1):
-        finding = run_vector(caller, vector_of(step), tightest)
-        finding = replace(finding, case=case.id, traits=_traits(step))
+        vector = vector_of(step)
+        finding = replace(
+            run_vector(caller, vector, tightest), case=case.id, traits=_traits(vector)
+        )
         if finding.status != "pass":
             numbered = case.before and finding.status != "unsupported"
             which = f"call {number} of {len(case.before) + 1}: " if numbered else ""
@@ -80,7 +82,8 @@ def gpu_branch(kernel: Kernel, case: Case) -> str | None:
     return untaken_branch(start)
 
 
-def _traits(case: Case) -> Traits:
+def _traits(vector: Vector) -> Traits:
+    case, operands = vector.case, vector.invocation.operands()
     rope, probe, conditions = case.rope, case.probe, case.probe.conditions
     return Traits(
         rope.scaling.rope_type,
@@ -90,7 +93,7 @@ def _traits(case: Case) -> Traits:
         probe.batch,
         probe.batch * (probe.cached + probe.tokens),
         probe.tokens if probe.positions == "tree" else probe.reach,
-        tuple(filter(conditions.is_strided, case.signature.tensors)),
+        tuple(name for name in case.signature.tensors if not operands[name].is_contiguous),
         conditions.strides in SPREAD,
         conditions.mode,
         bool(conditions.gradient),

@@ -50,6 +50,7 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
             yield replace(_strided(one_token, Strides.FUSED), name="fused-decode")
     if capabilities.backward and rules.checks_gradients:
         yield _under(long, "gradient", "a missing or wrong gradient", gradient=_DENSE)
+        yield from rules.gradient_probes
         if full:
             yield from _more_gradients(plain)
     yield _under(long, "autocast", "angles that autocast narrows", mode=Mode.AUTOCAST)

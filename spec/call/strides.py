@@ -68,6 +68,13 @@ class Operand(Generic[Size]):
         extents: list[Any] = [axis.extent for axis in self.block]
         return cast("Size", math.prod(extents))
 
+    @property
+    def is_contiguous(self) -> bool:
+        """At fixed sizes. The stride of an axis of one is never used."""
+        packed = dense(self.dtype, self.shape).strides
+        axes = zip(self.shape, self.strides, packed, strict=True)
+        return 0 in self.shape or all(size == 1 or own == usual for size, own, usual in axes)
+
 
 def dense(dtype: str, shape: Sequence[Any], order: Sequence[int] | None = None) -> Operand[Any]:
     """`order` lists the axes from the widest stride to the narrowest."""

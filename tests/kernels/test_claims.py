@@ -123,7 +123,9 @@ def test_max_position_spares_a_module_its_whole_cache():
         def __init__(self, config):
             super().__init__()
             rows.add(config["max_position_embeddings"])
-            self.angles = torch.arange(config["max_position_embeddings"])[:, None] * inv_freq(config)
+            self.angles = torch.arange(config["max_position_embeddings"])[:, None] * inv_freq(
+                config
+            )
 
         def forward(self, x, positions):
             return spin(x, self.angles[positions])

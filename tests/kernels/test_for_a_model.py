@@ -67,4 +67,7 @@ def test_yarn_applies_when_the_context_is_not_extended():
         return config
 
     report = check(rope_with(reading=gated, scalings=("yarn",)))
-    assert {finding.case.split("/")[2] for finding in report.failures} == {"unextended", "shortened"}
+    assert {finding.case.split("/")[2] for finding in report.failures} == {
+        "unextended",
+        "shortened",
+    }
