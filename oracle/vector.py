@@ -49,7 +49,9 @@ def vector_of(case: Case) -> Vector:
     if not case.probe.conditions.gradient:
         return Vector(case, inputs, outputs)
     upstream, gradients = rules.backward(case, inputs, outputs)
-    return Vector(case, inputs, outputs, upstream, tuple(gradients))
+    trained = zip(case.signature.data, gradients, strict=True)
+    wanted = tuple(each for name, each in trained if name not in case.probe.conditions.frozen)
+    return Vector(case, inputs, outputs, upstream, wanted)
 
 
 def outputs_of(inputs: Inputs, extra: tuple[Clause, ...] = ()) -> tuple[Output, ...]:

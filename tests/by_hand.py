@@ -147,6 +147,18 @@ def rotation(
     return phases[0] + errors[0], phases[1] + errors[1], norm
 
 
+def nearest(machine, u, v, cos, sin):
+    """The first channel's bound, for a table that is given in the data's dtype."""
+    _, table, arithmetic, storing = machine.stages
+    cos_gap = 2 * abs(cos - 1) + table[1]
+    product_gap = 2 * abs(u) * cos_gap + arithmetic[1]
+    other = abs(v * sin)
+    other += max(arithmetic[0] * 2.0 ** floor(log2(other)), arithmetic[1])
+    sum_gap = 2 * (product_gap + other) + arithmetic[1]
+    oracle = 3 * (abs(u * cos) + abs(v * sin)) * 2.0**-53
+    return abs(u * cos - v * sin - u) + 2 * sum_gap + storing[1] + 2 * oracle
+
+
 def shift(machine, config, pair, u, v, old, new):
     """The first channel's budget."""
     loading, table, arithmetic, storing = machine.stages

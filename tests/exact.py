@@ -47,7 +47,7 @@ def frequency(config, pair, length):
                 if dialect == "sglang"
                 else max(length, context)
             )
-            trained = keys.get("max_trained_positions", context) if vllm else context
+            trained = min(keys.get("max_trained_positions", context), context) if vllm else context
             factor = factor * served / trained - factor + 1
         return 1 / (base * factor ** (mpf(width) / (width - 2))) ** depth
     if kind == "proportional":

@@ -27,7 +27,31 @@ Start = Callable[[], Callable[[], object]]
 _LIBRARIES = ("torch", "triton", "ropespec")
 # These move or re-lay a tensor, and compute nothing.
 _NEUTRAL = ("to", "cuda", "cpu", "contiguous", "__get__")
-_GPU = torch.device("cuda", 0)
+
+
+class _SeemingGpu(str):
+    """A device that reads as a GPU in Python, while torch's own functions see the text "cpu".
+
+    So a tensor can be placed on it even in a backward pass or an operator, where no mode is active.
+    """
+
+    type = "cuda"
+    index = 0  # type: ignore[assignment]
+
+    def __str__(self) -> str:
+        return "cuda:0"
+
+    def __eq__(self, other: object) -> bool:
+        return str(other) == str(self)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+_GPU = _SeemingGpu("cpu")
 
 
 def untaken_branch(start: Start) -> str | None:

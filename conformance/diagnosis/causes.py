@@ -214,7 +214,8 @@ def _is_quick(case: Case) -> bool:
 
 def _can_repeat(case: Case) -> bool:
     fits = case.elements <= _MOST_ELEMENTS and sampling.can_be_simulated(case)
-    return fits and case.probe.conditions.mode != Mode.COMPILED
+    conditions = case.probe.conditions
+    return fits and conditions.mode != Mode.COMPILED and not conditions.frozen
 
 
 def _misfits(finding: Finding) -> bool:

@@ -17,7 +17,8 @@ from ropespec.oracle.cases.conditions import Mode
 Array = Any  # of the framework
 Function = Callable[..., Any]
 # From the gradient of each result to that of each input; or None if some input gets none.
-Pullback = Callable[[Sequence[Array]], Sequence[Array] | None]
+# With the flag set, it can be called again.
+Pullback = Callable[[Sequence[Array], bool], Sequence[Array] | None]
 
 # Without MAP_NORESERVE, which Python 3.11 does not name, Linux maps no more than its memory.
 _LAZILY = {"flags": mmap.MAP_PRIVATE | 0x4000} if sys.platform == "linux" else {}

@@ -112,11 +112,13 @@ class Torch(Framework):
         # Autograd forbids overwriting a leaf, and a model would pass an activation anyway.
         results = function(*(leaf.clone() if inplace else leaf for leaf in leaves))
 
-        def pullback(upstream: Sequence[Array]) -> Sequence[Array] | None:
-            if not all(getattr(result, "requires_grad", False) for result in results):
+        def pullback(upstream: Sequence[Array], retain: bool) -> Sequence[Array] | None:
+            every = zip(results, upstream, strict=True)
+            live = [(y, sent.to(y)) for y, sent in every if getattr(y, "requires_grad", False)]
+            if not live:
                 return None
-            sent = [each.to(result) for each, result in zip(upstream, results, strict=True)]
-            gradients = torch.autograd.grad(results, leaves, sent, allow_unused=True)
+            outputs, sent = zip(*live, strict=True)
+            gradients = torch.autograd.grad(outputs, leaves, sent, retain, allow_unused=True)
             return None if any(gradient is None for gradient in gradients) else gradients
 
         return results, pullback

@@ -1,6 +1,7 @@
 """Calls a kernel with one vector's inputs, under the conditions that its case asks for."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -111,16 +112,17 @@ class Caller:
     ) -> tuple[Results, Violation | None]:
         """Adds to `returned` the kernel's own arrays, of which the results are copies."""
         signature, framework = self.kernel.signature, self.kernel.framework
-        mode = vector.case.probe.conditions.mode
+        conditions = vector.case.probe.conditions
+        trained = [name for name in signature.data if name not in conditions.frozen]
 
         def forward(*data: Array) -> list[Any]:
-            given = {**arrays, **dict(zip(signature.data, data, strict=True))}
-            result = self._call(vector.invocation, mode, given)
+            given = {**arrays, **dict(zip(trained, data, strict=True))}
+            result = self._call(vector.invocation, conditions.mode, given)
             if result is None and signature.inplace and signature.scope.returns_rotated:
-                return list(data)
+                return [given[name] for name in signature.data]
             return list(result) if isinstance(result, tuple | list) else [result]
 
-        data = [arrays[name] for name in signature.data]
+        data = [arrays[name] for name in trained]
         if vector.upstream:
             outputs, pullback = framework.vjp(forward, data, signature.inplace)
         else:
@@ -133,7 +135,10 @@ class Caller:
         results, upstream = _copies(outputs), vector.invocation.upstream()
         if not pullback or [r.shape for r in results] != [u.shape for u in upstream.values()]:
             return results, None
-        gradients = pullback(self._upstream(vector))
+        gradients = pullback(self._upstream(vector), conditions.retained)
+        if conditions.retained:
+            with suppress(Exception):  # to refuse a second pass is not to get it wrong
+                gradients = pullback(self._upstream(vector), False)
         if gradients is None:
             message = "no gradient reaches the data"
             return results, Violation(GRADIENT.id, message, detail=NoGradient())

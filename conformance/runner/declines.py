@@ -18,7 +18,7 @@ from ropespec.spec.config import Model
 from ropespec.spec.rope import Rope
 
 # These are asked about only if the kernel declines every width of its plan.
-_RARE_WIDTHS = (32, 16, 48, 72, 112, 160, 512, 4)
+_RARE_WIDTHS = (16, 24, 144, 224, 512)
 # The first of each stands for no limit.
 _SIZES = (4096, 2048, 1024, 512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
 _POSITIONS = (FAR, *(2**k for k in range(20, 5, -1)))

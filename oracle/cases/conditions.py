@@ -25,6 +25,8 @@ class Conditions:
     strides: Strides = Strides.CONTIGUOUS  # of the data
     mode: Mode = Mode.PLAIN
     gradient: Strides | None = None  # of what is sent back into each result, if anything is
+    frozen: tuple[str, ...] = ()  # data that asks for no gradient
+    retained: bool = False  # the graph is kept, and its second backward pass is judged
     index_dtype: str = "int64"
     # One position lies outside the table. The spec leaves the result open.
     stray: Literal["before", "after"] | None = None

@@ -24,10 +24,12 @@ class Probe:
     tokens: int = 29
     heads: int = 3
     kv_heads: int = 1
-    positions: str = "edges"  # or prefill, scattered, ascending, inner, runs, tree
+    positions: str = "edges"  # or prefill, scattered, ascending, inner, runs, tree, reversed, early
     reach: int = 2**17 + 2  # the call's largest position, plus one
     data: str = "random"  # or basis, tiny, huge, integers, lopsided
     cached: int = 0  # attention only: keys that come before the queries
+    equal_axes: tuple[int, ...] = ()  # those of a position that agree
+    moves: str = "scattered"  # of a shift; or uniform, tail, rolled
     conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
     one_dtype: bool = False  # the mistake does not depend on the dtype
     for_positions: bool = False  # nothing but its positions tells it from other probes

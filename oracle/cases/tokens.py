@@ -10,6 +10,7 @@ from ropespec.oracle.cases import draws
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.spec.call.strides import Strides
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def tokens_of(case: Case) -> Tokens:
         # Only text has equal axes, and it hides every confusion of them.
         spread = replace(probe, positions="scattered") if probe.positions == "prefill" else probe
         count = len(axes.pairs(case.rope.rotary_dim))
-        return np.stack([_rows(f"{seed}/{a}", spread if a else probe, case) for a in range(count)])
+        drawn = [min(probe.equal_axes) if a in probe.equal_axes else a for a in range(count)]
+        return np.stack([_rows(f"{seed}/{a}", spread if a else probe, case) for a in drawn])
 
     def pack(rows: Floats) -> Floats:
         if not packed or probe.cached:
@@ -47,17 +49,30 @@ def tokens_of(case: Case) -> Tokens:
         return rows[..., np.arange(probe.tokens) < lengths[:, None]][..., None, :]
 
     keys = draw("positions", probe)
-    positions = {"positions": pack(keys[..., probe.cached :])}
+    if expanded := Strides.EXPANDED in dict(probe.conditions.others).values():
+        keys[...] = keys.reshape(-1, keys.shape[-1])[0]
+    first = probe.cached // 2 if probe.positions == "early" else probe.cached
+    positions = {"positions": pack(keys[..., first : first + probe.tokens])}
     if signature.takes("k_positions"):
         if probe.cached and probe.positions == "scattered":
             keys = draws.shuffled(f"{case.id}/order", keys.astype(np.int64)).astype(np.float64)
-        positions["k_positions"] = pack(keys)
+        positions["k_positions"] = pack(keys[..., ::-1] if probe.positions == "reversed" else keys)
     if signature.takes("old_positions"):
-        old = draw("old_positions", replace(probe, positions="scattered"))
-        positions["old_positions"] = pack(old[..., ::-1])
+        old = draw("old_positions", replace(probe, positions="scattered"))[..., ::-1]
+        moves = "rolled" if expanded else probe.moves
+        positions["old_positions"] = pack(old if moves == "scattered" else _moved(keys, moves))
     if has_bounds and probe.batch > 1 and not probe.lengths:
         lengths = np.insert(lengths, 1, 0)  # an empty sequence, between two that are not
     return Tokens(positions, lengths if has_bounds else None)
+
+
+def _moved(new: Floats, moves: str) -> Floats:
+    """Old positions from which the moves cancel, are all equal, or spare the first tokens."""
+    if moves == "rolled":
+        return np.roll(new, 3, -1)
+    kept = new.shape[-1] // 2 if moves == "tail" else 0
+    old: Floats = new - new.min() * (np.arange(new.shape[-1]) >= kept)
+    return old
 
 
 def _rows(seed: str, probe: Probe, case: Case) -> Floats:

@@ -80,6 +80,13 @@ _FULL = (
     *_BROAD,
     replace(
         _CACHED,
+        name="later-keys",
+        purpose="one query taken to see the whole cache, though some keys lie after it",
+        positions="early",
+        data="mild",
+    ),
+    replace(
+        _CACHED,
         name="longest-cache",
         purpose="keys past the first 1,024",
         batch=1,
@@ -89,6 +96,26 @@ _FULL = (
         reach=1100,
         data="mild",
         one_dtype=True,
+    ),
+)
+_LARGE = replace(_CACHED, batch=1, heads=1, kv_heads=1, one_dtype=True, many_heads=True)
+_LARGE_CACHES = (
+    replace(
+        _LARGE,
+        name="split-cache",
+        purpose="splits of a cache that are merged with no common maximum",
+        cached=24_600,
+        reach=24_700,
+        data="rising",
+    ),
+    replace(
+        _LARGE,
+        name="wrapped-ring",
+        purpose="a query that sees no key of the first block",
+        tokens=270,
+        cached=30,
+        reach=400,
+        positions="reversed",
     ),
 )
 _BACK = replace(_SHARP, conditions=Conditions(gradient=Strides.CONTIGUOUS))
@@ -102,6 +129,7 @@ class AttentionRules(ScopeRules):
         replace(_BACK, name="gradient-mild", purpose="a wrong gradient, in 16 bits", data="mild"),
         replace(_BACK, name="gradient-sharp", purpose="an exp that overflows on the way back"),
     )
+    large_probes = _LARGE_CACHES
     extreme_sizes = False
     fuzzing = Fuzzing(12, 3, ("ascending", "prefill"), ("random",))
 

@@ -32,7 +32,11 @@ Shape = tuple[int, ...]
 
 # The largest score of one query after another. Those from 1 to 4 show a wrong scale best. exp
 # overflows float16 past 11, and float32 past 88.
-_SCORES = {"sharp": (1, 2, 4, 200, 3, 16, 64, -200), "mild": (1, 0.5, -1, 1.5, 0.75)}
+_SCORES = {
+    "sharp": (1, 2, 4, 200, 3, 16, 64, -200),
+    "mild": (1, 0.5, -1, 1.5, 0.75),
+    "rising": (4,),
+}
 # One key's score after another, as a share of the largest.
 _SHARES = (1, -1, 0.5, 0, -0.5, 0.875, -0.75)
 # Of q.k before it is scaled. It leaves room in float16 for an amplitude of 2.5.
@@ -83,7 +87,7 @@ def _one_pair(case: Case, kind: str, queries: Shape, keys: Shape, dtype: Any) ->
     # The last key head has the slowest pair. It hardly turns, so its scores are as intended, and
     # ALiBi biases them least. The others, and all of mild data, have pairs that do turn.
     place = np.arange(batch * key_heads)[::-1].reshape(batch, key_heads, 1)
-    slow = (place == 0) & (kind == "sharp")
+    slow = (place == 0) & (kind != "mild")
     active = channels[np.where(slow, -1, place // 2 * 5 % len(channels))]
 
     def filled(name: str, shape: Shape, channel: NDArray[Any], sizes: Floats) -> Floats:
@@ -96,13 +100,16 @@ def _one_pair(case: Case, kind: str, queries: Shape, keys: Shape, dtype: Any) ->
 
     turn = np.arange(batch * sharing * tokens).reshape(batch, sharing, tokens)
     scores = np.take(_SCORES[kind], np.tile(turn, (1, key_heads, 1)), mode="wrap")
+    shares, hot = np.resize(_SHARES, count), np.arange(count)
+    if kind == "rising":  # each part of a long cache has a maximum, and a channel, of its own
+        shares, hot = (hot + 1) / count, hot * width // count
     unit = 1 / softmax_scale(case.rope)
     products = np.clip(scores * unit, -_LARGEST_PRODUCT, _LARGEST_PRODUCT)
     values = np.full(keys, round_to(np.array(_COLD), case.format).astype(dtype))
-    np.put_along_axis(values, ((np.arange(count) + 3 * place) % width)[..., None], 1, -1)
+    np.put_along_axis(values, ((hot + 3 * place) % width)[..., None], 1, -1)
     return {
         "q": filled("q", queries, active.repeat(sharing, 1), products / math.sqrt(unit)),
-        "k": filled("k", keys, active, np.resize(_SHARES, count) * math.sqrt(unit)),
+        "k": filled("k", keys, active, shares * math.sqrt(unit)),
         "v": values,
     }
 

@@ -18,6 +18,7 @@ from ropespec.oracle.references.rotation import Gradient, Rotated
 from ropespec.oracle.scopes.steps import Result, Steps
 from ropespec.spec.call.scopes import Scope
 from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.strides import Strides
 from ropespec.spec.rope import Rope
 
 
@@ -45,6 +46,8 @@ class ScopeRules:
     checks_gradients: ClassVar[bool] = True
     # Calls with gradients that this scope alone needs.
     gradient_probes: ClassVar[tuple[Probe, ...]] = ()
+    # Calls that are large in the scope's own way, and so are made with narrow heads.
+    large_probes: ClassVar[tuple[Probe, ...]] = ()
     # Whether calls with no tokens, or with very many, are tried.
     extreme_sizes: ClassVar[bool] = True
     fuzzing: ClassVar[Fuzzing] = Fuzzing()
@@ -72,6 +75,8 @@ class ScopeRules:
         signature, tokens = case.signature, tokens_of(case)
         inputs = Inputs(signature, case.rope, case.format, {}, tokens.positions, tokens.lengths)
         data = {name: draw_data(case, inputs, name) for name in signature.data}
+        if case.probe.conditions.strides == Strides.EXPANDED:
+            data = {name: each[:1].repeat(len(each), 0) for name, each in data.items()}
         return replace(inputs, data=data, repeated=repeats_heads(case))
 
     def result(self, name: str, steps: Steps[Result]) -> Result:

@@ -26,6 +26,13 @@ _PROBES = tuple(
 
 class PermuteRules(ScopeRules):
     scope = PERMUTE
+    large_probes = tuple(
+        Probe(name, purpose, 1, hidden, heads, 8, "prefill", one_dtype=True, many_heads=True)
+        for name, purpose, hidden, heads in (
+            ("hidden-size", "columns past the first block", 16_390, 8),
+            ("most-heads", "heads past the first block", 5, 128),
+        )
+    )
 
     def probes(self, depth: Depth) -> Sequence[Probe]:
         return _PROBES

@@ -10,6 +10,7 @@ from ropespec.oracle.cases.conditions import Conditions, Mode
 from ropespec.oracle.cases.probes import Depth, Probe
 from ropespec.oracle.rounding import numpy_dtype
 from ropespec.oracle.scopes import rules_for
+from ropespec.spec.call.parameters import POSITIONS, TABLES
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.call.strides import SPREAD, Strides, views_of
 
@@ -19,6 +20,7 @@ _HUNTS = {
     Strides.TRANSPOSED: "axes taken to lie in memory in the layout's order",
     Strides.HEAD_MAJOR: "the head stride taken to be less than the token stride",
     Strides.SLICED: "a stride or storage offset that is ignored, as when MLA slices its heads",
+    Strides.EXPANDED: "a result that is given the data's strides, though one is 0",
     Strides.SPREAD: "an int32 offset, which wraps in a batch of more than 2^31 elements",
     Strides.SPREAD_HEADS: "an int32 offset, which wraps in a head-major sequence of 2^31 elements",
     Strides.SPREAD_FAR: "an unsigned offset, which wraps in a batch of more than 2^32 elements",
@@ -52,7 +54,7 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
         yield _under(long, "gradient", "a missing or wrong gradient", gradient=_DENSE)
         yield from rules.gradient_probes
         if full:
-            yield from _more_gradients(plain)
+            yield from _more_gradients(plain, signature)
     yield _under(long, "autocast", "angles that autocast narrows", mode=Mode.AUTOCAST)
     if capabilities.module and Mode.CAST in rules.modes:
         yield _under(long, "cast", "frequencies that a model's cast narrows", mode=Mode.CAST)
@@ -61,6 +63,11 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
 
     yield probes.NEAREST
     plain, long = replace(plain, one_dtype=True), replace(long, one_dtype=True)
+    if not signature.packed:
+        yield from _expanded(plain, signature)
+    if signature.takes("cu_seqlens") and not signature.shared_table:
+        padded = replace(plain, batch=6, tokens=4, lengths=(0, 4, 0, 0, 3, 0))
+        yield _under(padded, "padded", "empty sequences at the ends, and side by side")
     if capabilities.empty and rules.extreme_sizes:
         yield probes.EMPTY
     if capabilities.int32_positions and not signature.real_positions:
@@ -74,7 +81,7 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
             yield _under(plain, f"stray-{side}", "a position outside the table", stray=side)
 
 
-def _more_gradients(plain: Probe) -> Iterator[Probe]:
+def _more_gradients(plain: Probe, signature: Signature) -> Iterator[Probe]:
     purpose = "a broadcast upstream gradient that is taken for contiguous, or written to"
     yield _under(plain, "gradient-of-sum", purpose, gradient=Strides.BROADCAST)
     purpose = "a backward pass that assumes a table of unit norm"
@@ -82,6 +89,21 @@ def _more_gradients(plain: Probe) -> Iterator[Probe]:
     purpose, strides = "strides in the backward pass", Strides.TRANSPOSED
     yield _under(plain, "gradient-transposed", purpose, strides=strides, gradient=_DENSE)
     yield _under(probes.NEAREST, "gradient-nearest", probes.NEAREST.purpose, gradient=_DENSE)
+    plain, purpose = replace(plain, one_dtype=True), "a backward pass that spoils what it saved"
+    yield _under(plain, "gradient-retained", purpose, gradient=_DENSE, retained=True)
+    for name in signature.data if len(signature.data) > 1 else ():
+        purpose = "one tensor's requires_grad taken for another's"
+        yield _under(plain, f"gradient-frozen-{name}", purpose, gradient=_DENSE, frozen=(name,))
+
+
+def _expanded(plain: Probe, signature: Signature) -> Iterator[Probe]:
+    """A stride of 0, as `expand` gives. Data that is overwritten cannot have one."""
+    if signature.scope.returns_rotated and not signature.inplace:
+        yield _strided(plain, Strides.EXPANDED)
+    names = signature.among((*POSITIONS, *(() if signature.whole_cache else TABLES)))
+    if names and not signature.shared_table:
+        others = tuple((name, Strides.EXPANDED) for name in names)
+        yield _under(plain, "expanded-rows", "one row of positions read as several", others=others)
 
 
 def thorough_probes(signature: Signature) -> Iterator[Probe]:
@@ -99,6 +121,14 @@ def thorough_probes(signature: Signature) -> Iterator[Probe]:
         yield _under(one_token, "transposed-decode", purpose, strides=Strides.TRANSPOSED)
 
 
+def autocast_dtypes(signature: Signature, capabilities: Capabilities) -> list[str]:
+    rules = rules_for(signature)
+    allowed = (
+        rules.autocast_dtypes if signature.table_dtype in (None, *rules.autocast_dtypes) else ()
+    )
+    return [dtype for dtype in rules.dtypes(signature, capabilities) if dtype in allowed]
+
+
 def dtypes_for(probe: Probe, signature: Signature, capabilities: Capabilities) -> Sequence[str]:
     rules, conditions = rules_for(signature), probe.conditions
     dtypes = rules.dtypes(signature, capabilities)
@@ -107,8 +137,7 @@ def dtypes_for(probe: Probe, signature: Signature, capabilities: Capabilities) -
     if probe.data == "lopsided":  # which every arithmetic format holds
         return [dtype for dtype in dtypes if dtype in _HALVES]
     if conditions.mode == Mode.AUTOCAST:
-        tables = signature.table_dtype in (None, *rules.autocast_dtypes)
-        return [dtype for dtype in dtypes if dtype in rules.autocast_dtypes and tables]
+        return autocast_dtypes(signature, capabilities)
     if conditions.strides in SPREAD:  # on a GPU the gaps take real memory
         return [min(dtypes, key=lambda dtype: numpy_dtype(dtype).itemsize)]
     return dtypes[:1] if probe.one_dtype else dtypes

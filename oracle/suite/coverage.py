@@ -15,6 +15,7 @@ from ropespec.oracle.cases.limits import Limits
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.cases.settings import Setting
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.suite.condition_probes import autocast_dtypes
 from ropespec.spec.call.parameters import POSITIONS, TABLES
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.call.strides import Strides, views_of
@@ -38,8 +39,9 @@ def features_of(
     views = (*views_of(signature.layout), _DENSE)
     # Rows are transposed only where there is a batch axis to change places with.
     rows = [Strides.TRANSPOSED] * (not signature.whole_cache and not signature.packed)
-    modes = [Mode.EVAL, Mode.INFERENCE, *[Mode.META] * bool(capabilities.meta_init), Mode.PLAIN]
+    modes = [Mode.EVAL, Mode.INFERENCE, Mode.AUTOCAST, *[Mode.META] * bool(capabilities.meta_init)]
     trains = capabilities.backward and rules.checks_gradients
+    narrow_indices = capabilities.int32_positions and not signature.real_positions
     features: dict[str, Sequence[Any]] = {
         "tokens": _TOKENS,
         "heads": (6, 40, 1) if shown else (1,),
@@ -47,7 +49,8 @@ def features_of(
         "width": widths,
         "batch": (3, 1),
         "dtype": rules.dtypes(signature, capabilities),
-        "mode": [mode for mode in modes if mode in capabilities.modes],
+        "mode": [mode for mode in (*modes, Mode.PLAIN) if mode in capabilities.modes],
+        "index": ("int32", "int64") if narrow_indices else ("int64",),
         "gradient": (Strides.TRANSPOSED, _DENSE, None) if trains else (None,),
     }
     strided = {"q": views, "k": views, "p": (Strides.SLICED, Strides.STEPPED, _DENSE)}
@@ -127,6 +130,7 @@ def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:
         ]:
             others += [(name, choice[group]) for name in strided]
             words.append(f"{'+'.join(strided)}.{choice[group]}")
+    words += [choice["index"]] * (choice["index"] != "int64")
     words += [choice["mode"]] * (choice["mode"] != Mode.PLAIN)
     words += [f"grad.{choice['gradient']}"] * bool(choice["gradient"])
     return Probe(
@@ -136,7 +140,10 @@ def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:
         positions=rules_for(signature).small.positions,
         reach=4096,
         conditions=Conditions(
-            mode=choice["mode"], gradient=choice["gradient"], others=tuple(others)
+            mode=choice["mode"],
+            gradient=choice["gradient"],
+            index_dtype=choice["index"],
+            others=tuple(others),
         ),
         many_heads=True,
         mixed=True,
@@ -153,7 +160,13 @@ def mixed_probes(
     scalings, widths = (list(dict.fromkeys(each)) for each in zip(*settings, strict=True))
     features = features_of(signature, capabilities, limits, widths) | {"scaling": scalings}
 
+    autocast = autocast_dtypes(signature, capabilities)
+
     def exists(choice: Choice) -> bool:
+        if choice.get("mode") == Mode.AUTOCAST and not any(
+            choice.get("dtype", dtype) == dtype for dtype in autocast
+        ):
+            return False
         fits = (
             choice.get("scaling", scaling) == scaling and choice.get("width", width) == width
             for scaling, width in settings

@@ -80,6 +80,8 @@ def _has_no_point(case: Case, limits: Limits) -> bool:
     probe, conditions = case.probe, case.probe.conditions
     if probe.at_switch and probe.reach > (limits.max_position or probe.reach):
         return True
+    if probe.lengths and _size(case, limits) != case:
+        return True
     if conditions.strides in SPREAD:
         batch = 1 if conditions.strides == Strides.SPREAD_HEADS else probe.batch
         rows, length = limits.largest_call(limits.max_tokens if batch > 1 else 1, limits.max_tokens)

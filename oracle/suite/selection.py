@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 from ropespec.oracle.cases.capabilities import Capabilities
@@ -24,6 +25,7 @@ from ropespec.oracle.suite.models import digest, model_setting
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.config import Model
 from ropespec.spec.rope import Rope
+from ropespec.spec.scalings.base import Unscaled
 from ropespec.spec.validation import InputError
 
 # Past 2^16 a float32 has too few bits left for the fraction of a real-valued position.
@@ -67,6 +69,8 @@ def cases_for(
             ):
                 chains = sequences.ending_in(base, capabilities, bool(model))
                 several += [within(case, own) for case in chains]
+    if signature.scope.has_tokens and settings and not model:
+        singles += (within(c, limits) for c in _other_widths(signature, capabilities, limits))
     if signature.scope.has_tokens and settings:
         table = _mixed_settings(settings, capabilities, limits, bool(model))
         mixes = mixed_probes(signature, capabilities, limits_at(settings[0]), table)
@@ -74,6 +78,19 @@ def cases_for(
             for fitted in _fitted([probe], setting, signature):
                 several.append(within(_case(signature, setting, fitted, dtype), limits_at(setting)))
     return list({case.id: case for case in (*singles, *several) if case}.values())
+
+
+def _other_widths(
+    signature: Signature, capabilities: Capabilities, limits: Limits
+) -> Iterator[Case]:
+    """One call at each, under the first scaling that the kernel claims."""
+    first = next(s for s in SETTINGS if s.rope.scaling.rope_type in capabilities.scalings)
+    wanted = dict.fromkeys(size_probes.OTHER_WIDTHS, size_probes.other_width(signature))
+    if signature.scope.computes_table and first.rope.scaling == Unscaled():
+        wanted[size_probes.FARTHEST_WIDTH] = size_probes.FARTHEST
+    for width, probe in wanted.items():
+        if limits.serves(width) and (setting := _varied(at_width(first, width), capabilities)):
+            yield from _crossed(signature, capabilities, setting, [probe])
 
 
 def _named_probes(
@@ -86,17 +103,28 @@ def _named_probes(
     rules = rules_for(signature)
     depth: Depth | None = "full" if thorough else setting.depth
     if not signature.scope.has_tokens:  # such cases are cheap, and have no conditions to vary
-        return list(rules.probes("full"))
+        return [*rules.probes("full"), *rules.large_probes * setting.large]
     if depth is None:
         return []
     wanted = _ordinary_probes(setting.rope, signature, depth)
     wanted += condition_probes.probes_for(signature, capabilities, depth)
-    if setting.large and rules.extreme_sizes:
-        wanted += size_probes.past_the_grid(signature, capabilities)
+    if setting.large:
+        wanted += rules.large_probes
+        wanted += size_probes.past_the_grid(signature, capabilities) if rules.extreme_sizes else ()
     if setting.depth == "full":
+        wanted += _agreeing_axes(setting.rope, rules.small)
         wanted += size_probes.dry_runs(signature, capabilities, setting, limits)
         wanted += condition_probes.thorough_probes(signature) if thorough else ()
     return wanted
+
+
+def _agreeing_axes(rope: Rope, plain: Probe) -> Iterator[Probe]:
+    """All agree in text, and some in an image of one row or one frame."""
+    count = len(rope.axes.pairs(rope.rotary_dim)) if rope.axes else 0
+    for size in range(2, count + 1):
+        for axes in combinations(range(count), size):
+            name, purpose = f"equal-axes-{''.join(map(str, axes))}", "a shortcut for text"
+            yield replace(plain, name=name, purpose=purpose, equal_axes=axes, one_dtype=True)
 
 
 def _crossed(

@@ -43,6 +43,7 @@ def ending_in(base: Case, capabilities: Capabilities, own_parameters: bool) -> I
     yield stale("length", replace(base, probe=short))
     yield sequence("growing", "a cache that does not grow", replace(base, probe=short), base)
     if rope.scaling == Unscaled() or own_parameters:
+        yield _ever_longer(base)
         yield stale("shape", replace(base, probe=_larger(probe)))
     # A short call makes transformers' dynamic NTK forget its longest length. This one does not.
     switch = rope.scaling.switch_length(rope)
@@ -73,6 +74,23 @@ def ending_in(base: Case, capabilities: Capabilities, own_parameters: bool) -> I
         yield _two_passes(
             replace(base, probe=training.probe), "two-forwards-longer", _larger(probe)
         )
+
+
+def _ever_longer(base: Case) -> Case:
+    """A cache that has grown once may go wrong when it grows again."""
+    probe, from_zero = base.probe, base.signature.from_zero
+    limit = (base.rope.max_position_embeddings or probe.reach) if from_zero else probe.reach
+    steps = []
+    for suffix, tokens, reach in (
+        (".1", 7, 10),
+        (".2", 20, 1100),
+        (".3", 40, 2500),
+        ("", 70, limit),
+    ):
+        tokens, reach = min(tokens, limit), min(tokens if from_zero else reach, limit)
+        longer = replace(probe, name=f"regrowing{suffix}", tokens=tokens, reach=reach)
+        steps.append(replace(base, probe=longer, purpose="a cache that grows only once"))
+    return replace(steps[-1], before=tuple(steps[:-1]))
 
 
 def _two_passes(first: Case, name: str, second: Probe) -> Case:

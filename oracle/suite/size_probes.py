@@ -13,8 +13,8 @@ from ropespec.oracle.scopes import rules_for
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.call.strides import Strides, views_of
 
-# Heads times their width, as in Llama 2 7B. 2^31 elements are then 524,288 tokens.
-_HIDDEN = 4096
+# Heads times their width, as in Llama 3.1 405B. 2^31 elements are then 131,072 tokens.
+_HIDDEN = 16_384
 _MOST_HEADS = 128
 _DENSE = Strides.CONTIGUOUS
 # The rows of a large batch, unless they are too short to fill it.
@@ -47,6 +47,26 @@ def model_size(signature: Signature, capabilities: Capabilities) -> Probe:
         one_dtype=True,
         many_heads=True,
     )
+
+
+# The widths of real models that no setting has.
+OTHER_WIDTHS = (32, 40, 48, 72, 88, 100, 112, 120, 160)
+# Llama 4's context. A kernel may build a cache of that many rows, so its heads are narrow.
+FARTHEST_WIDTH = 4
+FARTHEST = replace(
+    probes.FAR_EDGES,
+    name="farthest",
+    purpose="a position that wraps past a million",
+    reach=10 * 2**20,
+    one_dtype=True,
+    many_heads=True,
+)
+
+
+def other_width(signature: Signature) -> Probe:
+    purpose = "tiles that do not cover this width"
+    plain = rules_for(signature).small
+    return replace(plain, name="width", purpose=purpose, one_dtype=True, many_heads=True)
 
 
 def dry_runs(

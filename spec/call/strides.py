@@ -25,6 +25,7 @@ class Strides(StrEnum):
     FUSED = "fused"  # views of one projection, whose rows hold every tensor's heads and one more
     SLICED = "sliced"  # cut from a tensor that is larger on every axis
     STEPPED = "stepped"  # every second element of the last axis: for positions, never for data
+    EXPANDED = "expanded"  # one batch row stands for all; or of several axes, one axis
     BROADCAST = "broadcast"  # one element stands for all, as in the gradient of a sum
     # A few slices of a vast tensor, whose stride still fits an int32 and whose offsets do not.
     SPREAD = "spread"  # along the first axis, over 2^31 elements
@@ -97,6 +98,9 @@ def _alone(dtype: str, shape: Sequence[Any], layout: str, strides: Strides) -> O
         return _spread(dtype, shape, axis, 2**32 if strides == Strides.SPREAD_FAR else 2**31)
     if strides == Strides.BROADCAST:
         return _boxed(dtype, shape, [BlockAxis((), 1)])
+    if strides == Strides.EXPANDED:
+        own = [axis for axis in range(len(shape)) if axis != layout.index("b")]
+        return _boxed(dtype, shape, [BlockAxis((axis,), shape[axis]) for axis in own])
     if strides == Strides.STEPPED:
         pairs = dense(dtype, [*shape, 2])
         return replace(

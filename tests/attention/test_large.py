@@ -120,6 +120,6 @@ def test_a_large_failure_goes_with_the_cause_of_its_like():
     declared = declaration_of(kernel)
     cases = [c for c in cases_for(declared.signature, declared.capabilities) if c.matches("d8")]
     cases.append(replace(sized(kernel, cases[0].rope, "float32", **SIZES), setting="d8"))
-    [cause] = diagnose(declared, cases, [finding_of(kernel, case) for case in cases])
+    [cause] = diagnose(declared, [(case, finding_of(kernel, case)) for case in cases])
     assert cause.id == "softmax.scale"
     assert cases[-1].id in cause.cases

@@ -35,14 +35,17 @@ def pytest_in(folder, *options):
 
 
 def test_items_have_the_command_lines_ids_under_xdist_and_junit(tmp_path):
-    result = pytest_in(tmp_path, "-n", "2", "-k", "/d6/ or /d2/ or /d80/", "--junitxml", "r.xml")
+    result = pytest_in(
+        tmp_path, "-n", "2", "-k", "/d6/ or /d2/ or /d80/ and not mix", "--junitxml", "r.xml"
+    )
     assert result.returncode == 1
     assert "1 failed, 1 passed, 2 skipped, 1 xfailed, 1 xpassed" in result.stdout
     assert "'d7' matches no case" in result.stdout
     assert "ran on cpu" in result.stdout and "error over budget" in result.stdout
 
     same = ropespec.kernel(dtypes=["float32"])(lambda x, positions, config: x)
-    cases = [f.case for d in ("d6", "d2", "d80") for f in ropespec.check(same, select=d).findings]
+    globs = "d6", "d2", "d80/[!m]*"
+    cases = [f.case for glob in globs for f in ropespec.check(same, select=glob).findings]
     names = [item.get("name") for item in ElementTree.parse(tmp_path / "r.xml").iter("testcase")]
     assert sorted(names) == sorted(f"test_rope[{case}]" for case in cases)
 

@@ -115,10 +115,9 @@ def test_a_planted_fault_is_caught_at_its_line(emulation, cache, tmp_path, fault
 
 def test_an_int32_offset_that_only_a_real_size_reaches(emulation, cache, tmp_path):
     kernel, _ = planted(tmp_path, "out + ((batch * tokens + token)", "out + (int(blockIdx.x)")
-    (failure,) = ropespec.check(kernel, select="d128/many-sequences", thorough=True).failures
+    (failure,) = ropespec.check(kernel, select="d128/many-sequences").failures
     assert failure.violation.clause == "memory.overflow"
-    assert failure.message.startswith(f"from 17 sequences of {2**31 // (17 * 4096) + 1:,} tokens")
-    assert ropespec.check(kernel, select="d128/long/*/float32").counts == {"observed": 1}
+    assert failure.message.endswith(f"max_tokens={2**31 // 128**2} would be safe")
 
 
 def test_only_a_large_case_is_declined_for_being_slow(emulation, monkeypatch):

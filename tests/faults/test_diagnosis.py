@@ -153,7 +153,7 @@ def test_a_mistake_that_is_also_a_dialect_says_so():
 def test_a_kernel_that_always_crashes_is_not_called_again_or_named():
     calls = []
 
-    @ropespec.kernel(dtypes=("float32",), framework="torch")
+    @ropespec.kernel(dtypes=("float32",), framework="torch", contiguous=("cos", "sin"))
     def kernel(x, cos, sin):
         calls.append(x.shape)
         raise KeyError("oops")

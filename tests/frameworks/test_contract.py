@@ -85,9 +85,9 @@ def test_gradients_come_back_or_are_said_to_be_missing(name):
     x, sent, constant = (framework.from_numpy(np.float32([n, 5])) for n in (3, 7, 1))
     with framework.surroundings():
         _, pullback = framework.vjp(lambda x: [x * x], [x], inplace=False)
-        assert framework.to_numpy(*pullback([sent])).tolist() == [2 * 3 * 7, 2 * 5 * 5]
+        assert framework.to_numpy(*pullback([sent], False)).tolist() == [2 * 3 * 7, 2 * 5 * 5]
         _, pullback = framework.vjp(lambda x: [constant], [x], inplace=False)
-        assert pullback([sent]) is None
+        assert pullback([sent], False) is None
 
 
 def test_devices_are_checked(framework):

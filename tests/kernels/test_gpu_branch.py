@@ -51,6 +51,38 @@ def for_placing(x, positions, config):
     return spin(x, positions[..., None].float() * frequencies)
 
 
+class Turn(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, angles):
+        context.angles = angles
+        return spin(x, angles)
+
+    @staticmethod
+    def backward(context, upstream):
+        result = torch.empty(upstream.shape, device=upstream.device)
+        return result.copy_(spin(upstream, -context.angles.to(upstream.device))), None
+
+
+def for_placing_a_gradient(x, positions, config):
+    return Turn.apply(x, positions[..., None].float() * inv_freq(config))
+
+
+@torch.library.custom_op("test_gpu_branch::placed", mutates_args=())
+def placed(x: torch.Tensor) -> torch.Tensor:
+    return torch.empty(x.shape, device=x.device).copy_(x)
+
+
+def for_placing_in_an_operator(x, positions, config):
+    return plain(x, placed(positions), config)
+
+
+def for_a_cache(x, positions, config, kept={}):  # noqa: B006
+    key = x.device, config["rotary_dim"], config["rope_theta"]
+    if key not in kept or kept[key].device != x.device:
+        kept[key] = inv_freq(config).to(x.device)
+    return spin(x, positions[..., None].float() * kept[key])
+
+
 def checked(function, **options):
     return check(ropespec.kernel(function, dtypes=("float32",), max_tokens=8, **options))
 
@@ -64,9 +96,12 @@ def test_a_branch_that_was_never_taken_is_undecided(function):
     assert report.doubts[0].startswith("on a GPU it would run other code")
 
 
-@pytest.mark.parametrize("function", [for_autocast, for_placing])
+@pytest.mark.parametrize(
+    "function",
+    [for_autocast, for_placing, for_placing_a_gradient, for_placing_in_an_operator, for_a_cache],
+)
 def test_reading_the_device_is_harmless(function):
-    assert checked(function).verdict == "pass"
+    assert checked(function, backward=True).verdict == "pass"
 
 
 def test_the_cpu_path_alone_can_be_asked_for():

@@ -33,6 +33,9 @@ class Layer(torch.nn.Module):
     def refill(self): ...
 
 
+MODES = ("eval", "inference", "autocast", "meta")
+
+
 def features(case):
     probe, conditions = case.probe, case.probe.conditions
     return {
@@ -45,22 +48,21 @@ def features(case):
         "backward": bool(conditions.gradient),
         "scaling": case.rope.scaling.rope_type,
         "dtype": case.dtype,
-        "mode": conditions.mode if conditions.mode in ("eval", "inference", "meta") else None,
+        "mode": conditions.mode if conditions.mode in MODES else None,
     }
 
 
 def impossible(pair):
-    return pair == {"backward": True, "mode": "inference"} or (
-        pair.get("key heads", 0) > pair.get("heads", 2)
-    )
+    clashes = {"backward": True, "mode": "inference"}, {"dtype": "float16", "mode": "autocast"}
+    return pair in clashes or pair.get("key heads", 0) > pair.get("heads", 2)
 
 
 @pytest.mark.parametrize(
     "function, options, modes",
     [
-        (lambda q, k, cos, sin, positions: q, {"layout": "bshd"}, 3),
-        (lambda q, k, cos_sin, positions: q, {"layout": "thd", "head_dims": (96, 256)}, 3),
-        (Layer, {"scalings": ("default", "yarn", "llama3"), "meta_init": "refill"}, 4),
+        (lambda q, k, cos, sin, positions: q, {"layout": "bshd"}, 4),
+        (lambda q, k, cos_sin, positions: q, {"layout": "thd", "head_dims": (96, 256)}, 4),
+        (Layer, {"scalings": ("default", "yarn", "llama3"), "meta_init": "refill"}, 5),
     ],
 )
 def test_every_pair_of_features_is_in_some_case(function, options, modes):
@@ -103,7 +105,7 @@ def test_a_limit_spares_no_kind_of_probe():
         cases = cases_of(lambda x, positions, config: x, backward=True, **limits)
         return {case.probe.name for case in cases if not case.probe.mixed}
 
-    assert kinds() - kinds(**LIMITS) == {"stale-width"}  # which needs a second width
+    assert kinds() - kinds(**LIMITS) == {"stale-width", "farthest"}  # at other widths
 
 
 def test_an_id_stands_for_one_call_whatever_is_declared():

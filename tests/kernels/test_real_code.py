@@ -268,7 +268,8 @@ def nanochat(q, k, cos, sin):
 )
 def test_each_geometry(kernel, select, model, options, near_miss):
     assert verdict(kernel, select, model, **options) == "pass"
-    assert verdict(kernel, "prefill/*/float32", model, **options | near_miss) == "fail"
+    near_miss = options | near_miss | {"converted_weights": True}  # or it is held to the model's
+    assert verdict(kernel, "prefill/*/float32", model, **near_miss) == "fail"
 
 
 def test_gemma_3_on_both_layer_types():

@@ -37,9 +37,10 @@ def test_an_id_names_one_case():
     assert len(ids) == len(set(ids))
 
 
-def test_claiming_more_only_adds_cases():
+def test_claiming_more_only_adds_named_probes():
     more = Capabilities(scalings=tuple(SCALINGS), partial=True)
-    assert set(cases_for(ROTATE, Capabilities())) < set(cases_for(ROTATE, more, thorough=True))
+    named = {case for case in cases_for(ROTATE, Capabilities()) if not case.probe.mixed}
+    assert named < set(cases_for(ROTATE, more, thorough=True))
 
 
 def test_the_far_probe_has_every_edge_out_to_2_to_the_20():

@@ -56,5 +56,6 @@ def test_a_known_failure_file_gives_the_same_report(tmp_path):
     target = "tests/released/kernels.py:narrow_positions"
     run("ropespec", "check", target, *options, "--json", tmp_path / "report.json")
     old, new = (json.loads((folder / "report.json").read_text()) for folder in (STORED, tmp_path))
+    del old["kernels"][0]["not_tested"]  # which counts the cases that -k leaves out
     assert within(old["kernels"], new["kernels"]) == old["kernels"]
     assert new["format"] == old["format"]

@@ -21,6 +21,7 @@ from ropespec.oracle.references.attention_gradient import gradients_of
 from ropespec.oracle.references.rotation import Rotated, Tabulated
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
+from ropespec.spec.budget.nearest import NEAREST
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.precision import FORMATS, PROFILES
 from ropespec.spec.rotation import ROTATION, sigma, t_cos, t_sin, u, u_out, v
@@ -137,6 +138,14 @@ def inherited_budgets_agree(machine):
     return close(Rotated.after(first, table, format).bounds(profile).budget.flat[:4], theirs)
 
 
+def nearest_budgets_agree():
+    machine, entries = Machine("bfloat16", given="bfloat16"), (1 - 2.0**-20, 2.0**-9)
+    format, data = FORMATS[machine.dtype], np.array([0.75, 3 * 2.0**-12])
+    table = Angles.by_table(Rope(2), *np.reshape(entries, (2, 1, 1, 1, 1)), format)
+    ours = Rotated(table, data.reshape(1, 1, 1, 2), format, (NEAREST,)).bounds(PROFILES["storage"])
+    return close(ours.budget.flat[0], by_hand.nearest(machine, *data, *entries))
+
+
 def shift_budgets_agree(rope, machine):
     moved = Angles.between(rope, at(300), at(41))
     ours = bounds_of(machine, Rotated, moved, DATA.reshape(1, 1, 1, 8)).budget.flat[:4]
@@ -199,6 +208,7 @@ def references(clause=None):
         variant = clause and any(clause in r.clauses() for r in (*EVALUATED, *BUDGETED))
         return [rope for rope in candidates if not variant or clause in rope.clauses()]
 
+    yield nearest_budgets_agree
     for machine in MACHINES:
         yield from (partial(budgets_agree, rope, machine) for rope in ropes(BUDGETED))
         yield partial(given_budgets_agree, machine)

@@ -1,6 +1,5 @@
 """The Triton example passes, compiles for a real GPU, and fails with each fault planted in it."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -126,29 +125,26 @@ class TestPlantedFaults:
     def test_int32_offset_that_only_a_real_size_reaches(self, tmp_path):
         narrow = ("(row * heads + head) * HEAD_DIM", "(row * heads + head).to(tl.int32) * HEAD_DIM")
         kernel = edited(tmp_path, narrow, CONTIGUOUS)
-        violation = failure(kernel, "d128/many-sequences", thorough=True)
-        (by_default,) = ropespec.check(kernel, select="d128/long/*/float16").findings
-        assert by_default.status == "observed"
-        assert by_default.message == f"{violation.message}; --thorough fails this"
+        violation = failure(kernel, "d128/many-sequences")
         assert violation.clause == "memory.overflow"
         assert place_of("out_ptr += (row") in violation.message
-        rows, tokens = re.match(r"from (\d+) sequences of ([\d,]+) ", violation.message).groups()
-        elements_per_token = int(rows) * 32 * 128
-        assert int(tokens.replace(",", "")) == 2**31 // elements_per_token + 1
+        assert violation.message.endswith(f"max_tokens={2**31 // 128**2} would be safe")
+
+    def test_the_safe_size_passes_and_one_token_more_does_not(self, tmp_path):
+        narrow = ("(row * heads + head) * HEAD_DIM", "(row * heads + head).to(tl.int32) * HEAD_DIM")
+        kernel, safe = edited(tmp_path, narrow), 2**31 // 128**2
+        assert ropespec.check(kernel, select="d128/*-sequence*", max_tokens=safe)
+        assert failure(kernel, "d128/*-sequence*", max_tokens=safe + 1).clause == "memory.overflow"
 
     def test_int32_offset_in_the_backward_pass_alone(self, tmp_path):
         narrow = ("sin = -sin", "sin, row, head = -sin, row.to(tl.int32), head.to(tl.int32)")
-        kernel = edited(tmp_path, narrow)
-        assert ropespec.check(kernel, select="d128/long/*/float16")
-        assert ropespec.check(kernel, select="d128/gradient/*/float16").counts == {"observed": 1}
-        assert failure(kernel, "d128/many-sequences", thorough=True).clause == "memory.overflow"
+        assert failure(edited(tmp_path, narrow), "d128/many-sequences").clause == "memory.overflow"
 
-    def test_int32_offset_within_a_sequence_is_seen_only_when_thorough(self, tmp_path):
+    def test_int32_offset_within_a_sequence(self, tmp_path):
         kernel = edited(tmp_path, ("token * x_token_stride", "token.to(tl.int32) * x_token_stride"))
-        assert ropespec.check(kernel, select="d128/long/*/float16")
         assert ropespec.check(kernel, select="d128/spread", thorough=True)
-        violation = failure(kernel, "d128/one-sequence", thorough=True)
-        assert violation.message.startswith("from one sequence of 524,289 tokens")
+        violation = failure(kernel, "d128/one-sequence")
+        assert violation.message.startswith("from one sequence of 131,073 tokens")
 
     def test_two_programs_writing_the_same_right_value(self, tmp_path):
         twice = ("[batch * tokens,", "[2 * batch * tokens,"), (ROW, f"{ROW} // 2")

@@ -106,7 +106,7 @@ def test_only_a_proof_is_cited(file):
     [
         (["{file}:absent"], "absent"),
         (["{file}.missing.py"], "missing.py"),
-        (["{file}", "--max-tokens", "0"], "--max-tokens"),
+        (["{file}", "--max-tokens", "0"], "max_tokens"),
         (["{file}", "--format", "pdf"], "pdf"),
         (["{file}", "--model", "{file}"], "JSON"),
         (["{file}:right", "--like", "hf-lama"], "hf-llama"),

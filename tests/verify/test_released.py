@@ -91,7 +91,7 @@ def test_the_last_head_s_offset_wraps_in_liger_s_strided_kernel(liger):
     (kernel,) = load_kernels(liger("LigerStridedRopeFunction"), "liger-strided")
     at_shapes, for_all_sizes = invocations_for(kernel, None)
     head_major = next(each for each in for_all_sizes if each.strides == "head-major")
-    proof = prove_kernel(ReplayHarness(kernel), at_shapes, [head_major])
+    proof = prove_kernel(ReplayHarness(kernel), at_shapes, [head_major], {"tokens": 2**22})
     (found,) = outcome(proof, "overflow").counterexamples
     heads, width = head_major.sizes.heads, head_major.rope.head_dim
     longest = (2**31 - 1) // ((heads - 1) * width)

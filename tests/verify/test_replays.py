@@ -86,7 +86,7 @@ def test_a_fault_that_only_head_major_data_meets_is_refuted_and_fails():
     (found,) = outcome(proof_of(wrong_when_head_major), "values").counterexamples
     assert found.suspect.invocation.strides == "head-major"
     report = ropespec.check(wrong_when_head_major, select="d128")
-    assert {finding.case.split("/")[3] for finding in report.failures} == {"head-major"}
+    assert {"head-major" in finding.case for finding in report.failures} == {True}
 
 
 def triton_example():

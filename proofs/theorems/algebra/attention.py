@@ -24,7 +24,9 @@ from ropespec.proofs.theorems.pairs import TURNING, K, Q, X, dot, identity, pair
 from ropespec.spec.attention import (
     ALIBI,
     CAUSAL,
+    GIVEN_SCALE,
     H_2,
+    NONCAUSAL,
     SCORE,
     SOFTMAX,
     attended,
@@ -35,6 +37,8 @@ from ropespec.spec.attention import (
     p_q,
     peak,
     query,
+    scale,
+    scale_given,
     score,
     seq_k,
     seq_q,
@@ -78,6 +82,28 @@ def causal_mask(spec: Spec) -> Iterator[Claim]:
     )
     yield Claim("future", equal(seen, 0), twin=equal(seen, 1), given=(p_k > p_q,))
     yield Claim("others", equal(seen, 0), twin=equal(seen, 1), given=(unequal(seq_q, seq_k),))
+
+
+@theorem("full-mask", NONCAUSAL)
+def full_mask(spec: Spec) -> Iterator[Claim]:
+    """Without a causal mask, a query sees a key at any position if and only if they share a
+    sequence."""
+    seen = equal(spec(visible), 1)
+    yield Claim("sequence", Equivalent(seen, equal(seq_q, seq_k)), twin=Implies(seen, p_k <= p_q))
+
+
+@theorem("given-scale", SCORE, GIVEN_SCALE)
+def given_scale(spec: Spec) -> Iterator[Claim]:
+    """A model's own scale gives the scores that the usual one gives when the query is multiplied
+    by their ratio. So a kernel with a fixed scale can serve it."""
+    own, usual = (one_term(each(score), sum_channels) for each in (spec, spec.under(SCORE)))
+    ratio = scale_given / spec.under(SCORE)(scale)
+    yield Claim(
+        "channel",
+        equal(own, substitute(usual, {query: query * ratio})),
+        twin=equal(own, usual),
+        given=(d >= 1,),
+    )
 
 
 @theorem("softmax-mean", SOFTMAX, lemmas=(product_bound,))
