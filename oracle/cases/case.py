@@ -54,7 +54,9 @@ class Case:
     @property
     def large(self) -> bool:
         """Whether its call is made only once, and a slow emulation may decline it."""
-        return self.probe.large or self.elements > 2**21
+        probe = self.probe
+        scores = probe.batch * probe.heads * probe.tokens**2 * self.signature.scope.mixes_tokens
+        return probe.large or max(self.elements, scores) > 2**21
 
     @property
     def format(self) -> Format:

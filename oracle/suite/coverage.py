@@ -41,11 +41,13 @@ def features_of(
     rows = [Strides.TRANSPOSED] * (not signature.whole_cache and not signature.packed)
     modes = [Mode.EVAL, Mode.INFERENCE, Mode.AUTOCAST, *[Mode.META] * bool(capabilities.meta_init)]
     trains = capabilities.backward and rules.checks_gradients
+    many = 10 if signature.scope.mixes_tokens else 40  # each head of attention costs a square
     narrow_indices = capabilities.int32_positions and not signature.real_positions
     features: dict[str, Sequence[Any]] = {
         "tokens": _TOKENS,
-        "heads": (6, 40, 1) if shown else (1,),
-        "kv_heads": (2, 40, 1) if shown and has_keys and not signature.shared_key else (1,),
+        # Keys come first, so that one long call has the most of both.
+        "kv_heads": (many, 2, 1) if shown and has_keys and not signature.shared_key else (1,),
+        "heads": (6, many, 1) if shown else (1,),
         "width": widths,
         "batch": (3, 1),
         "dtype": rules.dtypes(signature, capabilities),
@@ -71,7 +73,7 @@ _GROUPS: dict[str, Callable[[Signature], Sequence[str]]] = {
 
 def is_possible(choice: Choice) -> bool:
     """Of some of the features, or of all."""
-    divides = choice.get("heads", 40) % choice.get("kv_heads", 1) == 0
+    divides = choice.get("heads", 0) % choice.get("kv_heads", 1) == 0
     return divides and not (choice.get("gradient") and choice.get("mode") == Mode.INFERENCE)
 
 

@@ -38,7 +38,7 @@ def past_the_grid(signature: Signature, capabilities: Capabilities) -> Iterator[
 
 def model_size(signature: Signature, capabilities: Capabilities) -> Probe:
     """A prefill of Llama 3 8B, with over 65,535 heads of tokens."""
-    tokens, heads = (1100, 8) if signature.scope.mixes_tokens else (2085, 32)
+    tokens, heads = (1100, 4) if signature.scope.mixes_tokens else (2085, 32)
     return Probe(
         "model-size",
         "a capped grid that does not loop, or a path that only a large call takes",

@@ -14,6 +14,7 @@ from ropespec.conformance.diagnosis.simulation import Simulation
 from ropespec.conformance.frameworks.torch import FRAMEWORK as TORCH
 from ropespec.oracle.arguments import decode
 from ropespec.oracle.geometry import from_canonical, to_canonical
+from ropespec.oracle.references.attention_sample import is_sampled
 from ropespec.oracle.rounding import stored
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.precision import FORMATS
@@ -69,6 +70,8 @@ def kernel_making(mistakes, inputs, module=True, **options):
             mode = "autocast" if torch.is_autocast_enabled("cpu") else self.mode
             views = {name: _view(tensor) for name, tensor in tensors.items()}
             inputs = decode({n: v.array for n, v in views.items()}, signature, self.rope, format)
+            if "v" in tensors and is_sampled(inputs.data["q"].shape, inputs.data["k"].shape[2]):
+                raise ropespec.Unsupported("too large to simulate")
             context = CallContext(
                 inputs, self.rope, views, mode, tuple(self.sequence), lambda: process
             )
