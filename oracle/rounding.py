@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ropespec.oracle.evaluate.arrays import Floats, binade
 from ropespec.oracle.evaluate.balls import Ball, ends, high_precision
-from ropespec.spec.precision import BFLOAT16, FLOAT64, Format
+from ropespec.spec.precision import BFLOAT16, FLOAT32, FLOAT64, Format
 
 Index = tuple[int, ...]
 
@@ -37,6 +37,17 @@ def round_to(values: Floats, format: Format) -> Floats:
     spacing = np.maximum(binade(values), format.smallest_normal) * (2 * format.roundoff)
     rounded: Floats = np.rint(values / spacing) * spacing
     return rounded
+
+
+def may_tie(values: NDArray[np.float32], format: Format) -> NDArray[np.bool_]:
+    """Where rounding again, to this narrower format, may differ from rounding once.
+
+    That is halfway between two of its numbers, where every later digit is 0, and where a value
+    underflows to a zero that has a sign.
+    """
+    later_digits = np.uint32(2 ** (FLOAT32.digits - format.digits - 1) - 1)
+    underflows = (values < 0) & (values >= -format.smallest_normal * format.roundoff)
+    return np.asarray((values.view(np.uint32) & later_digits == 0) | underflows)
 
 
 def round_certified(

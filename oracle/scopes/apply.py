@@ -13,10 +13,12 @@ from ropespec.oracle.arguments import Inputs
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.data import small_integers
 from ropespec.oracle.cases.probes import Probe
+from ropespec.oracle.evaluate.arrays import Integers
+from ropespec.oracle.rounding import may_tie, numpy_dtype
 from ropespec.oracle.scopes.base import ScopeRules
 from ropespec.spec.call.scopes import APPLY
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.precision import Format
+from ropespec.spec.precision import FLOAT32, Format
 from ropespec.spec.rope import Rope
 
 # A whole cache has a row for every position. We cap its entries, so wider heads reach less far.
@@ -68,7 +70,20 @@ def _entries(angles: Angles, format: Format, as_angles: bool) -> Table:
 @lru_cache(maxsize=12)
 def _cache(rope: Rope, rows: int, format: Format, as_angles: bool) -> Table:
     """Row p holds every pair's entries for position p."""
-    positions = np.arange(rows, dtype=np.float64)[None]
+    if as_angles or format.digits >= FLOAT32.digits:
+        return _rows(rope, np.arange(rows), rows, format, as_angles)
+    # To round float32 again is much quicker, and is right in every row that has no tie.
+    wide = _cache(rope, rows, FLOAT32, False)
+    table = tuple(part.astype(numpy_dtype(format.name)) for part in wide)
+    tied = np.flatnonzero(np.any([may_tie(part, format).any(-1) for part in wide], 0))
+    for part, exact in zip(table, _rows(rope, tied, rows, format, False), strict=True):
+        part[tied] = exact
+    return table
+
+
+def _rows(rope: Rope, which: Integers, length: int, format: Format, as_angles: bool) -> Table:
+    positions = which.astype(np.float64)[None]
     if rope.axes:
         positions = np.broadcast_to(positions, (3, *positions.shape))
-    return tuple(part[0, 0] for part in _entries(Angles.at(rope, positions), format, as_angles))
+    angles = Angles.at(rope, positions, length)
+    return tuple(part[0, 0] for part in _entries(angles, format, as_angles))

@@ -26,6 +26,7 @@ Choice = Mapping[str, Any]
 _DENSE = Strides.CONTIGUOUS
 # Past the tiles of 64 tokens and the blocks of 1,024 that kernels use, and a multiple of neither.
 _TOKENS = (70, 1030, 7, 1)
+_GROUPED = 6  # query heads, in groups that are no power of two
 # The elements of data up to which a call is given a feature that it covers no new pair with.
 _CHEAP = 60_000
 
@@ -47,7 +48,7 @@ def features_of(
         "tokens": _TOKENS,
         # Keys come first, so that one long call has the most of both.
         "kv_heads": (many, 2, 1) if shown and has_keys and not signature.shared_key else (1,),
-        "heads": (6, many, 1) if shown else (1,),
+        "heads": (_GROUPED, many, 1) if shown else (1,),
         "width": widths,
         "batch": (3, 1),
         "dtype": rules.dtypes(signature, capabilities),
@@ -77,7 +78,9 @@ def is_possible(choice: Choice) -> bool:
     return divides and not (choice.get("gradient") and choice.get("mode") == Mode.INFERENCE)
 
 
-def covering(features: Features, is_possible: Callable[[Choice], bool]) -> Iterator[Choice]:
+def covering(
+    features: Features, is_possible: Callable[[Choice], bool], cost: Callable[[Choice], float]
+) -> Iterator[Choice]:
     """Choices of a value for every feature, which between them have each possible pair."""
     pairs = (
         ((one, a), (other, b))
@@ -89,7 +92,7 @@ def covering(features: Features, is_possible: Callable[[Choice], bool]) -> Itera
         choice = dict(next(iter(wanted)))
         for name in features:
             if name not in choice:
-                choice[name] = _best(name, features[name], choice, wanted, is_possible)
+                choice[name] = _best(name, features[name], choice, wanted, is_possible, cost)
         choice = {name: choice[name] for name in features}
         for pair in combinations(choice.items(), 2):
             wanted.pop(pair, None)
@@ -102,10 +105,11 @@ def _best(
     choice: Choice,
     wanted: Mapping[Any, None],
     is_possible: Callable[[Choice], bool],
+    cost: Callable[[Choice], float],
 ) -> Any:
     """The value that covers the most new pairs, of those that make the call no more costly."""
     possible = [value for value in values if is_possible({**choice, name: value})]
-    costs = {value: max(_elements({**choice, name: value}), _CHEAP) for value in possible}
+    costs = {value: max(cost({**choice, name: value}), _CHEAP) for value in possible}
 
     def new_pairs(value: Any) -> int:
         item = (name, value)
@@ -115,11 +119,23 @@ def _best(
     return max(affordable, key=lambda value: (new_pairs(value), -costs[value]))
 
 
-def _elements(choice: Choice) -> int:
-    heads = choice.get("heads", choice.get("kv_heads", 1)) + choice.get("kv_heads", 0)
+def _head_elements(choice: Choice) -> int:
     width = choice["width"][0] if "width" in choice else 64
-    # Most of the work is for one head, since the others repeat it.
-    return int(choice.get("batch", 1) * choice.get("tokens", 1) * width * (1 + heads / 8))
+    return int(choice.get("batch", 1) * choice.get("tokens", 1) * width)
+
+
+def _rotation_cost(choice: Choice) -> float:
+    """Most of the work is for one head, since the others repeat it."""
+    heads: int = choice.get("heads", choice.get("kv_heads", 1)) + choice.get("kv_heads", 0)
+    return _head_elements(choice) * (1 + heads / 8)
+
+
+def _attention_cost(choice: Choice) -> float:
+    """Most of the work is in matrix products, which many CPUs do slowly in 16 bits."""
+    keys = choice.get("kv_heads", 1)
+    heads: int = choice.get("heads", 1 if keys == 1 else max(keys, _GROUPED))
+    narrow = choice.get("dtype", "").endswith("16") or choice.get("mode") == Mode.AUTOCAST
+    return _head_elements(choice) * heads * (4 if narrow and choice.get("tokens", 1) > 1024 else 1)
 
 
 def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:
@@ -175,6 +191,7 @@ def mixed_probes(
         )
         return is_possible(choice) and any(fits)
 
-    for choice in covering(features, exists):
+    cost = _attention_cost if signature.scope.mixes_tokens else _rotation_cost
+    for choice in covering(features, exists, cost):
         setting = settings[choice["scaling"], choice["width"]]
         yield setting, probe_for(choice, signature, limits), choice["dtype"]

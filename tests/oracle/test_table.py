@@ -12,7 +12,13 @@ from hypothesis import strategies as st
 
 import ropespec
 from ropespec import AlternatingAxes, Axial, MRope, Rope, XPos, Yarn
+from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.cases.settings import SETTINGS
+from ropespec.oracle.rounding import stored
+from ropespec.oracle.suite.selection import custom_case
+from ropespec.oracle.vector import vector_of
+from ropespec.spec.call.signature import Signature
+from ropespec.spec.precision import FORMATS
 from ropespec.spec.scalings.base import DIALECTS
 
 EXTREMES = [0, 1, -1, 257, 2**24 + 1, 2**31, -(2**31), 2**31 - 1, 1_234_567_891, -987_654_321]
@@ -139,3 +145,19 @@ def test_a_large_call_is_one_call_although_it_is_computed_in_pieces():
     cos, _ = ropespec.table(rope, np.arange(3000))
     assert np.array_equal(cos[[5, 2999]], ropespec.table(rope, [5, 2999])[0])
     assert not np.array_equal(cos[5], ropespec.table(rope, 5)[0])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_narrow_cache_is_rounded_once(dtype):
+    """It is made from the float32 one, and must not show that."""
+    signature = Signature(frozenset({"x", "positions", "cos", "sin"}))
+    case = custom_case(signature, Rope(128), Probe("", "", 1, 1, 1, 1, "prefill"), dtype)
+    case = replace(case, probe=replace(case.probe, reach=4096))
+    cache = vector_of(case).inputs.table
+    once = [stored(part, FORMATS[dtype]) for part in ropespec.table(case.rope, np.arange(4096))]
+    twice = [
+        part.astype(np.float32).astype(cache[0].dtype)
+        for part in ropespec.table(case.rope, np.arange(4096))
+    ]
+    assert np.array_equal(cache, once)
+    assert not np.array_equal(cache, twice)
