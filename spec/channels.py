@@ -82,6 +82,12 @@ WEIGHTS = Clause(
     "move, head by head, from each pair's old channels to its new ones. No value changes.",
 )
 
+CHANNEL_WEIGHTS = Clause(
+    "pairing.channel-weights",
+    "The biases of those projections, and the weights of a norm on queries or keys, have an entry "
+    "for each channel. It moves as that channel's row does.",
+)
+
 SHARED_KEY = Clause(
     "shared-key",
     "In MLA the key's rotated channels are a tensor of their own, r wide, whose one head serves "

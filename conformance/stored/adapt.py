@@ -19,6 +19,7 @@ from ropespec.oracle.golden.contents import Tensors, inputs_in
 from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.oracle.references import Output
 from ropespec.oracle.vector import Vector
+from ropespec.spec.call.parameters import WEIGHTS
 
 _CACHE_ENTRIES = 2**21
 
@@ -73,6 +74,8 @@ class Adaptation:
         """The kernel's data or weights, and what it should return."""
         signature, answers = self.case.signature, self._answers
         names, stored = signature.data or tuple(self._stored.data), list(self._stored.data.values())
+        if set(signature.among(WEIGHTS)) - set(names):
+            raise UnfitError("no bias or norm weight")
         if len(names) > len(stored):
             key, answer = self._key_from(stored[0], answers[0])
             stored, answers = [*stored, key], [*answers, answer]

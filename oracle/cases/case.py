@@ -8,6 +8,7 @@ from ropespec.oracle.cases.conditions import Conditions
 from ropespec.oracle.cases.probes import Probe
 from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.call.invocation import Invocation, Sizes
+from ropespec.spec.call.parameters import BIASES, NORM_WEIGHTS
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.precision import FORMATS, Format
 from ropespec.spec.rope import CONVENTIONS, Rope
@@ -105,6 +106,8 @@ class Case:
             "packed": signature.takes("cu_seqlens"),
             "fromzero": signature.from_zero,
             "shared": signature.shared_table,
+            "bias": signature.takes(*BIASES),
+            "norm": signature.takes(*NORM_WEIGHTS),
         }
         return [*form, *(name for name, used in flags.items() if used), *self.limited_by]
 

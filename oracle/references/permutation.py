@@ -16,19 +16,20 @@ from ropespec.spec.rope import Rope
 
 @dataclass(frozen=True)
 class Permuted(Reference):
-    """`weight` is [1, 1, heads * head_dim, hidden]."""
+    """`weight` is [1, 1, heads * head_dim, hidden]. A bias or a norm's weight has one column."""
 
     rope: Rope
     weight: Floats
     format: Format
+    moved_by: Clause = WEIGHTS
 
     @property
     def clauses(self) -> tuple[Clause, ...]:
-        return (*PAIRINGS.values(), WEIGHTS)
+        return (*PAIRINGS.values(), self.moved_by)
 
     @property
     def rule(self) -> Clause:
-        return WEIGHTS
+        return self.moved_by
 
     @cached_property
     def value(self) -> Floats:

@@ -6,10 +6,11 @@ from ropespec.oracle.arguments import Inputs
 from ropespec.oracle.cases import draws
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Depth, Probe
+from ropespec.oracle.geometry import to_canonical
 from ropespec.oracle.rounding import round_to
 from ropespec.oracle.scopes.base import ScopeRules
 from ropespec.oracle.scopes.steps import Result, Steps
-from ropespec.spec.call.parameters import WEIGHTS
+from ropespec.spec.call.invocation import Sizes
 from ropespec.spec.call.scopes import PERMUTE
 
 # `tokens` is the weights' other axis, the model's hidden width.
@@ -38,10 +39,11 @@ class PermuteRules(ScopeRules):
         return _PROBES
 
     def draw(self, case: Case) -> Inputs:
-        weights, probe = {}, case.probe
-        for name, heads in zip(WEIGHTS, (probe.heads, probe.kv_heads), strict=True):
-            shape = (1, 1, heads * case.rope.head_dim, probe.tokens)
-            weights[name] = round_to(draws.uniform(f"{case.id}/{name}", shape), case.format)
+        probe, weights = case.probe, {}
+        call = case.invocation(Sizes(1, probe.tokens, probe.heads, probe.kv_heads))
+        for name, operand in call.operands().items():
+            drawn = round_to(draws.uniform(f"{case.id}/{name}", operand.shape), case.format)
+            weights[name] = to_canonical(drawn, case.signature.axes_of(name))
         return Inputs(case.signature, case.rope, case.format, weights)
 
     def result(self, name: str, steps: Steps[Result]) -> Result:

@@ -10,6 +10,8 @@ from ropespec.oracle.references import Reference
 from ropespec.oracle.references.attention import Attended
 from ropespec.oracle.references.permutation import Permuted
 from ropespec.oracle.references.rotation import TABLE_ENTRIES, Rotated, Tabulated
+from ropespec.spec.call.parameters import PROJECTIONS
+from ropespec.spec.channels import CHANNEL_WEIGHTS, WEIGHTS
 from ropespec.spec.clause import Clause
 
 Result = TypeVar("Result", covariant=True)
@@ -58,7 +60,8 @@ class ExactSteps(Steps[Reference]):
         return Tabulated(self._angles, TABLE_ENTRIES[name], form, self.inputs.format)
 
     def permute(self, name: str) -> Permuted:
-        return Permuted(self.inputs.rope, self.inputs.data[name], self.inputs.format)
+        inputs, clause = self.inputs, WEIGHTS if name in PROJECTIONS else CHANNEL_WEIGHTS
+        return Permuted(inputs.rope, inputs.data[name], inputs.format, clause)
 
     def attend(self) -> Attended:
         inputs, queries, keys = self.inputs, self.rotate("q"), self.rotate("k")

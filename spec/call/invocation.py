@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic
 
-from ropespec.spec.call.parameters import OF_KEYS, POSITIONS, WEIGHTS
+from ropespec.spec.call.parameters import NORM_WEIGHTS, OF_KEYS, POSITIONS, PROJECTIONS, WEIGHTS
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.call.strides import Operand, Size, Strides, lay_out
 from ropespec.spec.channels import TABLE_FORMS, columns
@@ -89,7 +89,8 @@ class Invocation(Generic[Size]):
         rows: Any = 1 if signature.shared_table else self.sizes.batch
         tokens = (self._tokens_of(name),) if signature.packed else (rows, self._tokens_of(name))
         if name in WEIGHTS:
-            return self.heads_of(name) * rope.head_dim, self.sizes.tokens
+            channels = rope.head_dim * (1 if name in NORM_WEIGHTS else self.heads_of(name))
+            return (channels, self.sizes.tokens) if name in PROJECTIONS else (channels,)
         if name in POSITIONS:
             return (len(rope.axes.pairs(rope.rotary_dim)), *tokens) if rope.axes else tokens
         if name == "offsets":

@@ -9,7 +9,11 @@ POSITIONS = ("positions", "old_positions", "k_positions")
 # The ways of telling a kernel where its tokens are.
 PLACES = ("positions", "offsets", "cu_seqlens")
 INDICES = (*PLACES, *POSITIONS[1:])
-WEIGHTS = ("wq", "wk")
+PROJECTIONS = ("wq", "wk")
+BIASES = ("bq", "bk")
+NORM_WEIGHTS = ("q_weight", "k_weight")
+# All that a checkpoint stores for each channel of a query or a key.
+WEIGHTS = (*PROJECTIONS, *BIASES, *NORM_WEIGHTS)
 
 # These are Python values, and not tensors.
 SETTINGS = ("rope", "config")
@@ -18,4 +22,4 @@ COUNTS = ("heads", "kv_heads")
 PARAMETERS = (*DATA, *TABLES, *INDICES, *WEIGHTS, *SETTINGS, *COUNTS)
 
 # Those that have the keys' heads and tokens, where these differ from the queries'.
-OF_KEYS = ("k", "v", "k_positions", "wk")
+OF_KEYS = ("k", "v", "k_positions", "wk", "bk", "k_weight")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from ropespec.spec.call.parameters import DATA, PLACES, TABLES, WEIGHTS
+from ropespec.spec.call.parameters import DATA, PLACES, PROJECTIONS, TABLES, WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,12 @@ _ONE_OR_TWO = (("x",), ("q", "k"))
 
 PERMUTE = Scope(
     "permute",
-    selected_by=WEIGHTS,
+    selected_by=PROJECTIONS,
     data=((),),
     others=WEIGHTS,
     table=None,
     options=("axes", "output"),
-    results=WEIGHTS,
+    results=PROJECTIONS,  # and then the other weights that the kernel takes
 )
 ATTENTION = Scope(
     "attention",

@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ropespec.spec.call.parameters import (
+    BIASES,
     COUNTS,
     DATA,
     INDICES,
+    NORM_WEIGHTS,
     PARAMETERS,
     PLACES,
+    PROJECTIONS,
     SETTINGS,
     TABLE_KINDS,
     TABLES,
@@ -68,7 +71,7 @@ class Signature:
 
     @property
     def results(self) -> tuple[str, ...]:
-        return self.scope.results or self.data
+        return self.among(WEIGHTS) or self.scope.results or self.data
 
     @property
     def table_kind(self) -> str | None:
@@ -101,7 +104,7 @@ class Signature:
     def axes_of(self, name: str) -> str:
         """The axes of a tensor of data or of weights, or of a result."""
         if name in WEIGHTS:
-            return "td"
+            return "td" if name in PROJECTIONS else "t"
         return self.table_axes if name in TABLES else self.layout
 
     def rope_of(self, name: str, rope: Rope) -> Rope:
@@ -124,7 +127,7 @@ class Signature:
 
     def _problems(self) -> Iterator[str]:
         scope, takes = self.scope, self.takes
-        for one, other in (("cos", "sin"), WEIGHTS):
+        for one, other in (("cos", "sin"), PROJECTIONS, BIASES, NORM_WEIGHTS):
             if takes(one) != takes(other):
                 yield f"{one} and {other} come together"
         if len(self.among(TABLE_KINDS)) > 1:

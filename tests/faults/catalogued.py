@@ -137,7 +137,7 @@ _WAYS = {
     "frequency-formula-or-sign.negated-sine": _TABLE,
     "frequency-formula-or-sign.xpos": _with(_BOTH, xpos=True, partial=False),
     "frequency-formula-or-sign.one-tensor": _with(_BOTH, direction="reverse"),
-    "gqa-weight-permutation": ("wq wk", {"pairing": "interleaved"}),
+    "gqa-weight-permutation": ("wq wk bq bk q_weight k_weight", {"pairing": "interleaved"}),
     "index-dtype.refused": _with(ROTATE, int32_positions=True),
     "index-dtype.truncated": _with(_TABLE, scalings=("default",), real_positions=True),
     "kv-shift-or-double-rotation": _SHIFT,

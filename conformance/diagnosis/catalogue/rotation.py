@@ -21,6 +21,7 @@ from ropespec.conformance.diagnosis.mistake import (
 )
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.spec import xpos
+from ropespec.spec.call.parameters import BIASES, NORM_WEIGHTS, OF_KEYS
 from ropespec.spec.call.scopes import ATTENTION, PERMUTE, SHIFT, TABLE
 from ropespec.spec.notation import greatest
 from ropespec.spec.rope import CONVENTIONS, Rope
@@ -292,7 +293,7 @@ def _weights() -> Iterator[Mistake]:
     def counting(heads: Callable[[int, int], int]) -> Callable[..., Floats]:
         def permute(context: CallContext, name: str, convert: Callable[[Rope], Floats]) -> Floats:
             rope = context.rope
-            if name == "wq":
+            if name not in ("wk", "bk"):
                 return convert(rope)
             rows = context.data["wk"].shape[2]
             count = heads(context.data["wq"].shape[2] // rope.head_dim, rows // rope.head_dim)
@@ -300,6 +301,11 @@ def _weights() -> Iterator[Mistake]:
             return convert(Rope(width, pairing=rope.pairing))
 
         return permute
+
+    def leaving(names: tuple[str, ...]) -> Callable[..., Floats]:
+        return lambda context, name, convert: (
+            context.data[name] if name in names else convert(context.rope)
+        )
 
     fix = "split the key weight into kv_heads heads"
     for id, by, heads in (
@@ -315,10 +321,16 @@ def _weights() -> Iterator[Mistake]:
         "you permute the query weight, and not the key weight",
         "permute both, or scores change",
         (PERMUTE,),
-        permute=lambda context, name, convert: (
-            convert(context.rope) if name == "wq" else context.data[name]
-        ),
+        permute=leaving(OF_KEYS),
     )
+    for id, what, names in (("bias", "biases", BIASES), ("norm", "norms' weights", NORM_WEIGHTS)):
+        yield Mistake(
+            f"gqa-weight-permutation.{id}-unchanged",
+            f"you permute the projections, and not their {what}",
+            f"move the entries of the {what} as the rows of the projections move",
+            (PERMUTE,),
+            permute=leaving(names),
+        )
 
 
 MISTAKES = (*_formula(), *_shifts(), *_window(), *_gradients(), *_weights())
