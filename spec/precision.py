@@ -41,12 +41,13 @@ FORMATS = {format.name: format for format in (FLOAT32, FLOAT16, BFLOAT16, FLOAT6
 ACCURATE_LIBRARY = Clause(
     "library.accurate",
     "Assumed of the maths library, from the CUDA Programming Guide's tables: pow within 4 ulps "
-    "(or exp and a division within 2 each), log within 1, sin and cos within 2, and division "
-    "correctly rounded. One ulp is at most two roundoffs.",
+    "(or exp and a division within 2 each), log within 1, and sin and cos within 2. A "
+    "division is within 2, the PTX ISA's bound for div.full.f32, to which Triton compiles `/`. "
+    "One ulp is at most two roundoffs.",
     {
         angle.k_pow: 8,
         angle.k_log: 2,
-        angle.k_div: 1,
+        angle.k_div: 4,
         angle.k_reduce: 0,
         rounding.k_trig: 4,
         rounding.k_trig_abs: 0,

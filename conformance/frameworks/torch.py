@@ -166,15 +166,25 @@ def _serving(
 
 @contextmanager
 def _allowing_tf32() -> Iterator[None]:
+    """torch 2.9 added `fp32_precision` beside the older switch, which overwrites it."""
+    matmuls = torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)
     with ExitStack() as stack:
+        for matmul in matmuls:
+            if was := getattr(matmul, "fp32_precision", None):
+                stack.callback(_restore_precision, matmul, was)
         try:
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("high")
-        except RuntimeError:  # the user has set the newer fp32_precision, and torch mixes neither
-            matmul = torch.backends.cuda.matmul
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-            matmul.fp32_precision = "tf32"
+        except RuntimeError:  # the user has set the newer one, and the older cannot be read
+            torch.backends.cuda.matmul.fp32_precision = "tf32"
         yield
+
+
+def _restore_precision(matmul: Any, was: str) -> None:
+    """A value that was inherited from `torch.backends.fp32_precision` is inherited again."""
+    matmul.fp32_precision = "none"
+    if matmul.fp32_precision != was:
+        matmul.fp32_precision = was
 
 
 @contextmanager

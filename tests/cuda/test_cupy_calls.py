@@ -66,6 +66,15 @@ def test_cupy_13_is_given_the_stream_in_its_own_way(cupy, path):
     cupy.cuda.ExternalStream.assert_called_once_with(77)
 
 
+@pytest.mark.parametrize(
+    ("options", "standard"), [([], "--std=c++17"), (["-std", "c++20"], "-std=c++20")]
+)
+def test_the_standard_is_never_left_to_cupy(cupy, path, options, standard):
+    ropespec.cuda.load(path, options=options).get_function("k")((1,), (1,), ())
+    given = cupy.RawModule.call_args.kwargs["options"]
+    assert [option for option in given if "std=" in option] == [standard]
+
+
 def test_an_edited_header_changes_what_cupy_caches_by(cupy, path):
     for text in ("one", "one", "two"):
         path.with_name("value.h").write_text(text)

@@ -80,12 +80,15 @@ def _kernel(source: Source, fingerprint: str, name: str) -> Any:
 def _module(source: Source, fingerprint: str) -> Any:
     import cupy
 
+    options = tuple(source.joined_options())
+    stated = any(option.lstrip("-").startswith("std=") for option in options)
     module = cupy.RawModule(
         code=source.path.read_text(errors="replace"),
         options=(
             f"-I{source.path.parent}",
             f"-DROPESPEC_SOURCE={fingerprint}",
-            *source.joined_options(),
+            *(() if stated else ("--std=c++17",)),  # as in emulation. CuPy 13 would take C++11
+            *options,
         ),
         name_expressions=source.name_expressions or None,
     )

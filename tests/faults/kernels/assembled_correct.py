@@ -38,7 +38,7 @@ class GrowingCache:
 @correct(layout="bshd", pairing="interleaved", table="repeated")
 def permutation_matrix(x, cos, sin):
     swap = torch.kron(torch.eye(x.shape[-1] // 2), torch.tensor([[0.0, 1.0], [-1.0, 0.0]]))
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(x.device.type, enabled=False):
         return x * cos[:, :, None] + (x @ swap.to(x.dtype)) * sin[:, :, None]
 
 

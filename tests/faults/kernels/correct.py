@@ -88,15 +88,15 @@ def angles_added_in_two_parts(x, positions, config):
 @correct(dtypes=("float32", "float16"))
 def in_numpy(x, positions, rope):
     half = rope.head_dim // 2
-    angles = positions.numpy()[:, None, :, None] * rope.base ** (-np.arange(half) / half)
-    values = x.numpy().astype(np.float64)
+    angles = positions.cpu().numpy()[:, None, :, None] * rope.base ** (-np.arange(half) / half)
+    values = x.cpu().numpy().astype(np.float64)
     turned = (values[..., :half] + 1j * values[..., half:]) * np.exp(1j * angles)
-    return torch.from_numpy(np.concatenate([turned.real, turned.imag], -1)).to(x.dtype)
+    return torch.from_numpy(np.concatenate([turned.real, turned.imag], -1)).to(x)
 
 
 @correct()
 def matmul_with_autocast_off(x, positions, config):
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(x.device.type, enabled=False):
         return spin(x, positions[..., None].float() @ inv_freq(config)[None])
 
 
