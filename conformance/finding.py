@@ -127,6 +127,11 @@ class Finding:
     doubt: str | None = None  # why a pass here says too little of the kernel
     dry_run: bool = False  # a backend followed the call with the largest of its kind
     stands_for: str | None = None  # the declined case in whose place this one was run
+    # On a GPU: whether it launched code that the CPU can run too; and where that was done, with
+    # every access checked, or why it was not.
+    interpretable: bool = False
+    checked_on: str | None = None
+    unchecked: str | None = None
 
     @classmethod
     def failure(cls, case: str, violation: Violation) -> "Finding":

@@ -73,6 +73,16 @@ def redeclared(kernel: Kernel, options: Mapping[str, Any]) -> Kernel:
     return replace(kernel, capabilities=capabilities)
 
 
+def on_device(kernel: Kernel, requested: object) -> Kernel:
+    """As if it had declared that device, unless that is None. This machine must have it."""
+    if requested is None:
+        return kernel
+    device = kernel.framework.device(requested)
+    if reason := kernel.framework.lacks(device):
+        raise InputError(reason)
+    return replace(kernel, device=device, stated=kernel.stated | {"device"})
+
+
 def declaration_of(target: object) -> Kernel | None:
     """A subclass does not inherit its parent's declaration."""
     found = getattr(target, "__dict__", {}).get(_ATTRIBUTE)

@@ -22,6 +22,7 @@ def check(
     vectors: str | os.PathLike[str] | None = None,
     select: str | None = None,
     thorough: bool = False,
+    device: str | None = None,
     fuzz: int = 0,
     known: str | os.PathLike[str] | None = None,
     head_dims: Sequence[int] | None = None,
@@ -36,7 +37,7 @@ def check(
     """
     declared = head_dims, max_tokens, max_batch, max_position, converted_weights
     options = RunOptions(
-        model, select, thorough, Path(vectors) if vectors else None, fuzz, *declared
+        model, select, thorough, Path(vectors) if vectors else None, fuzz, *declared, device
     )
     failures = KnownFailures.read(known)
     (report,) = drive(LocalSession([kernel_of(kernel, like)], options), options, failures)

@@ -11,6 +11,7 @@ import pytest
 KERNEL, STATUS, RAN_ON = "ropespec_kernel", "ropespec_status", "ropespec_ran_on"
 # These have one entry on each line.
 CLAIMED, JUDGED, DOUBTS = "ropespec_claimed", "ropespec_judged", "ropespec_doubts"
+UNCHECKED = "ropespec_unchecked"
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -29,8 +30,8 @@ class _Tally:
             suite = report.nodeid.partition("[")[0]
             self.statuses[suite][str(properties[STATUS])] += 1
             self.places[suite].add(str(properties[RAN_ON]))
-            for key in (CLAIMED, JUDGED, DOUBTS):
-                self.lists[suite, key].update(str(properties[key]).splitlines())
+            for key in (CLAIMED, JUDGED, DOUBTS, UNCHECKED):
+                self.lists[suite, key].update(str(properties.get(key, "")).splitlines())
 
     def _undecided(self, suite: str) -> str | None:
         seen = self.statuses[suite]
@@ -57,3 +58,5 @@ class _Tally:
             verdict = f"UNDECIDED, as {reason}" if reason else f"{seen['pass']} passed"
             empty = f", besides {seen['empty']} with no elements" if seen["empty"] else ""
             terminalreporter.write_line(f"ropespec: {suite} ran on {where}: {verdict}{empty}")
+            for gap in self.lists[suite, UNCHECKED]:
+                terminalreporter.write_line(f"ropespec: {suite} has not tested {gap}")

@@ -3,24 +3,28 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ropespec.citations import cited
+from ropespec.citations import cited, with_theorems
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
-from ropespec.conformance.report.text import failure, labelled
+from ropespec.conformance.report.text import failure, labelled, summary
 from ropespec.conformance.report.wording import Group
+from ropespec.conformance.runner.cpu_pass import unchecked
 from ropespec.conformance.runner.driver import Driver, drivers_for
 from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.local import LocalSession
 from ropespec.conformance.runner.options import ModelSource, RunOptions
 from ropespec.conformance.targets import kernel_of
-from ropespec.pytest_plugin import CLAIMED, DOUBTS, JUDGED, KERNEL, RAN_ON, STATUS
+from ropespec.pytest_plugin import CLAIMED, DOUBTS, JUDGED, KERNEL, RAN_ON, STATUS, UNCHECKED
 from ropespec.spec.validation import InputError, printable
+
+# The id of one more item, which follows the cases on a GPU.
+CPU_PASS = "cpu-pass"
 
 
 def suite(
@@ -31,6 +35,7 @@ def suite(
     vectors: str | os.PathLike[str] | None = None,
     select: str | None = None,
     thorough: bool = False,
+    device: str | None = None,
     known: str | os.PathLike[str] | None = None,
     head_dims: Sequence[int] | None = None,
     max_tokens: int | None = None,
@@ -40,7 +45,8 @@ def suite(
 ) -> Callable[..., None]:
     """Assign the result to a name that starts with `test_`. The options are those of `check`."""
     declared = head_dims, max_tokens, max_batch, max_position, converted_weights
-    options = RunOptions(model, select, thorough, Path(vectors) if vectors else None, 0, *declared)
+    stored = Path(vectors) if vectors else None
+    options = RunOptions(model, select, thorough, stored, 0, *declared, device)
     session = LocalSession([kernel_of(kernel, like)], options)
     (driver,) = drivers_for(session, options, KnownFailures.read(known))
     if not driver.selected:
@@ -49,7 +55,7 @@ def suite(
         warnings.warn(stale, stacklevel=2)
     items = _Items(driver)
 
-    @pytest.mark.parametrize("case", driver.selected)
+    @pytest.mark.parametrize("case", driver.selected + [CPU_PASS] * driver.summary.on_gpu)
     def test(case: str, request: pytest.FixtureRequest) -> None:
         items.run(case, request)
 
@@ -63,12 +69,19 @@ class _Items:
     driver: Driver
     _report: Report | None = None
     _misdeclared: bool = False
+    _findings: dict[str, list[Finding]] = field(default_factory=dict)
 
     def run(self, case: str, request: pytest.FixtureRequest) -> None:
         if self._misdeclared:
             pytest.skip("the kernel's declaration is wrong: see its first failure")
+        if self.driver.stopped_at:
+            pytest.skip(f"the CUDA context was lost at {self.driver.stopped_at}")
         try:
-            self._conclude(self.driver.run(case), request)
+            if case == CPU_PASS:
+                self._cpu_pass(request)
+            else:
+                self._findings[case] = self.driver.run(case)
+                self._conclude(self._findings[case], request)
         except InputError as error:
             self._misdeclared = True
             raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
@@ -97,15 +110,42 @@ class _Items:
             message = printable(f"this known failure now passes: {reason}")
             request.applymarker(pytest.mark.xfail(reason=message, strict=False))
 
+    def _cpu_pass(self, request: pytest.FixtureRequest) -> None:
+        """Fails for what the CPU alone shows. Cases that this process has not run are run now."""
+        driver, cases = self.driver, self._selected(request) or self.driver.selected
+        on_gpu = [finding for case in cases for finding in self._findings.get(case, ())]
+        on_gpu += driver.run_all(case for case in cases if case not in self._findings)
+        findings = driver.with_cpu_pass(on_gpu)
+        failed = any(f.failed and not was.failed for f, was in zip(findings, on_gpu, strict=True))
+        place = next((finding.checked_on for finding in findings if finding.checked_on), "")
+        gaps = printable("".join(unchecked(driver.summary, findings)))
+        request.node.user_properties += {
+            KERNEL: driver.name,
+            STATUS: "fail" if failed else CPU_PASS,
+            RAN_ON: place,
+            DOUBTS: "\n".join({finding.doubt for finding in findings if finding.doubt}),
+            UNCHECKED: gaps,
+        }.items()
+        if failed:
+            pytest.fail(summary(with_theorems(driver.report_on(findings))), pytrace=False)
+        if not place:
+            pytest.skip(f"not tested: {gaps or 'any case'}")
+
+    def _selected(self, request: pytest.FixtureRequest) -> list[str]:
+        """The suite's cases that pytest will run."""
+        own = (i for i in request.session.items if getattr(i, "obj", None) is request.function)
+        selected = {item.callspec.params["case"] for item in own}  # type: ignore[attr-defined]
+        return [case for case in self.driver.selected if case in selected]
+
     def _explained(self, finding: Finding, request: pytest.FixtureRequest) -> str:
         """A cause shows in which cases fail and which pass, so the first failure has the driver
         run all that pytest has selected. An item's own outcome never depends on that run."""
-        if request.config.getoption("maxfail"):  # the later cases may be meant not to run
-            self._report = self.driver.report([finding.stands_for or finding.case])
+        driver = self.driver
+        # The later cases may be meant not to run, or be unable to.
+        if request.config.getoption("maxfail") or driver.stopped_at:
+            self._report = driver.report_on(self._findings[finding.stands_for or finding.case])
         elif self._report is None:
-            own = (i for i in request.session.items if getattr(i, "obj", None) is request.function)
-            selected = {item.callspec.params["case"] for item in own}  # type: ignore[attr-defined]
-            self._report = self.driver.report([c for c in self.driver.selected if c in selected])
+            self._report = driver.report_on(driver.run_all(self._selected(request)))
         causes = (each for each in self._report.diagnoses if finding.case in each.cases)
         group = Group([cited(finding)], next(causes, None))
         stand_in = [("stand-in", finding.case)] * bool(finding.stands_for)

@@ -22,6 +22,7 @@ class Trace:
     # Faults at sizes far beyond this case's own. They are reported, and do not fail it.
     limits: list[str] = field(default_factory=list)
     dry_run: bool = False  # whether the call was followed by the largest of its kind
+    interpretable: bool = False  # on a GPU, it launched code that a backend can run on the CPU
 
 
 class Backend:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ropespec.conformance import frameworks
 from ropespec.conformance.detect.subject import Subject, optional
-from ropespec.conformance.detect.wiring import Wiring, wirings
+from ropespec.conformance.detect.wiring import DEVICE, Wiring, wirings
 from ropespec.conformance.kernel import Kernel, declare
 from ropespec.spec.call.parameters import PARAMETERS, SETTINGS, TABLES
 from ropespec.spec.storage.layout import LAYOUTS
@@ -21,6 +21,7 @@ Options = dict[str, Any]
 
 _MODULES = ("types", "torch", "ropespec")  # that an adapter may import
 _WIDEST = 100
+_BEST_DEVICE = '"cuda" if torch.cuda.is_available() else "cpu"'
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +70,18 @@ class Adapter:
         hidden = self._root in (*PARAMETERS, *_MODULES, "result", "self")
         return f"_{self.subject.name}" if hidden else self.subject.name
 
-    @cached_property
-    def _definition(self) -> list[str]:
+    def _definition(self, device: str | None) -> list[str]:
+        """`device` is the declared one. Only a constructor needs it, as it is handed no tensor."""
         subject, wiring = self.subject, self.wiring
-        arguments = self._arguments(subject.parameters)
+        tensor = min(wiring.takes, key=PARAMETERS.index, default="")
+        arguments = self._arguments(subject.parameters, f"{tensor}.device")
         inputs = [*sorted(wiring.takes, key=PARAMETERS.index), *_parameters_in(arguments)]
         if subject.constructor is None:
             if not set(inputs) & {*SETTINGS, *TABLES}:
                 inputs.append("config")  # unused, but it tells the harness what to expect
             return [f"def {self.name}({', '.join(inputs)}):", *self._body(self._callee, arguments)]
 
-        built = self._arguments(subject.constructor)
+        built = self._arguments(subject.constructor, literal(device) if device else _BEST_DEVICE)
         is_module = frameworks.load("torch").is_module(subject.member)  # type: ignore[arg-type]
         method = "forward" if hasattr(subject.member, "forward") and not is_module else None
         call = self._body(f"self.inner.{method}" if method else "self.inner", arguments)
@@ -93,8 +95,8 @@ class Adapter:
             *(f"    {line}" for line in call),
         ]
 
-    def _arguments(self, parameters: Mapping[str, Parameter]) -> list[str]:
-        passes = self.wiring.passes
+    def _arguments(self, parameters: Mapping[str, Parameter], device: str) -> list[str]:
+        passes = {role: text.replace(DEVICE, device) for role, text in self.wiring.passes.items()}
         return [
             passes[role] if p.kind == Parameter.POSITIONAL_ONLY else f"{p.name}={passes[role]}"
             for role, p in parameters.items()
@@ -117,7 +119,10 @@ class Adapter:
         return kinds if ".from_dict(" in self.wiring.passes.get("config", "") else []
 
     @cached_property
-    def function(self) -> Callable[..., Any]:
+    def _functions(self) -> dict[str | None, Callable[..., Any]]:
+        return {}
+
+    def _function(self, device: str | None) -> Callable[..., Any]:
         if self.direct:
             return self.subject.member
         # Only identifiers of the user's reach this source.
@@ -126,13 +131,15 @@ class Adapter:
         for part in reversed(path):
             member = types.SimpleNamespace(**{part: member})
         names = {c.__name__: c for c in self._config_classes} | {root: member}
-        text = "\n".join(self._definition)
+        text = "\n".join(self._definition(device))
         exec(compile("\n".join([*_imports(text), text]), "<adapter>", "exec"), names)
         function: Callable[..., Any] = names[self.name]
         return function
 
     def kernel(self, options: Options) -> Kernel:
-        return declare(self.function, **options)
+        if (device := options.get("device")) not in self._functions:
+            self._functions[device] = self._function(device)
+        return declare(self._functions[device], **options)
 
     def source(self, options: Options, module: str | None) -> str:
         """What to paste: below the subject, or anywhere if `module` is where to import it from."""
@@ -141,7 +148,7 @@ class Adapter:
         has_def = inspect.isfunction(member) or inspect.isclass(member)
         if self.direct and has_def and not module and member.__name__ == self.subject.name:
             return "\n".join(decorator)
-        text = "\n".join([*decorator, *self._definition])
+        text = "\n".join([*decorator, *self._definition(options.get("device"))])
         lines = _imports(text)
         lines += [f"from {c.__module__} import {c.__name__}" for c in self._config_classes]
         if module:

@@ -4,16 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import product
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ropespec.conformance.detect.adapter import Adapter, Options
-from ropespec.conformance.harness.caller import Caller
+from ropespec.conformance.detect.bench import Bench, Refused, Results, Setup
 from ropespec.conformance.judge import judge, misfit
 from ropespec.conformance.kernel import Kernel
-from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.geometry import from_canonical
@@ -29,17 +26,12 @@ LENIENT = {"inplace": True, "precision": list(PROFILES)[-1]}
 # No two axes have one size, and positions stay within any cache and any scaling's first range.
 SHORT = Probe("detect", "", batch=2, tokens=7, heads=3, kv_heads=3, positions="scattered", reach=60)
 
-Results = tuple[NDArray[Any], ...]
-
 _vector_of = lru_cache(maxsize=128)(vector_of)  # many candidates differ only in their adapter
-
-
-class Refused(Exception):
-    """The subject raised, or returned something of the wrong shape."""
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    bench: Bench
     adapter: Adapter
     options: Options  # those that decide how it is called
     dtype: str
@@ -60,13 +52,7 @@ class Candidate:
         return _vector_of(Case(signature, "detect", rope, probe, self.dtype, ""))
 
     def run(self, vector: Vector) -> Results:
-        try:
-            outcome = Caller(self.kernel)(vector)
-        except (Exception, SystemExit) as error:
-            raise Refused(f"raised {describe(error)}") from None
-        if not outcome.results:
-            raise Refused(outcome.violations[0].message)
-        return outcome.results
+        return self.bench.call(Setup.of(self.adapter, self.options | LENIENT), vector)
 
     def attempt(self, rope: Rope, reach: int = SHORT.reach) -> "Attempt":
         vector = self.vector(rope, reach)
@@ -83,7 +69,7 @@ class Candidate:
         dtype = self.attempt(rope).results[0].dtype.name
         if dtype == self.dtype or dtype not in FORMATS:
             return self
-        return Candidate(self.adapter, self.options | {"table_dtype": dtype}, dtype)
+        return replace(self, options=self.options | {"table_dtype": dtype}, dtype=dtype)
 
     def conventions(self, rope: Rope) -> Iterator[Rope]:
         """The rope under each convention that can show in this scope, the defaults first."""
@@ -130,7 +116,7 @@ class Attempt:
 
 
 def candidates_for(
-    adapters: Sequence[Adapter], dtype: str, options: Options
+    bench: Bench, adapters: Sequence[Adapter], dtype: str, options: Options
 ) -> Iterator[Candidate]:
     for adapter in adapters:
         given = {**options, "layout": adapter.layout, "shared_table": adapter.wiring.shared}
@@ -142,4 +128,4 @@ def candidates_for(
             given["table_dtype"] = dtype
         formed = signature.scope.returns_table or signature.takes("cos", "angles")
         for form in TABLE_FORMS if formed else ["compact"]:
-            yield Candidate(adapter, given | {"table": form}, dtype)
+            yield Candidate(bench, adapter, given | {"table": form}, dtype)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Literal
 
 from ropespec.conformance.detect.adapter import Adapter, Options
+from ropespec.conformance.detect.bench import Bench, Setup
 from ropespec.conformance.detect.candidates import LENIENT
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import plan_for
@@ -43,6 +44,7 @@ def _strided_in(name: str, case: Case) -> bool:
 
 @dataclass
 class CapabilitySearch:
+    bench: Bench
     adapter: Adapter
     options: Options
     dtype: str  # one that it is known to take
@@ -71,7 +73,7 @@ class CapabilitySearch:
         plan = plan_for(self.adapter.kernel(options), RunOptions())
         answer: Answer = "untried"
         for case in [case for case in plan.cases if wanted(case) and not case.before][:most]:
-            status = plan.run(case).status
+            status = self.bench.status(Setup.of(self.adapter, options), case)
             if status in ("fail", "crash"):
                 return "fail" if status == "fail" else "crash"
             answer = "pass" if status == "pass" else answer

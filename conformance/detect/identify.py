@@ -1,12 +1,14 @@
 """From a search's best match to a declaration, which the whole suite is then run on."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from ropespec.conformance import frameworks
 from ropespec.conformance.detect.adapter import Adapter, Options, literal
-from ropespec.conformance.detect.candidates import Attempt, Refused
+from ropespec.conformance.detect.bench import Bench, Refused, Setup
+from ropespec.conformance.detect.candidates import Attempt
 from ropespec.conformance.detect.capabilities import CapabilitySearch
 from ropespec.conformance.detect.fit import AMBIGUITIES
 from ropespec.conformance.detect.result import Detection
@@ -17,10 +19,10 @@ from ropespec.conformance.kernel import OPTIONS, Kernel, declaration_of, declare
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner.driver import drive
 from ropespec.conformance.runner.known import KnownFailures
-from ropespec.conformance.runner.local import LocalSession
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.spec.rope import CONVENTIONS, Rope
 from ropespec.spec.storage.layout import LAYOUTS
+from ropespec.spec.validation import InputError
 
 # Declared options that choose what to test, and are taken at their word.
 _KEPT = (
@@ -39,6 +41,7 @@ _REASONS = {
 class Identity:
     """A subject's declaration, before the whole suite has been run on it."""
 
+    bench: Bench
     adapter: Adapter
     options: Options
     confirmed: bool
@@ -46,9 +49,8 @@ class Identity:
     notes: tuple[str, ...]
 
     def report(self) -> Report:
-        # The declaration is in no file yet, so a command can only say where its name will go.
-        kernel = replace(self.adapter.kernel(self.options), command="TARGET")
-        (report,) = drive(LocalSession([kernel], RunOptions()), RunOptions(), KnownFailures())
+        session = self.bench.session(Setup.of(self.adapter, self.options))
+        (report,) = drive(session, RunOptions(), KnownFailures())
         return report
 
     @property
@@ -65,28 +67,40 @@ class Identity:
 
 
 def identify(
-    member: Any, name: str, head_dim: int | None = None, layout: str | None = None
+    member: Any,
+    name: str,
+    head_dim: int | None = None,
+    layout: str | None = None,
+    device: str | None = None,
+    bench: Bench | None = None,
 ) -> Identity | Detection:
-    """A Detection only says why there is no Identity."""
+    """A Detection only says why there is no Identity. With no bench, calls are made in process."""
     try:
         subject = Subject.of(member, name)
     except Unreadable as reason:
         return Detection(name, "undecided", f"not identified: {reason}")
     declared = _stated(declaration_of(member))
     kept = {option: declared[option] for option in _KEPT if option in declared}
+    kept |= {"device": device} if device is not None else {}
+    bench = bench or Bench.in_process(subject)
     # Where behaviour cannot choose, the declared layout is the one to keep.
     layouts = sorted(LAYOUTS, key=lambda each: each != declared.get("layout"))
     widths = [head_dim] if head_dim else kept.get("head_dims", HEAD_DIMS)
-    search = ConventionSearch(subject, kept, widths, [layout] if layout else layouts)
-    with warnings.catch_warnings(action="ignore"):  # most guesses hand it nonsense
-        search.run()
-        best = search.matches[0] if search.matches else search.closest
-        if best is None:
+    with warnings.catch_warnings(action="ignore"):  # most guesses give nonsense
+        search = _search(bench, subject, kept, widths, [layout] if layout else layouts)
+        if (best := search.best) is None:
             verdict, why = explain(search)
             return Detection(name, verdict, why if verdict == "fail" else f"not identified: {why}")
         pinned, notes = _parameters(best, search)
         options = best.candidate.options | {n: getattr(best.rope, n) for n in CONVENTIONS} | pinned
-        capabilities = CapabilitySearch(best.candidate.adapter, options, best.candidate.dtype)
+        if "device" not in kept:
+            options.pop("device", None)
+            if reason := _refusal(best, options):
+                options["device"] = "cpu"
+                notes.append(f"It is held to the CPU, since on the GPU it {reason}.")
+        capabilities = CapabilitySearch(
+            bench, best.candidate.adapter, options, best.candidate.dtype
+        )
         if search.matches:
             capabilities.settle()
     notes += [*_ties(search.matches), *capabilities.notes]
@@ -95,7 +109,36 @@ def identify(
     adapter = best.candidate.adapter
     options = _stated(adapter.kernel(capabilities.options), always=True)
     options |= {"model": pinned["model"]} if pinned else {}
-    return Identity(adapter, options, bool(search.matches), search.fitted, tuple(notes))
+    return Identity(bench, adapter, options, bool(search.matches), search.fitted, tuple(notes))
+
+
+def _search(
+    bench: Bench, subject: Subject, kept: Options, widths: Sequence[int], layouts: Sequence[str]
+) -> ConventionSearch:
+    """On the CPU if that finds anything, since there a wrong guess does the least harm."""
+    framework = frameworks.load(kept.get("framework", frameworks.DEFAULT))
+    device = framework.device(kept.get("device"))
+    if reason := framework.lacks(device):
+        raise InputError(reason)
+    first = [] if "device" in kept or device == "cpu" else [kept | {"device": "cpu"}]
+    searches = [ConventionSearch(bench, subject, each, widths, layouts) for each in (*first, kept)]
+    for search in searches:
+        search.run()
+        if search.best:
+            return search
+    return next((search for search in searches if search.attempts), searches[-1])
+
+
+def _refusal(found: Attempt, options: Options) -> str | None:
+    """Why a call that worked on the CPU does not on the device that `check` would choose."""
+    if "device" not in found.candidate.options:
+        return None
+    usual = {name: value for name, value in options.items() if name in found.candidate.options}
+    try:
+        replace(found.candidate, options=usual).attempt(found.rope)
+    except Refused as refusal:
+        return str(refusal)
+    return None
 
 
 def detect(
@@ -104,9 +147,11 @@ def detect(
     module: str | None = None,
     head_dim: int | None = None,
     layout: str | None = None,
+    device: str | None = None,
+    bench: Bench | None = None,
 ) -> Detection:
     """`module` is where the declaration should import `name` from, unless it will stand beside."""
-    identity = identify(member, name, head_dim, layout)
+    identity = identify(member, name, head_dim, layout, device, bench)
     if isinstance(identity, Detection):
         return identity
     declared = declaration_of(member)
@@ -215,7 +260,7 @@ def _stated(kernel: Kernel | None, always: bool = False) -> Options:
         return {}
     defaults, signature = _options_of(declare(lambda x, cos, sin: x)), kernel.signature
     shown = ["layout", "pairing"] * bool(signature.data) + ["table"] * (signature.scope.shows_table)
-    defaults["device"] = kernel.framework.device(None)
+    defaults["device"] = None if "device" in kernel.stated else kernel.device
     if signature.scope.returns_table:
         defaults["table_dtype"] = signature.table_dtype and "float32"
     every = _options_of(kernel)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ropespec.conformance.detect.candidates import SHORT, Candidate, Refused
+from ropespec.conformance.detect.bench import Refused
+from ropespec.conformance.detect.candidates import SHORT, Candidate
 from ropespec.conformance.detect.wiring import LONGEST_RUN
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import (

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ropespec.conformance.detect.adapter import adapters_for
+from ropespec.conformance.detect.bench import Bench
 from ropespec.conformance.detect.candidates import candidates_for
 from ropespec.conformance.detect.subject import Subject, Unreadable
 from ropespec.conformance.kernel import declaration_of
@@ -12,11 +13,10 @@ from ropespec.conformance.targets import import_source, load_members
 from ropespec.spec.validation import InputError
 
 
-def members_of(target: str) -> tuple[str | None, dict[str, Any]]:
-    """The module to import them from, unless the target is a file; and the members by name."""
+def members_of(target: str) -> tuple[str, dict[str, Any]]:
+    """The file or module, and the members by name."""
     whole = ":" not in target or target.endswith(".py")
-    source, members = (target, _kernels_in(target)) if whole else load_members(target)
-    return None if source.endswith(".py") else source, members
+    return (target, _kernels_in(target)) if whole else load_members(target)
 
 
 def _kernels_in(source: str) -> dict[str, Any]:
@@ -38,6 +38,6 @@ def _looks_like_a_kernel(member: Any, name: str) -> bool:
         # Data alone is also what a helper such as rotate_half takes.
         helper = inspect.isfunction(member) and subject.parameters.keys() <= {"x", "q", "k"}
         return not (helper or name[0] == "_") and any(
-            candidates_for(adapters_for(subject), "float32", {})
+            candidates_for(Bench.in_process(subject), adapters_for(subject), "float32", {})
         )
     return False

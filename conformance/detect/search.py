@@ -9,11 +9,11 @@ import numpy as np
 
 from ropespec.conformance.detect import fit
 from ropespec.conformance.detect.adapter import Adapter, Options, adapters_for
+from ropespec.conformance.detect.bench import Bench, Refused
 from ropespec.conformance.detect.candidates import (
     SHORT,
     Attempt,
     Candidate,
-    Refused,
     candidates_for,
 )
 from ropespec.conformance.detect.measure import Meter
@@ -59,6 +59,7 @@ class Trial:
 class ConventionSearch:
     """Afterwards `matches` has what was confirmed, the simplest first; the rest says why not."""
 
+    bench: Bench
     subject: Subject
     kept: Options  # declared options that behaviour does not decide
     head_dims: Sequence[int]
@@ -105,7 +106,7 @@ class ConventionSearch:
 
     def _try(self, trial: Trial, adapters: list[Adapter]) -> None:
         rope, answering = trial.rope, []
-        for guess in candidates_for(adapters, trial.dtype, trial.options):
+        for guess in candidates_for(self.bench, adapters, trial.dtype, trial.options):
             try:
                 candidate = guess.in_its_own_dtype(rope)
                 attempts = [candidate.attempt(each) for each in candidate.conventions(rope)]
@@ -137,6 +138,10 @@ class ConventionSearch:
             self.unfitted += [] if match else [geometry]
         # With the interleaved pairing, a partial rotation is also a proportional one.
         self.matches = sorted(found, key=lambda match: len(f"{match.rope.base:.0f}".strip("0")))
+
+    @property
+    def best(self) -> Attempt | None:
+        return self.matches[0] if self.matches else self.closest
 
     @property
     def closest(self) -> Attempt | None:

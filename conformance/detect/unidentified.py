@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ropespec.conformance.detect.candidates import SHORT, Attempt, Refused
+from ropespec.conformance.detect.bench import Refused
+from ropespec.conformance.detect.candidates import SHORT, Attempt
 from ropespec.conformance.detect.measure import Meter
 from ropespec.conformance.detect.search import ConventionSearch
 from ropespec.oracle.evaluate.arrays import Floats

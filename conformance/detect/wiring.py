@@ -13,6 +13,8 @@ from ropespec.conformance.detect.subject import Subject, optional
 UNUSUAL = 10
 # For a kernel that computes every position from 0 on, a longer call takes too much memory.
 LONGEST_RUN = 2**15
+# In an expression, stands for the device that the subject runs on. The adapter spells it.
+DEVICE = "<device>"
 
 
 @dataclass(frozen=True)
@@ -184,11 +186,11 @@ _WIDTH = 'config["rotary_dim"]'
 _SCALARS = {
     "rope": "rope",
     "base": 'config["rope_theta"]',
-    "inv_freq": f'config["rope_theta"] ** -(torch.arange(0, {_WIDTH}, 2) / {_WIDTH})',
+    "inv_freq": f'(config["rope_theta"] ** -(torch.arange(0, {_WIDTH}, 2) / {_WIDTH})).to({DEVICE})',
     "head_dim": 'config["head_dim"]',
     "rotary_dim": _WIDTH,
     "context": 'config["max_position_embeddings"]',
-    "device": '"cuda" if torch.cuda.is_available() else "cpu"',
+    "device": DEVICE,
     "dtype": "torch.float32",
 }
 

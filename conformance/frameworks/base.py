@@ -63,6 +63,10 @@ class Framework(ABC):
     def overwrite(self, placement: Placement, buffer: GuardedBuffer) -> None:
         """Gives the very same arrays the values of another buffer with the same operands."""
 
+    def lacks(self, device: str) -> str | None:
+        """Why this machine cannot provide a device, if it cannot."""
+        return None
+
     def device_name(self, device: str) -> str:
         return device
 

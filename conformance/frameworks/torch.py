@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from ropespec.conformance.buffers import GUARD, GuardedBuffer
+from ropespec.conformance.finding import Unsupported
 from ropespec.conformance.frameworks.base import (
     Array,
     Framework,
@@ -51,11 +52,19 @@ class Torch(Framework):
         except (RuntimeError, TypeError):
             raise InputError(f"unknown device {requested!r}") from None
 
+    def lacks(self, device: str) -> str | None:
+        wanted = torch.device(device)
+        count = getattr(getattr(torch, wanted.type, None), "device_count", None)
+        absent = wanted.type == "meta" or (count and (wanted.index or 0) >= count())
+        return f"torch sees no device {device} to run on" if absent else None
+
     def device_name(self, device: str) -> str:
         kind = torch.device(device).type
         return torch.cuda.get_device_name(device) if kind == "cuda" else kind
 
     def place(self, buffer: GuardedBuffer, device: str) -> Placement:
+        if reason := self.lacks(device):
+            raise Unsupported(reason)
         source = self.from_numpy(buffer.image)
         allocate = untouched if len(source) > 1 else torch.empty
         flat = allocate(buffer.size, dtype=source.dtype, device=device)

@@ -33,6 +33,7 @@ class CallResult:
     ran_on: str
     limits: tuple[str, ...] = ()
     dry_run: bool = False
+    interpretable: bool = False
 
 
 @dataclass
@@ -66,7 +67,8 @@ class Caller:
                 for buffer, placement in zip(buffers, placements, strict=True)
             ]
         violations = tuple(filter(None, [*trace.violations, broken, *damage, overwritten]))
-        return CallResult(results, violations, trace.ran_on, tuple(trace.limits), trace.dry_run)
+        watched = trace.ran_on, tuple(trace.limits), trace.dry_run, trace.interpretable
+        return CallResult(results, violations, *watched)
 
     def function_for(self, invocation: Invocation[Any], mode: Mode = Mode.PLAIN) -> Function:
         """The kernel, ready to be called with its tensors alone."""

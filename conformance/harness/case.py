@@ -107,7 +107,9 @@ def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: st
     finding = judge(case.id, outputs, call.results, precision, tightest, any_dtype)
     if call.violations:  # they come first, since they often explain the wrong values
         finding = replace(Finding.failure(case.id, call.violations[0]), heat=finding.heat)
-    return replace(finding, ran_on=call.ran_on, dry_run=call.dry_run)
+    return replace(
+        finding, ran_on=call.ran_on, dry_run=call.dry_run, interpretable=call.interpretable
+    )
 
 
 def _content(call: CallResult) -> object:

@@ -11,10 +11,17 @@ from functools import partial
 
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
+from ropespec.conformance.runner import cpu_pass
 from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.not_tested import not_tested
 from ropespec.conformance.runner.options import RunOptions
-from ropespec.conformance.runner.session import Causes, KernelSummary, ProcessLostError, Session
+from ropespec.conformance.runner.session import (
+    Causes,
+    ContextLostError,
+    KernelSummary,
+    ProcessLostError,
+    Session,
+)
 from ropespec.oracle.cases.case import Case, matches
 from ropespec.spec.validation import InputError
 
@@ -22,6 +29,8 @@ Progress = Callable[[Sequence[str], str], Iterable[str]]
 
 # Each loss costs a new worker, and a kernel that dies this often has failed anyway.
 _LOSSES_ALLOWED = 3
+_NO_MORE = "nothing more can run on the GPU in this process"
+_WAY_OUT = "`ropespec check` starts a new one, and with --device cpu it locates a stray access"
 
 
 def _silently(cases: Sequence[str], label: str) -> Iterable[str]:
@@ -37,6 +46,7 @@ class Driver:
     summary: KernelSummary
     options: RunOptions
     known: KnownFailures
+    stopped_at: str | None = None  # the case that found the CUDA context unusable for good
     _losses: dict[str, ProcessLostError] = field(default_factory=dict)
     _stand_ins: dict[str, Case] = field(default_factory=dict)
 
@@ -56,50 +66,86 @@ class Driver:
             each = waiting.popleft()
             finding = self._run_one(each)
             findings.append(finding if each is case else replace(finding, stands_for=case))
+            if finding.case in self._losses:
+                break
             if finding.status == "unsupported":
                 with suppress(ProcessLostError):  # the claims then stay untested
                     others = self.session.stand_ins(self.kernel, each)
                     self._stand_ins |= {other.id: other for other in others}
                     waiting += others
-            elif finding.case in self._losses:
-                break
         return findings
 
     def _run_one(self, case: str | Case) -> Finding:
+        name = case.id if isinstance(case, Case) else case
         try:
             finding = self.session.run(self.kernel, case)
+        except ContextLostError as loss:
+            self._losses[name], self.stopped_at = loss, name
+            # The doubt stands if the crash is a known failure, since cases are left over.
+            if loss.blamed:
+                finding = Finding(name, "crash", f"{loss}: {_NO_MORE}. {_WAY_OUT}", doubt=_NO_MORE)
+            else:
+                finding = Finding(name, "unsupported", str(loss), doubt=_NO_MORE)
         except ProcessLostError as loss:
-            finding = Finding(case.id if isinstance(case, Case) else case, "crash", str(loss))
-            self._losses[finding.case] = loss
+            message = (
+                f"{loss}; `ropespec check --timeout` allows longer" if loss.hung else str(loss)
+            )
+            self._losses[name], finding = loss, Finding(name, "crash", message)
         return self.known.excuse(self.name, finding)
+
+    def with_cpu_pass(
+        self, findings: Sequence[Finding], progress: Progress = _silently
+    ) -> list[Finding]:
+        """The same findings, with what the CPU adds to those that a GPU gave."""
+        due = {f.case: f for f in findings if f.interpretable and self.summary.cpu_pass}
+        for case in progress(list(due), f"{self.name}, on the CPU") if due else ():
+            try:
+                on_cpu = self.session.run_on_cpu(self.kernel, self._stand_ins.get(case, case))
+            except ProcessLostError as loss:  # which says nothing against a kernel for a GPU
+                due[case] = cpu_pass.combined(due[case], Finding(case, "crash", str(loss)))
+                break
+            due[case] = cpu_pass.combined(due[case], self.known.excuse(self.name, on_cpu))
+        return [due.get(finding.case, finding) for finding in findings]
 
     def report(self, cases: Sequence[str], progress: Progress = _silently) -> Report:
         """Runs these cases, and names the causes of their failures."""
-        findings = self._run_all(progress(cases, self.name))
+        findings, fuzzed = self.run_all(progress(cases, self.name)), []
         not_run = len(cases) - sum(not finding.stands_for for finding in findings)
+        why = "the CUDA context was lost" if self.stopped_at else "the kernel hung or kept dying"
         gaps = {
             "that -k leaves out": len(self.summary.cases) - len(cases),
-            "that were not run, after the kernel hung or kept dying": not_run,
+            f"that were not run, after {why}": not_run,
         }
-        causes, stale = self._diagnose(findings), tuple(self.known.now_passing(self.name, findings))
-        if self.options.fuzz and not not_run:
-            from ropespec.conformance.runner.fuzz import fuzz  # Hypothesis is slow to import
+        if not (not_run or self.stopped_at):
+            if self.options.fuzz:
+                from ropespec.conformance.runner.fuzz import fuzz  # Hypothesis is slow to import
 
-            findings += fuzz(self.summary, self.options, partial(self.session.run, self.kernel))
-        report = self.summary.report
-        left = report.not_tested or not_tested(self.summary, findings)
+                fuzzed = fuzz(self.summary, self.options, partial(self.session.run, self.kernel))
+            findings = self.with_cpu_pass(findings, progress)
+        report = self.report_on(findings, fuzzed)
+        left_out = (f"{count} cases {why}" for why, count in gaps.items() if count)
+        return replace(report, not_tested=(*left_out, *report.not_tested))
+
+    def report_on(self, planned: Sequence[Finding], fuzzed: Sequence[Finding] = ()) -> Report:
+        summary, findings, causes = self.summary, (*planned, *fuzzed), self._diagnose(planned)
         return replace(
-            report,
-            findings=tuple(findings),
-            not_tested=(*(f"{count} cases {why}" for why, count in gaps.items() if count), *left),
+            summary.report,
+            findings=findings,
+            notes=(*summary.report.notes, *cpu_pass.checked(findings)),
+            not_tested=(
+                *cpu_pass.unchecked(summary, findings),
+                *(summary.report.not_tested or not_tested(summary, findings)),
+            ),
             diagnoses=causes.diagnoses,
             advice=causes.advice,
-            stale=stale,
+            stale=tuple(self.known.now_passing(self.name, planned)),
         )
 
-    def _run_all(self, cases: Iterable[str]) -> list[Finding]:
+    def run_all(self, cases: Iterable[str]) -> list[Finding]:
         findings, losses = [], 0
         for case in cases:
+            if self.stopped_at:
+                break
             findings += self.run(case)
             if findings[-1].failed and (loss := self._losses.get(findings[-1].case)):
                 losses += 1

@@ -78,7 +78,7 @@ def fuzz(
     if not failures:
         return list(findings.values())
     case, finding = next((each for each in failures if each[0] == smallest), failures[-1])
-    return [*findings.values(), replace(finding, reproducer=_reproducer(summary, case))]
+    return [*findings.values(), replace(finding, reproducer=_reproducer(summary, options, case))]
 
 
 def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope, limits: Limits) -> Case:
@@ -149,11 +149,12 @@ def _varied(draw: st.DrawFn, rope: Rope, capabilities: Capabilities) -> Rope:
     return scaled
 
 
-def _reproducer(summary: KernelSummary, case: Case) -> str:
+def _reproducer(summary: KernelSummary, options: RunOptions, case: Case) -> str:
     target, *like = shlex.split(summary.target)
     probe = case.probe
     keywords = {
         **({"like": like[-1]} if like else {}),
+        **({"device": str(options.device)} if options.device else {}),
         "dtype": case.dtype,
         **{name: getattr(probe, name) for name in ("batch", "tokens", "heads", "kv_heads")},
         **({"cached": probe.cached} if probe.cached else {}),

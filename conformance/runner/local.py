@@ -8,24 +8,32 @@ import numpy as np
 
 from ropespec.conformance.diagnosis import diagnose
 from ropespec.conformance.finding import Finding
-from ropespec.conformance.kernel import Kernel, redeclared
+from ropespec.conformance.kernel import Kernel, on_device, redeclared
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner.advice import limit_to_declare
 from ropespec.conformance.runner.framework_hint import framework_hint
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import Plan, plan_for
 from ropespec.conformance.runner.session import Causes, KernelSummary
+from ropespec.conformance.runner.sticky import StickyErrors
 from ropespec.oracle.cases.case import Case
 from ropespec.spec.validation import InputError
 
 if TYPE_CHECKING:
     from ropespec.conformance.stored import StoredPlan
 
+_MIXED = "on the same device"  # in torch's error for tensors on two
+
 
 class LocalSession:
-    def __init__(self, kernels: Sequence[Kernel], options: RunOptions) -> None:
-        self.kernels = [redeclared(kernel, options.declarations) for kernel in kernels]
-        self.options = options
+    def __init__(
+        self, kernels: Sequence[Kernel], options: RunOptions, sticky: StickyErrors | None = None
+    ) -> None:
+        self.kernels = [
+            on_device(redeclared(kernel, options.declarations), options.device)
+            for kernel in kernels
+        ]
+        self.options, self._sticky = options, sticky or StickyErrors()
         self.plans = [self._plan(kernel) for kernel in self.kernels]
         self.cases: list[dict[str, Any]] = [
             {case.id: case for case in plan.cases} for plan in self.plans
@@ -60,13 +68,28 @@ class LocalSession:
                 plan.model if isinstance(plan, Plan) else None,
                 kernel.device.startswith("cuda"),
                 kernel.command,
+                cpu_pass=kernel.device.startswith("cuda") and "device" not in kernel.stated,
             )
             for kernel, plan, cases in zip(self.kernels, self.plans, self.cases, strict=True)
         ]
 
     def run(self, kernel: int, case: str | Case) -> Finding:
         planned = self._case(kernel, case)
-        return self._hinted(kernel, planned.dtype, self.plans[kernel].run(planned))
+        return self._hinted(kernel, planned.dtype, self._watched(self.plans[kernel], planned))
+
+    def run_on_cpu(self, kernel: int, case: str | Case) -> Finding:
+        plan = replace(self.plans[kernel], kernel=on_device(self.kernels[kernel], "cpu"))
+        return self._watched(plan, self._case(kernel, case))
+
+    def _watched(self, plan: "Plan | StoredPlan", case: Any) -> Finding:
+        framework = plan.kernel.framework
+        self._sticky.before_call(framework)
+        finding = plan.run(case)
+        if finding.error and finding.failed:
+            self._sticky.after_error(framework, finding.error)
+        elif finding.error:
+            self._sticky.provoked()
+        return finding
 
     def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]:
         plan = self.plans[kernel]
@@ -79,6 +102,9 @@ class LocalSession:
         kernel, hints = self.kernels[index], self._hints[index]
         if finding.status != "unsupported" and dtype not in hints:
             hints[dtype] = framework_hint(kernel, dtype, self.options) if finding.error else None
+        if finding.error and _MIXED in finding.error.text and "device" not in kernel.stated:
+            advice = 'make its tensors on the device of its arguments, or declare device="cpu"'
+            return replace(finding, message=f"{finding.message}; {advice}")
         if not (finding.error and hints[dtype]):
             return finding
         message = f"{finding.message}; {hints[dtype]}"
@@ -98,7 +124,3 @@ class LocalSession:
         with np.errstate(all="ignore"):  # wrong results are often not finite
             diagnoses = diagnose(plan.kernel, run, for_model=plan.model is not None)
             return Causes(diagnoses, limit_to_declare(plan.kernel, run, diagnoses))
-
-    def poisoned(self) -> bool:
-        """After an illegal access, every later CUDA call in the process fails."""
-        return any(kernel.framework.is_poisoned() for kernel in self.kernels)

@@ -61,9 +61,7 @@ def _conditions(
     if signature.data and not any(each.vast for each in judged):
         sampled = any(finding.dry_run for finding in findings)
         yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
-    if summary.on_gpu:
-        yield "stray accesses and races, which only the CPU's interpreter and emulator see"
-        if signature.whole_cache:
-            yield "positions outside the table"
-    elif Mode.TF32 in has:
+    if summary.on_gpu and signature.whole_cache:
+        yield "positions outside the table"
+    if not summary.on_gpu and Mode.TF32 in has:
         yield "TF32, and all else that needs a GPU"

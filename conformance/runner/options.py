@@ -30,6 +30,7 @@ class RunOptions:
     max_batch: int | None = None
     max_position: int | None = None
     converted_weights: bool | None = None
+    device: str | None = None
 
     def __post_init__(self) -> None:
         whole("fuzz", self.fuzz, low=0)
@@ -50,7 +51,7 @@ class RunOptions:
     def flags(self) -> str:
         """Those that a command needs in order to find the same cases."""
         model = "CONFIG" if isinstance(self.model, Mapping) else self.model
-        named = {"--model": model, "--vectors": self.vectors}
+        named = {"--model": model, "--vectors": self.vectors, "--device": self.device}
         words = [word for flag, value in named.items() if value for word in (flag, str(value))]
         for name, value in self.declarations.items():
             flag = f"--{name.replace('_', '-')}"

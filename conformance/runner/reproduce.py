@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ropespec.conformance.harness.case import run_case
+from ropespec.conformance.kernel import on_device
 from ropespec.conformance.report.text import labelled
 from ropespec.conformance.report.wording import details
 from ropespec.conformance.targets import kernel_of, load_kernels
@@ -19,6 +20,7 @@ def reproduce(
     rope: Rope,
     *,
     like: str | None = None,
+    device: str | None = None,
     dtype: str = "float32",
     batch: int = 1,
     tokens: int = 1,
@@ -47,7 +49,7 @@ def reproduce(
     case = custom_case(declared.signature, rope, probe, dtype_name(dtype))
     if case is None or case.probe.reach != probe.reach:
         raise InputError(f"{declared.name} cannot be given such a call with this rope")
-    finding = run_case(declared, case)
+    finding = run_case(on_device(declared, device), case)
     if finding.status != "pass":
         raise AssertionError(
             "\n".join([f"{finding.status}: {case.id}", *labelled(details(finding))])

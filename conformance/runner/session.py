@@ -27,6 +27,7 @@ class KernelSummary:
     model: Model | None  # whose parameters the run uses
     on_gpu: bool
     target: str  # the arguments of `ropespec check` that name it
+    cpu_pass: bool = False  # what ran on a GPU is to run on the CPU too
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Session(Protocol):
 
     def summaries(self) -> list[KernelSummary]: ...
     def run(self, kernel: int, case: str | Case) -> Finding: ...
+    def run_on_cpu(self, kernel: int, case: str | Case) -> Finding: ...
     def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]: ...
     def diagnose(
         self, kernel: int, findings: Sequence[Finding], others: Sequence[Case]
@@ -55,3 +57,11 @@ class ProcessLostError(Exception):
     def __init__(self, message: str, hung: bool = False) -> None:
         super().__init__(message)
         self.hung = hung
+
+
+class ContextLostError(ProcessLostError):
+    """The process lives on, but its CUDA context is unusable."""
+
+    def __init__(self, message: str, blamed: bool = False) -> None:
+        super().__init__(message)
+        self.blamed = blamed  # this call did it, and not an earlier one

@@ -16,14 +16,20 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ropespec.conformance.runner.options import RunOptions
-from ropespec.conformance.runner.session import Causes, KernelSummary, ProcessLostError
+from ropespec.conformance.runner.session import (
+    Causes,
+    ContextLostError,
+    KernelSummary,
+    ProcessLostError,
+)
 from ropespec.conformance.tracebacks import is_users
 from ropespec.spec.validation import InputError
 
@@ -35,14 +41,29 @@ if TYPE_CHECKING:
 _LOAD_SECONDS = 900.0
 
 
-class WorkerSession:
-    """A context manager. A lost worker is replaced when it is next needed."""
+class Holder(Protocol):
+    """Holds an object, and calls its methods."""
 
-    def __init__(self, target: str, like: str | None, options: RunOptions, timeout: float) -> None:
-        self._arguments, self._timeout = (target, like, options), timeout
+    def ask(self, method: str, *arguments: object) -> Any: ...
+    def stop(self) -> None:
+        """The next request is for a new object, if one can be had."""
+
+
+class Worker:
+    """Holds the object that `load` makes. A context manager.
+
+    A lost process is replaced when it is next needed.
+    """
+
+    def __init__(
+        self, load: Callable[[], object], target: str, timeout: float, start_method: str = "spawn"
+    ) -> None:
+        self._load, self._target, self._timeout = load, target, timeout
+        # Never a plain fork, which CUDA and OpenMP do not survive.
+        self._context: Any = multiprocessing.get_context(start_method)
         self._process: Any = None
 
-    def __enter__(self) -> WorkerSession:
+    def __enter__(self) -> Worker:
         self._folder = tempfile.TemporaryDirectory(prefix="ropespec-")
         self._last_words = Path(self._folder.name, "traceback")
         self._start()
@@ -54,28 +75,21 @@ class WorkerSession:
                 self._pipe.close()
                 self._process.join(2)
         finally:
-            self._stop()
+            self.stop()
             self._folder.cleanup()
 
-    def summaries(self) -> list[KernelSummary]:
-        summaries: list[KernelSummary] = self._ask("summaries")
-        return summaries
-
-    def run(self, kernel: int, case: str | Case) -> Finding:
-        finding: Finding = self._ask("run", kernel, case)
-        if finding.status in ("crash", "observed") and self._ask("poisoned"):
-            self._stop()
-            if finding.failed:
-                raise ProcessLostError(f"{finding.message}, and left the CUDA context unusable")
-        return finding
-
-    def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]:
-        cases: list[Case] = self._ask("stand_ins", kernel, declined)
-        return cases
-
-    def diagnose(self, kernel: int, findings: Sequence[Finding], others: Sequence[Case]) -> Causes:
-        causes: Causes = self._ask("diagnose", kernel, findings, others)
-        return causes
+    def ask(self, method: str, *arguments: object) -> Any:
+        """A call that an earlier one's sticky error has spoiled is made again, in a new process."""
+        fresh = self._process is None or not self._loaded
+        try:
+            return self._ask(method, *arguments)
+        except ContextLostError as loss:
+            self.stop()
+            if loss.blamed:
+                raise ProcessLostError(str(loss)) from None
+            if fresh:
+                raise InputError(f"importing {self._target} leaves CUDA unusable") from None
+        return self.ask(method, *arguments)
 
     def _ask(self, method: str, *arguments: object) -> Any:
         if self._process is None:
@@ -87,9 +101,8 @@ class WorkerSession:
         return self._answer(self._timeout)
 
     def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")  # CUDA and OpenMP do not survive a fork
-        self._pipe, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._last_words, *self._arguments))
+        self._pipe, theirs = self._context.Pipe()
+        process = self._context.Process(target=_serve, args=(theirs, self._last_words, self._load))
         process.start()
         self._process, self._loaded = process, False
         theirs.close()
@@ -98,15 +111,15 @@ class WorkerSession:
         try:
             self._answer(max(self._timeout, _LOAD_SECONDS))
         except ProcessLostError as loss:
-            raise InputError(f"cannot import {self._arguments[0]}: {loss}") from None
+            raise InputError(f"cannot import {self._target}: {loss}") from None
         self._loaded = True
 
     def _answer(self, seconds: float) -> Any:
         if not wait([self._pipe, self._process.sentinel], seconds):
             self._process.terminate()  # makes it write down where it is
             self._process.join(2)
-            self._stop()
-            message = f"gave no result in {seconds:g} s{self._place()}; --timeout allows longer"
+            self.stop()
+            message = f"gave no result in {seconds:g} s{self._place()}"
             raise ProcessLostError(message, hung=True)
         if self._pipe.poll():
             with suppress(EOFError, OSError):
@@ -116,7 +129,7 @@ class WorkerSession:
                 return answer
         self._process.join(2)
         code = self._process.exitcode
-        self._stop()
+        self.stop()
         killed = code is not None and code < 0
         how = f"was killed: {signal.strsignal(-code)}" if killed else f"exited with status {code}"
         raise ProcessLostError(f"the process {how}{self._place()}")
@@ -127,12 +140,64 @@ class WorkerSession:
         own = [f" ({Path(name).name}, line {line})" for name, line in frames if is_users(name)]
         return own[0] if own else ""
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         if self._process is not None:
             self._process.kill()
             self._process.join()
             self._pipe.close()
             self._process = None
+
+
+class WorkerSession:
+    """The session that a worker holds. `route` comes before each request, if that needs one."""
+
+    def __init__(self, worker: Holder, *route: Any) -> None:
+        self._worker, self._ask = worker, partial(worker.ask, *route)
+        self._in_cpu_pass = False
+
+    def summaries(self) -> list[KernelSummary]:
+        summaries: list[KernelSummary] = self._ask("summaries")
+        return summaries
+
+    def run(self, kernel: int, case: str | Case) -> Finding:
+        self._switch(cpu_pass=False)
+        finding: Finding = self._ask("run", kernel, case)
+        return finding
+
+    def run_on_cpu(self, kernel: int, case: str | Case) -> Finding:
+        self._switch(cpu_pass=True)
+        finding: Finding = self._ask("run_on_cpu", kernel, case)
+        return finding
+
+    def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]:
+        cases: list[Case] = self._ask("stand_ins", kernel, declined)
+        return cases
+
+    def diagnose(self, kernel: int, findings: Sequence[Finding], others: Sequence[Case]) -> Causes:
+        self._switch(cpu_pass=False)
+        causes: Causes = self._ask("diagnose", kernel, findings, others)
+        return causes
+
+    def _switch(self, cpu_pass: bool) -> None:
+        """A process serves one device, since a kernel's caches may not be keyed by the device."""
+        if cpu_pass != self._in_cpu_pass:
+            self._worker.stop()
+        self._in_cpu_pass = cpu_pass
+
+
+@contextmanager
+def session_in_worker(
+    target: str, like: str | None, options: RunOptions, timeout: float
+) -> Iterator[WorkerSession]:
+    with Worker(partial(_local_session, target, like, options), target, timeout) as worker:
+        yield WorkerSession(worker)
+
+
+def _local_session(target: str, like: str | None, options: RunOptions) -> object:
+    from ropespec.conformance.runner.local import LocalSession
+    from ropespec.conformance.targets import load_kernels
+
+    return LocalSession(load_kernels(target, like), options)
 
 
 def _end_with_parent() -> None:
@@ -143,9 +208,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _serve(
-    pipe: Connection, last_words: Path, target: str, like: str | None, options: RunOptions
-) -> None:
+def _serve(pipe: Connection, last_words: Path, load: Callable[[], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends this process
     log = os.open(last_words, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     faulthandler.enable(log, all_threads=False)
@@ -155,21 +218,20 @@ def _serve(
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         gc.disable()  # collecting the objects that imports make takes a third of their time
-        from ropespec.conformance.runner.local import LocalSession
-        from ropespec.conformance.targets import load_kernels
-
-        kernels = load_kernels(target, like)
+        held = load()
         gc.freeze()
         gc.enable()
-        session = LocalSession(kernels, options)
         answer = None
         while True:
             sys.stdout.flush()  # what the kernel printed would be lost when this process is killed
             pipe.send(answer)
             method, arguments = pipe.recv()
-            answer = getattr(session, method)(*arguments)
+            answer = getattr(held, method)(*arguments)
     except (EOFError, BrokenPipeError):
         return  # the parent has finished
+    except ContextLostError as loss:
+        sys.stdout.flush()
+        pipe.send(loss)
     except InputError as error:
         pipe.send(InputError(str(error)))
     except Exception:

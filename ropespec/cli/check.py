@@ -34,6 +34,10 @@ def _option(flag: str, metavar: str, text: str) -> typer.models.OptionInfo:
     return option
 
 
+Device = Annotated[
+    str | None, _option("--device", "NAME", "cpu or cuda: run there alone. By default, the best.")
+]
+
 # The limits that a declaration can state, for a function that is called through a preset.
 HeadDims = Annotated[str | None, _option("--head-dims", "N,N", "The widths that it serves.")]
 MaxTokens = Annotated[
@@ -62,6 +66,7 @@ def check(
     thorough: Annotated[
         bool, typer.Option("--thorough", help="Every probe at every setting, and torch.compile.")
     ] = False,
+    device: Device = None,
     fuzz: Annotated[int, _option("--fuzz", "N", "Also try N random calls, and shrink.")] = 0,
     known: Annotated[Path | None, _option("--known", "FILE", "Known failures, in TOML.")] = None,
     timeout: Annotated[
@@ -78,14 +83,14 @@ def check(
 ) -> None:
     """Run the suite through a kernel."""
     from ropespec.conformance.runner.options import RunOptions
-    from ropespec.conformance.runner.worker import WorkerSession
+    from ropespec.conformance.runner.worker import session_in_worker
 
     check_writable(json, markdown, html)
     declared = widths_in(head_dims), max_tokens, max_batch, max_position, converted_weights or None
-    options = RunOptions(model, select, thorough, vectors, fuzz, *declared)
+    options = RunOptions(model, select, thorough, vectors, fuzz, *declared, device)
     usual = _THOROUGH_TIMEOUT if thorough else _TIMEOUT
     seconds = number("--timeout", usual if timeout is None else timeout, low=0.1, high=1e6)
-    with WorkerSession(target, like, options, seconds) as session:
+    with session_in_worker(target, like, options, seconds) as session:
         from ropespec.conformance.runner.driver import drive  # while the worker loads torch
         from ropespec.conformance.runner.known import KnownFailures
 

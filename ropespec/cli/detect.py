@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ropespec.cli.check import Device
 from ropespec.cli.common import DOES_NOT_HOLD, HOLDS, UNDECIDED, check_writable, write_json
 from ropespec.spec.validation import MAX_WIDTH, InputError, one_of, whole
 
@@ -17,6 +18,7 @@ def detect(
     target: Annotated[str, typer.Argument(help=_TARGET_HELP, show_default=False)],
     head_dim: Annotated[int | None, typer.Option(metavar="N", help=_HEAD_HELP)] = None,
     layout: Annotated[str | None, typer.Option(metavar="NAME", help=_LAYOUT_HELP)] = None,
+    device: Device = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write what is found.")] = None,
 ) -> None:
     """Find a kernel's convention from its behaviour, and print the declaration to pin."""
@@ -24,15 +26,17 @@ def detect(
     if head_dim is not None and whole("--head-dim", head_dim, 2, MAX_WIDTH) % 2:
         raise InputError(f"--head-dim must be even, not {head_dim}")
     from ropespec.conformance import detect as detection
+    from ropespec.conformance.detect.bench import bench_in_worker
     from ropespec.conformance.detect.members import members_of
     from ropespec.spec.storage.layout import LAYOUTS
 
     if layout is not None:
         one_of("layout", layout, LAYOUTS)
-    module, members = members_of(target)
-    found = [
-        detection.detect(member, name, module, head_dim, layout) for name, member in members.items()
-    ]
+    source, members = members_of(target)
+    module, found = None if source.endswith(".py") else source, []
+    for name, member in members.items():
+        with bench_in_worker(f"{source}:{name}") as bench:
+            found.append(detection.detect(member, name, module, head_dim, layout, device, bench))
     print("\n\n".join(map(str, found)))
     if json:
         write_json(json, {"format": 1, "kernels": [each.to_json() for each in found]})

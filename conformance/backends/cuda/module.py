@@ -75,6 +75,8 @@ class Function:
         device, watch = _device_of(args), current_watch()
         if watch and device.type == "cpu":
             watch.trace.ran_on = EMULATED
+        elif watch:
+            watch.trace.interpretable = True
         if not prod(geometry.grid):
             return
         violations: list[Violation] = []

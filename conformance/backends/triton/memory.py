@@ -90,6 +90,8 @@ class AddressSpace:
         self.accesses: list[LaneAccess] = []
 
     def pointer_to(self, name: str, tensor: torch.Tensor, pointee: np.dtype[Any]) -> Value:
+        if tensor.untyped_storage().device.type == "cuda":  # its address means nothing here
+            raise Unsupported(f"{name} is on a GPU, where the interpreter cannot read it")
         self._regions.append(Allocation(name, tensor))
         return Value(np.array([len(self._regions) << _REGION_BITS]), pointee)
 

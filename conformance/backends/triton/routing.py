@@ -50,7 +50,13 @@ def _labelled(trace: Trace) -> Iterator[None]:
         trace.ran_on = INTERPRETED
         return original(*arguments, **keywords)
 
-    with replaced(InterpretedFunction, "run", run):
+    compiled = JITFunction.run
+
+    def launch_compiled(*arguments: Any, **keywords: Any) -> Any:
+        trace.interpretable = True
+        return compiled(*arguments, **keywords)
+
+    with replaced(InterpretedFunction, "run", run), replaced(JITFunction, "run", launch_compiled):
         yield
 
 
