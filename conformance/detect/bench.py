@@ -35,7 +35,7 @@ from ropespec.oracle.vector import Vector
 
 Results = tuple[NDArray[Any], ...]
 
-# Lost workers in a row, after which no more is asked of a subject on that device.
+# Once it has lost this many workers and given no result, a subject does not run on that device.
 _LOSSES_ALLOWED = 25
 _SECONDS = 120.0  # for one call
 
@@ -126,7 +126,8 @@ class _InProcess:
 class Bench:
     _worker: Holder
     _device: str | None = None
-    _losses: int = 0  # since the last call that gave results
+    _answered: bool = False  # on that device
+    _losses: int = 0
     _last_loss: str = ""
 
     @classmethod
@@ -137,7 +138,7 @@ class Bench:
         answer: Results | str = self._ask("call", setup, vector.case, vector.inputs)
         if isinstance(answer, str):
             raise Refused(answer)
-        self._losses = 0
+        self._answered = True
         return answer
 
     def status(self, setup: Setup, case: Case) -> Status:
@@ -145,7 +146,6 @@ class Bench:
             status: Status = self._ask("status", setup, case)
         except Refused:
             return "crash"
-        self._losses = 0
         return status
 
     def session(self, setup: Setup) -> Session:
@@ -157,8 +157,8 @@ class Bench:
         # A process serves one device, since a subject's caches may not be keyed by the device.
         if (device := setup.options.get("device")) != self._device:
             self._worker.stop()
-            self._device, self._losses = device, 0
-        if self._losses < _LOSSES_ALLOWED:
+            self._device, self._answered, self._losses = device, False, 0
+        if self._answered or self._losses < _LOSSES_ALLOWED:
             try:
                 return self._worker.ask(method, setup, *arguments)
             except ProcessLostError as loss:

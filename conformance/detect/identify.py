@@ -18,6 +18,7 @@ from ropespec.conformance.detect.unidentified import explain
 from ropespec.conformance.kernel import OPTIONS, Kernel, declaration_of, declare
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner.driver import drive
+from ropespec.conformance.runner.framework_hint import mixes_devices
 from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.spec.rope import CONVENTIONS, Rope
@@ -95,18 +96,16 @@ def identify(
         options = best.candidate.options | {n: getattr(best.rope, n) for n in CONVENTIONS} | pinned
         if "device" not in kept:
             options.pop("device", None)
-            if reason := _refusal(best, options):
+            if _only_for_the_cpu(best):
                 options["device"] = "cpu"
-                notes.append(f"It is held to the CPU, since on the GPU it {reason}.")
-        capabilities = CapabilitySearch(
-            bench, best.candidate.adapter, options, best.candidate.dtype
-        )
+                notes.append("It is held to the CPU, since it makes its own tensors there.")
+        adapter = best.candidate.adapter
+        capabilities = CapabilitySearch(bench, adapter, options, best.candidate.dtype)
         if search.matches:
             capabilities.settle()
     notes += [*_ties(search.matches), *capabilities.notes]
-    if left_out := best.candidate.adapter.left_out:
+    if left_out := adapter.left_out:
         notes.append(f"Left at its default, and so not tested: {', '.join(left_out)}.")
-    adapter = best.candidate.adapter
     options = _stated(adapter.kernel(capabilities.options), always=True)
     options |= {"model": pinned["model"]} if pinned else {}
     return Identity(bench, adapter, options, bool(search.matches), search.fitted, tuple(notes))
@@ -129,16 +128,15 @@ def _search(
     return next((search for search in searches if search.attempts), searches[-1])
 
 
-def _refusal(found: Attempt, options: Options) -> str | None:
-    """Why a call that worked on the CPU does not on the device that `check` would choose."""
-    if "device" not in found.candidate.options:
-        return None
-    usual = {name: value for name, value in options.items() if name in found.candidate.options}
-    try:
-        replace(found.candidate, options=usual).attempt(found.rope)
-    except Refused as refusal:
-        return str(refusal)
-    return None
+def _only_for_the_cpu(found: Attempt) -> bool:
+    """Any other trouble on the GPU is for the suite to report."""
+    options = dict(found.candidate.options)
+    if options.pop("device", None):
+        try:
+            replace(found.candidate, options=options).attempt(found.rope)
+        except Refused as refusal:
+            return mixes_devices(str(refusal))
+    return False
 
 
 def detect(

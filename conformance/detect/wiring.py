@@ -186,7 +186,7 @@ _WIDTH = 'config["rotary_dim"]'
 _SCALARS = {
     "rope": "rope",
     "base": 'config["rope_theta"]',
-    "inv_freq": f'(config["rope_theta"] ** -(torch.arange(0, {_WIDTH}, 2) / {_WIDTH})).to({DEVICE})',
+    "inv_freq": f'config["rope_theta"] ** -(torch.arange(0, {_WIDTH}, 2).to({DEVICE}) / {_WIDTH})',
     "head_dim": 'config["head_dim"]',
     "rotary_dim": _WIDTH,
     "context": 'config["max_position_embeddings"]',

@@ -87,9 +87,7 @@ class Driver:
             else:
                 finding = Finding(name, "unsupported", str(loss), doubt=_NO_MORE)
         except ProcessLostError as loss:
-            message = (
-                f"{loss}; `ropespec check --timeout` allows longer" if loss.hung else str(loss)
-            )
+            message = f"{loss}; --timeout allows longer" if loss.hung else str(loss)
             self._losses[name], finding = loss, Finding(name, "crash", message)
         return self.known.excuse(self.name, finding)
 

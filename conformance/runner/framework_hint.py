@@ -1,4 +1,4 @@
-"""Tells a kernel that was written for another framework to say so."""
+"""Tells a kernel that was written for another framework, or for the CPU, to say so."""
 
 from dataclasses import replace
 
@@ -7,6 +7,11 @@ from ropespec.conformance.harness.case import run_case
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import plan_for
+
+
+def mixes_devices(error: str) -> bool:
+    """Whether torch says that tensors on a GPU have met code that works on the CPU."""
+    return "on the same device" in error or "can't convert cuda" in error
 
 
 def framework_hint(kernel: Kernel, dtype: str, options: RunOptions) -> str | None:

@@ -11,7 +11,7 @@ from ropespec.conformance.finding import Finding
 from ropespec.conformance.kernel import Kernel, on_device, redeclared
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner.advice import limit_to_declare
-from ropespec.conformance.runner.framework_hint import framework_hint
+from ropespec.conformance.runner.framework_hint import framework_hint, mixes_devices
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import Plan, plan_for
 from ropespec.conformance.runner.session import Causes, KernelSummary
@@ -21,8 +21,6 @@ from ropespec.spec.validation import InputError
 
 if TYPE_CHECKING:
     from ropespec.conformance.stored import StoredPlan
-
-_MIXED = "on the same device"  # in torch's error for tensors on two
 
 
 class LocalSession:
@@ -102,7 +100,7 @@ class LocalSession:
         kernel, hints = self.kernels[index], self._hints[index]
         if finding.status != "unsupported" and dtype not in hints:
             hints[dtype] = framework_hint(kernel, dtype, self.options) if finding.error else None
-        if finding.error and _MIXED in finding.error.text and "device" not in kernel.stated:
+        if mixes_devices(finding.message) and "device" not in kernel.stated:
             advice = 'make its tensors on the device of its arguments, or declare device="cpu"'
             return replace(finding, message=f"{finding.message}; {advice}")
         if not (finding.error and hints[dtype]):

@@ -107,7 +107,7 @@ def last_row_clamped_away(x, positions, cos, sin):
 
 @faulty("index-dtype")
 def int64_read_as_int32(x, positions, config):
-    words = np.frombuffer(positions.numpy().tobytes(), np.int32)[: positions.numel()]
+    words = np.frombuffer(positions.cpu().numpy().tobytes(), np.int32)[: positions.numel()]
     return recipes.rotate(x, torch.tensor(words).view(positions.shape), config)
 
 

@@ -16,7 +16,7 @@ def _operands(q, k, v, positions, config):
 @faulty("softmax", dtypes=TWO)
 def exp_of_raw_scores(q, k, v, positions, config):
     queries, keys, values, seen = _operands(q, k, v, positions, config)
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(q.device.type, enabled=False):
         mass = (queries @ keys.mT / math.sqrt(q.shape[-1])).exp() * seen
         return (mass / mass.sum(-1, keepdim=True) @ values).to(q.dtype)
 
@@ -24,7 +24,7 @@ def exp_of_raw_scores(q, k, v, positions, config):
 @faulty("softmax", dtypes=TWO)
 def exp2_without_log2e(q, k, v, positions, config):
     queries, keys, values, seen = _operands(q, k, v, positions, config)
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(q.device.type, enabled=False):
         scores = torch.where(seen, queries @ keys.mT / math.sqrt(q.shape[-1]), -math.inf)
         mass = (scores - scores.amax(-1, keepdim=True)).exp2()
         return (mass @ values / mass.sum(-1, keepdim=True)).to(q.dtype)

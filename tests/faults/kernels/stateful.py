@@ -117,7 +117,9 @@ def inverse_for_transpose(x, positions, config):
 
 @faulty("backward", backward=True)
 def through_numpy(x, cos, sin):
-    return torch.from_numpy(recipes.turn(x.detach(), cos[:, None], sin[:, None]).numpy())
+    return torch.from_numpy(recipes.turn(x.detach(), cos[:, None], sin[:, None]).cpu().numpy()).to(
+        x
+    )
 
 
 # No miscompilation of this torch is known to us, so these take another path under the compiler.
