@@ -23,14 +23,11 @@ demo: $(BASE)
 	@echo; echo "Now a kernel whose angles pass through bfloat16. It must fail."; echo
 	$(BIN)/ropespec check examples/eager_rope.py:faulty_rope; test $$? -eq 1
 
-# These tests expect what the CPU gives, also on a machine that has a GPU.
-ON_CPU = CUDA_VISIBLE_DEVICES=
-
 test: $(READY)
-	$(ON_CPU) $(BIN)/pytest -q -n auto --dist loadfile -m "not slow and not network and not gpu"
+	$(BIN)/pytest -q -n auto --dist loadfile -m "not slow and not network and not gpu"
 
 test-slow: $(READY)
-	$(ON_CPU) $(BIN)/pytest -q -n auto -m "(slow or network) and not gpu"
+	$(BIN)/pytest -q -n auto -m "(slow or network) and not gpu"
 
 test-gpu: $(READY)
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no GPU')"

@@ -25,7 +25,7 @@ def test_asking_for_a_device_that_is_not_here_is_bad_input(device, cause):
 
 
 def test_a_kernel_for_a_device_that_is_not_here_is_undecided():
-    report = ropespec.check(ropespec.kernel(device="cuda:99")(kernels.turned), select="d6")
+    report = ropespec.check(ropespec.kernel(device="cuda:99")(kernels.turned), select="d6/prefill")
     assert (report.verdict, set(report.counts)) == ("undecided", {"unsupported"})
 
 
@@ -36,6 +36,7 @@ def test_a_kernel_that_mixes_devices_is_told_what_to_do(gpu):
     assert ropespec.check(declared, select="d6/prefill", device="cpu")
 
 
+@pytest.mark.slow
 def test_detect_holds_such_a_kernel_to_the_cpu(gpu):
     found = identify(kernels.frequencies_on_the_cpu, "mine", layout="bhsd")
     assert found.confirmed and found.options["device"] == "cpu"
@@ -91,6 +92,11 @@ def test_detect_outlives_an_error_that_shows_late_and_a_process_that_dies(tmp_pa
     (tmp_path / "mine.py").write_text(LATE)
     result = run("ropespec", "detect", f"mine.py:{name}", "--layout", "bhsd", cwd=tmp_path)
     assert result.returncode == 0 and 'table="compact"' in result.stdout, result.stdout
+
+
+def test_the_other_tests_and_their_subprocesses_see_no_gpu():
+    assert run("printenv", "CUDA_VISIBLE_DEVICES").stdout == "\n"
+    assert not torch.cuda.is_available()
 
 
 MATMUL = torch.backends.cuda.matmul

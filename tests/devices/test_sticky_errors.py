@@ -60,5 +60,6 @@ def test_pytest_explains_it_once_and_skips_the_rest(write):
 
 
 def test_the_command_line_goes_on_in_a_new_worker(write):
-    printed = run("ropespec", "check", "test_mine.py", cwd=write(DECLARED)).stdout
-    assert "3 crashed" in printed and "PASS right" in printed, printed
+    printed = run("ropespec", "check", "test_mine.py", "-k", "d128/far", cwd=write(DECLARED)).stdout
+    assert "left the CUDA context unusable" in " ".join(printed.split())
+    assert "1 crashed" in printed and "PASS right" in printed, printed

@@ -76,6 +76,23 @@ def test_the_grade_is_where_the_kernel_rounds(angle, table, arithmetic, grade):
     assert (strict.grade, bool(strict)) == (grade, grade == "exact-angle")
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+def test_pow_and_tritons_division_may_both_be_as_far_off_as_their_makers_allow(side):
+    """4 ulps for powf, and 2 for div.full.f32. In pair 0 the budget has no other slack."""
+
+    def off(exact, ulps):
+        return (exact + ulps * 2.0**-23 * exact.log2().floor().exp2()).float().double()
+
+    @ropespec.kernel(precision="fp32", table_dtype="float32")
+    def kernel(positions, config):
+        width = config["rotary_dim"]
+        power = off(config["rope_theta"] ** (torch.arange(0, width, 2).double() / width), -4 * side)
+        theta = positions[..., None].float() * off(1 / power, 2 * side).float()
+        return theta.cos(), theta.sin()
+
+    passes(kernel, "d2", "far")
+
+
 def test_flush_to_zero_needs_the_fast_math_profile():
     def flushed(t):
         return t * (t.abs() >= torch.finfo(t.dtype).tiny)
