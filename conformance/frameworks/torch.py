@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from ropespec.conformance.buffers import GUARD, GuardedBuffer
+from ropespec.conformance.finding import Unsupported
 from ropespec.conformance.frameworks.base import (
     Array,
     Framework,
@@ -51,11 +52,19 @@ class Torch(Framework):
         except (RuntimeError, TypeError):
             raise InputError(f"unknown device {requested!r}") from None
 
+    def lacks(self, device: str) -> str | None:
+        wanted = torch.device(device)
+        count = getattr(getattr(torch, wanted.type, None), "device_count", None)
+        absent = wanted.type == "meta" or (count and (wanted.index or 0) >= count())
+        return f"torch sees no device {device} to run on" if absent else None
+
     def device_name(self, device: str) -> str:
         kind = torch.device(device).type
         return torch.cuda.get_device_name(device) if kind == "cuda" else kind
 
     def place(self, buffer: GuardedBuffer, device: str) -> Placement:
+        if reason := self.lacks(device):
+            raise Unsupported(reason)
         source = self.from_numpy(buffer.image)
         allocate = untouched if len(source) > 1 else torch.empty
         flat = allocate(buffer.size, dtype=source.dtype, device=device)
@@ -166,15 +175,25 @@ def _serving(
 
 @contextmanager
 def _allowing_tf32() -> Iterator[None]:
+    """torch 2.9 added `fp32_precision` beside the older switch, which overwrites it."""
+    matmuls = torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)
     with ExitStack() as stack:
+        for matmul in matmuls:
+            if was := getattr(matmul, "fp32_precision", None):
+                stack.callback(_restore_precision, matmul, was)
         try:
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("high")
-        except RuntimeError:  # the user has set the newer fp32_precision, and torch mixes neither
-            matmul = torch.backends.cuda.matmul
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-            matmul.fp32_precision = "tf32"
+        except RuntimeError:  # the user has set the newer one, and the older cannot be read
+            torch.backends.cuda.matmul.fp32_precision = "tf32"
         yield
+
+
+def _restore_precision(matmul: Any, was: str) -> None:
+    """A value that was inherited from `torch.backends.fp32_precision` is inherited again."""
+    matmul.fp32_precision = "none"
+    if matmul.fp32_precision != was:
+        matmul.fp32_precision = was
 
 
 @contextmanager
