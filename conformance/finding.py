@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ropespec.conformance.tracebacks import KernelError
 from ropespec.spec.precision import PROFILES
-from ropespec.spec.validation import MAX_POSITION
+from ropespec.spec.validation import MAX_POSITION, InputError
 
 Status = Literal["pass", "fail", "crash", "unsupported", "known", "observed"]
 
@@ -21,6 +21,18 @@ UNTRIED = -1.0
 
 class Unsupported(Exception):
     """Raised by a kernel to decline a case. That never counts as a pass."""
+
+
+class Unavailable(Unsupported):
+    """This machine cannot run some of the kernel's code, so no other case can make it pass."""
+
+
+# Kernels that were not written for this suite say the same with Python's own error.
+DECLINES = (Unsupported, NotImplementedError)
+
+
+class MissingKernel(InputError):
+    """A file or a kernel's name is wrong. That is bad usage, even in the middle of a call."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
@@ -20,11 +20,19 @@ from ropespec.spec.validation import InputError, one_of
 Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__ropespec_kernel__"
-_SIGNATURE_OPTIONS = [field.name for field in fields(Signature) if field.name != "parameters"]
+_SIGNATURE_OPTIONS = [each.name for each in fields(Signature) if each.name != "parameters"]
 _CAPABILITY_OPTIONS = [
-    field.name for field in fields(Capabilities) if field.name not in ("module", "modes")
+    each.name for each in fields(Capabilities) if each.name not in ("module", "modes")
 ]
 OPTIONS = (*_SIGNATURE_OPTIONS, *_CAPABILITY_OPTIONS, "precision", "framework", "device", "model")
+
+
+@dataclass
+class DeviceHistory:
+    """What a kernel's calls with tensors on the CPU have shown so far."""
+
+    ran_on_cpu: bool = False
+    needs_gpu: bool = False  # it runs only when it is told that they are on a GPU
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Kernel:
     stated: frozenset[str]  # the options that were given
     command: str  # the arguments of `ropespec check` that name this kernel
     model: Model | None = None  # for a kernel that is built for one model's parameters
+    history: DeviceHistory = field(default_factory=DeviceHistory, compare=False, repr=False)
 
 
 @overload

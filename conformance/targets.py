@@ -4,13 +4,15 @@ import importlib
 import importlib.util
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ropespec.conformance import backends
+from ropespec.conformance import backends, frameworks
+from ropespec.conformance.backends.machine import concerns_the_device
 from ropespec.conformance.kernel import Kernel, declaration_of
 from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError
@@ -90,11 +92,26 @@ def import_source(source: str) -> ModuleType:
     # As under `python file.py` or `python -m`, the user's neighbouring modules can be imported.
     sys.path.insert(0, str(path.resolve().parent if is_file else Path.cwd()))
     try:
-        return _import_file(path) if is_file else importlib.import_module(source)
+        return _helped(lambda: _import_file(path) if is_file else importlib.import_module(source))
     except InputError:
         raise
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot import {source}: {describe(error)}") from error
+
+
+def _helped(load: Callable[[], ModuleType]) -> ModuleType:
+    """A module that asks for a GPU as it is imported gets a second try, with a stand-in."""
+    try:
+        return load()
+    except Exception as error:
+        if "torch" not in sys.modules or not concerns_the_device(error):
+            raise
+        if frameworks.load("torch").device(None) != "cpu":  # with a GPU, the error is real
+            raise
+    from ropespec.conformance.backends.pretending import pretending  # which is torch code
+
+    with pretending({}), backends.without_a_gpu():
+        return load()
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -104,5 +121,9 @@ def _import_file(path: Path) -> ModuleType:
     if spec is None or spec.loader is None:
         raise InputError(f"{path} is not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except Exception:
+        del sys.modules[name]
+        raise
     return module

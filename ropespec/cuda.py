@@ -8,6 +8,7 @@ from pathlib import Path
 from ropespec.conformance.backends.cuda.faults import LaunchError
 from ropespec.conformance.backends.cuda.module import Function, Module, untraced
 from ropespec.conformance.backends.cuda.source import Source
+from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError, listed
 
 __all__ = ["Function", "LaunchError", "Module", "load"]
@@ -37,7 +38,7 @@ def _load(path: object, caller: str, options: object, name_expressions: object) 
     places = dict.fromkeys((folder / path).resolve() for folder in folders)
     found = next((place for place in places if place.is_file()), None)
     if found is None:
-        raise InputError(f"no such file: {' or '.join(map(str, places))}")
+        raise MissingKernel(f"no such file: {' or '.join(map(str, places))}")
     names = _strings("name_expressions", name_expressions or ())
     return Module(Source(found, _strings("options", options), names))
 

@@ -1,7 +1,7 @@
 """Backends watch a kernel's calls: they say where it ran, and what it did that it must not."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from importlib.metadata import entry_points
 
@@ -9,17 +9,34 @@ from ropespec.conformance.backends.base import Backend, Trace
 from ropespec.conformance.backends.cuda import CudaBackend
 from ropespec.conformance.backends.triton import TritonBackend
 from ropespec.conformance.tracebacks import describe
+from ropespec.oracle.cases.conditions import Mode
 from ropespec.spec.validation import InputError
 
-__all__ = ["Backend", "Trace", "installed", "prepare", "watching"]
+__all__ = ["Backend", "Trace", "installed", "prepare", "watching", "without_a_gpu"]
 
 ENTRY_POINTS = "ropespec.backends"
+
+
+@contextmanager
+def without_a_gpu() -> Iterator[None]:
+    """Code that manages a GPU, or places tensors on one, runs on the CPU."""
+    from ropespec.conformance.backends.stand_ins import staying_on_cpu  # which are torch code
+    from ropespec.conformance.backends.triton.shims import imitating_cuda
+
+    with imitating_cuda(), staying_on_cpu():
+        yield
+
+
+class _StandIns(Backend):
+    def watch(self, trace: Trace) -> AbstractContextManager[object]:
+        compiled = trace.case.probe.conditions.mode == Mode.COMPILED
+        return without_a_gpu() if trace.ran_on == "cpu" and not compiled else nullcontext()
 
 
 @cache
 def installed() -> tuple[Backend, ...]:
     """Ours, and then those that other packages register."""
-    backends = [TritonBackend(), CudaBackend()]
+    backends = [_StandIns(), TritonBackend(), CudaBackend()]
     for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
         try:
             backend = entry.load()()

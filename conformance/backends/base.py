@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ropespec.conformance.finding import Violation
+from ropespec.conformance.finding import Unsupported, Violation
 from ropespec.oracle.cases.case import Case
 
 
@@ -22,6 +22,8 @@ class Trace:
     # Faults at sizes far beyond this case's own. They are reported, and do not fail it.
     limits: list[str] = field(default_factory=list)
     dry_run: bool = False  # whether the call was followed by the largest of its kind
+    # A launch that could not be run. The case is declined even if the kernel catches that.
+    declined: Unsupported | None = None
 
 
 class Backend:

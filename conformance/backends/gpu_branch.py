@@ -8,62 +8,36 @@ import ast
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ropespec.conformance.backends.stand_ins import StayOnCpu, cuda_stand_ins, replaced
+from ropespec.conformance.backends.patching import is_kernels, replaced
+from ropespec.conformance.backends.pretending import pretending
 
 # Gives a function that makes the same call each time, and returns all that shows of it.
 Start = Callable[[], Callable[[], object]]
 
-_LIBRARIES = ("torch", "triton", "ropespec")
 # These move or re-lay a tensor, and compute nothing.
 _NEUTRAL = ("to", "cuda", "cpu", "contiguous", "__get__")
-
-
-class _SeemingGpu(str):
-    """A device that reads as a GPU in Python, while torch's own functions see the text "cpu".
-
-    So a tensor can be placed on it even in a backward pass or an operator, where no mode is active.
-    """
-
-    type = "cuda"
-    index = 0  # type: ignore[assignment]
-
-    def __str__(self) -> str:
-        return "cuda:0"
-
-    def __eq__(self, other: object) -> bool:
-        return str(other) == str(self)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(str(self))
-
-
-_GPU = _SeemingGpu("cpu")
 
 
 def untaken_branch(start: Start) -> str | None:
     """Where the kernel asks for the device, if on a GPU it would then do something else."""
     on_gpu, call = _Observer(), start()
-    with warnings.catch_warnings(action="ignore"):  # autocast warns that there is no GPU
-        with on_gpu.pretending():
+    with warnings.catch_warnings(action="ignore"):  # those of a path that is not judged
+        with pretending(on_gpu.asked):
             on_gpu.outcome(call)
         if not on_gpu.asked and not (flags := on_gpu.flags()):
             return None
         # Each is made twice, since a cache may be keyed by the device.
-        with on_gpu.pretending():
+        with pretending(on_gpu.asked):
             flags = on_gpu.flags()
             with ExitStack() as stack:
                 for module, name in flags:
@@ -73,10 +47,6 @@ def untaken_branch(start: Start) -> str | None:
         on_cpu, call = _Observer(), start()
         _, here = on_cpu.outcome(call), on_cpu.outcome(call)
     return None if here == there else next(iter(on_gpu.asked), None) or flags[0][1]
-
-
-def _is_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
 @dataclass(eq=False)
@@ -97,7 +67,7 @@ class _Observer(TorchFunctionMode):
             self._operations.append(name)
         frame: FrameType | None = sys._getframe(1)
         while frame and frame.f_code is not _Observer.outcome.__code__:
-            if _is_users(frame):
+            if is_kernels(frame):
                 self._modules.add(frame.f_globals.get("__name__", ""))
             frame = frame.f_back
         return result
@@ -106,30 +76,6 @@ class _Observer(TorchFunctionMode):
         """Globals such as `HAS_CUDA`, which asked when their module was imported."""
         modules = filter(None, map(sys.modules.get, sorted(self._modules)))
         return [(m, name) for m in modules for name in _flags(m) if vars(m).get(name) is False]
-
-    @contextmanager
-    def pretending(self) -> Iterator[None]:
-        def answer(real: Callable[..., Any], pretended: object) -> Callable[..., Any]:
-            def ask(*arguments: Any) -> Any:
-                frame = sys._getframe(1)
-                if not _is_users(frame):
-                    return real(*arguments)
-                self.asked[f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"] = None
-                return pretended
-
-            return ask
-
-        base: Any = torch._C.TensorBase
-        with ExitStack() as stack:
-            stack.enter_context(cuda_stand_ins())
-            for name, value in (("device", _GPU), ("is_cuda", True), ("is_cpu", False)):
-                getter = property(answer(getattr(base, name).__get__, value))
-                stack.enter_context(replaced(torch.Tensor, name, getter))
-            methods = (torch.Tensor, "get_device", 0), (torch.cuda, "is_available", True)
-            for owner, name, said in methods:
-                stack.enter_context(replaced(owner, name, answer(getattr(owner, name), said)))
-            stack.enter_context(StayOnCpu())
-            yield
 
 
 @cache

@@ -1,78 +1,155 @@
-"""Stand-ins for `torch.cuda`, with which code written for a GPU runs on tensors on the CPU."""
+"""Stand-ins for `torch.cuda`, with which code written for a GPU runs on tensors on the CPU.
 
-from collections.abc import Iterator
+They are the same on every machine, so a verdict on the CPU does not depend on a card beside it.
+"""
+
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import torch
-from torch.cuda._utils import _get_device_index
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
-# An H100, since wrappers choose block sizes and grids by these.
-_CAPABILITY = (9, 0)
-_PROPERTIES = SimpleNamespace(
-    name="triton-interpreter",
-    major=_CAPABILITY[0],
-    minor=_CAPABILITY[1],
-    multi_processor_count=132,
-    warp_size=32,
-)
-_CUDA = {
-    "device": lambda *_: nullcontext(),
-    "device_of": lambda *_: nullcontext(),
-    "set_device": lambda *_: None,
-    "synchronize": lambda *_, **__: None,
-    "current_device": lambda: 0,
-    "get_device_capability": lambda *_, **__: _CAPABILITY,
-    "get_device_properties": lambda *_, **__: _PROPERTIES,
+from ropespec.conformance.backends.patching import overlaid, overlay_of, replaced
+from ropespec.conformance.finding import Unavailable
+
+
+@dataclass(frozen=True)
+class CudaProperties:
+    """An H100's, since wrappers choose block sizes and grids by these."""
+
+    name: str = "NVIDIA H100 (stand-in)"
+    major: int = 9
+    minor: int = 0
+    multi_processor_count: int = 132
+    warp_size: int = 32
+    max_threads_per_block: int = 1024
+    max_threads_per_multi_processor: int = 2048
+    regs_per_multiprocessor: int = 2**16
+    shared_memory_per_block: int = 48 * 2**10
+    shared_memory_per_block_optin: int = 227 * 2**10
+    shared_memory_per_multiprocessor: int = 228 * 2**10
+    L2_cache_size: int = 50 * 2**20
+    total_memory: int = 80 * 2**30
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+
+
+H100 = CudaProperties()
+
+
+def giving(value: object) -> Callable[..., Any]:
+    return lambda *_, **__: value
+
+
+_nothing = giving(None)
+
+
+class CudaEvent:
+    """Work on the CPU is over when its call returns, so there is never anything to wait for."""
+
+    __init__ = record = wait = synchronize = _nothing
+    query = giving(True)
+    elapsed_time = giving(1.0)  # not 0, since a rate is divided by it
+
+
+class CudaStream:
+    __init__ = __exit__ = synchronize = wait_event = wait_stream = _nothing
+    query = giving(True)
+    cuda_stream = stream_id = device_index = priority = 0
+    device = torch.device("cuda", 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def record_event(self, event: CudaEvent | None = None) -> CudaEvent:
+        return event or CudaEvent()
+
+
+def _graph(*_: object, **__: object) -> NoReturn:
+    raise Unavailable("a CUDA graph needs tensors on a GPU")
+
+
+_CALLS: dict[str, object] = {
+    **dict.fromkeys(("device", "device_of", "device_index", "stream"), giving(nullcontext())),
+    **dict.fromkeys(("set_device", "set_device_index", "set_stream"), _nothing),
+    **dict.fromkeys(("init", "synchronize", "empty_cache", "reset_peak_memory_stats"), _nothing),
+    **dict.fromkeys(("current_device", "current_device_index"), giving(0)),
+    **dict.fromkeys(("current_stream", "default_stream"), giving(CudaStream())),
 }
-_ABSENT = object()
-
-
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """As unittest.mock.patch.object does, without importing asyncio."""
-    original = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if original is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, original)
+_ACCELERATOR = overlay_of(_CALLS)
+_CUDA = overlay_of(
+    {
+        **_CALLS,
+        **dict.fromkeys(("Stream", "ExternalStream"), CudaStream),
+        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), _graph),
+        "Event": CudaEvent,
+        "is_current_stream_capturing": giving(False),
+        "is_bf16_supported": giving(True),
+        "get_device_name": giving(H100.name),
+        "get_device_capability": giving((H100.major, H100.minor)),
+        "get_device_properties": giving(H100),
+        "mem_get_info": giving((H100.total_memory, H100.total_memory)),
+    }
+)
+# What every function and decorator of torch.cuda.nvtx calls, however the kernel imported it.
+_NVTX = SimpleNamespace(
+    **dict.fromkeys(("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA"), giving(0))
+)
 
 
 @contextmanager
 def cuda_stand_ins() -> Iterator[None]:
-    stand_ins = {"_get_device_index": _index_of} if torch.cuda.is_available() else _CUDA
+    """Answers the calls that manage a GPU: devices, streams, events and NVTX."""
     with ExitStack() as stack:
-        for name, value in stand_ins.items():
-            stack.enter_context(replaced(torch.cuda, name, value))
+        stack.enter_context(overlaid(torch.cuda, _CUDA))
+        if hasattr(torch, "accelerator"):  # from torch 2.6
+            stack.enter_context(overlaid(torch.accelerator, _ACCELERATOR))
+        stack.enter_context(replaced(torch.cuda.nvtx, "_nvtx", _NVTX))
+        stack.enter_context(replaced(torch.Tensor, "record_stream", _nothing))
         yield
 
 
-def _index_of(device: Any, *arguments: Any, **keywords: Any) -> int:
-    """Where there is a GPU, it answers what `torch.cuda` is asked about a tensor on the CPU."""
-    if isinstance(device, torch.device) and device.type == "cpu":
-        return torch.cuda.current_device()
-    return _get_device_index(device, *arguments, **keywords)
+@contextmanager
+def staying_on_cpu() -> Iterator[None]:
+    """Reads "cuda" as the CPU, where a tensor is placed and where autocast is set."""
+    backward, autocast = BackwardCFunction.apply, torch.autocast.__init__
+
+    def apply(*arguments: Any) -> Any:
+        with _StayOnCpu():  # autograd runs with no mode
+            return backward(*arguments)  # type: ignore[no-untyped-call]
+
+    @wraps(autocast)
+    def cast(self: Any, device_type: str, dtype: Any = None, *rest: Any, **keywords: Any) -> None:
+        if device_type == "cuda":
+            device_type, dtype = "cpu", dtype or torch.float16
+        autocast(self, device_type, dtype, *rest, **keywords)
+
+    with (
+        replaced(BackwardCFunction, "apply", apply),
+        replaced(torch.autocast, "__init__", cast),
+        _StayOnCpu(),
+    ):
+        yield
 
 
-class StayOnCpu(TorchFunctionMode):
-    """Reads `device="cuda"` and `.cuda()` as the CPU."""
-
+class _StayOnCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.cuda:
-            return args[0]
+        if func is torch.Tensor.cuda or func is torch.Tensor.pin_memory:
+            return args[0].cpu()
         if func is torch.Tensor.to:
             args = tuple(map(_on_cpu, args))
         if kwargs and "device" in kwargs:
             kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
+        if kwargs and "pin_memory" in kwargs:
+            kwargs = kwargs | {"pin_memory": False}
         return func(*args, **(kwargs or {}))
 
 
 def _on_cpu(device: object) -> object:
-    is_cuda = isinstance(device, str | torch.device) and str(device).startswith("cuda")
-    return "cpu" if is_cuda else device
+    named = isinstance(device, str | torch.device) and str(device).startswith("cuda")
+    return "cpu" if named or type(device) is int else device

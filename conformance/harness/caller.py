@@ -12,6 +12,7 @@ from ropespec.conformance import backends, frameworks
 from ropespec.conformance.buffers import GuardedBuffer, fill
 from ropespec.conformance.finding import NoGradient, OverwrittenResult, Violation
 from ropespec.conformance.frameworks.base import Array, Function, Placement
+from ropespec.conformance.harness.gpu_only import call_on_cpu
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.geometry import from_canonical
@@ -47,7 +48,13 @@ class Caller:
     _returned: tuple[Sequence[Array], Results] = ((), ())
 
     def __call__(self, vector: Vector) -> CallResult:
-        """Whatever the kernel raises is passed on."""
+        """Whatever the kernel raises is passed on, unless this machine is to blame."""
+        kernel, attempt = self.kernel, partial(self._attempt, vector)
+        if kernel.framework.name == "torch" and kernel.device == "cpu":
+            return call_on_cpu(kernel, vector.case.probe.conditions.mode, attempt)
+        return attempt()
+
+    def _attempt(self, vector: Vector) -> CallResult:
         kernel, framework, invocation = self.kernel, self.kernel.framework, vector.invocation
         mode = vector.case.probe.conditions.mode
         with framework.surroundings():
@@ -59,6 +66,8 @@ class Caller:
             trace = backends.Trace(vector.case, arrays, framework.device_name(kernel.device), call)
             with backends.watching(trace, framework.name):
                 results, broken = self._results(vector, arrays, returned)
+            if trace.declined:
+                raise trace.declined
             overwritten = None if vector.case.large else self._hand_over(returned)
             writable = kernel.signature.data if kernel.signature.inplace else ()
             damage = [

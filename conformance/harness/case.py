@@ -5,7 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ropespec.conformance.finding import Finding, Traits, Unsupported, loosest
+from ropespec.conformance.finding import (
+    DECLINES,
+    Finding,
+    MissingKernel,
+    Traits,
+    Unavailable,
+    loosest,
+)
 from ropespec.conformance.harness.caller import Caller, CallResult
 from ropespec.conformance.judge import judge
 from ropespec.conformance.kernel import Kernel
@@ -17,9 +24,6 @@ from ropespec.spec.call.strides import SPREAD
 from ropespec.spec.precision import TIGHTEST, Precision
 
 _ON_PURPOSE = "given a position outside its table on purpose, it "
-
-# Kernels that were not written for this suite say the same with Python's own error.
-DECLINES = (Unsupported, NotImplementedError)
 
 
 def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
@@ -48,6 +52,10 @@ def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Find
     case, stray = vector.case, vector.case.probe.conditions.stray
     try:
         calls = [caller(vector) for _ in range(1 if case.large or case.probe.dry_run else 2)]
+    except MissingKernel:
+        raise
+    except Unavailable as reason:
+        return Finding(case.id, "unsupported", "this machine cannot run it", doubt=str(reason))
     except DECLINES as reason:
         return Finding(case.id, "unsupported", str(reason) or "declined by the kernel")
     except (Exception, SystemExit) as error:

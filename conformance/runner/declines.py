@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from ropespec.conformance.finding import DECLINES
 from ropespec.conformance.harness.caller import Caller
-from ropespec.conformance.harness.case import DECLINES
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import Limits

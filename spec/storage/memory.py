@@ -19,8 +19,8 @@ OVERFLOW = Clause(
 
 RACE = Clause(
     "memory.race",
-    "Programs, blocks and threads run in any order. Unless a barrier orders them, none writes an "
-    "element that another reads or writes.",
+    "Programs, blocks and threads run in any order. Unless a barrier orders them, none changes an "
+    "element whose value another uses, and no two leave different bits in one element.",
 )
 
 GRID = Clause(

@@ -111,7 +111,25 @@ KERNEL different_values(float* x) {
 }
 
 KERNEL two_blocks(float* x) {
-  x[threadIdx.x] = 0;  // two_blocks
+  x[threadIdx.x] = blockIdx.x;  // two_blocks
+}
+
+KERNEL same_bits(float* x) {
+  x[threadIdx.x] = threadIdx.x;
+}
+
+KERNEL same_bits_and_then_others(float* x) {
+  volatile float* mine = x + threadIdx.x;
+  *mine = 1;
+  if (blockIdx.x) *mine = 2;  // same_bits_and_then_others
+}
+
+KERNEL same_bits_after_a_read(float* x) {
+  x[threadIdx.x] = blockIdx.x ? 1 : x[threadIdx.x] + 1;  // same_bits_after_a_read
+}
+
+KERNEL each_block_negates(float* x) {
+  x[threadIdx.x] = -x[threadIdx.x];  // each_block_negates
 }
 
 KERNEL divergent_barrier(float* x) {

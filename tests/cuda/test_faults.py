@@ -40,6 +40,9 @@ FAULTS = {
     "lost_update": "thread 1 of block 0 reads .* in a race",
     "different_values": "thread 1 of block 0 writes .* thread 0 writes it",
     "two_blocks": "block 1 writes .* block 0 writes it",
+    "same_bits_and_then_others": "block 1 writes .* block 0 writes it",
+    "same_bits_after_a_read": "block 1 writes .* in a race",
+    "each_block_negates": "block 1 reads .* block 0 writes it",
     "divergent_barrier": "divergent barrier: thread 32 waits at",
     "divergent_shuffle": "waits for ever .* thread 16 waits at",
     "outside_its_mask": "thread 16 of block 0 is not in the mask 0x0000ffff",
@@ -58,6 +61,29 @@ def test_a_fault_names_its_line(name):
     line = next(number for number, text in enumerate(LINES, 1) if text.endswith(f"// {name}"))
     with pytest.raises(LaunchError, match=f"^faults.cu, line {line}: .*{FAULTS[name]}"):
         kernel(name)((2,), (64,), (torch.zeros(128)[32:96],), shared_mem=16)
+
+
+def test_blocks_may_store_the_same_bits_in_one_place():
+    x = torch.zeros(64)
+    kernel("same_bits")((3,), (64,), (x,))
+    assert x.tolist() == list(range(64))
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "message"),
+    [("faults.cu", "absent", "has no such kernel"), ("absent.cu", "rope", "no such file")],
+)
+def test_a_wrong_name_in_a_call_is_bad_usage(file, name, message):
+    calls = []
+
+    @ropespec.kernel(device="cpu")
+    def wrapper(x, cos, sin):
+        calls.append(name)
+        ropespec.cuda.load(file).get_function(name)((1,), (1,), (x,))
+
+    with pytest.raises(ValueError, match=message):
+        ropespec.check(wrapper)
+    assert len(calls) == 1
 
 
 @st.composite

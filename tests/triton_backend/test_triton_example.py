@@ -148,9 +148,17 @@ class TestPlantedFaults:
 
     def test_two_programs_writing_the_same_right_value(self, tmp_path):
         twice = ("[batch * tokens,", "[2 * batch * tokens,"), (ROW, f"{ROW} // 2")
-        violation = failure(edited(tmp_path, *twice), "d64/prefill")
+        assert ropespec.check(edited(tmp_path, *twice), select="d64/prefill")
+
+    def test_two_programs_rotating_the_same_element_in_place(self, tmp_path):
+        twice = ("[batch * tokens,", "[2 * batch * tokens,"), (ROW, f"{ROW} // 2")
+        in_place = (
+            "out = torch.empty(x.shape, dtype=x.dtype, device=x.device)",
+            "out = x = x.clone()",
+        )
+        violation = failure(edited(tmp_path, *twice, in_place), "d64/prefill")
         assert violation.clause == "memory.race"
-        assert f"also writes it ({place_of(FIRST_STORE)})" in violation.message
+        assert "reads it" in violation.message
 
     def test_tokens_on_the_second_axis_of_the_grid(self, tmp_path):
         launch = "rope_kernel[batch * tokens, triton.cdiv(heads, block_heads)]"

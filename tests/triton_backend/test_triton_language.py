@@ -12,7 +12,7 @@ from triton.language.semantic import TritonSemantic
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import ropespec
-from ropespec.conformance.backends.triton import builder, operations, selftest
+from ropespec.conformance.backends.triton import builder, operations, support
 from ropespec.conformance.backends.triton.launch import bind, launch
 
 HALF = tl.constexpr(0.5)
@@ -342,6 +342,6 @@ def test_what_cannot_be_run_is_declined():
 
 
 def test_the_self_test_notices_wrong_arithmetic(monkeypatch):
-    assert selftest.doubt.__wrapped__() is None
+    assert support.obstacle.__wrapped__() is None
     monkeypatch.setitem(operations.TYPES, "bf16", operations.TYPES["int16"])
-    assert "bfloat16" in selftest.doubt.__wrapped__()
+    assert "bfloat16" in support.obstacle.__wrapped__()

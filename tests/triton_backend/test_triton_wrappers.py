@@ -1,5 +1,7 @@
 """Wrappers that were written for a GPU run unmodified, and Triton is left as it was found."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -11,7 +13,7 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 import ropespec
-from ropespec.conformance.backends.triton import shims
+from ropespec.conformance.backends.triton import support
 
 BLOCKS = [triton.Config({"BLOCK": size}) for size in (64, 256)]
 declared = ropespec.kernel(
@@ -64,14 +66,54 @@ def test_a_wrapper_that_asks_for_cuda(machine, request):
     assert not torch.zeros(1).is_cuda
 
 
-def test_a_machine_with_a_gpu_answers_for_a_tensor_on_the_cpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
-    with shims.imitating_cuda():
-        assert torch.cuda.device(torch.device("cpu")).idx == 3
-        assert torch.cuda.device("cuda:1").idx == 1
-    with pytest.raises(ValueError, match="Expected a cuda device"):
-        torch.cuda.device(torch.device("cpu"))
+def test_a_wrapper_that_checks_the_device_and_asks_triton_for_its_driver(no_gpu):
+    def wrapper(x, cos, sin):
+        driver = triton.runtime.driver.active
+        if x.device.type != "cuda" or x.device != driver.get_active_torch_device():
+            raise ValueError("unsupported input")
+        target, stream = driver.get_current_target(), driver.get_current_stream(x.device.index)
+        assert (target.backend, target.arch, stream) == ("cuda", 90, 0)
+        assert driver.utils.get_device_properties(0)["multiprocessor_count"] == 132
+        launch(turn, x, cos, sin, BLOCK=2 * target.warp_size, WIDE=True)
+
+    report = check(wrapper)
+    assert report, report
+    assert report.ran_on == "triton-interpreter"
+    with pytest.raises(RuntimeError, match="0 active drivers"):
+        triton.runtime.driver.active.get_current_target()
+
+
+def test_an_offset_that_wraps_is_found_behind_a_check_of_the_device():
+    def wrapper(x, cos, sin):
+        assert x.device.type == "cuda"
+        launch(turn, x, cos, sin, BLOCK=256, WIDE=False)
+
+    (failure,) = check(wrapper, "d128/many-sequences").failures
+    assert failure.violation.clause == "memory.overflow"
+
+
+@pytest.fixture
+def old_triton(monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "3.3.1")
+    monkeypatch.setattr(support, "obstacle", support.obstacle.__wrapped__)
+
+
+def eager(x, cos, sin):
+    a, b, cos, sin = x[..., ::2], x[..., 1::2], cos[:, None], sin[:, None]
+    return torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2)
+
+
+def test_an_unsupported_triton_is_named_once_and_no_fallback_passes(old_triton):
+    def wrapper(x, cos, sin):
+        if x.shape[-1] == 64:
+            with contextlib.suppress(Exception):
+                return launch(turn, x, cos, sin, BLOCK=64, WIDE=True)
+        return eager(x, cos, sin)
+
+    report = check(wrapper, "prefill/*/float32")
+    assert report.verdict == "undecided"
+    assert set(report.counts) == {"pass", "unsupported"}
+    assert str(report).count("triton 3.3.1") == 1
 
 
 def test_autotuning_in_place_needs_restore_value():
@@ -113,10 +155,6 @@ def test_torch_compile_is_declined_not_failed():
 
 
 def test_an_eager_kernel_is_not_said_to_be_interpreted():
-    def eager(x, cos, sin):
-        a, b, cos, sin = x[..., ::2], x[..., 1::2], cos[:, None], sin[:, None]
-        return torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2)
-
     report = check(eager)
     assert report
     assert report.ran_on == "cpu"

@@ -10,11 +10,13 @@ from ropespec.conformance.backends.cuda import toolchain
 from ropespec.conformance.backends.cuda.geometry import SHARED_BYTES
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.conformance.backends.cuda.toolchain import ToolError, cached, run, symbols
+from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError
 
 DYNAMIC_SHARED = "ropespec_dynamic_shared"
 ENTRY_PREFIX = "ropespec_entry_"
 
+_NO_KERNEL = "has no such kernel"
 _HERE = Path(__file__).resolve().parent
 _PRELUDE = _HERE / "device" / "prelude.h"
 _LIBRARY = ("-fPIC", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", "-std=c++17")
@@ -88,7 +90,8 @@ def build(source: Source) -> Build:
             lambda target: _compile(_for_the_host(text), options, runtime, target),
         )
     except ToolError as error:
-        raise InputError(_explain(str(error), files)) from error
+        problem = _explain(str(error), files)
+        raise (MissingKernel if _NO_KERNEL in problem else InputError)(problem) from error
     return Build(runtime, library, files)
 
 
@@ -157,7 +160,7 @@ def _explain(output: str, files: tuple[Path, ...]) -> str:
     first = next((line for line in lines if re.search("rror: |undefined ref", line)), lines[0])
     first = first.replace(f"{files[0].parent}/", "")[:300]
     if first.startswith("name_expressions:"):
-        return f"{files[0].name} has no such kernel: {first.partition('error: ')[2]}"
+        return f"{files[0].name} {_NO_KERNEL}: {first.partition('error: ')[2]}"
     if "ropespec_host_launch" in first:
         return f"{files[0].name}: a kernel that launches another cannot be emulated"
     for path in files:

@@ -16,6 +16,7 @@ import torch
 
 from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.source import Source
+from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError
 
 
@@ -94,5 +95,7 @@ def _module(source: Source, fingerprint: str) -> Any:
     except cupy.cuda.compiler.CompileException as error:
         lines = str(error).splitlines()
         first = next((line for line in lines if "error" in line), " ".join(lines))
+        if "__nv_name_map" in first:  # where NVRTC puts the names that it is asked for
+            raise MissingKernel(f"{source.path.name} has no such kernel: {first[:300]}") from error
         raise InputError(f"{source.path.name} does not compile: {first.strip()[:300]}") from error
     return module

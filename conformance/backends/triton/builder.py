@@ -62,6 +62,9 @@ class Builder:
             return partial(_plain, operations.PLAIN[name])
         raise Unsupported(f"the interpreter cannot run Triton's {name.removesuffix('_ty')}")
 
+    def use(self, value: Value) -> None:
+        """Is told of each value that decides a branch or a loop."""
+
     # Types and constants
 
     def get_ptr_ty(self, element: Type, *_: object) -> Type:

@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.rewriting import LANGUAGE, rewritten
-from ropespec.conformance.backends.triton.values import Turns, Value, agreed, combined
+from ropespec.conformance.backends.triton.values import Turns, Value, agreed
 
 # What @triton.jit makes, without TRITON_INTERPRET and with it.
 JITTED = (JITFunction, InterpretedFunction)
@@ -35,7 +35,7 @@ class Enough(BaseException):
 class Language:
     def __init__(self, builder: Builder, sample: bool, turns: Turns) -> None:
         self.semantic = TritonSemantic(builder)
-        self._sample, self._turns = sample, turns
+        self._builder, self._sample, self._turns = builder, sample, turns
         self._conditions = 0
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._own: dict[Any, Callable[..., Any]] = {
@@ -126,6 +126,7 @@ class Language:
             return bool(condition)
         if condition.numel != 1:
             raise ValueError("the truth of a block of several elements is ambiguous")
+        self._builder.use(condition.handle)
         self._turns.take()
         self._conditions += 1
         if self._sample and self._conditions > _SAMPLED_CONDITIONS:
@@ -136,6 +137,8 @@ class Language:
         start, stop, *rest = (0, *bounds) if len(bounds) == 1 else bounds[:3]
         stride = rest[0] if rest else step
         ends = [self.semantic.to_tensor(n) for n in (start, stop, 1 if stride is None else stride)]
+        for end in ends:
+            self._builder.use(end.handle)
         dtype = reduce(self.semantic.integer_promote_impl, (end.dtype for end in ends))
         first, last, stride = (self.semantic.cast(end, dtype) for end in ends)
         distance = last.handle.data.astype(np.int64) - first.handle.data
@@ -185,7 +188,7 @@ class Language:
             fresh = Value((lanes >= reach).reshape(-1, *[1] * (len(input[0].shape) - along - 1)))
             longer = _several(self.call(combine_fn, *earlier, *sums))
             sums = [
-                tl.tensor(combined(np.where, fresh, new.handle, old.handle), old.type)
+                tl.tensor(self._builder.create_select(fresh, new.handle, old.handle), old.type)
                 for new, old in zip(longer, sums, strict=True)
             ]
             reach *= 2

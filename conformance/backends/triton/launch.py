@@ -7,19 +7,25 @@ program does in Triton's own interpreter, and every program can be run.
 
 import inspect
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import triton.language as tl
+from triton.runtime import interpreter
 from triton.runtime.jit import TensorWrapper, _normalize_ty, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ropespec.conformance.backends.dry_run import sampled
+from ropespec.conformance.backends.patching import replaced
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.language import Enough, Language
 from ropespec.conformance.backends.triton.memory import AddressSpace, BadAccess
+from ropespec.conformance.backends.triton.races import Races
+from ropespec.conformance.backends.triton.tracking import TrackingBuilder
 from ropespec.conformance.backends.triton.values import Array, Diverged, Turns, source_line
 from ropespec.conformance.finding import Violation
 from ropespec.spec.storage.memory import GRID, GRID_LIMITS
@@ -51,14 +57,39 @@ def launch(
                 f"{kernel.fn.__name__} is launched with {size:,} programs on axis {axis} of its "
                 f"grid, where CUDA allows {limit:,} ({source_line()})",
             )
-    memory, turns = AddressSpace((x, y, z)), Turns(limited=large)
-    try:
-        with np.errstate(all="ignore"):
+    memory = AddressSpace((x, y, z))
+
+    def run(build: Callable[..., Builder]) -> None:
+        turns = Turns(limited=large)
+        with np.errstate(all="ignore"), _unpatched():
             for programs in _groups((x, y, z), sample):
-                _run(kernel, (x, y, z), arguments, programs, memory, sample, turns)
+                builder = partial(build, (x, y, z), memory=memory)
+                _run(kernel, builder, arguments, programs, memory, sample, turns)
+
+    try:
+        run(Builder)
     except BadAccess as fault:
         return fault.violation
-    return memory.race()
+    races = Races(memory)
+    if clash := races.between_stores():
+        return clash
+    if races.has_stale_loads():  # which is rare, so only then are their values followed
+        memory.undo(0)
+        uses: list[Violation] = []
+        run(partial(TrackingBuilder, races, uses))
+        return next(iter(uses), None)
+    return None
+
+
+@contextmanager
+def _unpatched() -> Iterator[None]:
+    """Triton's own interpreter, if it has run, leaves its patches on `triton.language.core`."""
+    with ExitStack() as stack:
+        for name, value in list(vars(tl.core).items()):
+            if getattr(value, "__module__", None) == interpreter.__name__:
+                builtin = (getattr(value, "__kwdefaults__", None) or {}).get("member")
+                stack.enter_context(replaced(tl.core, name, getattr(tl, name, builtin)))
+        yield
 
 
 def _groups(grid: tuple[int, int, int], sample: bool) -> Iterator[Array]:
@@ -72,7 +103,7 @@ def _groups(grid: tuple[int, int, int], sample: bool) -> Iterator[Array]:
 
 def _run(
     kernel: Any,
-    grid: tuple[int, int, int],
+    builder: Callable[[Array], Builder],
     arguments: dict[str, Any],
     programs: Array,
     memory: AddressSpace,
@@ -82,7 +113,7 @@ def _run(
     waiting = [programs]
     while waiting:
         group, kept = waiting.pop(), len(memory.accesses)
-        language = Language(Builder(grid, group, memory), sample, turns)
+        language = Language(builder(group), sample, turns)
         values = {
             name: _passed(name, value, _annotation(kernel, name), language, memory)
             for name, value in arguments.items()

@@ -10,7 +10,7 @@ import torch
 
 from ropespec.conformance.backends.triton.values import Array, Value, source_line
 from ropespec.conformance.finding import Unsupported, Violation
-from ropespec.spec.storage.memory import BOUNDS, OVERFLOW, RACE
+from ropespec.spec.storage.memory import BOUNDS, OVERFLOW
 
 # Each argument gets addresses of its own, so far from the next that a stray pointer still tells
 # which one it came from, even after tl.where or a cast to an integer.
@@ -72,7 +72,8 @@ class LaneAccess:
     lanes: Array  # which those were, by program
     programs: Array
     line: str
-    overwritten: Array | None  # for a store
+    overwritten: Array | None = None  # for a store
+    written: Array | None = None
 
     @property
     def addresses(self) -> Array:
@@ -101,17 +102,16 @@ class AddressSpace:
         line = source_line()
         for region, offsets, lanes in self._resolve(programs, pointer, mask, "reads"):
             result[lanes] = region.elements(dtype)[offsets // dtype.itemsize]
-            self.accesses.append(LaneAccess(region, offsets, lanes, programs, line, None))
+            self.accesses.append(LaneAccess(region, offsets, lanes, programs, line))
         return Value(result)
 
     def store(self, programs: Array, pointer: Value, mask: Value, value: Value) -> None:
         dtype, line = value.data.dtype, source_line()
         for region, offsets, lanes in self._resolve(programs, pointer, mask, "writes"):
             elements, indices = region.elements(dtype), offsets // dtype.itemsize
-            self.accesses.append(
-                LaneAccess(region, offsets, lanes, programs, line, elements[indices])
-            )
-            elements[indices] = np.broadcast_to(value.data, lanes.shape)[lanes]
+            old, new = elements[indices], np.broadcast_to(value.data, lanes.shape)[lanes]
+            self.accesses.append(LaneAccess(region, offsets, lanes, programs, line, old, new))
+            elements[indices] = new
 
     def undo(self, kept: int) -> None:
         """Takes back every access but the first `kept`."""
@@ -142,7 +142,7 @@ class AddressSpace:
             inside = region.holds(offsets, np.dtype(pointer.pointee).itemsize)
             if not inside.all():
                 first = int(inside.argmin())
-                program = self._name(programs[np.argwhere(lanes)[first, 0]])
+                program = self.name(programs[np.argwhere(lanes)[first, 0]])
                 raise BadAccess(_stray(region, int(offsets[first]), f"{program} {verb}"))
             parts.append((region, offsets, lanes))
         return parts
@@ -163,37 +163,7 @@ class AddressSpace:
             )
         )
 
-    def race(self) -> Violation | None:
-        """An element that one program writes and another touches, once the launch is over."""
-        stores = [access for access in self.accesses if access.overwritten is not None]
-        if not stores:
-            return None
-        addresses = np.concatenate([store.addresses for store in stores])
-        order = np.argsort(addresses, kind="stable")
-        addresses = addresses[order]
-        writers = np.concatenate([store.owners for store in stores])[order]
-        ends = np.cumsum([store.offsets.size for store in stores])
-        for access in self.accesses:
-            start = access.region.tensor.data_ptr()
-            low, high = addresses.searchsorted([start, start + access.region.span])
-            if low == high:  # nothing was written to this tensor
-                continue
-            touched, owners = access.addresses, access.owners
-            found = addresses.searchsorted(touched).clip(max=len(addresses) - 1)
-            clashes = (addresses[found] == touched) & (writers[found] != owners)
-            if clashes.any():
-                lane = int(clashes.argmax())
-                store = stores[ends.searchsorted(order[found[lane]], "right")]
-                verb = "reads" if access.overwritten is None else "also writes"
-                return Violation(
-                    RACE.id,
-                    f"{self._name(writers[found[lane]])} writes "
-                    f"{access.region.describe(int(access.offsets[lane]))} ({store.line}), and "
-                    f"{self._name(owners[lane])} {verb} it ({access.line})",
-                )
-        return None
-
-    def _name(self, program: int) -> str:
+    def name(self, program: int) -> str:
         return f"program {tuple(map(int, np.unravel_index(program, self._grid)))}"
 
 

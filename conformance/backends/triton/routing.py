@@ -1,32 +1,28 @@
-"""Sends Triton's launches to the interpreter while a kernel under test is being called."""
+"""Sends Triton's launches to the interpreter while a kernel under test is being called.
+
+Only a launch on the CPU loads the interpreter, so other kernels are checked beside any Triton.
+"""
 
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from functools import partialmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
-from triton.runtime.autotuner import Autotuner
-from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction
 
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.dry_run import dry_run, sized
+from ropespec.conformance.backends.patching import replaced
 from ropespec.conformance.backends.placeholders import Placeholders
-from ropespec.conformance.backends.stand_ins import StayOnCpu, replaced
-from ropespec.conformance.backends.triton.launch import bind, launch
-from ropespec.conformance.backends.triton.selftest import doubt
-from ropespec.conformance.backends.triton.shims import imitating_cuda, unpatched
-from ropespec.conformance.finding import Unsupported, Violation
+from ropespec.conformance.backends.triton.shims import imitating_cuda, triton_class
+from ropespec.conformance.finding import Unavailable, Unsupported, Violation
 from ropespec.oracle.cases.conditions import Mode
 
 INTERPRETED = "triton-interpreter"
 
 
 @contextmanager
-def routed(trace: Trace, midway: bool) -> Iterator[None]:
-    """`midway` through a call, torch's modes are a stack that may no longer be pushed on."""
+def routed(trace: Trace) -> Iterator[None]:
     if any(tensor.device.type != "cpu" for tensor in trace.arguments.values()):
         with _labelled(trace):
             yield
@@ -34,23 +30,23 @@ def routed(trace: Trace, midway: bool) -> Iterator[None]:
         _decline_if_triton(trace)
         yield
     else:
-        with nullcontext() if midway else StayOnCpu():
-            with interpreted(trace, trace.violations):
-                yield
-            if trace.ran_on == INTERPRETED:
-                dry_run(trace, lambda placeholders: interpreted(trace, [], placeholders))
+        with _launching(trace, trace.violations):
+            yield
+        if trace.ran_on == INTERPRETED:
+            dry_run(trace, lambda placeholders: _launching(trace, [], placeholders))
 
 
 @contextmanager
 def _labelled(trace: Trace) -> Iterator[None]:
     """With TRITON_INTERPRET set, Triton interprets even a GPU's tensors."""
-    original = InterpretedFunction.run
+    kind = triton_class("interpreter", "InterpretedFunction")
+    original = getattr(kind, "run", None)
 
     def run(*arguments: Any, **keywords: Any) -> Any:
         trace.ran_on = INTERPRETED
-        return original(*arguments, **keywords)
+        return original and original(*arguments, **keywords)
 
-    with replaced(InterpretedFunction, "run", run):
+    with _running(kind, run):
         yield
 
 
@@ -58,29 +54,57 @@ def _labelled(trace: Trace) -> Iterator[None]:
 def interpreted(
     trace: Trace, violations: list[Violation], placeholders: Placeholders | None = None
 ) -> Iterator[list[Violation]]:
+    """For a call that no backend watches."""
+    with imitating_cuda(), _launching(trace, violations, placeholders):
+        yield violations
+
+
+@contextmanager
+def _launching(
+    trace: Trace, violations: list[Violation], placeholders: Placeholders | None = None
+) -> Iterator[list[Violation]]:
     """Launches add to `violations`. One that is handed a placeholder is only sampled."""
+
+    @contextmanager
+    def interpreting() -> Iterator[None]:
+        from ropespec.conformance.backends.triton.support import obstacle
+
+        try:
+            if reason := obstacle():
+                raise Unavailable(reason)
+            trace.ran_on = INTERPRETED
+            yield
+        except Unsupported as reason:
+            trace.declined = trace.declined if placeholders else reason
+            raise
 
     def run(kernel: Any, *positional: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
         if warmup:
             return
-        trace.ran_on = INTERPRETED
-        if reason := doubt():
-            raise Unsupported(reason)
-        for hook in kernel.pre_run_hooks:
-            hook(*positional, **keywords)
-        arguments = bind(kernel, positional, keywords)
-        sample = placeholders is not None and any(map(placeholders.holds, arguments.values()))
-        if violation := launch(kernel, grid, arguments, sample, trace.case.large):
-            violations.append(sized(violation, trace.case))
+        with interpreting():
+            from ropespec.conformance.backends.triton.launch import bind, launch
+
+            for hook in kernel.pre_run_hooks:
+                hook(*positional, **keywords)
+            arguments = bind(kernel, positional, keywords)
+            sample = placeholders is not None and any(map(placeholders.holds, arguments.values()))
+            if violation := launch(kernel, grid, arguments, sample, trace.case.large):
+                violations.append(sized(violation, trace.case))
+
+    def tune(tuner: Any, /, *positional: Any, **keywords: Any) -> None:
+        with interpreting():
+            _tuned(tuner, zlib.crc32(trace.case.id.encode()), *positional, **keywords)
 
     with (
-        replaced(JITFunction, "run", run),
-        replaced(InterpretedFunction, "run", run),
-        replaced(Autotuner, "run", partialmethod(_tuned, zlib.crc32(trace.case.id.encode()))),
-        imitating_cuda(),
-        unpatched(),
+        _running(triton_class("jit", "JITFunction"), run),
+        _running(triton_class("interpreter", "InterpretedFunction"), run),
+        _running(triton_class("autotuner", "Autotuner"), tune),
     ):
         yield violations
+
+
+def _running(kind: type | None, run: Callable[..., Any]) -> AbstractContextManager[None]:
+    return replaced(kind, "run", run) if kind else nullcontext()
 
 
 def _tuned(tuner: Any, choice: int, /, *positional: Any, **keywords: Any) -> None:
@@ -114,5 +138,5 @@ def _decline_if_triton(trace: Trace) -> None:
         copies = {name: tensor.clone() for name, tensor in trace.arguments.items()}
         with suppress(Exception), torch.compiler.set_stance("force_eager"), interpreted(trace, []):
             trace.call(copies)
-    if trace.ran_on == INTERPRETED:
+    if trace.ran_on == INTERPRETED or trace.declined:
         raise Unsupported("torch.compile of a Triton kernel needs a GPU")

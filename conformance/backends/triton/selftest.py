@@ -1,13 +1,10 @@
-"""Holds the interpreter against torch before it is trusted: it leans on Triton's internals."""
-
-from functools import cache
+"""Holds the interpreter against torch before it is trusted."""
 
 import torch
 import triton
 import triton.language as tl
 
 from ropespec.conformance.backends.triton.launch import launch
-from ropespec.conformance.tracebacks import describe
 
 _COUNT = 64
 
@@ -19,18 +16,13 @@ def _arithmetic(a_ptr, b_ptr, wide_ptr, out_ptr, COUNT: tl.constexpr):  # type: 
     tl.store(out_ptr + lanes, tl.where(a < b, a * b - narrowed, -a + b))
 
 
-@cache
-def doubt() -> str | None:
-    """Why this version of Triton cannot be interpreted, if it cannot."""
+def wrong_dtype() -> torch.dtype | None:
     values = torch.arange(6 * _COUNT, dtype=torch.float32).mul(0.77).sin().view(3, -1)
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
         a, b, wide = values[0].to(dtype), values[1].to(dtype), values[2]
         out = torch.zeros_like(a)
         arguments = {"a_ptr": a, "b_ptr": b, "wide_ptr": wide, "out_ptr": out, "COUNT": _COUNT}
-        try:
-            violation = launch(triton.jit(_arithmetic), (2,), arguments)
-        except Exception as error:
-            return f"the interpreter cannot use triton {triton.__version__}: {describe(error)}"
+        violation = launch(triton.jit(_arithmetic), (2,), arguments)
         if violation or not torch.equal(out, torch.where(a < b, a * b - wide.to(dtype), b - a)):
-            return f"the interpreter fails its self-test in {dtype} on triton {triton.__version__}"
+            return dtype
     return None

@@ -28,6 +28,8 @@ class Value:
     # Once an integer has wrapped: what it would be in int64, and the line where that happened.
     exact: Array | None = None
     wrapped_at: str = ""
+    # While loads that race are tracked: for each lane that depends on one, its address, else 0.
+    stale: Array | None = None
 
     @property
     def meant(self) -> Array:
@@ -35,7 +37,8 @@ class Value:
 
     def moved(self, move: Callable[[Array], Array]) -> "Value":
         exact = None if self.exact is None else move(self.exact)
-        return Value(move(self.data), self.pointee, exact, self.wrapped_at)
+        stale = None if self.stale is None else move(self.stale)
+        return Value(move(self.data), self.pointee, exact, self.wrapped_at, stale)
 
 
 def combined(operation: Callable[..., Array], *operands: Value) -> Value:

@@ -35,7 +35,7 @@ struct {
   Page* page;
 } recent[RECENT];
 
-// Threads of a block often all store one value in one place, which does no harm. Hooks run
+// Threads often all store one value in one place, which does no harm. Hooks run
 // before the store, so whether it changed anything is settled later.
 struct {
   Fault fault;
@@ -100,7 +100,10 @@ void record(uint64_t address, uint64_t size, const Stamp& now, bool shared) {
     Cell& cell = page.cells[at % PAGE >> page.shift];
     if (const Stamp* past = conflict(cell, now.access, shared)) {
       Fault race = {Kind::race, address, actor_of(now), actor_of(*past)};
-      if (now.access == WRITE && std::min(past->tick, cell.write.tick) >= block_tick) {
+      bool in_block = std::min(past->tick, cell.write.tick) >= block_tick;
+      auto ordered = [&](const Stamp& read) { return precedes(read, shared); };
+      bool blind = past->access == WRITE && std::all_of(cell.reads, cell.reads + 2, ordered);
+      if (now.access == WRITE && (in_block || blind)) {
         repeated.fault = race;
         auto bytes = reinterpret_cast<const char*>(address);
         repeated.before.assign(bytes, bytes + size);
@@ -108,10 +111,12 @@ void record(uint64_t address, uint64_t size, const Stamp& now, bool shared) {
         report(race);
       }
     }
-    if (now.access & WRITE)
-      cell.write = now;
-    else
+    // Another block's write stays on record: whatever this one does next must agree with it too.
+    bool foreign = cell.write.tick < block_tick && !precedes(cell.write, shared);
+    if (!(now.access & WRITE))
       cell.reads[!precedes(cell.reads[0], shared)] = now;
+    else if (!foreign || now.access != WRITE)
+      cell.write = now;
     at += 1 << page.shift;
   }
 }
