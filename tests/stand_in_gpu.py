@@ -1,8 +1,8 @@
 """A stand-in for a GPU, to test the logic round one. It shows nothing of what a card computes.
 
 Its tensors are on the CPU, and say that they are on "cuda". As on a card, they may not be mixed
-with others, and an index out of range makes every later use of them fail. Triton's launches on them
-are interpreted, with no check reported.
+with others, and an index out of range makes every later use of them fail. Launches on them are
+interpreted or emulated, with no check reported.
 """
 
 from contextlib import ExitStack, contextmanager
@@ -13,6 +13,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 from triton.runtime.jit import JITFunction
+
+from ropespec.conformance.backends.cuda import gpu
+from ropespec.conformance.backends.cuda.emulator import emulate
+from ropespec.conformance.backends.cuda.module import Function
+from ropespec.conformance.backends.triton.launch import bind, launch
 
 NAME = "stand-in GPU"
 ASSERTED = "CUDA error: device-side assert triggered"
@@ -94,10 +99,13 @@ class Card(TorchFunctionMode):
 
 
 def _launch(kernel, *positional, grid, warmup, **keywords):
-    from ropespec.conformance.backends.triton.launch import bind, launch
-
     with torch._C.DisableTorchFunction():
         launch(kernel, grid, bind(kernel, positional, keywords))
+
+
+def _launch_source(source, name, geometry, arguments, device):
+    with torch._C.DisableTorchFunction():
+        emulate(Function(source, name).program(), name, geometry, arguments, {})
 
 
 @contextmanager
@@ -113,7 +121,12 @@ def plugged_in():
         "get_device_properties": lambda *_: SimpleNamespace(name=NAME, major=9, minor=0),
         "synchronize": card.synchronize,
     }
-    with patch.multiple(torch.cuda, **cuda), patch.object(JITFunction, "run", _launch), card:
+    with (
+        patch.multiple(torch.cuda, **cuda),
+        patch.object(JITFunction, "run", _launch),
+        patch.object(gpu, "launch", _launch_source),
+        card,
+    ):
         yield card
 
 

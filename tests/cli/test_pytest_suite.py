@@ -39,7 +39,8 @@ def test_items_have_the_command_lines_ids_under_xdist_and_junit(tmp_path):
         tmp_path, "-n", "2", "-k", "/d6/ or /d2/ or /d80/ and not mix", "--junitxml", "r.xml"
     )
     assert result.returncode == 1
-    assert "1 failed, 1 passed, 2 skipped, 1 xfailed, 1 xpassed" in result.stdout
+    assert "2 failed, 2 passed, 1 xfailed, 1 xpassed" in result.stdout
+    assert "stand-in    rotate/default/d4/edges" in result.stdout
     assert "'d7' matches no case" in result.stdout
     assert "ran on cpu" in result.stdout and "error over budget" in result.stdout
 
@@ -51,7 +52,9 @@ def test_items_have_the_command_lines_ids_under_xdist_and_junit(tmp_path):
 
 
 def test_a_suite_that_is_all_skipped_does_not_succeed(tmp_path):
-    result = pytest_in(tmp_path, "-k", "/d2/")
+    (tmp_path / "test_mine.py").write_text(TEST_FILE.replace("x.shape[-1] == 2", "True"))
+    (tmp_path / "known.toml").write_text("")
+    result = run("pytest", "-q", "-k", "/d2/", cwd=tmp_path)
     assert result.returncode == 1 and "UNDECIDED" in result.stdout
 
 

@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+import torch
 from devices import kernels
 from shell import run
 
@@ -26,6 +28,44 @@ def test_an_offset_that_wraps_only_in_a_huge_call_fails(gpu):
     assert (report.verdict, report.ran_on) == ("fail", gpu), report
     assert [diagnosis.id for diagnosis in report.diagnoses] == ["int32-overflow"]
     assert report.failures[0].message.startswith("on triton-interpreter: ")
+
+
+NARROW_SOURCE = """
+extern "C" __global__ void turn(const float* x, const float* c, const float* s, float* out, int h) {
+  const int head = blockIdx.x, pairs = blockDim.x;
+  const int at = head * 2 * pairs + threadIdx.x, row = head / h * pairs + threadIdx.x;
+  out[at] = x[at] * c[row] - x[at + pairs] * s[row];
+  out[at + pairs] = x[at + pairs] * c[row] + x[at] * s[row];
+}
+"""
+
+
+@pytest.mark.slow
+def test_cuda_source_is_emulated_too(gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROPESPEC_CACHE", str(tmp_path))
+    (tmp_path / "turn.cu").write_text(NARROW_SOURCE)
+    launch = ropespec.cuda.load(tmp_path / "turn.cu").get_function("turn")
+
+    def narrow(x, cos, sin):
+        out, heads = torch.empty_like(x), np.int32(x.shape[-2])
+        launch((x.shape[:-1].numel(),), (cos.shape[-1],), (x, cos, sin, out, heads))
+        return out
+
+    (failure,) = check(narrow).failures
+    assert (failure.violation.clause, failure.ran_on) == ("memory.overflow", gpu)
+    assert failure.message.startswith("on cuda-emulated: ")
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif("not torch.cuda.is_available()", reason="there is no GPU")
+def test_the_interpreter_is_never_given_an_address_on_the_gpu():
+    table = torch.empty(2**20, device="cuda")
+
+    def staged(x, cos, sin):
+        return kernels.wide_offsets(x, table[: cos.numel()].view_as(cos).copy_(cos), sin)
+
+    report = check(staged, "d6/prefill")
+    assert report and "cos is on a GPU" in gap(report), report
 
 
 def test_a_correct_kernel_passes_in_both_places(gpu):
