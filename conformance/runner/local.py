@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -23,7 +23,15 @@ if TYPE_CHECKING:
     from ropespec.conformance.stored import StoredPlan
 
 
+_SPOILED_CACHE = (
+    "it mixes devices, perhaps since an earlier CPU pass has left tensors in its caches: "
+    "key them by device, or check it in a process of its own"
+)
+
+
 class LocalSession:
+    made_cpu_pass: ClassVar[bool] = False  # in this process, for any kernel
+
     def __init__(
         self, kernels: Sequence[Kernel], options: RunOptions, sticky: StickyErrors | None = None
     ) -> None:
@@ -73,9 +81,19 @@ class LocalSession:
 
     def run(self, kernel: int, case: str | Case) -> Finding:
         planned = self._case(kernel, case)
-        return self._hinted(kernel, planned.dtype, self._watched(self.plans[kernel], planned))
+        finding = self._watched(self.plans[kernel], planned)
+        if finding.error and finding.failed and mixes_devices(finding.error.text):
+            return self._with_mixed_devices(finding)
+        return self._hinted(kernel, planned.dtype, finding)
+
+    def _with_mixed_devices(self, crash: Finding) -> Finding:
+        if self.made_cpu_pass:
+            return replace(crash, status="unsupported", error=None, doubt=_SPOILED_CACHE)
+        advice = 'make its tensors on the device of its arguments, or declare device="cpu"'
+        return replace(crash, message=f"{crash.message}; {advice}")
 
     def run_on_cpu(self, kernel: int, case: str | Case) -> Finding:
+        LocalSession.made_cpu_pass = True
         plan = replace(self.plans[kernel], kernel=on_device(self.kernels[kernel], "cpu"))
         return self._watched(plan, self._case(kernel, case))
 
@@ -100,9 +118,6 @@ class LocalSession:
         kernel, hints = self.kernels[index], self._hints[index]
         if finding.status != "unsupported" and dtype not in hints:
             hints[dtype] = framework_hint(kernel, dtype, self.options) if finding.error else None
-        if mixes_devices(finding.message) and "device" not in kernel.stated:
-            advice = 'make its tensors on the device of its arguments, or declare device="cpu"'
-            return replace(finding, message=f"{finding.message}; {advice}")
         if not (finding.error and hints[dtype]):
             return finding
         message = f"{finding.message}; {hints[dtype]}"

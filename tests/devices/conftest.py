@@ -2,12 +2,19 @@ import pytest
 import stand_in_gpu
 import torch
 
+from ropespec.conformance.runner.local import LocalSession
+
 REAL = pytest.param("real", marks=pytest.mark.gpu)
 
 
 def _require_gpu():
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_new_process(monkeypatch):
+    monkeypatch.setattr(LocalSession, "made_cpu_pass", False)
 
 
 @pytest.fixture

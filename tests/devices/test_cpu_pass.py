@@ -88,6 +88,13 @@ def test_a_kernel_that_the_cpu_cannot_run_is_not_blamed(gpu):
     assert report.verdict == "pass" and "on the same device" in gap(report), report
 
 
+def test_a_kernel_is_not_failed_for_what_the_pass_left_in_its_cache(gpu):
+    assert check(kernels.wide_offsets, "d6/prefill")
+    kernels.ONES["one"] = torch.ones(1)
+    report = check(kernels.one_cache_for_all_devices, "d6/prefill")
+    assert report.verdict == "undecided" and "an earlier CPU pass" in report.doubts[0]
+
+
 def test_other_code_is_never_handed_tensors_on_the_cpu(gpu):
     """A compiled extension would take their addresses for the GPU's."""
     seen = set()
