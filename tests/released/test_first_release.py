@@ -4,6 +4,7 @@ Everything in stored/ was written by commit a957749, and is never written again.
 """
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -40,9 +41,12 @@ def test_a_fault_keeps_its_failures_and_its_name(name):
     assert within(old, recording.of_faulty(name)) == old
 
 
-def test_a_stored_set_still_agrees_with_the_spec():
-    result = run("ropespec", "vectors", "verify", VECTORS)
-    assert result.returncode == 0, result.stdout
+def test_a_stored_set_differs_from_the_spec_in_its_budgets_alone():
+    """They now allow for Triton's approximate division."""
+    printed = run("ropespec", "vectors", "verify", VECTORS).stdout
+    assert "can still be run and judged" in printed and "the fields" not in printed
+    changed = ", ".join(re.findall(r"the tensors ([^;\n]+)", printed))
+    assert set(changed.split(", ")) == {"budget", "norm_budget"}, printed
 
 
 @pytest.mark.parametrize(("faulty", "verdict"), [(False, "pass"), (True, "fail")])
