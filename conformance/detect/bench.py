@@ -28,7 +28,7 @@ from ropespec.conformance.runner.session import ProcessLostError, Session
 from ropespec.conformance.runner.sticky import StickyErrors
 from ropespec.conformance.runner.worker import Holder, Worker, WorkerSession
 from ropespec.conformance.targets import load_members
-from ropespec.conformance.tracebacks import KernelError
+from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.arguments import Inputs
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.vector import Vector
@@ -73,15 +73,18 @@ class _Host:
             try:
                 outcome = Caller(kernel)(Vector(case, inputs, outputs=()))
             except (Exception, SystemExit) as error:
-                return f"raised {self._noted(kernel, KernelError.of(error))}"
+                self._sticky.after_error(kernel.framework, refusal := f"raised {describe(error)}")
+                self._sticky.provoked()
+                return refusal
         return outcome.results or outcome.violations[0].message
 
     def status(self, setup: Setup, case: Case) -> Status:
         plan = self._planned(setup)
         with self._guessing(plan.kernel):
             finding = plan.run(case)
+        self._sticky.after_case(plan.kernel.framework, finding)
         if finding.error:
-            self._noted(plan.kernel, finding.error)
+            self._sticky.provoked()
         return finding.status
 
     def session(self, setup: Setup, method: str, *arguments: object) -> Any:
@@ -102,11 +105,6 @@ class _Host:
         self._sticky.before_call(kernel.framework)
         with warnings.catch_warnings(action="ignore"):  # most guesses hand it nonsense
             yield
-
-    def _noted(self, kernel: Kernel, error: KernelError) -> KernelError:
-        self._sticky.after_error(kernel.framework, error)
-        self._sticky.provoked()
-        return error
 
 
 class _InProcess:

@@ -18,7 +18,7 @@ _ACCESS_RULES = (BOUNDS.id, OVERFLOW.id, RACE.id, GRID.id)
 def combined(on_gpu: Finding, on_cpu: Finding) -> Finding:
     """The card is the judge of values, and the CPU of accesses."""
     if on_cpu.ran_on in (None, "cpu"):
-        why = on_cpu.message or "launches nothing"
+        why = on_cpu.doubt or on_cpu.message or "launches nothing"
         return replace(on_gpu, unchecked=f"on the CPU: {why}")
     finding = replace(on_gpu, checked_on=on_cpu.ran_on, dry_run=on_cpu.dry_run)
     astray = on_cpu.violation and on_cpu.violation.clause in _ACCESS_RULES

@@ -101,10 +101,7 @@ class LocalSession:
         framework = plan.kernel.framework
         self._sticky.before_call(framework)
         finding = plan.run(case)
-        if finding.error and finding.failed:
-            self._sticky.after_error(framework, finding.error)
-        elif finding.error:
-            self._sticky.provoked()
+        self._sticky.after_case(framework, finding)
         return finding
 
     def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]:

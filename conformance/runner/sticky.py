@@ -6,9 +6,9 @@ Only a new process gets a new context, so the call that is to blame must be told
 import re
 from dataclasses import dataclass
 
+from ropespec.conformance.finding import Finding
 from ropespec.conformance.frameworks.base import Framework
 from ropespec.conformance.runner.session import ContextLostError
-from ropespec.conformance.tracebacks import KernelError
 
 # In the words of CUDA itself, for a kernel whose context the framework does not know of.
 _STICKY = re.compile(
@@ -31,12 +31,20 @@ class StickyErrors:
         """A call raised on input that was invalid on purpose. The harm may show only later."""
         self._suspect = True
 
-    def after_error(self, framework: Framework, error: KernelError) -> None:
+    def after_case(self, framework: Framework, finding: Finding) -> None:
+        if finding.status == "unsupported":  # a CUDA error may have been taken for a decline
+            self.after_error(framework, finding.doubt or finding.message)
+        elif finding.error and finding.failed:
+            self.after_error(framework, f"raised {finding.error}")
+        elif finding.error:
+            self.provoked()
+
+    def after_error(self, framework: Framework, error: str) -> None:
         """Raises if the context is lost."""
         blamed = not self._suspect
-        sticky = bool(_STICKY.search(error.text)) or framework.is_poisoned()
+        sticky = bool(_STICKY.search(error)) or framework.is_poisoned()
         self._suspect = self._suspect or sticky
         if sticky and blamed:
-            raise ContextLostError(f"raised {error}, and left the CUDA context unusable", True)
+            raise ContextLostError(f"{error}, and left the CUDA context unusable", True)
         if sticky:
             raise ContextLostError("an earlier error has left the CUDA context unusable", False)

@@ -145,4 +145,4 @@ def test_under_pytest_it_is_one_more_item(write, options):
     printed = run("pytest", "-q", *options, cwd=write(DECLARED + "".join(suites))).stdout
     assert "FAILED test_mine.py::test_narrow[cpu-pass]" in printed and "1 failed" in printed
     assert "[int32-overflow]" in printed
-    assert "test_cached has not tested stray accesses and races (on the CPU: raised" in printed
+    assert "test_cached has not tested stray accesses and races (on the CPU: " in printed
