@@ -67,7 +67,7 @@ def _trap(
     if TRAP == "atomic":
         tl.atomic_add(out, 1.0, mask=token == 1500)
     if TRAP == "reads-its-output":
-        tl.store(spare, tl.load(out), mask=token == 1500)
+        tl.store(spare, tl.load(out, mask=token == 1500), mask=token == 1500)
 
 
 def trap(name):
