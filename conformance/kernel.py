@@ -33,6 +33,7 @@ class DeviceHistory:
 
     ran_on_cpu: bool = False
     needs_gpu: bool = False  # it runs only when it is told that they are on a GPU
+    faults: set[str] = field(default_factory=set)  # errors that owe nothing to the device
 
 
 @dataclass(frozen=True)

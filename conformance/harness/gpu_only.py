@@ -57,7 +57,7 @@ def _told_what_it_needs(kernel: Kernel, call: Callable[[], Result]) -> Result:
         if not concerns_the_device(error):
             # A second call must not hide a fault, such as a stale cache or a bad first call.
             explained = history.ran_on_cpu or isinstance(error, (*DECLINES, InputError))
-            if explained or not _raises(call):
+            if explained or describe(error) in history.faults or not _raises(call):
                 raise
         refusal = error
     else:
@@ -75,6 +75,7 @@ def _told_what_it_needs(kernel: Kernel, call: Callable[[], Result]) -> Result:
             # With device="cpu", a kernel that has a path for the CPU goes on being held to that.
             history.needs_gpu = not (history.ran_on_cpu and "device" in kernel.stated)
             return result
+    history.faults.add(describe(refusal))
     raise refusal
 
 
