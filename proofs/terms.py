@@ -8,6 +8,8 @@ from sympy.core.relational import Relational
 from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import Boolean
 
+from ropespec.proofs.folded import Folded, notation
+
 Point = Mapping[Symbol, Expr]
 
 _LEFT_UNEVALUATED = (sympy.Min, sympy.Max, sympy.Abs, sympy.Mod)
@@ -49,18 +51,32 @@ def substitute(term: Expr, point: Point) -> Expr:
     """Replace subterms, all at once."""
     if term in point:
         return sympy.sympify(point[term], strict=True)
-    arguments = tuple(substitute(argument, point) for argument in term.args)
+    return _rebuilt(term, tuple(substitute(argument, point) for argument in term.args))
+
+
+def unfolded(term: Expr) -> Expr:
+    """The term with each folded part replaced by what it stands for."""
+    arguments = tuple(map(unfolded, term.args))
+    if isinstance(term, Folded):
+        return term.name.meaning(*arguments[1:])
+    if isinstance(term, sympy.Derivative):
+        return sympy.diff(*arguments)
+    return _rebuilt(term, arguments)
+
+
+def _rebuilt(term: Expr, arguments: tuple[Expr, ...]) -> Expr:
     if arguments == term.args:
         return term
     if isinstance(term, ExprCondPair):  # a Piecewise mishandles an undecided 0 > 0
-        return term.func(arguments[0], _decided(arguments[1]))
+        return term.func(arguments[0], decided(arguments[1]))
     numeric = all(argument.is_Rational for argument in arguments)
     if isinstance(term, Relational) or (isinstance(term, _LEFT_UNEVALUATED) and not numeric):
         return term.func(*arguments, evaluate=False)
     return term.func(*arguments)
 
 
-def _decided(condition: Boolean) -> Boolean:
+def decided(condition: Boolean) -> Boolean:
+    """The condition with each comparison that sympy can decide replaced by its answer."""
     return condition.xreplace({test: test.func(*test.args) for test in condition.atoms(Relational)})
 
 
@@ -76,11 +92,13 @@ def relaxed(formula: Boolean) -> Boolean:
     return substitute(formula, {s: Symbol(s.name, real=True) for s in formula.free_symbols})
 
 
+@notation("term({0})")
 def one_term(term: Expr, reduction: Expr) -> Expr:
     """The term with each sum or maximum taken over a single channel or key."""
     return substitute(term, {call: call.args[0] for call in term.atoms(reduction)})
 
 
+@notation("summand({0})")
 def summand(term: Expr, reduction: Expr) -> Expr:
     """What the one sum or maximum in `term` is taken over."""
     (call,) = term.atoms(reduction)

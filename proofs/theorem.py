@@ -5,10 +5,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from inspect import cleandoc
 from typing import Literal
 
-from sympy import And, Expr, Implies, Symbol
+from sympy import And, Expr, Implies, Symbol, true
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import Spec
+from ropespec.proofs.folded import is_folded
 from ropespec.proofs.terms import Point, equal, is_whole, substitute
 from ropespec.spec.clause import Clause
 
@@ -47,6 +48,8 @@ class Claim:
     over_reals: bool = False
     # Narrows the search for counterexamples. It plays no part in the proof.
     near: Point = field(default_factory=dict)
+    # The goal before the values that `given` fixes were put into it, which is easier to read.
+    general: Boolean | None = None
 
     @property
     def premises(self) -> tuple[Boolean, ...]:
@@ -83,6 +86,8 @@ class Theorem:
     def instance(self, name: str, at: Point | None = None) -> Fact:
         """One of the claims as a lemma, with terms in place of its symbols."""
         point = at or {}
+        if is_folded(*point.values()):  # the claim is being built only to be printed
+            return Fact(true, "lemma", self.id)
         for symbol, term in point.items():
             if symbol.is_integer and not is_whole(term):
                 raise ValueError(f"{self.id} holds for integer {symbol}, and {term} may not be one")

@@ -12,7 +12,7 @@ def fails_at(name: str, statement: Boolean, point: Point) -> Claim:
     """The statement is false at the point. Arb encloses the constants that are left in it."""
     there = substitute(statement, point)
     given = tuple(equal(symbol, value) for symbol, value in point.items())
-    return Claim(name, Not(there), twin=there, given=given, near=point)
+    return Claim(name, Not(there), twin=there, given=given, near=point, general=Not(statement))
 
 
 def by_logs(one: Expr, other: Expr) -> tuple[Fact, ...]:

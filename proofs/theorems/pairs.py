@@ -7,6 +7,7 @@ from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
+from ropespec.proofs.folded import notation
 from ropespec.proofs.terms import Point, all_equal, equal, reals, split_angles
 from ropespec.proofs.theorem import Claim, Fact
 from ropespec.spec.rotation import ANGLE, ROTATION, TABLE, A, p, u, u_out, v, v_out
@@ -32,6 +33,7 @@ def matrix(spec: Spec, position: Expr) -> Matrix:
     return Matrix([turn(spec, (1, 0), position), turn(spec, (0, 1), position)]).T
 
 
+@notation("<{0}, {1}>")
 def dot(one: Pair, other: Pair) -> Expr:
     return one[0] * other[0] + one[1] * other[1]
 
@@ -49,15 +51,31 @@ def same_pair(name: str, left: Pair, right: Pair, wrong: Pair) -> Claim:
     return identity(name, all_equal(left, right), all_equal(left, wrong))
 
 
+@notation("sum_(i<j) {1}")
+def sum_before(total: Expr, term: Expr, *beside: Expr) -> Expr:
+    """In an induction, the unknown `total` stands for `term` summed over the pairs before j.
+
+    It is printed as a sum if `term`, or any term `beside` it, comes from the spec.
+    """
+    return total
+
+
+@notation("sum_(i<=j) {1}")
+def sum_through(total: Expr, term: Expr, *beside: Expr) -> Expr:
+    """That sum, with pair j's own term."""
+    return total + term
+
+
 def summed(left: Expr, right: Expr, wrong: Expr, name: str = "") -> Iterator[Claim]:
     """Two sums over the pairs agree, by induction on the number of pairs."""
     prefix = f"{name}-" if name else ""
     yield identity(f"{prefix}base", equal(left, right), equal(left, wrong))
+    sides = ((sum_left, left), (sum_right, right))
     yield Claim(
         f"{prefix}step",
-        equal(sum_left + left, sum_right + right),
+        equal(*(sum_through(*side, left, right) for side in sides)),
         twin=equal(sum_left + left, sum_right + wrong),
-        given=(equal(sum_left, sum_right),),
+        given=(equal(*(sum_before(*side, left, right) for side in sides)),),
         by=circles(equal(left, right)),
     )
 

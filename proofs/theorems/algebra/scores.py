@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from sympy import Expr, Function, Lambda, Poly, Symbol, cos, sin, sympify
 
 from ropespec.proofs.clauses import Spec
+from ropespec.proofs.folded import notation
 from ropespec.proofs.terms import equal, reals, within
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.claims import fails_at
@@ -56,6 +57,7 @@ def one_sided_shift(spec: Spec) -> Iterator[Claim]:
     yield fails_at("example", unchanged, {**UNIT_PAIRS, p_q: 0, p_k: 0, shift: 1})
 
 
+@notation("E[{0}]")
 def expectation(term: Expr, entries: tuple[Symbol, ...], variance: Expr) -> Expr:
     """The mean over independent entries of mean zero. No entry may be more than squared."""
     moments: Mapping[int, Expr] = {0: 1, 1: 0, 2: variance}
