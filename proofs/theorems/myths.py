@@ -7,16 +7,13 @@ from sympy import And, Equivalent, Expr, Rational, cos, pi, sin
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import all_equal, equal, integers, reals, substitute, within
 from ropespec.proofs.theorem import Claim, theorem
-from ropespec.proofs.theorems.algebra.attention import xpos_gain, xpos_score
 from ropespec.proofs.theorems.algebra.head import basis_image
-from ropespec.proofs.theorems.algebra.rotation import relative_position
-from ropespec.proofs.theorems.algebra.scores import UNIT_PAIRS, expectation, expected_score
+from ropespec.proofs.theorems.algebra.relatives import xpos_gain
+from ropespec.proofs.theorems.algebra.scores import UNIT_PAIRS, expectation
 from ropespec.proofs.theorems.claims import fails_at
 from ropespec.proofs.theorems.indexing.channels import (
     HALF,
     INTERLEAVED,
-    half_pairing,
-    interleaved_pairing,
     pairs,
 )
 from ropespec.proofs.theorems.pairs import (
@@ -31,7 +28,7 @@ from ropespec.proofs.theorems.pairs import (
     summed,
     turn,
 )
-from ropespec.proofs.theorems.rounding.formats import exact_integers, is_lost
+from ropespec.proofs.theorems.rounding.formats import is_lost
 from ropespec.spec.attention import p_k, p_q
 from ropespec.spec.precision import BFLOAT16
 from ropespec.spec.rotation import (
@@ -61,7 +58,7 @@ from ropespec.spec.xpos import XPOS, centre, stride, zeta
 _CROSSED = {**UNIT_PAIRS, K[0]: 0, K[1]: 1, p_q: 1, p_k: 0}
 
 
-@theorem("myth-index-order", *TURNING, XPOS, lemmas=(relative_position, xpos_score))
+@theorem("myth-index-order", *TURNING, XPOS)
 def index_order(spec: Spec) -> Iterator[Claim]:
     """It is false that <R_m q, R_n k> = <q, R_(m-n) k>, with or without xPos's factor
     zeta^(m-n). The rotation's index is n - m."""
@@ -88,8 +85,8 @@ def sine_sign(spec: Spec) -> Iterator[Claim]:
 
 @theorem("myth-yarn-band", BLEND)
 def yarn_band(spec: Spec) -> Iterator[Claim]:
-    """It is false that YaRN's middle band scales a frequency by (1 - t) / (1 - 1/s). For s = 2
-    that is 2 and 0 at the band's ends, where continuity needs 1 and 1/s. YaRN has those."""
+    """It is false that YaRN's middle band scales a frequency by (1 - t) / (1 - 1/s). For s = 2 that
+    is wrong at both ends of the band, where YaRN's factors are 1 and 1/s."""
     myth = equal(spec(omega, keep=[t]), w * (1 - t) / (1 - 1 / s))
     yield fails_at("at-start", myth, {s: 2, t: 0, w: 1})
     yield fails_at("at-end", myth, {s: 2, t: 1, w: 1})
@@ -97,12 +94,11 @@ def yarn_band(spec: Spec) -> Iterator[Claim]:
     yield Claim("correction", all_equal(ends, (w, w / s)), twin=myth, given=(s > 1,))
 
 
-@theorem("myth-random-decay", *TURNING, lemmas=(expected_score,))
+@theorem("myth-random-decay", *TURNING)
 def random_decay(spec: Spec) -> Iterator[Claim]:
     """It is false that the scores of independent random q and k decay with distance. For
     independent entries of mean 0 and one variance, each pair's score has mean 0 and variance
-    2 variance^2 at every distance, and the pairs' variances add. Decay needs correlation, as
-    when k = q, or a mean other than 0."""
+    2 variance^2 at every distance, and the pairs' variances add."""
     (variance,) = reals("variance")
     score = pair_score(spec, p_q, p_k)
     mean, spread = (expectation(term, (*Q, *K), variance) for term in (score, score**2))
@@ -124,7 +120,7 @@ def slowest_period(spec: Spec) -> Iterator[Claim]:
     yield Claim("correction", within(slowest - 54_410, half), twin=within(slowest - 54_411, half))
 
 
-@theorem("myth-bfloat16-angles", LADDER, ANGLE, lemmas=(exact_integers,))
+@theorem("myth-bfloat16-angles", LADDER, ANGLE)
 def bfloat16_angles(spec: Spec) -> Iterator[Claim]:
     """It is false that bfloat16 angles only matter past position 10,000. Position 257 is already
     lost: bfloat16 cannot hold it, and at either neighbour the first pair is a radian off."""
@@ -145,13 +141,12 @@ def bfloat16_angles(spec: Spec) -> Iterator[Claim]:
     REVERSE,
     HALF,
     INTERLEAVED,
-    lemmas=(half_pairing, interleaved_pairing),
 )
 def invariants_suffice(spec: Spec) -> Iterator[Claim]:
     """It is false that norm and shift invariance show that a kernel is right. Each pair has both
     in either direction and at any frequency, whichever channels it is made of. So a flipped sign,
-    the wrong pairing, a wrong base and doing nothing all have both, and each gives a different
-    result. Only comparing with the reference tells them apart."""
+    the wrong pairing, a wrong base and doing nothing all have both, and each can give a
+    different result."""
     for name, variant in (
         ("forward", spec.under(*TURNING)),
         ("flipped", spec.under(*TURNING, REVERSE)),
@@ -182,7 +177,7 @@ def invariants_suffice(spec: Spec) -> Iterator[Claim]:
 @theorem("myth-additive-encoding", ANGLE, TABLE)
 def additive_encoding(spec: Spec) -> Iterator[Claim]:
     """It is false that adding a sinusoidal encoding to q and k is shift-invariant too. The two
-    encodings' own product is, but their products with q and k depend on absolute position."""
+    encodings' own product is, but the score of the sums can change under a common shift."""
 
     def score(query: tuple[Expr, ...], key: tuple[Expr, ...], moved: Expr) -> Expr:
         def encoded(pair: tuple[Expr, ...], position: Expr) -> tuple[Expr, ...]:

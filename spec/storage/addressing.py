@@ -24,6 +24,7 @@ lane = integer("lane", "the index within a tile")
 active = integer("active", "1 if the lane's mask lets it read and write, else 0")
 parent_hash = integer("parent_hash", "the hash of the block before, or the root for the first")
 block_tokens = integer("block_tokens", "the tokens of a full block, as one number")
+extra_keys = integer("extra_keys", "the block's adapter, images and salt, as one number")
 block_hash = integer("block_hash", "the key under which a prefix cache holds the block")
 
 # The sequence's block table, and the prefix cache's hash function.
@@ -54,6 +55,7 @@ TILED = Clause(
 
 BLOCK_HASH = Clause(
     "address.block-hash",
-    "A prefix cache keys a full block by the hash of its tokens and of the block before it.",
-    {block_hash: hash_of(parent_hash, block_tokens)},
+    "A prefix cache keys a full block by the hash of the block before it, its tokens, and its "
+    "extra keys: whatever else decides what is cached, such as an adapter or an image.",
+    {block_hash: hash_of(parent_hash, block_tokens, extra_keys)},
 )

@@ -1,36 +1,44 @@
-"""Scores, masks and the softmax, and the two relatives that add a decay: xPos and ALiBi."""
+"""Scores, masks and the softmax."""
 
 from collections.abc import Iterator
 
-from sympy import And, Equivalent, Expr, Implies, Rational, oo
+from sympy import And, E, Equivalent, Expr, log
 
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import (
+    Point,
     all_equal,
     between,
     equal,
     in_range,
-    one_term,
     reals,
-    substitute,
     unequal,
+    within,
 )
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.algebra.scores import expectation
-from ropespec.proofs.theorems.claims import by_logs
+from ropespec.proofs.theorems.claims import fails_at
 from ropespec.proofs.theorems.inequalities import product, product_bound
-from ropespec.proofs.theorems.pairs import TURNING, K, Q, X, dot, identity, pair_score, shift, turn
+from ropespec.proofs.theorems.pairs import (
+    TURNING,
+    K,
+    Pair,
+    Q,
+    dot,
+    pair_score,
+    shift,
+    turn,
+)
+from ropespec.proofs.theorems.reductions import bottom, maximising, summing
+from ropespec.proofs.theorems.ropes import of_ropes, sample, selected
 from ropespec.spec.attention import (
-    ALIBI,
     CAUSAL,
     GIVEN_SCALE,
-    H_2,
     NONCAUSAL,
     SCORE,
     SOFTMAX,
     attended,
-    bias,
     key,
     mass,
     p_k,
@@ -42,108 +50,165 @@ from ropespec.spec.attention import (
     score,
     seq_k,
     seq_q,
-    slope,
     value,
     visible,
     weight,
 )
-from ropespec.spec.notation import max_keys, sum_channels, sum_keys
-from ropespec.spec.rotation import Z, d, i, p, r
-from ropespec.spec.storage.layout import H, head
-from ropespec.spec.xpos import SIDES, XPOS, XPOS_PER_PAIR, centre, side, stride, zeta
+from ropespec.spec.notation import either, sum_channels, sum_keys
+from ropespec.spec.rotation import d, omega
+
+(other_channels,) = reals("other_channels")
+_PLAIN, _UNMASKED = sample(), sample(causal=False)
+_OWN_SCALE, _ALIBI = sample(softmax_scale=0.5), sample(alibi=True)
+_CAUSAL = {"plain": _PLAIN, "given-scale": _OWN_SCALE, "alibi": _ALIBI}
+
+
+def scored(spec: Spec, at: Point | None = None, others: Expr = other_channels) -> Expr:
+    """The score, as one channel's product and the sum of the other channels' products."""
+    return summing(spec(score, at), sum_channels, others)
 
 
 @theorem("score-scale", SCORE)
+@of_ropes({"plain": _PLAIN, "unmasked": _UNMASKED})
 def score_scale(spec: Spec) -> Iterator[Claim]:
-    """The scale is positive, and gives each of the d channels a share 1 / d of the score's
-    variance when queries and keys have independent entries of mean 0 and variance 1."""
-    share = one_term(spec(score), sum_channels)
-    variance = expectation(share**2, (query, key), 1)
-    agreeing = substitute(share, {key: query})
+    """Without ALiBi or a scale of its own, a `Rope` scores the dot product over all d channels
+    times a positive scale. That gives each channel a share 1 / d of the score's variance, when
+    queries and keys have independent entries of mean 0 and variance 1."""
+    factor, product = spec(scale), query * key + other_channels
     yield Claim(
-        "channel",
-        And(equal(d * variance, 1), equal(expectation(share, (query, key), 1), 0), agreeing >= 0),
-        twin=equal(variance, 1),
+        "dot-product",
+        And(factor > 0, equal(scored(spec), factor * product)),
+        twin=equal(scored(spec), product),
         given=(d >= 1,),
     )
+    variance = expectation((factor * query * key) ** 2, (query, key), 1)
+    yield Claim("channel", equal(d * variance, 1), twin=equal(variance, 1), given=(d >= 1,))
 
 
 @theorem("causal-mask", CAUSAL)
+@of_ropes(_CAUSAL)
 def causal_mask(spec: Spec) -> Iterator[Claim]:
-    """A query sees its own key and every earlier one of its sequence, so its softmax is never
-    empty. It sees no later key, and none of another sequence."""
+    """Under a causal `Rope`, a query sees its own key and every earlier one of its sequence. It
+    sees no later key, and none of another sequence."""
     seen = spec(visible)
-    own = {seq_k: seq_q, p_k: p_q - shift}
     yield Claim(
-        "past",
-        equal(spec(visible, own), 1),
-        twin=equal(spec(visible, {**own, p_q: p_q - 1}), 1),
-        given=(shift >= 0,),
+        "past", equal(seen, 1), twin=equal(seen, 0), given=(equal(seq_q, seq_k), p_k <= p_q)
     )
     yield Claim("future", equal(seen, 0), twin=equal(seen, 1), given=(p_k > p_q,))
     yield Claim("others", equal(seen, 0), twin=equal(seen, 1), given=(unequal(seq_q, seq_k),))
 
 
 @theorem("full-mask", NONCAUSAL)
+@of_ropes({"plain": _UNMASKED, "alibi": sample(alibi=True, causal=False)})
 def full_mask(spec: Spec) -> Iterator[Claim]:
-    """Without a causal mask, a query sees a key at any position if and only if they share a
+    """With causal=False, a query sees a key at any position if and only if they share a
     sequence."""
-    seen = equal(spec(visible), 1)
-    yield Claim("sequence", Equivalent(seen, equal(seq_q, seq_k)), twin=Implies(seen, p_k <= p_q))
+    seen = spec(visible)
+    yield Claim("own", equal(seen, 1), twin=p_k <= p_q, given=(equal(seq_q, seq_k),))
+    yield Claim("others", equal(seen, 0), twin=equal(seen, 1), given=(unequal(seq_q, seq_k),))
 
 
 @theorem("given-scale", SCORE, GIVEN_SCALE)
+@of_ropes({"causal": _OWN_SCALE, "unmasked": sample(softmax_scale=0.5, causal=False)})
 def given_scale(spec: Spec) -> Iterator[Claim]:
-    """A model's own scale gives the scores that the usual one gives when the query is multiplied
-    by their ratio. So a kernel with a fixed scale can serve it."""
-    own, usual = (one_term(each(score), sum_channels) for each in (spec, spec.under(SCORE)))
-    ratio = scale_given / spec.under(SCORE)(scale)
+    """With softmax_scale, a `Rope` scores the dot product times that scale. The usual scale gives
+    the same score if every channel of the query is multiplied by the ratio of the two."""
+    usual = spec.under(SCORE)
+    own, ratio = scored(spec), scale_given / usual(scale)
+    yield Claim(
+        "dot-product",
+        equal(own, scale_given * (query * key + other_channels)),
+        twin=equal(own, scored(usual)),
+        given=(d >= 1,),
+    )
     yield Claim(
         "channel",
-        equal(own, substitute(usual, {query: query * ratio})),
-        twin=equal(own, usual),
+        equal(own, scored(usual, {query: query * ratio}, other_channels * ratio)),
+        twin=equal(own, scored(usual)),
         given=(d >= 1,),
+    )
+
+
+def key_mass(spec: Spec, at: Point | None = None) -> Expr:
+    return spec(mass, at, keep=[score, peak, visible])
+
+
+def key_weight(spec: Spec, own: Expr, total: Expr) -> Expr:
+    """The weight of a key whose mass is `own`, where all the masses add up to `total`."""
+    return summing(spec(weight, {mass: own}), sum_keys, total - own)
+
+
+def output_with(spec: Spec, share: Expr, of_others: Expr, own: Expr = value) -> Expr:
+    """The output, as one key's term and the sum of the other keys' terms."""
+    return summing(spec(attended, {weight: share, value: own}), sum_keys, of_others)
+
+
+@theorem("softmax-odds", SOFTMAX)
+@of_ropes(_CAUSAL | {"unmasked": _UNMASKED})
+def softmax_odds(spec: Spec) -> Iterator[Claim]:
+    """For any number of keys, the logarithms of two visible keys' masses differ by the difference
+    of their scores, so the higher score has the greater mass. Weights are in proportion to
+    masses, and the output is the sum of each weight times its value."""
+    rival, rival_mass, total, others = reals("rival_score rival_mass total other_keys")
+    mine, theirs = (key_mass(spec, {visible: 1, score: each}) for each in (score, rival))
+    yield Claim(
+        "order",
+        mine > theirs,
+        twin=mine > 2 * theirs,
+        given=(score > rival,),
+        by=(trusted.exp_order(score - peak, rival - peak),),
+    )
+    yield Claim(
+        "log-odds",
+        equal(log(mass) - log(rival_mass), score - rival),
+        twin=equal(log(mass) - log(rival_mass), rival - score),
+        where={mass: mine, rival_mass: theirs},
+        by=tuple(trusted.log_power(E, each - peak) for each in (score, rival)),
+    )
+    share = key_weight(spec, mass, total)
+    yield Claim("weight", equal(share * total, mass), twin=equal(share, mass), given=(total > 0,))
+    output = output_with(spec, weight, others)
+    yield Claim(
+        "output", equal(output, weight * value + others), twin=equal(output, value + others)
     )
 
 
 @theorem("softmax-mean", SOFTMAX, lemmas=(product_bound,))
 def softmax_mean(spec: Spec) -> Iterator[Claim]:
-    """For any number of keys, the weights add up to 1 and the output is no further from any
-    point than the values are. Only visible keys have mass or enter the peak, and a term that is
-    common to all the scores changes no mass."""
-    total, masses, weights, output, middle, radius, bottom = reals(
-        "total masses weights output middle radius bottom"
+    """For any number of keys whose total mass is positive, the weights add up to 1, and the output
+    is no further from any point than the furthest value is. Only visible keys have mass, and the
+    peak is the highest of their scores. A term that is common to all the scores, and so to the
+    peak, changes no mass."""
+    total, masses, weights, output, middle, radius, highest = reals(
+        "total masses weights output middle radius other_keys_peak"
     )
-    own_mass = spec(mass, keep=[peak])
+    own_mass = key_mass(spec)
     yield Claim(
         "mass",
         And(
             own_mass >= 0,
             Equivalent(own_mass > 0, equal(visible, 1)),
-            equal(spec(mass, {score: score + shift, peak: peak + shift}), own_mass),
-            equal(spec(mass, {visible: 1, score: peak}, keep=[peak]), 1),
+            equal(key_mass(spec, {score: score + shift, peak: peak + shift}), own_mass),
+            equal(key_mass(spec, {visible: 1, score: peak}), 1),
         ),
         twin=own_mass > 0,
         given=(in_range(visible, 2),),
     )
-    entry = substitute(one_term(spec(peak), max_keys), {-oo: bottom})
+    raised = maximising(spec(peak), highest)
     yield Claim(
         "peak",
-        And(
-            Implies(equal(visible, 1), equal(entry, score)),
-            Implies(equal(visible, 0), equal(entry, bottom)),
-        ),
-        twin=equal(entry, score),
+        equal(raised, either(And(equal(visible, 1), score > highest), score, highest)),
+        twin=raised >= score,
+        given=(in_range(visible, 2), bottom <= highest),
     )
-    share = substitute(spec.definition(weight), {sum_keys(mass): total})
-    part = substitute(one_term(spec.definition(attended), sum_keys), {weight: share})
+    share = key_weight(spec, mass, total)
 
     def invariant(masses: Expr, weights: Expr, output: Expr, radius: Expr = radius) -> And:
         spread = between(-weights * radius, output - weights * middle, weights * radius)
         return And(equal(weights, masses / total), spread)
 
     for name, before in (("base", (0, 0, 0)), ("step", (masses, weights, output))):
-        after = (before[0] + mass, before[1] + share, before[2] + part)
+        after = (before[0] + mass, before[1] + share, output_with(spec, share, before[2]))
         yield Claim(
             name,
             invariant(*after),
@@ -156,114 +221,63 @@ def softmax_mean(spec: Spec) -> Iterator[Claim]:
             ),
             by=(product(share, share, value - middle, radius),),
         )
-
-
-def xpos_gain(spec: Spec, at_query: Expr, at_key: Expr) -> tuple[Expr, Expr]:
-    return (
-        spec(Z, {side: SIDES["query"], p: at_query}),
-        spec(Z, {side: SIDES["key"], p: at_key}),
-    )
-
-
-@theorem("xpos-score", *TURNING, XPOS)
-def xpos_score(spec: Spec) -> Iterator[Claim]:
-    """With a shared centre, xPos multiplies each pair's score by zeta^((m - n) / stride). So its
-    scores are unchanged by a common shift. At the centre it scales nothing."""
-    of_query, of_key = reals("Z_q Z_k")
-    scaled = dot(turn(spec, Q, p_q, {Z: of_query}), turn(spec, K, p_k, {Z: of_key}))
-    plain = pair_score(spec.under(*TURNING), p_q, p_k)
-    yield identity("factor", equal(scaled, of_query * of_key * plain), equal(scaled, plain))
-    one, other = xpos_gain(spec, p_q, p_k)
-    decay = zeta ** ((p_q - p_k) / stride)
-    given = (zeta > 0, stride > 0)
     yield Claim(
-        "decay",
-        equal(one * other, decay),
-        twin=equal(one * other, 1 / decay),
-        given=given,
-        by=by_logs(one * other, decay),
+        "all-keys",
+        And(equal(weights, 1), within(output - middle, radius)),
+        twin=within(output - middle, radius / 2),
+        given=(invariant(masses, weights, output), equal(masses, total), total > 0),
     )
+
+
+@theorem("no-positions-no-order", *TURNING, SCORE, SOFTMAX, CAUSAL, NONCAUSAL)
+def no_positions_no_order(spec: Spec) -> Iterator[Claim]:
+    """Attention without positions cannot tell order. With every frequency 0 and no causal mask,
+    each pair scores <q, k> at any positions, and the output is the same when the query moves and
+    two tokens, a and b, change places among any number of others. A rotation can tell the two
+    orders apart, and so can a causal mask with no rotation."""
+    here, there, moved = reals("p_a p_b p_q_moved")
+    other_masses, other_terms = reals("other_masses other_keys")
+    values, keys = reals("value_a value_b"), (reals("a_0 a_1"), reals("b_0 b_1"))
+
+    def masses(variant: Spec, frequency: Expr, asking: Expr, places: Pair) -> Iterator[Expr]:
+        for pair, place in zip(keys, places, strict=True):
+            at = {p_q: asking, p_k: place, seq_k: seq_q}
+            turned = (
+                turn(variant, *each, {omega: frequency}) for each in ((Q, asking), (pair, place))
+            )
+            own = scored(variant, {**at, query: 0}, dot(*turned) + other_channels)
+            yield variant(mass, {**at, score: own}, keep=[peak])
+
+    def output(variant: Spec, frequency: Expr, asking: Expr, *places: Expr) -> Expr:
+        both = list(masses(variant, frequency, asking, places))
+        total = sum(both, other_masses)
+        result = other_terms
+        for own, own_value in zip(both, values, strict=True):
+            result = output_with(variant, key_weight(variant, own, total), result, own_value)
+        return spec.named(
+            f"attended[query at {asking}, a at {places[0]}, b at {places[1]}]", result
+        )
+
+    unmasked, causal = selected(spec, _UNMASKED), selected(spec, _PLAIN)
+    terms = [pair_score(unmasked, *at, {omega: 0}) for at in ((p_q, here), (moved, there))]
     yield Claim(
-        "centre", equal(xpos_gain(spec, centre, p_k)[0], 1), twin=equal(one, 1), given=given
+        "pair",
+        all_equal(terms, (dot(Q, K),) * 2),
+        twin=equal(pair_score(unmasked, p_q, here, {omega: 1}), dot(Q, K)),
     )
-
-
-@theorem("xpos-decay-rates", XPOS_PER_PAIR)
-def xpos_decay_rates(spec: Spec) -> Iterator[Claim]:
-    """xPos's zeta rises with the pair, from 2/7 at the fastest towards 1 just past the slowest,
-    so every pair's score decays."""
-    rate, following = spec(zeta), spec(zeta, {i: i + 1})
-    ends = (spec(zeta, {i: 0}), spec(zeta, {i: r / 2}))
+    before = output(unmasked, 0, p_q, here, there)
     yield Claim(
-        "range",
-        And(rate > 0, rate < following, rate < 1, all_equal(ends, (Rational(2, 7), 1))),
-        twin=following < 1,
-        given=(in_range(2 * i, r),),
+        "exchange",
+        equal(before, output(unmasked, 0, moved, there, here)),
+        twin=equal(before, output(causal, 0, moved, there, here)),
+        given=(d >= 2, other_masses >= 0),
     )
-
-
-@theorem("alibi-score", *TURNING, ALIBI)
-def alibi_score(spec: Spec) -> Iterator[Claim]:
-    """ALiBi rotates nothing. Its bias is unchanged by a common shift, is 0 at distance 0, and
-    falls by the slope for each position further back."""
-    yield identity(
-        "no-rotation",
-        all_equal(turn(spec, X, p), X),
-        all_equal(turn(spec.under(*TURNING), X, p), X),
-    )
-
-    def at(query_position: Expr, key_position: Expr) -> Expr:
-        return spec(bias, {p_q: query_position, p_k: key_position}, keep=[slope])
-
-    here = at(p_q, p_k)
-    yield Claim(
-        "shift", equal(at(p_q + shift, p_k + shift), here), twin=equal(at(p_q + shift, p_k), here)
-    )
-    yield Claim(
-        "distance",
-        And(
-            equal(at(p_q, p_q), 0), equal(at(p_q, p_k - 1), here - slope), equal(at(p_k, p_q), here)
-        ),
-        twin=equal(at(p_q, p_k - 1), here + slope),
-        given=(p_k <= p_q,),
-    )
-
-
-@theorem("alibi-slopes", ALIBI)
-def alibi_slopes(spec: Spec) -> Iterator[Claim]:
-    """For H_2 heads, ALiBi's slopes are geometric, start at their own ratio and end at 1/256. A
-    head past H_2 takes every other slope of 2 H_2 heads, and H is at most 2 H_2."""
-
-    def of(which: Expr, count: Expr = H_2) -> Expr:
-        return spec(slope, {head: which, H_2: count})
-
-    here, following, ratio = of(head), of(head + 1), of(0)
-    yield Claim(
-        "geometric",
-        equal(following, here * ratio),
-        twin=equal(following, here),
-        given=(head >= 0, head + 1 < H_2),
-        by=by_logs(following, here * ratio),
-    )
-    last, smallest = of(H_2 - 1), Rational(1, 256)
-    yield Claim(
-        "last",
-        equal(last, smallest),
-        twin=equal(of(H_2), smallest),
-        given=(H_2 >= 1,),
-        by=(*by_logs(last, smallest), trusted.log_power(2, 8)),
-    )
-    doubled = 2 * (head - H_2)
-    yield Claim(
-        "extra-heads",
-        equal(here, of(doubled, 2 * H_2)),
-        twin=equal(here, of(doubled + 1, 2 * H_2)),
-        given=(in_range(head - H_2, H_2),),
-    )
-    yield Claim(
-        "power-of-two",
-        between(spec(H_2), H, 2 * spec(H_2)),
-        twin=equal(spec(H_2), H),
-        given=(H >= 1,),
-        by=(trusted.binade_order(H, H),),
-    )
+    point = {
+        **dict.fromkeys((Q[0], keys[0][0], values[0], p_q, here), 1),
+        **dict.fromkeys((Q[1], keys[0][1], *keys[1], values[1]), 0),
+        **dict.fromkeys((other_channels, other_masses, other_terms, peak), 0),
+        **{there: 2, d: 4},
+    }
+    for name, variant, frequency in (("rotation", unmasked, 1), ("mask", causal, 0)):
+        orders = (output(variant, frequency, p_q, *at) for at in ((here, there), (there, here)))
+        yield fails_at(f"{name}-tells", equal(*orders), point)

@@ -3,20 +3,39 @@
 from collections.abc import Iterator
 
 from sympy import And, Eq, Equivalent, Expr, Piecewise
+from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import Spec
-from ropespec.proofs.terms import all_equal, equal, in_range, integers, reals
+from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, reals
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.pairs import TURNING, K, Q, dot, pair_score, turn
+from ropespec.proofs.theorems.ropes import sample, selected
 from ropespec.spec.attention import p_k, p_q
-from ropespec.spec.axes import ALTERNATING, AXIAL, BLOCKED, INTERLEAVED, axis, n_0, n_1, n_2
+from ropespec.spec.axes import (
+    ALTERNATING,
+    AXIAL,
+    BLOCKED,
+    INTERLEAVED,
+    AlternatingAxes,
+    Axial,
+    MRope,
+    axis,
+    n_0,
+    n_1,
+    n_2,
+)
 from ropespec.spec.notation import either
-from ropespec.spec.rotation import ANGLE, LADDER, b, e, i, p, r, theta
+from ropespec.spec.rope import Rope
+from ropespec.spec.rotation import ANGLE, LADDER, b, e, i, omega, p, r, theta
 
 _SECTIONS = (n_0, n_1, n_2)
 _STARTS = (0, n_0, n_0 + n_1)
 _A_PAIR = (n_0 >= 1, n_1 >= 1, n_2 >= 0, in_range(i, n_0 + n_1 + n_2))
-_SHARINGS = {"blocked": BLOCKED, "interleaved": INTERLEAVED}
+_SHARINGS = {
+    "blocked": sample(axes=MRope((1, 2, 3))),
+    "interleaved": sample(axes=MRope((2, 2, 2), interleaved=True)),
+}
+_AXIAL, _ALTERNATING = sample(axes=Axial((2, 4, 6))), sample(axes=AlternatingAxes())
 
 
 def _taken(which: Expr, coordinates: tuple[Expr, ...]) -> Expr:
@@ -27,7 +46,7 @@ def _taken(which: Expr, coordinates: tuple[Expr, ...]) -> Expr:
 @theorem("multi-axis-score", *TURNING, BLOCKED, INTERLEAVED)
 def multi_axis_score(spec: Spec) -> Iterator[Claim]:
     """With several axes, a pair scores <q, R_(n-m) k>, where n - m is the offset along its own
-    axis. So for any ladder a score depends only on the offset along each axis."""
+    axis. This holds for any frequencies, with the axes in blocks or interleaved."""
     of_query, of_key = reals("m_0 m_1 m_2"), reals("c_0 c_1 c_2")
     offsets = tuple(there - here for here, there in zip(of_query, of_key, strict=True))
     relative = equal(pair_score(spec, p_q, p_k), dot(Q, turn(spec, K, p_k - p_q)))
@@ -38,7 +57,7 @@ def multi_axis_score(spec: Spec) -> Iterator[Claim]:
             twin=equal(p_k - p_q, offsets[0]),
             given=_A_PAIR,
             where={
-                axis: spec.under(sharing)(axis),
+                axis: selected(spec, sharing)(axis),
                 p_q: _taken(axis, of_query),
                 p_k: _taken(axis, of_key),
             },
@@ -50,17 +69,17 @@ def mrope_equal_axes(spec: Spec) -> Iterator[Claim]:
     """Where a token has the same position on every axis, M-RoPE's angles are plain RoPE's."""
     plain = spec.under(LADDER, ANGLE)(theta)
     for name, sharing in _SHARINGS.items():
-        variant = spec.under(LADDER, ANGLE, sharing)
+        variant = selected(spec, sharing)
         same, uneven = (variant(theta, {p: _taken(variant(axis), (p, p + k, p))}) for k in (0, 1))
         yield Claim(name, equal(same, plain), twin=equal(uneven, plain), given=(b > 1, *_A_PAIR))
 
 
 @theorem("mrope-sections", BLOCKED, INTERLEAVED)
 def mrope_sections(spec: Spec) -> Iterator[Claim]:
-    """For all sizes, a pair's axis exists and has a section that is not empty. In blocks, each
-    axis has exactly its section's pairs. Interleaved, axis a = 1 or 2 has the pairs 3j + a for
-    j < n_a, so it fills its section only if 3 (n_a - 1) + a < r / 2."""
-    blocked, interleaved = (spec.under(sharing)(axis) for sharing in _SHARINGS.values())
+    """For all sizes, the axis that `MRope` gives a pair exists and has a section that is not empty.
+    In blocks, each axis has exactly its section's pairs. Interleaved, axis a = 1 or 2 has those
+    pairs 3j + a for which j < n_a, and axis 0 has all the others."""
+    blocked, interleaved = (selected(spec, sharing)(axis) for sharing in _SHARINGS.values())
     for name, which in (("blocked", blocked), ("interleaved", interleaved)):
         yield Claim(
             f"{name}-in-range",
@@ -80,7 +99,7 @@ def mrope_sections(spec: Spec) -> Iterator[Claim]:
         given=_A_PAIR,
     )
     (j,) = integers("j")
-    taken = [spec.under(INTERLEAVED)(axis, {i: 3 * j + k}).doit() for k in range(3)]
+    taken = [selected(spec, _SHARINGS["interleaved"])(axis, {i: 3 * j + k}) for k in range(3)]
     yield Claim(
         "interleaved-sizes",
         all_equal(taken, (either(j < size, k, 0) for k, size in enumerate(_SECTIONS))),
@@ -91,23 +110,25 @@ def mrope_sections(spec: Spec) -> Iterator[Claim]:
 
 @theorem("axial-ladders", LADDER, BLOCKED, AXIAL, ALTERNATING)
 def axial_ladders(spec: Spec) -> Iterator[Claim]:
-    """In axial RoPE, each axis has the plain ladder of its own width. With alternating axes, the
-    first has the even rungs of the plain ladder and the second has the odd ones."""
+    """`Axial` gives each axis a block of pairs, with the plain ladder of that block's own width.
+    `AlternatingAxes` gives the first half of the pairs to the first axis, with the even rungs of
+    the plain ladder, and the second half to the second, with the odd ones."""
     (j,) = integers("j")
     plain = spec.under(LADDER)
+
+    def rung(name: str, rope: Rope, at: Point, k: int, like: Point, *given: Boolean) -> Claim:
+        variant = selected(spec, rope)
+        got = (variant(axis, at), variant(e, at), variant(omega, keep=[e]))
+        return Claim(
+            f"{name}-{k}",
+            all_equal(got, (k, plain(e, like), plain(omega, keep=[e]))),
+            twin=equal(got[1], plain(e, {**like, i: like[i] + 1})),
+            given=(b > 1, *given),
+        )
+
     for k, (origin, size) in enumerate(zip(_STARTS, _SECTIONS, strict=True)):
-        rung = spec.under(BLOCKED, AXIAL)(e, {i: origin + j})
-        yield Claim(
-            f"axial-{k}",
-            equal(rung, plain(e, {i: j, r: 2 * size})),
-            twin=equal(rung, plain(e, {i: j, r: size})),
-            given=(n_0 >= 1, n_1 >= 1, in_range(j, size)),
-        )
+        given = (n_0 >= 1, n_1 >= 1, in_range(j, size))
+        yield rung("axial", _AXIAL, {i: origin + j}, k, {i: j, r: 2 * size}, *given)
     for k in range(2):
-        rung = spec.under(BLOCKED, ALTERNATING)(e, {i: k * n_0 + j, n_1: n_0})
-        yield Claim(
-            f"alternating-{k}",
-            equal(rung, plain(e, {i: 2 * j + k})),
-            twin=equal(rung, plain(e, {i: 2 * j + 1 - k})),
-            given=(in_range(j, n_0), equal(r, 4 * n_0)),
-        )
+        at, given_halves = {i: k * n_0 + j, n_1: n_0}, (in_range(j, n_0), equal(r, 4 * n_0))
+        yield rung("alternating", _ALTERNATING, at, k, {i: 2 * j + k}, *given_halves)

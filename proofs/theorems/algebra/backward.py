@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from sympy import And, diff
+from sympy import diff
 
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import equal, one_term, reals, substitute, within
 from ropespec.proofs.theorem import Claim, theorem
+from ropespec.proofs.theorems.algebra.attention import key_mass, key_weight
 from ropespec.proofs.theorems.inequalities import product, product_bound
+from ropespec.proofs.theorems.reductions import summing
 from ropespec.spec.attention import (
     BACKWARD,
     SCORE,
@@ -22,9 +24,11 @@ from ropespec.spec.attention import (
     key,
     mass,
     query,
+    scale,
     score,
     upstream,
     value,
+    visible,
     weight,
 )
 from ropespec.spec.budget.attention_gradient import (
@@ -46,32 +50,36 @@ from ropespec.spec.notation import size, sum_channels, sum_keys, sum_queries
 
 @theorem("attention-gradient", SCORE, SOFTMAX, BACKWARD)
 def attention_gradient(spec: Spec) -> Iterator[Claim]:
-    """For any number of keys, d_score is the loss's derivative in one key's score. Each term of the
-    other gradients is the chain rule's. A mass is an exponential, so it is its own derivative."""
-    rest, of_rest = reals("other_masses other_products")
-    share = substitute(spec.definition(weight), {sum_keys(mass): mass + rest})
-    own = substitute(one_term(spec.definition(d_mean), sum_keys), {weight: share})
-    loss = own + of_rest / (mass + rest)
-    claimed = substitute(spec.definition(d_score), {weight: share, d_mean: loss})
+    """For any number of keys, d_score is the loss's derivative in one visible key's score, with the
+    peak held fixed. Each other gradient is a sum of the chain rule's terms: d_value and d_key over
+    the queries, d_weight over the channels, and d_query over the keys. sympy takes the
+    derivatives."""
+    rest, of_rest, others = reals("other_masses other_products other_terms")
+    own = key_mass(spec, {visible: 1})
+    yield Claim("mass", equal(diff(own, score), own), twin=equal(diff(own, score), -own))
+    share = key_weight(spec, mass, mass + rest)
+    # The loss is linear in the weights, and d_weight is its derivative in each.
+    loss = share * d_weight + of_rest / (mass + rest)
+    mean = summing(
+        spec(d_mean, {weight: share}, keep=[d_weight]), sum_keys, of_rest / (mass + rest)
+    )
+    claimed = spec(d_score, {weight: share, d_mean: mean}, keep=[d_weight])
     yield Claim(
         "softmax",
         equal(claimed, mass * diff(loss, mass)),
         twin=equal(claimed, share * d_weight),
         given=(mass > 0, rest >= 0),
     )
-    of_channel = upstream * one_term(spec.definition(attended), sum_keys)
-    of_score = d_score * one_term(spec.definition(score), sum_channels)
-    of_query = one_term(spec.definition(d_query), sum_keys)
-    yield Claim(
-        "products",
-        And(
-            equal(one_term(spec.definition(d_value), sum_queries), diff(of_channel, value)),
-            equal(one_term(spec.definition(d_weight), sum_channels), diff(of_channel, weight)),
-            equal(of_query, diff(of_score, query)),
-            equal(one_term(spec.definition(d_key), sum_queries), diff(of_score, key)),
-        ),
-        twin=equal(of_query, diff(of_score, key)),
-    )
+    of_channel = upstream * summing(spec.definition(attended), sum_keys, 0)
+    of_score = d_score * summing(spec.definition(score), sum_channels, 0)
+    for name, gradient, reduction, term, factor in (
+        ("value", d_value, sum_queries, diff(of_channel, value), 1),
+        ("weight", d_weight, sum_channels, diff(of_channel, weight), 1),
+        ("query", d_query, sum_keys, diff(of_score, query), scale),
+        ("key", d_key, sum_queries, diff(of_score, key), scale),
+    ):
+        got = summing(spec.definition(gradient), reduction, others)
+        yield Claim(name, equal(got, term + factor * others), twin=equal(got, factor * others))
 
 
 @theorem(

@@ -1,106 +1,115 @@
-"""Cached keys: decoding against them, moving them, and MLA's."""
+"""Cached keys: moving them, and decoding against them."""
 
 from collections.abc import Iterator
 
-from sympy import And, Implies
+from sympy import And, Expr
 
 from ropespec.proofs.clauses import Spec
-from ropespec.proofs.terms import all_equal, equal, in_range, integers, reals, unequal
+from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, reals
 from ropespec.proofs.theorem import Claim, theorem
-from ropespec.proofs.theorems.indexing.channels import EVEN, INTERLEAVED, channels, pairs
+from ropespec.proofs.theorems.algebra.attention import key_weight, output_with
+from ropespec.proofs.theorems.claims import fails_at
 from ropespec.proofs.theorems.pairs import (
     TURNING,
     K,
-    Q,
-    dot,
-    pair_score,
+    Pair,
+    X,
     same_pair,
-    sum_left,
-    sum_right,
     turn,
 )
-from ropespec.spec.attention import CAUSAL, SOFTMAX, mass, p_k, p_q, peak
-from ropespec.spec.channels import WINDOWS, start
-from ropespec.spec.rotation import LADDER, SHIFT, A, d, i, omega, p, p_old
-from ropespec.spec.scalings.base import n
-from ropespec.spec.scalings.blend import BLEND, TURNS_RAMP
-from ropespec.spec.scalings.linear import LINEAR
-from ropespec.spec.scalings.ntk import NTK
-from ropespec.spec.scalings.proportional import PROPORTIONAL
-from ropespec.spec.scalings.yarn import YARN, YARN_AMPLITUDE
-from ropespec.spec.storage.layout import CONSECUTIVE, boundary, channel, offset, token
+from ropespec.proofs.theorems.reductions import bottom, maximising
+from ropespec.proofs.theorems.ropes import sample, selected
+from ropespec.spec.attention import (
+    CAUSAL,
+    NONCAUSAL,
+    SOFTMAX,
+    mass,
+    p_k,
+    p_q,
+    peak,
+    score,
+    seq_k,
+    seq_q,
+)
+from ropespec.spec.notation import either
+from ropespec.spec.rotation import SHIFT, A, omega, p, p_old
+from ropespec.spec.storage.layout import CONSECUTIVE, boundary, offset, token
 
 
 @theorem("move-cached-key", *TURNING, SHIFT)
 def move_cached_key(spec: Spec) -> Iterator[Claim]:
     """With unchanged frequencies, amplitude and unrotated key, the three ways to move a cached
     key agree: rotating it by new - old, undoing old and applying new, and rotating the unrotated
-    key afresh. The move must not apply the amplitude again."""
+    key afresh. A move that applies the amplitude again can give another key."""
     plain = spec.under(*TURNING)
     cached, afresh = (turn(plain, K, place, {A: A}) for place in (p_old, p))
     scaled_again = turn(plain, cached, p - p_old, {A: A})
     yield same_pair("by-difference", afresh, turn(spec, cached, p, {A: A}), scaled_again)
     undone = turn(plain, cached, -p_old)
     yield same_pair("undo-and-redo", afresh, turn(plain, undone, p), turn(plain, cached, p))
+    point = {K[0]: 1, K[1]: 0, omega: 1, A: 2, p_old: 1, p: 1}
+    yield fails_at("scaled-again", all_equal(afresh, scaled_again), point)
 
 
-_STATIC = {
-    "plain": (),
-    "linear": (LINEAR,),
-    "ntk": (NTK,),
-    "yarn": (BLEND, YARN, YARN_AMPLITUDE),
-    "llama3": (BLEND, TURNS_RAMP),
-    "proportional": (PROPORTIONAL,),
-}
-
-
-@theorem("static-scalings", LADDER, *dict.fromkeys(c for s in _STATIC.values() for c in s))
-def static_scalings(spec: Spec) -> Iterator[Claim]:
-    """Plain, linear, NTK, YaRN, llama3 and proportional RoPE are static: their frequencies and
-    amplitude do not depend on the length of the call."""
-    (n_later,) = integers("n_later")
-    for name, clauses in _STATIC.items():
-        variant = spec.under(LADDER, *clauses)
-        now, later = ([variant(part, {n: size}) for part in (omega, A)] for size in (n, n_later))
-        yield Claim(name, all_equal(now, later), twin=equal(now[0], variant(omega, {i: i + 1})))
-
-
-@theorem("decode-equals-prefill", *TURNING, CONSECUTIVE, CAUSAL, SOFTMAX, lemmas=(static_scalings,))
+@theorem("decode-equals-prefill", *TURNING, CONSECUTIVE, CAUSAL, NONCAUSAL, SOFTMAX)
 def decode_equals_prefill(spec: Spec) -> Iterator[Claim]:
-    """Under a static scaling, a token is rotated alike in a prefill and in a decoding call whose
-    offset counts the tokens before it. The later keys that only the prefill holds have no mass."""
-    (cached,) = integers("cached")
-    prefill = spec(p, {boundary: 0})
-    decode = spec(p, {boundary: 0, offset: offset + cached, token: token - cached})
-    by_row = spec(p, {boundary: 0, token: token - cached})
-    yield same_pair(
-        "rotation", turn(spec, K, prefill), turn(spec, K, decode), turn(spec, K, by_row)
-    )
-    massless = equal(spec(mass, keep=[peak]), 0)
-    yield Claim("mask", Implies(p_k > p_q, massless), twin=Implies(p_k >= p_q, massless))
+    """Decoding against a cache gives a query the output that one prefill gives it. Assume that all
+    calls have the same frequencies and amplitude, as under a static scaling, that a call's offset
+    counts the tokens before it, and that the cache holds the query's own token. Then each token has
+    the same position and rotation in both, and so each key has one `score`. By induction over the
+    prefill's keys, of which the cache has the first `held`, the two have the same peak, then the
+    same total mass, and then the same output. Without the causal mask a later key has mass."""
+    asking, held, before_query, before_key = integers("asking held before_query before_key")
 
+    def position(index: Expr, before: Expr = 0) -> Expr:
+        """Of a token, in a call that starts `before` tokens into its sequence."""
+        return spec(p, {boundary: 0, offset: offset + before, token: index - before})
 
-@theorem("mla-score", *TURNING, WINDOWS["trailing"], INTERLEAVED)
-def mla_score(spec: Spec) -> Iterator[Claim]:
-    """MLA's score is a content part, which no position enters, plus a relative part. No pair
-    touches the first d - r channels, and each pair adds <q, R_(n-m) k> to their dot product."""
-    places = channels(spec, i, spec(start, EVEN))
+    prefill, decode = reals("p_prefill p_decode")
+    table, later_table = reals("omega A"), reals("omega_later A_later")
+
+    def rotated(place: Expr, frequency: Expr, amplitude: Expr) -> Pair:
+        return turn(spec, X, place, {omega: frequency, A: amplitude})
+
+    whole = rotated(prefill, *table)
     yield Claim(
-        "content",
-        And(*(unequal(channel, place) for place in places)),
-        twin=unequal(channel + 1, places[0]),
-        given=(in_range(i, pairs), in_range(channel, d - 2 * pairs)),
+        "rotation",
+        And(equal(prefill, decode), all_equal(whole, rotated(decode, *later_table))),
+        twin=all_equal(whole, rotated(decode - before_key, *later_table)),
+        given=(all_equal(table, later_table),),
+        where={prefill: position(token), decode: position(token, before_key)},
     )
-    (content,) = reals("content")
-    term = pair_score(spec, p_q, p_k)
-    relative, backwards = (dot(Q, turn(spec, K, gap)) for gap in (p_k - p_q, p_q - p_k))
-    for name, score, before, given in (
-        ("base", content, 0, ()),
-        ("step", sum_left, sum_right, (equal(sum_left, content + sum_right),)),
+
+    causal = selected(spec, sample())
+    same = {seq_k: seq_q, score: score}
+    in_prefill = {**same, p_q: position(asking), p_k: position(token)}
+    in_decode = {**same, p_q: position(asking, before_query), p_k: position(token, before_key)}
+    total, of_prefill, of_decode = reals("total prefill_so_far decode_so_far")
+
+    def peak_with(at: Point, so_far: Expr) -> Expr:
+        return maximising(causal(peak, at), so_far)
+
+    def total_with(at: Point, so_far: Expr) -> Expr:
+        return so_far + causal(mass, at, keep=[peak])
+
+    def output_so_far(at: Point, so_far: Expr) -> Expr:
+        return output_with(causal, key_weight(causal, total_with(at, 0), total), so_far)
+
+    for name, with_key, empty, given in (
+        ("peak", peak_with, bottom, (bottom <= of_prefill,)),
+        ("total", total_with, 0, ()),
+        ("output", output_so_far, 0, (total > 0,)),
     ):
-        yield Claim(
-            name,
-            equal(score + term, content + before + relative),
-            twin=equal(score + term, content + before + backwards),
-            given=given,
-        )
+        for stage, so_far, hypothesis in (
+            ("base", (empty, empty), ()),
+            ("step", (of_prefill, of_decode), (equal(of_prefill, of_decode),)),
+        ):
+            wanted, added = with_key(in_prefill, so_far[0]), with_key(in_decode, so_far[1])
+            yield Claim(
+                f"{name}-{stage}",
+                equal(wanted, either(token < held, added, so_far[1])),
+                twin=equal(wanted, either(token < asking, added, so_far[1])),
+                given=(*hypothesis, *given, in_range(asking, held), token >= 0),
+            )
+    later = selected(spec, sample(causal=False))(mass, in_prefill, keep=[peak])
+    yield Claim("unmasked", later > 0, twin=equal(later, 0), given=(token >= held, held > asking))

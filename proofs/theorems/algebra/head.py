@@ -2,62 +2,99 @@
 
 from collections.abc import Iterator
 
-from sympy import Eq, Expr, Function, Lambda, Mod, Or
+from sympy import And, Eq, Expr, Function, Lambda, Mod, Not, Or, Piecewise, cos, floor, sin
+from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import Spec
-from ropespec.proofs.terms import equal, in_range, unequal
+from ropespec.proofs.terms import equal, in_range, integers
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.indexing.channels import (
     EVEN,
     HALF,
     INTERLEAVED,
     channels,
-    half_pairing,
-    interleaved_pairing,
-    pairing_permutation,
     pairs,
-    to_interleaved_order,
 )
 from ropespec.proofs.theorems.pairs import (
     TURNING,
     Pair,
-    dot,
     turn,
 )
-from ropespec.spec.attention import p_k, p_q
-from ropespec.spec.channels import TABLE_FORMS, column, served
+from ropespec.proofs.theorems.ropes import sample, selected
+from ropespec.spec.channels import (
+    OUTPUTS,
+    TABLE_FORMS,
+    WINDOWS,
+    column,
+    first_out,
+    second_out,
+    served,
+    start,
+)
 from ropespec.spec.notation import either
-from ropespec.spec.rotation import ROTATION, i, p, t_cos, t_sin, u, u_out, v, v_out
+from ropespec.spec.rotation import (
+    ROTATION,
+    i,
+    omega,
+    p,
+    t_cos,
+    t_sin,
+    u,
+    u_out,
+    v,
+    v_out,
+)
 from ropespec.spec.storage.layout import channel
 
 # Arbitrary vectors: data by channel, and a table by pair.
-data, q, k, cosine, sine = (
-    Function(name, real=True) for name in ("data", "q", "k", "cosine", "sine")
-)
+data, cosine, sine = (Function(name, real=True) for name in ("data", "cosine", "sine"))
 _SOME_VECTORS = {
-    vector: Lambda(channel, channel**2 + lift)
-    for lift, vector in enumerate((data, q, k, cosine, sine))
+    vector: Lambda(channel, channel**2 + lift) for lift, vector in enumerate((data, cosine, sine))
 }
 
 
-def basis_image(spec: Spec, source: Expr) -> Pair:
+def basis_image(spec: Spec, source: Expr, origin: Expr = 0) -> Pair:
     """Pair i of R applied to a basis vector: the entries of two rows in one column."""
-    inputs = tuple(either(Eq(place, source), 1, 0) for place in channels(spec, i, 0))
-    return turn(spec, inputs, p)
+    inputs = tuple(either(Eq(place, source), 1, 0) for place in channels(spec, i, origin))
+    return turn(spec, inputs, p, {omega: omega})
 
 
-@theorem("block-diagonal", *TURNING, HALF, INTERLEAVED, lemmas=(half_pairing, interleaved_pairing))
+@theorem("block-diagonal", *TURNING, WINDOWS["leading"], HALF, INTERLEAVED, OUTPUTS["same"])
 def block_diagonal(spec: Spec) -> Iterator[Claim]:
-    """For every even width, R is block-diagonal with one block for each pair: the two rows of a
-    pair are zero outside its own two columns. So at most 2r of its entries are not zero."""
-    for name, pairing in (("half", HALF), ("interleaved", INTERLEAVED)):
-        variant = spec.under(*TURNING, pairing)
-        own = [equal(channel, place) for place in channels(variant, i, 0)]
+    """For every even width, R under the interleaved pairing is RoFormer's block-diagonal matrix:
+    cos on the diagonal, -sin right of it in even rows, sin left of it in odd rows, and 0 elsewhere.
+    Under the half pairing it is not block-diagonal: -sin and sin lie r/2 right and left of the
+    diagonal. A row has its own pair's angle. R[a, c] is channel a of the image of the basis
+    vector c."""
+    angle = p * omega
+
+    def entry(row: Expr, upper: Boolean, reach: Expr) -> Expr:
+        return Piecewise(
+            (cos(angle), Eq(channel, row)),
+            (-sin(angle), And(upper, Eq(channel, row + reach))),
+            (sin(angle), And(Not(upper), Eq(channel, row - reach))),
+            (0, True),
+        )
+
+    (row,) = integers("a")
+    for name, upper, reach, own_pair in (
+        ("interleaved", Eq(Mod(row, 2), 0), 1, floor(row / 2)),
+        ("half", row < pairs, pairs, either(row < pairs, row, row - pairs)),
+    ):
+        variant = selected(spec, sample(pairing=name))
+        rows = (variant(first_out, EVEN), variant(second_out, EVEN))
+        image = basis_image(variant, channel, variant(start))
+        got = spec.named("R[a, channel]", either(Eq(row, rows[0]), *image))
         yield Claim(
             name,
-            Or(*own),
-            twin=own[0],
-            given=(in_range(i, pairs), Or(*(unequal(e, 0) for e in basis_image(variant, channel)))),
+            And(
+                in_range(i, pairs),
+                Or(*(equal(row, each) for each in rows)),
+                equal(got, entry(row, upper, reach)),
+            ),
+            twin=equal(got, entry(row, upper, reach + 1)),
+            given=(in_range(row, 2 * pairs), in_range(channel, 2 * pairs)),
+            where={i: own_pair},
         )
 
 
@@ -92,22 +129,3 @@ def rotate_half_form(spec: Spec) -> Iterator[Claim]:
                 given=(in_range(i, pairs),),
                 near=_SOME_VECTORS,
             )
-
-
-@theorem("permuted-weights", *TURNING, HALF, INTERLEAVED, lemmas=(pairing_permutation,))
-def permuted_weights(spec: Spec) -> Iterator[Claim]:
-    """Permuting the rows of the q and k weights from interleaved to half order permutes q and k
-    alike. Under the half pairing each pair then reads the values that it read under the
-    interleaved one, so for every even width it adds the same term to every score."""
-    half, interleaved = (channels(spec.under(pairing), i, 0) for pairing in (HALF, INTERLEAVED))
-
-    def term(places: Pair) -> Expr:
-        return dot(turn(spec, tuple(map(q, places)), p_q), turn(spec, tuple(map(k, places)), p_k))
-
-    yield Claim(
-        "pair",
-        equal(term(tuple(map(to_interleaved_order, half))), term(interleaved)),
-        twin=equal(term(half), term(interleaved)),
-        given=(in_range(i, pairs),),
-        near=_SOME_VECTORS,
-    )

@@ -6,7 +6,7 @@ from sympy import Expr, Function, Lambda, Poly, Symbol, cos, sin, sympify
 
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.folded import notation
-from ropespec.proofs.terms import equal, reals, within
+from ropespec.proofs.terms import all_equal, equal, reals, within
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.claims import fails_at
 from ropespec.proofs.theorems.inequalities import cauchy_schwarz, inner
@@ -110,3 +110,9 @@ def abel_bound(spec: Spec) -> Iterator[Claim]:
             by=(inner(change, jump, after, length),),
             near={**UNIT_PAIRS, h_next[0]: 0, h_next[1]: 0, p_q: 0, p_k: 0},
         )
+    yield Claim(
+        "all-pairs",
+        within(so_far, jump * total),
+        twin=within(so_far, jump * total / 2),
+        given=(within(so_far - real_part(h_next, waves), jump * total), all_equal(h_next, (0, 0))),
+    )

@@ -124,11 +124,10 @@ def pairing_permutation(spec: Spec) -> Iterator[Claim]:
     )
 
 
-@theorem("output-order", *OUTPUTS.values(), HALF, INTERLEAVED, lemmas=(half_pairing,))
+@theorem("output-order", *OUTPUTS.values(), HALF, INTERLEAVED)
 def output_order(spec: Spec) -> Iterator[Claim]:
-    """Interleaved pairs are written where they were read, or, de-interleaved, where the half
-    pairing has them. Either way each channel of the window is written once, so a query and a key
-    that are written alike keep their score."""
+    """For every even width, interleaved pairs are written where they were read, or, de-interleaved,
+    where the half pairing has them."""
     half, interleaved = (channels(spec.under(pairing), i) for pairing in (HALF, INTERLEAVED))
     for name, right, wrong in (("same", interleaved, half), ("deinterleaved", half, interleaved)):
         variant = spec.under(INTERLEAVED, OUTPUTS[name])
@@ -143,9 +142,9 @@ def output_order(spec: Spec) -> Iterator[Claim]:
 
 @theorem("table-columns", *TABLE_FORMS.values(), HALF, INTERLEAVED)
 def table_columns(spec: Spec) -> Iterator[Claim]:
-    """For every even width, a table has a column exactly where it has a pair to serve. The
-    compact form has one for each pair. The tiled form lines up with the half pairing's channels,
-    and the repeated form with the interleaved pairing's."""
+    """For every even width, each column of a table serves a pair that exists. The compact form has
+    one column for each pair, and the others have two. The tiled form lines up with the half
+    pairing's channels, and the repeated form with the interleaved pairing's."""
     places = {
         "compact": (i,),
         "tiled": channels(spec.under(HALF), i, 0),

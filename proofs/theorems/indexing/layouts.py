@@ -10,8 +10,9 @@ from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, substitute
 from ropespec.proofs.theorem import Claim, Fact, aside, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound
+from ropespec.spec.rotation import d
 from ropespec.spec.storage.addressing import STRIDED, STRIDES
-from ropespec.spec.storage.layout import AXES, LAYOUTS, address, row
+from ropespec.spec.storage.layout import AXES, LAYOUTS, B, H, S, address, channel, head, row, token
 
 _INT32_MAX = 2**31 - 1
 
@@ -127,17 +128,24 @@ def _strided(spec: Spec, layout: str) -> Expr:
 
 @theorem("row-major-strides", *LAYOUTS.values(), STRIDED)
 def row_major_strides(spec: Spec) -> Iterator[Claim]:
-    """A contiguous tensor is the view in which each stride is the product of the extents that
-    follow it in the layout's name."""
-    for layout, clause in LAYOUTS.items():
-        place, strides = spec.under(clause)(address), _row_major(layout)
-        right, wrong = (
-            substitute(_strided(spec, layout), dict(zip(_strides(layout), order, strict=True)))
-            for order in (strides, strides[::-1])
-        )
-        yield Claim(
-            layout, equal(place, right), twin=equal(place, wrong), given=_an_element(layout)
-        )
+    """A view's offset is the sum of each index times its stride. A contiguous tensor is the view in
+    which each stride is the product of the extents that follow it in the layout's name."""
+    # Written out, so that this does not lean on the table of axes that the layouts are made from.
+    by_row, by_head, by_token, by_channel = integers(
+        "row_stride head_stride token_stride channel_stride"
+    )
+    strided = spec.under(STRIDED)
+    view = row * by_row + head * by_head + token * by_token + channel * by_channel
+    yield Claim("view", equal(strided(address), view), twin=equal(strided(address), view + 1))
+    for layout, strides in {
+        "bhsd": {by_row: H * S * d, by_head: S * d, by_token: d},
+        "bshd": {by_row: S * H * d, by_token: H * d, by_head: d},
+        "sbhd": {by_token: B * H * d, by_row: H * d, by_head: d},
+        "thd": {row: 0, by_token: H * d, by_head: d},
+    }.items():
+        place = spec.under(LAYOUTS[layout])(address)
+        right, wrong = (strided(address, {**strides, by_channel: apart}) for apart in (1, 2))
+        yield Claim(layout, equal(place, right), twin=equal(place, wrong))
 
 
 @theorem("strided-offsets", STRIDED, lemmas=(one_more_axis,))

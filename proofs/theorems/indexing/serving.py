@@ -1,17 +1,20 @@
 """Table rows, packed sequences, paged caches, tiles, grouped heads and prefix caches."""
 
 from collections.abc import Iterator
+from math import prod
 
-from sympy import And, Equivalent, Expr, Implies, Lambda, Mod, Or, floor
+from sympy import And, Eq, Equivalent, Expr, Implies, Lambda, Mod, Or, Symbol, floor
+from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import Spec
-from ropespec.proofs.terms import all_equal, equal, in_range, integers, substitute
+from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, substitute
 from ropespec.proofs.theorem import Claim, theorem
-from ropespec.proofs.theorems.indexing.channels import EVEN, pairs
+from ropespec.proofs.theorems.indexing.channels import EVEN, HALF, INTERLEAVED, channels, pairs
 from ropespec.proofs.theorems.indexing.layouts import nest, one_more_axis, other
 from ropespec.spec.attention import GROUPS, H_kv, kv_head
-from ropespec.spec.channels import TABLE_FORMS, columns
-from ropespec.spec.rotation import d, p
+from ropespec.spec.channels import TABLE_FORMS, column, columns, served
+from ropespec.spec.notation import either
+from ropespec.spec.rotation import d, i, p
 from ropespec.spec.storage.addressing import (
     BLOCK_HASH,
     PAGED,
@@ -19,6 +22,7 @@ from ropespec.spec.storage.addressing import (
     active,
     block_hash,
     block_tokens,
+    extra_keys,
     hash_of,
     lane,
     page_index,
@@ -34,23 +38,25 @@ from ropespec.spec.storage.layout import (
     AXES,
     CONSECUTIVE,
     LAYOUTS,
+    B,
     H,
     S,
-    T,
+    address,
     boundary,
     channel,
     head,
     offset,
+    row,
     token,
 )
 
-rows, following, pages = integers("rows next_boundary pages")
+rows, pages = integers("rows pages")
 
 
 @theorem("table-rows", CONSECUTIVE)
 def table_rows(spec: Spec) -> Iterator[Claim]:
-    """For all sizes, the S tokens from an offset all find their row in a table if and only if
-    offset + S is at most its number of rows."""
+    """For all sizes, the S >= 1 tokens from an offset that is not negative all find their row in a
+    table if and only if offset + S is at most its number of rows."""
     place, last = (spec(p, {boundary: 0, token: at}) for at in (token, S - 1))
     given = (offset >= 0, in_range(token, S))
     yield Claim(
@@ -69,25 +75,26 @@ def table_rows(spec: Spec) -> Iterator[Claim]:
 
 @theorem("packed-sequences", CONSECUTIVE)
 def packed_sequences(spec: Spec) -> Iterator[Claim]:
-    """For all sizes, a packed token lies among the T tokens, and has the position that it would
-    have if its sequence were alone. Positions restart from the offset at each boundary."""
+    """For all sizes, a packed token has the position that it would have if its sequence were alone.
+    Positions restart from the offset at each boundary, and rise by 1 from token to token."""
     alone = spec(p, {boundary: 0, token: token - boundary})
     yield Claim(
         "position",
         And(
-            in_range(token, T),
             equal(spec(p), alone),
-            in_range(spec(p) - offset, following - boundary),
+            equal(spec(p, {token: boundary}), offset),
+            equal(spec(p, {token: token + 1}), spec(p) + 1),
         ),
         twin=equal(spec(p), spec(p, {boundary: 0})),
-        given=(boundary >= 0, boundary <= token, token < following, following <= T),
+        given=(boundary >= 0, boundary <= token),
     )
 
 
 @theorem("paged-slots", PAGED, lemmas=(one_more_axis,))
 def paged_slots(spec: Spec) -> Iterator[Claim]:
-    """For all sizes, a token's page is in its block table. If the table lists distinct pages of
-    the cache, slots are in bounds and distinct. With pages in order, the slot is the token."""
+    """For all sizes, a block table of `listed` pages has the page of each of the first
+    listed * page_size tokens. If it lists distinct pages of the cache, slots are in bounds and
+    distinct. With pages in order, the slot is the token."""
     (listed,) = integers("listed")
     tokens = (token, other(token))
     indices = tuple(spec(page_index, {token: at}) for at in tokens)
@@ -120,10 +127,10 @@ def paged_slots(spec: Spec) -> Iterator[Claim]:
     )
     yield Claim(
         "in-order",
-        equal(substitute(slots[0], {mapped[0]: indices[0]}), token),
-        twin=equal(slots[0], token),
-        given=(page_size >= 1,),
-        near=near,
+        equal(slots[0], token),
+        twin=equal(slots[0], indices[0]),
+        given=(page_size >= 1, equal(mapped[0], indices[0])),
+        near={page_of: Lambda(token, token)},
     )
 
 
@@ -172,55 +179,98 @@ def grouped_heads(spec: Spec) -> Iterator[Claim]:
     )
 
 
-@theorem("table-broadcast", TABLE_FORMS["tiled"], TABLE_FORMS["repeated"])
+@theorem(
+    "table-broadcast",
+    *LAYOUTS.values(),
+    TABLE_FORMS["tiled"],
+    TABLE_FORMS["repeated"],
+    HALF,
+    INTERLEAVED,
+)
 def table_broadcast(spec: Spec) -> Iterator[Claim]:
-    """For all sizes and in each layout, a tiled or repeated table with one row for each token and
-    a head axis of extent 1 broadcasts to the shape of the data's window. With the head axis in
-    its neighbour's place it need not."""
+    """Take a contiguous table with a row for each token, in the layout's order, and give it an axis
+    of extent 1 where the layout has its heads. For all sizes and in each layout, broadcasting then
+    gives each element of every head the entry in its own token's row and its own channel's column.
+    That column serves the channel's pair, if the table is tiled for the half pairing or repeated
+    for the interleaved one. In bhsd with H = S, the new axis in the tokens' place broadcasts too,
+    and gives an element the row of its head's number."""
 
-    def broadcasts(table: list[Expr], window: list[Expr]) -> And:
-        pairs_of_axes = zip(table, window, strict=True)
-        return And(*(Or(equal(mine, 1), equal(mine, theirs)) for mine, theirs in pairs_of_axes))
+    def read(layout: str, extents: Point) -> Expr:
+        """The offset that broadcasting reads: an axis of extent 1 ignores its index."""
+        axes = [AXES[letter] for letter in layout]
+        indices = {at: either(Eq(extents.get(size, size), 1), 0, at) for at, size in axes}
+        return spec.under(LAYOUTS[layout])(address, {**indices, **extents})
 
-    for form in ("tiled", "repeated"):
-        width = spec.under(TABLE_FORMS[form])(columns, EVEN)
-        for layout in LAYOUTS:
-            window = [2 * pairs if letter == "d" else AXES[letter][1] for letter in layout]
-            table = [{"h": 1, "d": width}.get(letter, AXES[letter][1]) for letter in layout]
-            at = layout.index("h")
-            misplaced = [*table[: at - 1], table[at], table[at - 1], *table[at + 1 :]]
-            yield Claim(
-                f"{form}-{layout}",
-                broadcasts(table, window),
-                twin=broadcasts(misplaced, window),
-                given=tuple(size >= 1 for size in window),
-            )
+    (width,) = integers("width")
+    own_rows = {
+        "bhsd": row * S + token,
+        "bshd": row * S + token,
+        "sbhd": token * B + row,
+        "thd": token,
+    }
+    for layout, own_row in own_rows.items():
+        got = read(layout, {H: 1, d: width})
+        yield Claim(
+            layout,
+            equal(got, own_row * width + channel),
+            twin=equal(got, (own_row + head) * width + channel),
+            given=(*(in_range(*AXES[letter]) for letter in layout[:-1]), in_range(channel, width)),
+        )
+    for form, pairing in (("tiled", HALF), ("repeated", INTERLEAVED)):
+        table, places = spec.under(TABLE_FORMS[form]), channels(spec.under(pairing), i, 0)
+        found = [table(served, {**EVEN, column: place}) for place in places]
+        yield Claim(
+            form,
+            And(equal(table(columns, EVEN), 2 * pairs), all_equal(found, (i, i))),
+            twin=all_equal(found, places),
+            given=(in_range(i, pairs),),
+        )
+    got = read("bhsd", {H: S, S: 1, d: width})
+    yield Claim(
+        "misplaced",
+        equal(got, (row * S + head) * width + channel),
+        twin=equal(got, own_rows["bhsd"] * width + channel),
+        given=(in_range(row, B), in_range(head, S), in_range(token, S), in_range(channel, width)),
+    )
 
 
 @theorem("prefix-cache-hit", BLOCK_HASH, CONSECUTIVE)
 def prefix_cache_hit(spec: Spec) -> Iterator[Claim]:
-    """Take the chained block hash as free of collisions, and as never giving the root. Then a hit
-    implies the same tokens in the same block of the sequence, by induction on the block's index.
-    Sequences that start from the same offset so have equal positions there, and under a static
-    scaling the cached keys need no correction."""
-    root, block = integers("root block")
-    parents, blocks = (parent_hash, other(parent_hash)), (block, other(block))
-    contents = (block_tokens, other(block_tokens))
-    inputs = list(zip(parents, contents, strict=True))
-    hit = equal(*(spec(block_hash, {parent_hash: one, block_tokens: two}) for one, two in inputs))
-    model = (
-        Implies(equal(*(hash_of(*both) for both in inputs)), all_equal(*inputs)),
-        other(block) >= 0,
-        *(Equivalent(equal(parents[k], root), equal(blocks[k], 0)) for k in (0, 1)),
+    """Take the chained block hash as free of collisions, and as never giving the root. Then, by
+    induction on the block's index, a hit implies the same index, the same tokens and the same extra
+    keys, such as an adapter or an image, in this block and in all before it. In sequences that
+    start from the same offset, the block's tokens then have the same positions."""
+    # `earlier` is the tokens and extra keys of all the blocks before this one, as one number.
+    root, block, earlier = integers("root block earlier")
+    ours = (parent_hash, block_tokens, extra_keys, block, earlier)
+    theirs = {symbol: other(symbol) for symbol in ours}
+    hit = equal(spec(block_hash), spec(block_hash, theirs))
+
+    def same(*symbols: Symbol) -> Boolean:
+        return all_equal(symbols, map(other, symbols))
+
+    # Only what the clause really hashes is taken to be told apart.
+    calls = spec.under(BLOCK_HASH).definition(block_hash).atoms(hash_of)
+    injective = [
+        Implies(equal(call, twin), all_equal(call.args, twin.args))
+        for call, twin in ((call, substitute(call, theirs)) for call in calls)
+    ]
+    rooted = And(
+        Equivalent(equal(parent_hash, root), equal(block, 0)),
+        Implies(equal(block, 0), equal(earlier, 0)),
     )
-    positions = (spec(p, {boundary: 0, token: at * page_size + lane}) for at in blocks)
-    same = And(equal(*blocks), equal(*contents), equal(*positions))
-    hypothesis = Implies(equal(*parents), equal(blocks[0] - 1, blocks[1] - 1))
+    model = (*injective, other(block) >= 0, rooted, substitute(rooted, theirs))
+    positions = [
+        spec(p, {boundary: 0, token: at * page_size + lane}) for at in (block, other(block))
+    ]
+    hypothesis = Implies(same(parent_hash), same(block, earlier))
+    inputs = ours[: max((len(call.args) for call in calls), default=1)]
+    by_primes = Lambda(inputs, prod(map(pow, (2, 3, 5), inputs)))
     for name, given in (("base", (equal(block, 0),)), ("step", (block >= 1, hypothesis))):
         yield Claim(
             name,
-            Implies(hit, same),
-            twin=Implies(equal(*contents), equal(*blocks)),
+            Implies(hit, And(same(block, block_tokens, extra_keys, earlier), equal(*positions))),
+            twin=Implies(same(block_tokens), hit),
             given=(*model, *given),
-            near={hash_of: Lambda(inputs[0], 2**parent_hash * 3**block_tokens), root: 0},
+            near={hash_of: by_primes, root: 0},
         )

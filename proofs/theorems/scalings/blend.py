@@ -2,55 +2,47 @@
 
 from collections.abc import Iterator
 
-from sympy import And, E, Expr, Implies, Or, Rational, floor, pi, solve
+from sympy import And, Expr, Implies, pi
 
-from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import (
-    all_equal,
+    Point,
     between,
     equal,
-    in_range,
-    integers,
     reals,
-    unequal,
     within,
 )
 from ropespec.proofs.theorem import Claim, theorem
-from ropespec.proofs.theorems.claims import by_logs
 from ropespec.proofs.theorems.inequalities import product, product_bound
-from ropespec.spec.notation import either, size
-from ropespec.spec.rotation import ANGLE, LADDER, A, b, i, omega, p, r, theta, w
+from ropespec.proofs.theorems.ropes import for_each, of_ropes, scaled
+from ropespec.spec.notation import size
+from ropespec.spec.rotation import ANGLE, A, omega, p, theta, w
 from ropespec.spec.scalings.base import A_given, L, s
 from ropespec.spec.scalings.blend import BLEND, TURNS_RAMP, high, low, ramp, t, turns
-from ropespec.spec.scalings.linear import LINEAR
+from ropespec.spec.scalings.linear import LINEAR, Linear
+from ropespec.spec.scalings.llama3 import Llama3
 from ropespec.spec.scalings.yarn import (
-    YARN,
     YARN_AMPLITUDE,
     YARN_DEEPSEEK,
-    YARN_GGML,
     YARN_PAPER,
     YARN_SGLANG,
-    hi,
-    i_fast,
-    i_slow,
-    lo,
-    mscale,
-    mscale_all,
-    rounded,
-    softmax_gain,
-    span,
-    truncate,
+    Yarn,
 )
 
 (nudge,) = reals("nudge")
+_BLENDING = scaled(Yarn, Llama3)
+
+
+def _blended(spec: Spec, at: Point | None = None) -> Expr:
+    return spec(omega, at, keep=[w, ramp])
 
 
 @theorem("blend-between", BLEND)
+@of_ropes(_BLENDING)
 def blend_between(spec: Spec) -> Iterator[Claim]:
-    """For s >= 1, the frequencies of YaRN and llama3 lie between w / s and w, whatever the ramp.
-    They are w before the ramp and w / s after it."""
-    frequency = spec(omega)
+    """In every dialect, a frequency of `Yarn` or `Llama3` is w before the ramp, w / s after it, and
+    linear in the place on the ramp between. For s >= 1 it lies between w / s and w."""
+    frequency = _blended(spec)
     yield Claim(
         "range", between(w / s, frequency, w), twin=frequency > w / s, given=(s >= 1, w > 0)
     )
@@ -59,6 +51,12 @@ def blend_between(spec: Spec) -> Iterator[Claim]:
         And(Implies(ramp <= 0, equal(frequency, w)), Implies(ramp >= 1, equal(frequency, w / s))),
         twin=Implies(ramp > 0, equal(frequency, w / s)),
         given=(s > 0,),
+    )
+    yield Claim(
+        "linear",
+        equal(w - frequency, ramp * (w - w / s)),
+        twin=equal(frequency - w / s, ramp * (w - w / s)),
+        given=(s > 0, between(0, ramp, 1)),
     )
 
 
@@ -77,24 +75,31 @@ def blend_continuous(spec: Spec) -> Iterator[Claim]:
     )
 
 
-@theorem("unit-factor", LINEAR, BLEND, YARN_AMPLITUDE)
+@theorem("unit-factor", LINEAR, BLEND, YARN_AMPLITUDE, YARN_DEEPSEEK, YARN_SGLANG, YARN_PAPER)
 def unit_factor(spec: Spec) -> Iterator[Claim]:
-    """s = 1 leaves the frequencies alone for linear, YaRN and llama3. Without attention_factor it
-    leaves YaRN's amplitude at 1 too."""
-    for name, clause in (("linear", LINEAR), ("blend", BLEND)):
-        one, two = (spec.under(clause)(omega, {s: factor}) for factor in (1, 2))
-        yield Claim(name, equal(one, w), twin=equal(two, w))
-    one, two = (spec(A, {s: factor, A_given: 0}) for factor in (1, 2))
-    yield Claim("amplitude", equal(one, 1), twin=equal(two, 1))
+    """In every dialect, s = 1 leaves the frequencies alone for `Linear`, `Yarn` and `Llama3`.
+    Without attention_factor it leaves YaRN's amplitude at 1 too."""
+
+    def frequency(variant: Spec) -> Iterator[Claim]:
+        one, two = (_blended(variant, {s: factor}) for factor in (1, 2))
+        yield Claim("frequency", equal(one, w), twin=equal(two, w))
+
+    def amplitude(variant: Spec) -> Iterator[Claim]:
+        one, two = (variant(A, {s: factor, A_given: 0}) for factor in (1, 2))
+        yield Claim("amplitude", equal(one, 1), twin=equal(two, 1))
+
+    yield from for_each(spec, scaled(Linear) | _BLENDING, frequency)
+    yield from for_each(spec, scaled(Yarn), amplitude)
 
 
-@theorem("llama3-ramp", TURNS_RAMP, ANGLE, lemmas=(blend_continuous,))
+@theorem("llama3-ramp", TURNS_RAMP, ANGLE)
+@of_ropes(scaled(Llama3) | scaled(Yarn, only=["yarn-paper"]))
 def llama3_ramp(spec: Spec) -> Iterator[Claim]:
-    """llama3's ramp counts the turns of the plain angle over L positions. For high > low it is
-    linear in them, 0 at high and 1 at low, so the frequency is continuous. For high = low it is a
-    step."""
-    angle = spec(theta, {p: L, omega: w})
-    yield Claim("turns", equal(2 * pi * spec(turns), angle), twin=equal(pi * spec(turns), angle))
+    """The ramp of `Llama3`, and of `Yarn` in the paper's dialect, counts the turns of the plain
+    angle over L positions. For high > low it is linear in them, 0 at high and 1 at low. For
+    high = low it is a step, from 1 up to that count to 0 above it."""
+    angle, made = spec(theta, {p: L, omega: w}), spec(turns, keep=[w])
+    yield Claim("turns", equal(2 * pi * made, angle), twin=equal(pi * made, angle))
 
     def at(count: Expr) -> Expr:
         return spec(ramp, {turns: count})
@@ -108,144 +113,4 @@ def llama3_ramp(spec: Spec) -> Iterator[Claim]:
         ),
         twin=equal(at(high), 0),
         given=(equal(high, low),),
-    )
-
-
-@theorem("yarn-ramp", YARN, lemmas=(blend_continuous,))
-def yarn_ramp(spec: Spec) -> Iterator[Claim]:
-    """YaRN's ramp is linear in the pair, taken as a real number, so the frequency is continuous.
-    It is 0 at lo and 1 at hi. Where those meet, it ends a thousandth of a pair later."""
-
-    def at(pair: Expr) -> Expr:
-        return spec(ramp, {i: pair}, keep=[lo, hi])
-
-    place = at(lo + nudge * (hi - lo))
-    yield Claim(
-        "linear", equal(place, nudge), twin=equal(place, 1 - nudge), given=(unequal(hi, lo),)
-    )
-    place = at(lo + nudge / 1000)
-    yield Claim("narrow", equal(place, nudge), twin=equal(place, 0), given=(equal(hi, lo),))
-
-
-@theorem("yarn-ends", LADDER, YARN, TURNS_RAMP)
-def yarn_ends(spec: Spec) -> Iterator[Claim]:
-    """YaRN's ramp runs from the pair that makes beta_fast turns in L positions to the pair that
-    makes beta_slow. Truncation moves each end outwards to the next whole pair, and the ends are
-    then held to 0 and r - 1."""
-    for name, end, count in (("fast", i_fast, high), ("slow", i_slow, low)):
-        frequency = spec(w, {i: spec(end)})
-        (wanted,) = solve(spec(turns, keep=[w]) - count, w)
-        made = spec(turns, {w: frequency})
-        yield Claim(
-            name,
-            equal(made, count),
-            twin=equal(made, 2 * count),
-            given=(b > 1, r >= 2, L >= 1, count > 0),
-            by=(*by_logs(frequency, wanted), *trusted.logs_of(1 / wanted), trusted.log_order(1, b)),
-        )
-    yarn = spec.under(YARN)
-
-    def ends(truncated: int) -> tuple[Expr, Expr]:
-        start, stop = (yarn(end, {truncate: truncated}, keep=[i_fast, i_slow]) for end in (lo, hi))
-        return start, stop
-
-    inside = (i_fast >= 0, i_slow <= r - 1)
-    exact = all_equal(ends(0), (i_fast, i_slow))
-    yield Claim("exact", exact, twin=all_equal(ends(1), (i_fast, i_slow)), given=inside)
-    start, stop = ends(1)
-    yield Claim(
-        "truncated",
-        And(
-            in_range(i_fast - start, 1),
-            in_range(stop - i_slow, 1),
-            all_equal((floor(start, evaluate=False), floor(stop, evaluate=False)), (start, stop)),
-        ),
-        twin=stop <= i_slow,
-        given=inside,
-    )
-    yield Claim(
-        "held",
-        all_equal((*ends(0), *ends(1)), (0, r - 1) * 2),
-        twin=equal(stop, r / 2 - 1),
-        given=(i_fast <= 0, i_slow >= r - 1),
-    )
-
-
-_NO_KEYS = {A_given: 0, mscale: -1, mscale_all: -1}
-
-
-@theorem("yarn-amplitude", YARN_AMPLITUDE)
-def yarn_amplitude(spec: Spec) -> Iterator[Claim]:
-    """YaRN's amplitude is attention_factor, if there is one. With no keys it is 1 up to s = 1, and
-    then gains a tenth each time s grows e-fold. With both mscale keys, its square times MLA's
-    softmax gain is the softmax gain of mscale alone; with only one of them, it ignores that."""
-    yield Claim("given", equal(spec(A), A_given), twin=equal(spec(A), 1), given=(A_given > 0,))
-    default, grown = spec(A, _NO_KEYS), spec(A, {**_NO_KEYS, s: E * s})
-    yield Claim("unscaled", equal(default, 1), twin=equal(default, s), given=(s > 0, s <= 1))
-    yield Claim(
-        "growth",
-        equal(grown, default + Rational(1, 10)),
-        twin=equal(grown, default + 1),
-        given=(s >= 1,),
-        by=(trusted.log_product(E, s), trusted.log_order(1, s)),
-    )
-    amplitude, gain = spec(A, {A_given: 0}), spec(softmax_gain)
-    yield Claim(
-        "both-keys",
-        And(amplitude > 0, equal(amplitude**2 * gain, spec(softmax_gain, {mscale_all: mscale}))),
-        twin=equal(amplitude, 1),
-        given=(s > 0, mscale > 0, mscale_all > 0),
-        by=(trusted.log_order(1, s),),
-    )
-    yield Claim(
-        "softmax",
-        all_equal(
-            (spec(softmax_gain, {mscale_all: 1}), spec(softmax_gain, _NO_KEYS)), (default**2, 1)
-        ),
-        twin=equal(gain, default),
-        given=(s > 0,),
-    )
-    yield Claim(
-        "one-key",
-        equal(amplitude, default),
-        twin=equal(amplitude, 1),
-        given=(s > 0, Or(mscale <= 0, mscale_all <= 0)),
-    )
-
-
-@theorem("yarn-dialects", YARN, YARN_AMPLITUDE, YARN_SGLANG, YARN_DEEPSEEK, YARN_GGML, YARN_PAPER)
-def yarn_dialects(spec: Spec) -> Iterator[Claim]:
-    """Without attention_factor, SGLang and vLLM's DeepSeek class have transformers' amplitude if
-    both mscale keys are positive or both are absent, and the paper has it if they are absent. The
-    DeepSeek class and ggml always truncate. ggml's ramp is transformers' unless that would run
-    backwards, where it is the narrowest one."""
-    usual = spec.under(YARN, YARN_AMPLITUDE)
-    absent = And(equal(mscale, -1), equal(mscale_all, -1))
-    either_way = Or(absent, And(mscale > 0, mscale_all > 0))
-    for name, clause, keys in (
-        ("sglang", YARN_SGLANG, either_way),
-        ("deepseek", YARN_DEEPSEEK, either_way),
-        ("paper", YARN_PAPER, absent),
-    ):
-        amplitude = spec.under(clause)(A)
-        yield Claim(
-            f"{name}-amplitude",
-            equal(amplitude, usual(A, {A_given: 0})),
-            twin=equal(amplitude, usual(A, {A_given: 2})),
-            given=(s > 0, keys),
-            by=(trusted.log_order(1, s),),
-        )
-    for name, clause in (("deepseek", YARN_DEEPSEEK), ("ggml", YARN_GGML)):
-        flag = spec.under(clause)(rounded)
-        yield Claim(
-            f"{name}-truncates",
-            equal(flag, usual(rounded, {truncate: 1})),
-            twin=equal(flag, usual(rounded)),
-        )
-    whole_ends = dict(zip((lo, hi), integers("whole_lo whole_hi"), strict=True))
-    length, forwards = spec.under(YARN_GGML)(span, whole_ends), whole_ends[hi] >= whole_ends[lo]
-    yield Claim(
-        "ggml-span",
-        equal(length, either(forwards, usual(span, whole_ends), usual(span, {lo: 0, hi: 0}))),
-        twin=equal(length, usual(span, whole_ends)),
     )
