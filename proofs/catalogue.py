@@ -6,7 +6,12 @@ from pkgutil import walk_packages
 
 import ropespec.proofs.theorems
 from ropespec.proofs.theorem import Theorem
+from ropespec.spec.catalogue import all_clauses
+from ropespec.spec.clause import Clause
 from ropespec.spec.validation import InputError
+
+# Names a clause whose id is also a theorem's.
+_CLAUSE_PREFIX = "clause:"
 
 
 def _collect() -> dict[str, Theorem]:
@@ -34,14 +39,29 @@ def about(clause_id: str) -> tuple[str, ...]:
     )
 
 
-def find(theorem_id: str) -> Theorem:
-    if theorem_id in THEOREMS:
-        return THEOREMS[theorem_id]
-    wanted = theorem_id.lower()
+def theorems_of(cited: Theorem | Clause) -> list[Theorem]:
+    """The theorem itself, or those about the clause."""
+    return [cited] if isinstance(cited, Theorem) else [THEOREMS[name] for name in about(cited.id)]
+
+
+def reference(cited: Theorem | Clause) -> str:
+    """What to type to name it."""
+    shadowed = isinstance(cited, Clause) and cited.id in THEOREMS
+    return _CLAUSE_PREFIX + cited.id if shadowed else cited.id
+
+
+def find(name: str) -> Theorem | Clause:
+    if name in THEOREMS:
+        return THEOREMS[name]
+    if clause := all_clauses().get(name.removeprefix(_CLAUSE_PREFIX)):
+        return clause
+    wanted, ids = name.lower(), [*THEOREMS, *all_clauses()]
     near = [
-        *about(wanted),
-        *get_close_matches(wanted, THEOREMS, cutoff=0.75),
-        *(known for known in THEOREMS if wanted and wanted in known),
-    ] or get_close_matches(wanted, THEOREMS)
+        *get_close_matches(wanted, ids, cutoff=0.75),
+        *(known for known in ids if wanted and wanted in known),
+    ] or get_close_matches(wanted, ids)
     advice = f"did you mean {' or '.join(list(dict.fromkeys(near))[:3])}? " if near else ""
-    raise InputError(f"unknown theorem {theorem_id!r}: {advice}`ropespec cite` lists them all")
+    raise InputError(
+        f"unknown theorem or clause {name!r}: {advice}"
+        "`ropespec cite` lists them all, and `--search WORDS` finds some"
+    )

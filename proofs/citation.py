@@ -5,6 +5,21 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Formula:
+    """A theorem's goal or a clause's definition, as text."""
+
+    name: str
+    text: str
+    given: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
+    remark: str = ""
+
+    @property
+    def length(self) -> int:
+        return len(_line(self, str, str))
+
+
+@dataclass(frozen=True)
 class Citation:
     id: str
     statement: str
@@ -15,41 +30,38 @@ class Citation:
     versions: str
     digest: str
     command: str
+    formulas: tuple[Formula, ...] = ()
+    # If formulas were left out, the command that prints them.
+    in_full: str = ""
+    # Whether some goal has assumptions besides those that all share.
+    goals_assume_more: bool = False
+    # A clause is a definition, so its citation must not say "proved".
+    is_clause: bool = False
+
+
+Markup = Callable[[str], str]
 
 
 def markdown(citation: Citation) -> str:
-    assumed = [f"  - {f'{name}: ' if name else ''}`{text}`" for name, text in citation.assumptions]
-    lines = [
-        f"**Theorem `{citation.id}`** (proved). {escape_markdown(citation.statement)}",
-        "",
-        "- Assumptions:" if assumed else "- Assumptions: none",
-        *assumed,
-        *(f"- {heading}: {escape_markdown(text)}" for heading, text in citation.details),
-        f"- Versions: {citation.versions}",
-        f"- Hash: `{citation.digest}`",
-        f"- Re-check: `{citation.command}`",
-    ]
+    kind, standing = _title(citation)
+    lines = [f"**{kind} `{citation.id}`** ({standing}). {escape_markdown(citation.statement)}", ""]
+    for heading, items in _sections(citation, escape_markdown, "`{}`".format):
+        if len(items) == 1:
+            lines.append(f"- {heading}: {items[0]}")
+        else:
+            lines += [f"- {heading}:", *(f"  - {item}" for item in items)]
     return "\n".join(f"> {line}".rstrip() for line in lines)
 
 
 def latex(citation: Citation) -> str:
-    assumed = "; ".join(
-        f"{_escape_latex(name) + ': ' if name else ''}{_typewriter(text)}"
-        for name, text in citation.assumptions
-    )
-    items = [
-        ("Assumptions", assumed or "none"),
-        *((heading, _escape_latex(text)) for heading, text in citation.details),
-        ("Versions", _escape_latex(citation.versions)),
-        ("Hash", _typewriter(citation.digest)),
-        ("Re-check", _typewriter(citation.command)),
-    ]
+    kind, standing = _title(citation)
+    sections = _sections(citation, _escape_latex, _typewriter)
     lines = [
         r"\begin{quote}",
-        rf"\textbf{{Theorem}} {_typewriter(citation.id)} (proved).",
+        rf"\textbf{{{kind}}} {_typewriter(citation.id)} ({standing}).",
         _escape_latex(citation.statement),
         r"\begin{description}",
-        *(rf"  \item[{heading}] {text}" for heading, text in items),
+        *(rf"  \item[{heading}] " + r" \newline ".join(items) for heading, items in sections),
         r"\end{description}",
         r"\end{quote}",
     ]
@@ -57,11 +69,52 @@ def latex(citation: Citation) -> str:
 
 
 def comment(citation: Citation) -> str:
-    assumed = " | ".join(f"{name}: {text}" if name else text for name, text in citation.assumptions)
+    """One line of code, so it has the assumptions but not the goals."""
+    opening = "Clause" if citation.is_clause else "Proved"
+    conditions = [
+        *(f"{name}: {text}" if name else text for name, text in citation.assumptions),
+        *(f"{goal.name}: {'; '.join(goal.given)}" for goal in citation.formulas if goal.given),
+    ]
+    if citation.goals_assume_more and citation.in_full:
+        conditions.append(f"in full: {citation.in_full}")
+    assumed = "" if citation.is_clause else f" Assumptions: {' | '.join(conditions) or 'none'}."
     return (
-        f"# Proved: {citation.id} ({citation.versions}; hash {citation.digest}). "
-        f"{citation.statement} Assumptions: {assumed or 'none'}. Re-check: {citation.command}"
+        f"# {opening}: {citation.id} ({citation.versions}; hash {citation.digest}). "
+        f"{citation.statement}{assumed} Re-check: {citation.command}"
     )
+
+
+def _title(citation: Citation) -> tuple[str, str]:
+    return (
+        ("Clause", "a rule of the specification") if citation.is_clause else ("Theorem", "proved")
+    )
+
+
+def _sections(citation: Citation, prose: Markup, code: Markup) -> list[tuple[str, list[str]]]:
+    assumed = [_line(Formula(name, text), prose, code) for name, text in citation.assumptions]
+    if citation.goals_assume_more:
+        assumed.append(f"{'and ' if assumed else ''}those given with each goal")
+    formulas = [_line(formula, prose, code) for formula in citation.formulas]
+    sections = [
+        ("Formulas" if citation.is_clause else "Goals", formulas),
+        ("Assumptions", [] if citation.is_clause else assumed or ["none"]),
+        ("In full", [code(citation.in_full)] if citation.in_full else []),
+        *((heading, [prose(text)]) for heading, text in citation.details),
+        ("Versions", [prose(citation.versions)]),
+        ("Hash", [code(citation.digest)]),
+        ("Re-check", [code(citation.command)]),
+    ]
+    return [(heading, items) for heading, items in sections if items]
+
+
+def _line(formula: Formula, prose: Markup, code: Markup) -> str:
+    parts = [
+        code(formula.text) if formula.text else "",
+        f"given {code('; '.join(formula.given))}" if formula.given else "",
+        f"where {code('; '.join(formula.where))}" if formula.where else "",
+        prose(formula.remark),
+    ]
+    return (f"{prose(formula.name)}: " if formula.name else "") + ", ".join(filter(None, parts))
 
 
 FORMATS: dict[str, Callable[[Citation], str]] = {
@@ -91,4 +144,6 @@ def _escape_latex(text: str) -> str:
 
 
 def _typewriter(text: str) -> str:
+    if "--" in text and text.isprintable() and "|" not in text:  # \texttt may set it as a dash
+        return rf"\verb|{text}|"
     return rf"\texttt{{{_escape_latex(text)}}}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from sympy import Expr, Symbol, sympify
 
-from ropespec.proofs.folded import Folded, FoldedInteger, Name, fold
+from ropespec.proofs.folded import Folded, FoldedInteger, Lookup, Name, fold
 from ropespec.proofs.terms import Point, substitute
 from ropespec.spec.clause import Clause
 
@@ -51,8 +51,7 @@ class Spec:
 class FoldingSpec(Spec):
     """Leaves each defined symbol folded, so that the claims built from it can be printed."""
 
-    # All the clauses of the theorem, of which `clauses` may be one variant.
-    among: tuple[Clause, ...] = ()
+    # A theorem that takes a definition apart needs it as it is written.
     folds_definitions: bool = True
 
     def definition(self, symbol: Symbol) -> Expr:
@@ -70,39 +69,24 @@ class FoldingSpec(Spec):
         return fold(text.replace("{", "{{").replace("}", "}}"), lambda value: value, term)
 
     def _fold(self, symbol: Symbol, at: Point, keep: Collection[Symbol]) -> Expr:
-        sources = _sources(symbol, self.clauses, {*at, *keep})
-        mentioned = {
-            s for name, clause in sources.items() for s in clause.defines[name].free_symbols
-        }
-        inputs = tuple(sorted({*at, *(mentioned - sources.keys())}, key=str))
+        defining = {name: clause for clause in self.clauses for name in clause.defines}
+        sources, inputs, waiting = {}, set(at), [symbol]
+        while waiting:
+            name = waiting.pop()
+            if name != symbol and (name in at or name in keep or name not in defining):
+                inputs.add(name)
+            elif name not in sources:
+                sources[name] = defining[name]
+                waiting += defining[name].defines[name].free_symbols
+        lookup = Lookup(
+            tuple(sorted(inputs, key=str)),
+            self.clauses,
+            tuple(clause for clause in self.clauses if clause in sources.values()),
+        )
 
         def meaning(*values: Expr) -> Expr:
-            return Spec(self.clauses)(symbol, dict(zip(inputs, values, strict=True)))
+            return Spec(self.clauses)(symbol, dict(zip(lookup.inputs, values, strict=True)))
 
-        name = Name(symbol.name, meaning, inputs, self._variant(symbol, sources, {*at, *keep}))
         kind = FoldedInteger if symbol.is_integer else Folded
-        return kind(name, *(sympify(at.get(s, s), strict=True) for s in inputs))
-
-    def _variant(
-        self, symbol: Symbol, sources: dict[Symbol, Clause], stop: set[Symbol]
-    ) -> tuple[str, ...]:
-        """The clauses that set this reading of the symbol apart from the theorem's other ones."""
-        if self.clauses == self.among:
-            return ()
-        rivalled = [c for s, c in sources.items() if sum(s in o.defines for o in self.among) > 1]
-        if not rivalled and sources != _sources(symbol, self.among, stop):
-            rivalled = list(sources.values())
-        return tuple(clause.id for clause in self.clauses if clause in rivalled)
-
-
-def _sources(
-    symbol: Symbol, clauses: tuple[Clause, ...], stop: set[Symbol]
-) -> dict[Symbol, Clause]:
-    """The clause that defines each symbol on the way from this one down to those in `stop`."""
-    defining = {name: clause for clause in clauses for name in clause.defines}
-    found, waiting = {}, [symbol]
-    while waiting:
-        if (name := waiting.pop()) in defining and name not in found:
-            found[name] = defining[name]
-            waiting += found[name].defines[name].free_symbols - stop
-    return found
+        values = (sympify(at.get(name, name), strict=True) for name in lookup.inputs)
+        return kind(Name(symbol.name, meaning, lookup), *values)

@@ -3,7 +3,8 @@
 They are for printing only. A solver is given the same claims with everything unfolded.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import wraps
 from itertools import count
 from typing import Any
@@ -11,44 +12,55 @@ from typing import Any
 import sympy
 from sympy import Expr, Symbol
 
+from ropespec.spec.clause import Clause
+
 _SERIALS = count()
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """How a symbol of the specification was read."""
+
+    # The symbols that it depends on, or that were given a value.
+    inputs: tuple[Symbol, ...]
+    # The clauses that were in force, and those of them that its value comes from.
+    clauses: tuple[Clause, ...]
+    sources: tuple[Clause, ...]
 
 
 class Name(sympy.Atom):  # type: ignore[misc]
     """What a folded term is called, and how to compute it from its operands.
 
-    No two are equal, so sympy cancels nothing and keeps terms in the order they were written.
+    With a `lookup`, the text is a symbol of the specification, and the operands are the values of
+    its inputs. Without one, the text is a template for the operands. No two names are equal, so
+    sympy cancels nothing.
     """
 
-    def __new__(
-        cls,
-        text: str,
-        meaning: Callable[..., Expr],
-        inputs: Sequence[Symbol] | None = None,
-        variant: Sequence[str] = (),
-    ) -> Any:
+    text: str
+    meaning: Callable[..., Expr]
+    lookup: Lookup | None
+
+    def __new__(cls, text: str, meaning: Callable[..., Expr], lookup: Lookup | None = None) -> Any:
         name = super().__new__(cls)
-        name.serial = next(_SERIALS)
-        name.text, name.meaning, name.inputs, name.variant = text, meaning, inputs, variant
+        name.serial, name.text, name.meaning, name.lookup = next(_SERIALS), text, meaning, lookup
         return name
 
     def _hashable_content(self) -> tuple[int]:
         return (self.serial,)
 
     def sort_key(self, order: Any = None) -> Any:
+        """Terms are printed in the order in which the theorem makes them."""
         return self.class_key(), (1, (self.serial,)), sympy.S.One.sort_key(), sympy.S.One
 
     def _sympystr(self, printer: Any) -> str:
-        return f"{self.text}{list(self.variant) or ''}{self.inputs or ''}"
+        if self.lookup is None:
+            return self.text
+        sources, inputs = [c.id for c in self.lookup.sources], [s.name for s in self.lookup.inputs]
+        return f"{self.text} from {sources} of {inputs}"
 
 
 class Folded(Expr):  # type: ignore[misc]
-    """A `Name` and its operands.
-
-    For a symbol of the specification, the operands are the values of the name's `inputs`, and
-    `variant` lists the clauses that tell it from its namesakes. Otherwise the name's text is a
-    template for the operands.
-    """
+    """A `Name`, and then its operands."""
 
     is_commutative = True
     is_real = True
@@ -63,19 +75,20 @@ class Folded(Expr):  # type: ignore[misc]
     def operands(self) -> tuple[Expr, ...]:
         return tuple(self.args[1:])
 
+    @property
+    def values(self) -> dict[Symbol, Expr]:
+        """The value of each input, if this is a symbol of the specification."""
+        lookup = self.name.lookup
+        return dict(zip(lookup.inputs, self.operands, strict=True)) if lookup else {}
+
 
 class FoldedInteger(Folded):
     is_integer = True
 
 
-def is_folded(*values: object) -> bool:
-    return any(
-        is_folded(*value) if isinstance(value, tuple | list) else _has_folded(value)
-        for value in values
-    )
-
-
-def _has_folded(value: object) -> bool:
+def is_folded(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(is_folded, value))
     return isinstance(value, sympy.Basic) and bool(value.has(Folded))
 
 
@@ -85,11 +98,9 @@ def notation(template: str) -> Callable[[Callable[..., Expr]], Callable[..., Exp
     def decorate(function: Callable[..., Expr]) -> Callable[..., Expr]:
         @wraps(function)
         def folding(*arguments: Any) -> Expr:
-            return (
-                fold(template, function, *arguments)
-                if is_folded(arguments)
-                else function(*arguments)
-            )
+            if is_folded(arguments):
+                return fold(template, function, *arguments)
+            return function(*arguments)
 
         return folding
 

@@ -1,19 +1,21 @@
 """A theorem's claims as a reader sees them: with the specification's symbols still folded.
 
-The theorem is built a second time for this. A folded formula is used only if it unfolds to the
-one that is proved, so a printed goal never says anything else than the solver was asked.
+The theorem is built again for this. A folded formula is used only if it unfolds to the one that is
+proved, up to sympy's simplification, so a printed goal says what the solver was asked.
 """
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import sympy
 from sympy import Expr, Symbol
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import FoldingSpec
-from ropespec.proofs.terms import Point, decided, substitute, unfolded
+from ropespec.proofs.terms import Point, substitute, unfolded
 from ropespec.proofs.theorem import Claim, Enumeration, Theorem
 
 # What sympy raises when a theorem takes a term apart that is still folded.
@@ -25,6 +27,13 @@ _NEEDS_UNFOLDING = (
     ValueError,
     sympy.polys.BasePolynomialError,
 )
+# Only the operators see through a floor.
+_COMPARISONS = {
+    sympy.Lt: operator.lt,
+    sympy.Le: operator.le,
+    sympy.Gt: operator.gt,
+    sympy.Ge: operator.ge,
+}
 
 
 @dataclass(frozen=True)
@@ -36,60 +45,65 @@ class Goal:
     # For an enumeration, the set that is searched.
     domain: str = ""
 
-
-def goals(theorem: Theorem) -> list[Goal]:
-    readings = [
-        {claim.name: claim for claim in _folded_claims(theorem, folds_definitions)}
-        for folds_definitions in (True, False)
-    ]
-    return [
-        _goal(claim, [found[claim.name] for found in readings if claim.name in found])
-        for claim in theorem.claims()
-    ]
+    @property
+    def terms(self) -> tuple[Expr, ...]:
+        return (self.formula, *self.given, *self.where, *self.where.values())
 
 
-def _folded_claims(theorem: Theorem, folds_definitions: bool) -> Iterator[Claim | Enumeration]:
-    spec = FoldingSpec(theorem.clauses, among=theorem.clauses, folds_definitions=folds_definitions)
-    with suppress(*_NEEDS_UNFOLDING):
-        yield from theorem.build(spec)
+def goals(theorem: Theorem, claims: Sequence[Claim | Enumeration]) -> tuple[Goal, ...]:
+    """One for each of the theorem's claims."""
 
+    @cache
+    def built(folds_definitions: bool) -> dict[str, Claim | Enumeration]:
+        found = {}
+        with suppress(*_NEEDS_UNFOLDING):
+            for claim in theorem.build(FoldingSpec(theorem.clauses, set(), folds_definitions)):
+                found[claim.name] = claim
+        return found
 
-def _goal(claim: Claim | Enumeration, readings: list[Claim | Enumeration]) -> Goal:
-    if isinstance(claim, Enumeration):
-        formula = _first(claim.goal, [reading.goal for reading in readings])
-        return Goal(claim.name, formula, (), {}, claim.domain)
-    folded = [reading for reading in readings if isinstance(reading, Claim)]
-    fixed = {
-        part.lhs: part.rhs
-        for part in claim.given
-        if isinstance(part, sympy.Eq) and part.lhs.is_Symbol and claim.general is not None
-    }
-    stated = [each.goal if each.general is None else each.general for each in (*folded, claim)]
-    return Goal(
-        claim.name,
-        _first(claim.goal, stated, fixed),
-        tuple(
-            _first(part, [each.given[k] for each in folded if len(each.given) > k])
+    def goal(claim: Claim | Enumeration) -> Goal:
+        if isinstance(claim, Enumeration):
+            return Goal(claim.name, claim.goal, (), {}, claim.domain)
+
+        def versions() -> Iterator[Claim]:
+            """From the most folded to the claim itself. Each is built only if it is needed."""
+            for folds_definitions in (True, False):
+                if isinstance(version := built(folds_definitions).get(claim.name), Claim):
+                    yield version
+            yield claim
+
+        fixed = {} if claim.general is None else dict(part.args for part in claim.given)
+        stated = (each.goal if each.general is None else each.general for each in versions())
+        given = tuple(
+            _first_meaning(part, (each.given[k] for each in versions() if len(each.given) > k))
             for k, part in enumerate(claim.given)
-        ),
-        {
-            name: _first(value, [each.where[name] for each in folded if name in each.where])
+        )
+        where = {
+            name: _first_meaning(value, (each.where.get(name, value) for each in versions()))
             for name, value in claim.where.items()
-        },
-    )
+        }
+        return Goal(claim.name, _first_meaning(claim.goal, stated, fixed), given, where)
+
+    return tuple(map(goal, claims))
 
 
-def _first(proved: Expr, candidates: list[Expr], fixed: Point | None = None) -> Expr:
-    """The first candidate that means what is proved, and else that itself."""
+def _first_meaning(proved: Expr, candidates: Iterable[Expr], fixed: Point | None = None) -> Expr:
+    """The first candidate that unfolds to what is proved."""
     proved = sympy.sympify(proved, strict=True)
     for candidate in candidates:
         with suppress(*_NEEDS_UNFOLDING):
             meant = unfolded(substitute(candidate, fixed or {}))
-            if meant == proved or _normal(meant) == _normal(proved):
+            if meant == proved or _simplified(meant) == _simplified(proved):
                 return candidate
     return proved
 
 
-def _normal(term: Expr) -> Expr:
-    """Undoes the differences that come of unfolding a term later than sympy simplified it."""
-    return sympy.expand_mul(decided(term))
+def _simplified(term: Expr) -> Expr:
+    """Evaluates what sympy could not while a part was folded."""
+    if not term.args:
+        return term
+    arguments = map(_simplified, term.args)
+    if isinstance(term, sympy.Min | sympy.Max):  # ordering their terms is slow
+        return term.func(*arguments, evaluate=False)
+    term = _COMPARISONS.get(term.func, term.func)(*arguments)
+    return sympy.expand_mul(term, deep=False) if isinstance(term, sympy.Mul) else term

@@ -1,34 +1,71 @@
 """Formulas as text, in RoFormer's notation where it has one."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import permutations
 
 import sympy
 from sympy import Expr, Symbol
+from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
-from ropespec.proofs.folded import Folded
+from ropespec.proofs.folded import Folded, Name
 from ropespec.spec.rotation import A, p, u, u_out, v, v_out
 
 _CHANNELS = (u_out.name, v_out.name)
+# The inputs that `R_p x` shows in its own way.
+ROTATION_INPUTS = (A, p, u, v)
+_LEAST_PRINTED_AS_POWER = 2**16
 
 
-def written(term: Expr, names: Mapping[Symbol, str] | None = None) -> str:
-    """`names` gives some symbols another name."""
-    return str(_Printer(names or {}).doprint(term)).replace("**", "^")
+@dataclass(frozen=True)
+class Style:
+    """What a formula's surroundings let it leave out, or make it add."""
+
+    renamed: Mapping[Symbol, str] = field(default_factory=dict)
+    # The clauses that tell a folded symbol from its namesakes.
+    variants: Mapping[Name, Sequence[str]] = field(default_factory=dict)
+    # Inputs whose value is stated beside the formula.
+    stated: Mapping[Symbol, Expr] = field(default_factory=dict)
+
+
+def written(term: Expr, style: Style | None = None) -> str:
+    return str(_Printer(style or Style()).doprint(term)).replace("**", "^")
+
+
+def is_rotation(term: Expr) -> bool:
+    """Whether the term is one channel of `R_p x`."""
+    return (
+        isinstance(term, Folded)
+        and term.name.text in _CHANNELS
+        and term.values.keys() >= set(ROTATION_INPUTS)
+    )
 
 
 class _Printer(StrPrinter):  # type: ignore[misc]
-    def __init__(self, names: Mapping[Symbol, str]) -> None:
+    def __init__(self, style: Style) -> None:
         super().__init__()
-        self._names = names
+        self._style = style
+
+    # Arithmetic
 
     def _print_Symbol(self, symbol: Symbol) -> str:
-        return self._names.get(symbol, str(symbol.name))
+        return self._style.renamed.get(symbol, str(symbol.name))
 
-    def _print_Relational(self, term: Expr) -> str:
-        sign = "=" if term.rel_op == "==" else term.rel_op
-        return f"{self._print(term.lhs)} {sign} {self._print(term.rhs)}"
+    def _print_Integer(self, number: Expr) -> str:
+        return _whole(number.p)
+
+    def _print_Rational(self, number: Expr) -> str:
+        return _whole(number.p) + ("" if number.q == 1 else f"/{_whole(number.q)}")
+
+    def _print_Exp1(self, number: Expr) -> str:
+        return "exp(1)"  # E and e are symbols of the specification
+
+    def parenthesize(self, item: Expr, level: int, strict: bool = False) -> str:
+        if item.is_Integer and level >= PRECEDENCE["Pow"] and "^" in _whole(item.p):
+            return f"({_whole(item.p)})"
+        return str(super().parenthesize(item, level, strict))
 
     def _print_Add(self, term: Expr, order: str | None = None) -> str:
         """Starts with a positive term, if there is one: n - m, and not -m + n."""
@@ -36,10 +73,11 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         return str(super()._print_Add(sympy.Add(*parts, evaluate=False), order="none"))
 
     def _print_Abs(self, term: Expr) -> str:
-        return f"|{self._print(term.args[0])}|"
+        inside = self._print(term.args[0])
+        return f"abs({inside})" if "|" in inside else f"|{inside}|"
 
     def _print_Derivative(self, term: Expr) -> str:
-        return f"d({self._print(term.expr)})/d{'d'.join(map(self._print, term.variables))}"
+        return f"diff({self._print(term.expr)}, {', '.join(map(self._print, term.variables))})"
 
     def _print_Piecewise(self, term: Expr) -> str:
         cases = (
@@ -48,25 +86,32 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         )
         return f"({' else '.join(cases)})"
 
-    def _nested(self, part: Expr) -> str:
-        compound = isinstance(part, sympy.And | sympy.Or | sympy.Implies | sympy.Equivalent)
-        return f"({self._print(part)})" if compound else str(self._print(part))
+    # Logic
+
+    def _print_Relational(self, term: Expr) -> str:
+        sign = "=" if term.rel_op == "==" else term.rel_op
+        return f"{self._print(term.lhs)} {sign} {self._print(term.rhs)}"
 
     def _print_And(self, term: Expr) -> str:
-        """Two equations for the channels of one rotated pair are printed as one."""
+        """Two bounds on one term are printed as one part, and so are a pair's two equations."""
         groups: dict[object, list[Expr]] = defaultdict(list)
         for part in term.args:
-            sides = part.args if isinstance(part, sympy.Eq) else ()
-            groups[tuple(filter(None, map(self._rotation, sides))) or part].append(part)
-        return " and ".join(text for parts in groups.values() for text in self._equations(parts))
+            groups[self._subject(part)].append(part)
+        return " and ".join(map(self._joined, groups.values()))
 
-    def _equations(self, parts: list[Expr]) -> list[str]:
-        if len(parts) == 2:
-            for ordered in (parts, parts[::-1]):
-                left, right = zip(*(part.args for part in ordered), strict=True)
-                if self._rotated(left) or self._rotated(right):
-                    return [f"{self._print_Tuple(left)} = {self._print_Tuple(right)}"]
-        return list(map(self._nested, parts))
+    def _subject(self, part: Expr) -> object:
+        if isinstance(part, sympy.Eq):
+            return tuple(map(self._rotation, filter(is_rotation, part.args))) or part
+        return part.lhs if isinstance(part, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt) else part
+
+    def _joined(self, parts: list[Expr]) -> str:
+        for one, other in permutations(parts) if len(parts) == 2 else ():
+            if isinstance(one, sympy.Ge | sympy.Gt) and isinstance(other, sympy.Le | sympy.Lt):
+                return f"{self._print(one.rhs)} {one.reversed.rel_op} {self._print(other)}"
+            left, right = zip(one.args, other.args, strict=True)
+            if isinstance(one, sympy.Eq) and (self._rotated(left) or self._rotated(right)):
+                return f"{self._print_Tuple(left)} = {self._print_Tuple(right)}"
+        return " and ".join(map(self._nested, parts))
 
     def _print_Or(self, term: Expr) -> str:
         return " or ".join(map(self._nested, term.args))
@@ -80,50 +125,60 @@ class _Printer(StrPrinter):  # type: ignore[misc]
     def _print_Not(self, term: Expr) -> str:
         return f"not ({self._print(term.args[0])})"
 
-    def _print_Tuple(self, parts: tuple[Expr, ...]) -> str:
-        texts = [self._print(part) for part in parts]
-        if tuple(parts) == (u, v):
-            return "x"
-        if texts and texts == [f"{texts[0][:-2]}_{k}" for k in range(2)] and parts[0].is_Symbol:
-            return str(texts[0][:-2])
-        return self._rotated(parts) or f"({', '.join(texts)})"
+    def _nested(self, part: Expr) -> str:
+        compound = isinstance(part, sympy.And | sympy.Or | sympy.Implies | sympy.Equivalent)
+        return f"({self._print(part)})" if compound else str(self._print(part))
+
+    # Folded terms
 
     def _print_Folded(self, term: Folded) -> str:
-        if term.name.inputs is None:
-            operands = [self._operand(operand, term.name.text) for operand in term.operands]
-            return str(term.name.text.format(*operands))
-        if rotation := self._rotation(term):
-            return f"({rotation})_{_CHANNELS.index(term.name.text)}"
-        return f"{term.name.text}{self._brackets(term, {})}"
+        if is_rotation(term):
+            return f"({self._rotation(term)})_{_CHANNELS.index(term.name.text)}"
+        if term.name.lookup:
+            return term.name.text + self._brackets(term, {})
+        # A template that ends in a field, as a sum does, has no bracket of its own to close it.
+        level = PRECEDENCE["Add"] if term.name.text.endswith("}") else 0
+        return term.name.text.format(*(self.parenthesize(each, level) for each in term.operands))
 
-    def _operand(self, operand: Expr, template: str) -> str:
-        bare = template.endswith("}") and isinstance(operand, sympy.Add)
-        return f"({self._print(operand)})" if bare else str(self._print(operand))
-
-    def _brackets(self, term: Folded, unsaid: Mapping[Symbol, Expr]) -> str:
-        """The variant, and each input that has another value than is taken for granted."""
-        changed = [
-            self._print(name) + ("" if value == name else f" := {self._print(value)}")
-            for name, value in zip(term.name.inputs, term.operands, strict=True)
-            if value != unsaid.get(name, name)
-        ]
-        notes = [*term.name.variant, *changed]
+    def _brackets(self, term: Folded, shown: Mapping[Symbol, Expr]) -> str:
+        """The variant, and each input whose value the reader would not take for granted."""
+        notes, granted = (
+            list(self._style.variants.get(term.name, ())),
+            {**self._style.stated, **shown},
+        )
+        for symbol, value in term.values.items():
+            name, text = self._print(symbol), self._print(value)
+            if text != self._print(granted.get(symbol, symbol)):
+                notes.append(name if text == name else f"{name} := {text}")
         return f"[{', '.join(notes)}]" if notes else ""
 
-    def _rotation(self, term: Expr) -> str:
-        """`R_p x`, if the term is one channel of that. Its amplitude is 1 unless it is shown."""
-        if not isinstance(term, Folded) or term.name.text not in _CHANNELS:
-            return ""
-        values = dict(zip(term.name.inputs, term.operands, strict=True))
-        if not values.keys() >= {A, p, u, v}:
-            return ""
-        notes = self._brackets(term, {A: 1, **{name: values[name] for name in (p, u, v)}})
+    def _rotation(self, channel: Folded) -> str:
+        """`R_p x`. Its amplitude is 1 unless it is shown."""
+        values = channel.values
+        notes = self._brackets(channel, {A: 1, **{name: values[name] for name in (p, u, v)}})
         position = self._print(values[p])
         index = position if position.isalnum() else f"({position})"
         return f"R_{index}{notes} {self._print_Tuple((values[u], values[v]))}"
 
-    def _rotated(self, parts: tuple[Expr, ...]) -> str:
+    def _rotated(self, parts: Sequence[Expr]) -> str:
         """`R_p x`, if the parts are its two channels."""
-        texts = set(map(self._rotation, parts))
-        whole = len(texts) == 1 and all(texts)
-        return texts.pop() if whole and tuple(c.name.text for c in parts) == _CHANNELS else ""
+        if not all(map(is_rotation, parts)) or tuple(c.name.text for c in parts) != _CHANNELS:
+            return ""
+        first, second = map(self._rotation, parts)
+        return first if first == second else ""
+
+    def _print_Tuple(self, parts: Sequence[Expr]) -> str:
+        if tuple(parts) == (u, v):
+            return "x"
+        texts = [self._print(part) for part in parts]
+        if len(parts) == 2 and parts[0].is_Symbol:
+            stem = texts[0].removesuffix("_0")
+            if texts == [f"{stem}_0", f"{stem}_1"]:
+                return str(stem)
+        return self._rotated(parts) or f"({', '.join(texts)})"
+
+
+def _whole(number: int) -> str:
+    if abs(number) < _LEAST_PRINTED_AS_POWER or number.bit_count() != 1:
+        return str(number)
+    return f"{'-' if number < 0 else ''}2^{number.bit_length() - 1}"

@@ -1,19 +1,22 @@
 """Proves a theorem: its lemmas, then each claim, then that no claim is empty."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from sympy import And, Not, Symbol
 from sympy.logic.boolalg import Boolean
 
+from ropespec.proofs.solving.evaluate import holds
+from ropespec.proofs.solving.identity import is_identity
 from ropespec.proofs.solving.solver import STEPS, solve
 from ropespec.proofs.solving.translate import Untranslatable
 from ropespec.proofs.solving.witness import find_witness, guess_witness
-from ropespec.proofs.terms import Point, relaxed
-from ropespec.proofs.theorem import Claim, Enumeration, Example, Theorem
+from ropespec.proofs.terms import Point, relaxed, split_angles
+from ropespec.proofs.theorem import Claim, Enumeration, Example, Theorem, is_step
 
 Verdict = Literal["proved", "refuted", "unknown"]
+Method = Literal["sympy", "Arb", "Z3", "enumeration"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class ClaimResult:
     twin_counterexample: Example | None = None
     obligations: tuple[Obligation, ...] = ()
     trusted: frozenset[str] = frozenset()
+    # What settled it. Z3 is asked about every `Claim`, but some reach it with nothing left to show.
+    method: Method = "Z3"
 
 
 @dataclass(frozen=True)
@@ -58,13 +63,14 @@ class Result:
 
     @property
     def method(self) -> str:
-        claims = [outcome.claim for outcome in self.outcomes]
+        settled_by = {outcome.method for outcome in self.outcomes}
+        trusted = {name for outcome in self.outcomes for name in outcome.trusted}
         used = {
-            "sympy": any("angle-sum" in outcome.trusted for outcome in self.outcomes),
-            "Arb": any("enclosure" in outcome.trusted for outcome in self.outcomes),
-            "Z3": any(isinstance(claim, Claim) for claim in claims),
-            "induction": any(claim.name.endswith("step") for claim in claims),
-            "enumeration": any(isinstance(claim, Enumeration) for claim in claims),
+            "sympy": "sympy" in settled_by or "angle-sum" in trusted,
+            "Arb": "enclosure" in trusted,
+            "Z3": "Z3" in settled_by,
+            "induction": any(is_step(outcome.claim.name) for outcome in self.outcomes),
+            "enumeration": "enumeration" in settled_by,
         }
         return ", ".join(name for name, applies in used.items() if applies) or "none"
 
@@ -80,21 +86,22 @@ def prove_all(theorems: Iterable[Theorem], steps: int = STEPS) -> Iterator[Resul
 
     def result_of(theorem: Theorem) -> Result:
         if theorem not in results:
-            results[theorem] = _prove(theorem, tuple(map(result_of, theorem.lemmas)), steps)
+            results[theorem] = _prove(theorem, result_of, steps)
         return results[theorem]
 
     return map(result_of, theorems)
 
 
-def _prove(theorem: Theorem, lemmas: tuple[Result, ...], steps: int) -> Result:
+def _prove(theorem: Theorem, result_of: Callable[[Theorem], Result], steps: int) -> Result:
     try:
         claims = theorem.claims()
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        return Result(theorem, "unknown", f"its claims cannot be built: {error}", lemmas=lemmas)
+        return Result(theorem, "unknown", f"its claims cannot be built: {error}")
+    lemmas = tuple(map(result_of, theorem.used_lemmas(claims)))
     outcomes: list[ClaimResult] = []
     for claim in claims:
         if isinstance(claim, Enumeration):
-            outcomes.append(_enumerate(claim))
+            outcomes.append(replace(_enumerate(claim), method="enumeration"))
         else:
             outcomes.append(_check(claim, {lemma.id for lemma in theorem.lemmas}, steps))
         if outcomes[-1].verdict == "refuted":
@@ -134,7 +141,18 @@ def _check(claim: Claim, lemma_ids: set[str], steps: int) -> ClaimResult:
             "it may be empty: no point was found that meets its assumptions and breaks its twin"
         )
         return replace(outcome, verdict="unknown", reason=reason)
-    return replace(outcome, twin_counterexample=against_twin)
+    return _credited(replace(outcome, twin_counterexample=against_twin))
+
+
+def _credited(outcome: ClaimResult) -> ClaimResult:
+    """Names what settled a proved claim, where that was not Z3."""
+    goal = outcome.claim.goal
+    if is_identity(goal):
+        rewritten = outcome.trusted & {"angle-sum"} if split_angles(goal) != goal else frozenset()
+        return replace(outcome, method="sympy", trusted=rewritten)
+    if not goal.free_symbols and "enclosure" in outcome.trusted and holds(goal, {}):
+        return replace(outcome, method="Arb", trusted=frozenset({"enclosure"}))
+    return outcome
 
 
 def _discharge(claim: Claim, steps: int) -> ClaimResult:

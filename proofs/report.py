@@ -1,16 +1,17 @@
-"""Results as terminal lines, JSON, SMT-LIB files and citations."""
+"""Results as terminal lines, JSON and SMT-LIB files."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sympy
 
-from ropespec.proofs.citation import Citation
+from ropespec.proofs.hashing import Pinned, pin
+from ropespec.proofs.printing import written
 from ropespec.proofs.prove import Result
 from ropespec.proofs.solving.smtlib import smtlib
 from ropespec.proofs.solving.solver import solver_version
 from ropespec.proofs.theorem import Example
-from ropespec.proofs.wording import assumed, digest, digests, written
+from ropespec.proofs.wording import written_goals
 
 
 def lines(result: Result, width: int) -> list[str]:
@@ -23,9 +24,9 @@ def lines(result: Result, width: int) -> list[str]:
 
 
 def document(results: Sequence[Result], version: str) -> dict[str, Any]:
-    hashes = digests(result.theorem for result in results if result.verdict == "proved")
-    entries = [_entry(result, hashes.get(result.theorem.id)) for result in results]
-    return {"format": 1, "versions": _versions(version), "theorems": entries}
+    pinned = pin(result.theorem for result in results if result.outcomes)
+    entries = [_entry(result, pinned.get(result.theorem.id)) for result in results]
+    return {"format": 1, "versions": versions(version), "theorems": entries}
 
 
 def certificates(results: Iterable[Result]) -> dict[str, str]:
@@ -41,44 +42,21 @@ def certificates(results: Iterable[Result]) -> dict[str, str]:
                     "Asserted: the assumptions, instances of lemmas and trusted facts, the negated "
                     "goal, and what is known of each |term| that stands for a function's value. "
                     "So unsat means that the goal holds.\n"
-                    f"Lemmas: {_names(lemma.id for lemma in theorem.lemmas)}. "
-                    f"Trusted facts: {_names(sorted(outcome.trusted))}."
+                    f"Lemmas: {names(lemma.theorem.id for lemma in result.lemmas)}. "
+                    f"Trusted facts: {names(sorted(outcome.trusted))}."
                 )
+                if outcome.method == "sympy":
+                    comment += (
+                        "\nsympy settled this goal as it unfolded it, so little is left here."
+                    )
                 text = smtlib(obligation.formulas, obligation.status, comment)
                 files[f"{theorem.id}.{obligation.name}.smt2"] = text
     return files
 
 
-def citation(result: Result, version: str) -> Citation:
+def _entry(result: Result, pinned: Pinned | None) -> dict[str, Any]:
     theorem = result.theorem
-    names_by_assumption: dict[str, list[str]] = {}
-    for outcome in result.outcomes:
-        name = outcome.claim.name
-        label = f"{name} of the induction" if name.endswith("step") else name
-        names_by_assumption.setdefault(assumed(outcome.claim), []).append(label)
-    shared = len(names_by_assumption) == 1
-    return Citation(
-        theorem.id,
-        theorem.statement,
-        tuple(
-            ("" if shared else ", ".join(names), text)
-            for text, names in names_by_assumption.items()
-            if text
-        ),
-        (
-            ("Method", result.method),
-            ("Clauses", _names(clause.id for clause in theorem.clauses)),
-            ("Lemmas", _names(lemma.id for lemma in theorem.lemmas)),
-            ("Trusted facts", _names(sorted(result.trusted))),
-        ),
-        _versions(version),
-        digest(theorem),
-        f"ropespec prove {theorem.id}",
-    )
-
-
-def _entry(result: Result, hash_if_proved: str | None) -> dict[str, Any]:
-    theorem = result.theorem
+    goals = written_goals(theorem, pinned.goals) if pinned else ()
     return {
         "id": theorem.id,
         "verdict": result.verdict,
@@ -86,20 +64,22 @@ def _entry(result: Result, hash_if_proved: str | None) -> dict[str, Any]:
         "statement": theorem.statement,
         "reason": result.reason or None,
         "counterexample": _counterexample(result),
-        "hash": hash_if_proved,
+        "hash": pinned.digest if pinned and result.verdict == "proved" else None,
         "clauses": [clause.id for clause in theorem.clauses],
-        "lemmas": [lemma.id for lemma in theorem.lemmas],
+        "lemmas": [lemma.theorem.id for lemma in result.lemmas],
         "trusted": sorted(result.trusted),
         "claims": [
             {
                 "name": outcome.claim.name,
                 "verdict": outcome.verdict,
-                "assumptions": assumed(outcome.claim),
-                "goal": written(outcome.claim.goal),
+                "method": outcome.method,
+                "assumptions": "; ".join(goal.given),
+                "where": list(goal.where),
+                "goal": goal.formula,
                 "twin": written(outcome.claim.twin),
                 "twin_counterexample": outcome.twin_counterexample,
             }
-            for outcome in result.outcomes
+            for outcome, goal in zip(result.outcomes, goals, strict=False)
         ],
     }
 
@@ -115,9 +95,9 @@ def _counterexample(result: Result) -> Example | None:
     return result.outcomes[-1].counterexample if result.outcomes else None
 
 
-def _versions(version: str) -> str:
+def versions(version: str) -> str:
     return f"ropespec {version}, {solver_version()}, sympy {sympy.__version__}"
 
 
-def _names(names: Iterable[str]) -> str:
-    return ", ".join(names) or "none"
+def names(ids: Iterable[str]) -> str:
+    return ", ".join(ids) or "none"

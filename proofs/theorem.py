@@ -67,6 +67,11 @@ class Enumeration:
     search: Callable[[Boolean], Example | None]
 
 
+def is_step(claim_name: str) -> bool:
+    """Whether the claim is the step of an induction, whose base is named alike."""
+    return claim_name.split("-")[-1] == "step"
+
+
 Builder = Callable[[Spec], Iterable[Claim | Enumeration]]
 
 
@@ -83,10 +88,16 @@ class Theorem:
     def claims(self) -> tuple[Claim | Enumeration, ...]:
         return tuple(self.build(Spec(self.clauses)))
 
+    def used_lemmas(self, claims: Iterable[Claim | Enumeration]) -> tuple["Theorem", ...]:
+        """The lemmas of which one of its claims is given an instance."""
+        facts = (fact for claim in claims if isinstance(claim, Claim) for fact in claim.by)
+        used = {fact.source for fact in facts if fact.kind == "lemma"}
+        return tuple(lemma for lemma in self.lemmas if lemma.id in used)
+
     def instance(self, name: str, at: Point | None = None) -> Fact:
         """One of the claims as a lemma, with terms in place of its symbols."""
         point = at or {}
-        if is_folded(*point.values()):  # the claim is being built only to be printed
+        if is_folded(list(point.values())):  # the claim is being built only to be printed
             return Fact(true, "lemma", self.id)
         for symbol, term in point.items():
             if symbol.is_integer and not is_whole(term):

@@ -1,6 +1,6 @@
 """The trusted base: all that a solver is told about cos, sin, exp, log, powers and binades.
 
-Each function gives one instance of a textbook fact. The translator adds the first four itself.
+Each function gives one instance of a textbook fact. The translator adds some itself.
 """
 
 from sympy import And, Equivalent, Expr, Implies, Mul, Pow, cos, exp, floor, log, pi, sin
@@ -22,6 +22,7 @@ TRUSTED = {
     "and log(a^x) = x log(a).",
     "binade": "For 0 <= x <= y: 0 <= binade(x) <= x <= 2 binade(x), and binade(x) <= binade(y).",
 }
+ADDED_BY_TRANSLATOR = ("circle", "angle-sum", "positive", "enclosure")
 
 
 def circle(angle: Expr, times: Expr = 1) -> Fact:

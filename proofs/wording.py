@@ -1,111 +1,116 @@
-"""Theorems and formulas as text, and the hash that pins a theorem."""
+"""A theorem's goals as text."""
 
-from collections.abc import Iterable
-from hashlib import sha256
-from itertools import groupby
-from shutil import get_terminal_size
-from textwrap import shorten
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-import sympy
-from sympy import Expr, Symbol
-from sympy.printing.str import StrPrinter
+from sympy import And, Expr, Implies, Symbol
 
-from ropespec.proofs.theorem import Claim, Enumeration, Theorem
+from ropespec.proofs.folded import Folded, Name
+from ropespec.proofs.goals import Goal
+from ropespec.proofs.printing import ROTATION_INPUTS, Style, is_rotation, written
+from ropespec.proofs.theorem import Theorem, is_step
+from ropespec.spec.attention import p_k, p_q
 from ropespec.spec.clause import Clause
 
-_HASH_DIGITS = 16
+_PAPER_NAMES = {p_q: "m", p_k: "n"}
 
 
-class _Printer(StrPrinter):  # type: ignore[misc]
-    def _print_Relational(self, term: Expr) -> str:
-        sign = "=" if term.rel_op == "==" else term.rel_op
-        return f"{self._print(term.lhs)} {sign} {self._print(term.rhs)}"
-
-    def _joined(self, term: Expr, word: str) -> str:
-        nested = sympy.And | sympy.Or | sympy.Implies | sympy.Equivalent
-        return f" {word} ".join(
-            f"({self._print(part)})" if isinstance(part, nested) else self._print(part)
-            for part in term.args
-        )
-
-    def _print_And(self, term: Expr) -> str:
-        return self._joined(term, "and")
-
-    def _print_Or(self, term: Expr) -> str:
-        return self._joined(term, "or")
-
-    def _print_Implies(self, term: Expr) -> str:
-        return self._joined(term, "implies")
-
-    def _print_Equivalent(self, term: Expr) -> str:
-        return self._joined(term, "iff")
-
-    def _print_Not(self, term: Expr) -> str:
-        return f"not ({self._print(term.args[0])})"
-
-    def _print_Piecewise(self, term: Expr) -> str:
-        cases = (
-            self._print(value) + ("" if test == sympy.true else f" if {self._print(test)}")
-            for value, test in term.args
-        )
-        return f"({' else '.join(cases)})"
+@dataclass(frozen=True)
+class WrittenGoal:
+    name: str
+    formula: str
+    given: tuple[str, ...]
+    where: tuple[str, ...]
 
 
-def written(term: Expr) -> str:
-    return str(_Printer().doprint(term)).replace("**", "^")
+def written_goals(theorem: Theorem, goals: Sequence[Goal]) -> tuple[WrittenGoal, ...]:
+    terms = [term for goal in goals for term in goal.terms]
+    folded = _folded(terms)
+    symbols = {symbol for term in terms for symbol in term.free_symbols}
+    taken = {symbol.name for symbol in symbols.union(*(term.values for term in folded))}
+    style = Style(
+        renamed={} if taken & set(_PAPER_NAMES.values()) else _PAPER_NAMES,
+        variants=_variants({term.name for term in folded}, theorem.clauses),
+    )
+    clauses = _clauses_under(theorem)
+    return tuple(_written(_with_hypothesis(goal, goals), style, clauses) for goal in goals)
 
 
-def assumed(claim: Claim | Enumeration) -> str:
-    if isinstance(claim, Enumeration):
-        return claim.domain
-    return "; ".join(map(written, claim.given))
+def _with_hypothesis(goal: Goal, goals: Sequence[Goal]) -> Goal:
+    """What only an induction's step is given is part of its goal, and no assumption."""
+    bases = [other for other in goals if other.name == f"{goal.name.removesuffix('step')}base"]
+    if not (is_step(goal.name) and bases):
+        return goal
+    of_base = set(map(written, bases[0].given))
+    if not (hypothesis := [part for part in goal.given if written(part) not in of_base]):
+        return goal
+    return replace(
+        goal,
+        formula=Implies(And(*hypothesis), goal.formula, evaluate=False),
+        given=tuple(part for part in goal.given if part not in hypothesis),
+    )
 
 
-def subject(theorem: Theorem) -> str:
-    """The folder or file of `theorems/` that holds it."""
-    return theorem.build.__module__.removeprefix("ropespec.proofs.theorems.").split(".")[0]
+def _written(goal: Goal, style: Style, clauses: set[Clause]) -> WrittenGoal:
+    style = replace(style, stated=_common_inputs(goal))
+    where, specified = [], []
+    for symbol, value in {**style.stated, **goal.where}.items():
+        name, text = written(symbol, style), written(value, style)
+        definitions = [clause.defines[symbol] for clause in clauses if symbol in clause.defines]
+        if name == text or definitions == [value]:
+            specified.append(name)
+        else:
+            where.append(f"{name} = {text}")
+    return WrittenGoal(
+        goal.name,
+        written(goal.formula, style),
+        (goal.domain,) if goal.domain else tuple(written(part, style) for part in goal.given),
+        (*where, *([f"{', '.join(specified)} as specified"] if specified else [])),
+    )
 
 
-def listing(theorems: Iterable[Theorem]) -> str:
-    theorems = list(theorems)
-    width = max(len(theorem.id) for theorem in theorems)
-    room = max(40, get_terminal_size((120, 24)).columns - width - 4)
-    lines = []
-    for heading, group in groupby(theorems, subject):
-        lines += ["", heading.capitalize()]
-        lines += [
-            f"  {t.id:{width}}  {shorten(t.statement, room, placeholder=' ...')}" for t in group
-        ]
-    return "\n".join(lines[1:])
+def _folded(terms: Iterable[Expr]) -> set[Folded]:
+    return {part for term in terms for part in term.atoms(Folded)}
 
 
-def digest(theorem: Theorem) -> str:
-    """Changes when a clause, a claim or a lemma does."""
-    return digests([theorem])[theorem.id]
+def _common_inputs(goal: Goal) -> dict[Symbol, Expr]:
+    """The inputs that have one value throughout the goal, which is then stated only once."""
+    values: dict[Symbol, list[Expr]] = defaultdict(list)
+    taken = {symbol for term in goal.terms for symbol in term.free_symbols}
+    folded = _folded(goal.terms)
+    for term in folded:
+        taken |= set(ROTATION_INPUTS if is_rotation(term) else ())
+        for symbol, value in term.values.items():
+            values[symbol].append(value)
+    names = {term.name.text for term in folded}
+    return {
+        symbol: found[0]
+        for symbol, found in sorted(values.items(), key=lambda item: item[0].name)
+        if len(found) > 1 and len(set(found)) == 1 and symbol not in taken
+        if symbol.name not in names
+    }
 
 
-def digests(theorems: Iterable[Theorem]) -> dict[str, str]:
-    """The hashes of the theorems and their lemmas, by id. Each is computed once."""
-    found: dict[str, str] = {}
+def _variants(names: set[Name], clauses: tuple[Clause, ...]) -> dict[Name, list[str]]:
+    """For each folded symbol, the clauses of its own that some namesake was read without.
 
-    def visit(theorem: Theorem) -> str:
-        if theorem.id not in found:
-            parts = [
-                theorem.id,
-                *(clause.digest for clause in theorem.clauses),
-                *map(_claim_digest, theorem.claims()),
-                *map(visit, theorem.lemmas),
-            ]
-            found[theorem.id] = sha256("\n".join(parts).encode()).hexdigest()[:_HASH_DIGITS]
-        return found[theorem.id]
-
-    for theorem in theorems:
-        visit(theorem)
-    return found
+    A symbol that has no such namesake is marked if the theorem as a whole defines it otherwise.
+    """
+    lookups = {name: name.lookup for name in names if name.lookup}
+    variants = {}
+    for name, lookup in lookups.items():
+        namesakes = [other for each, other in lookups.items() if each.text == name.text]
+        own = [c for c in lookup.sources if any(c not in other.clauses for other in namesakes)]
+        if all(other.clauses == lookup.clauses != clauses for other in namesakes):
+            own = [c for c in lookup.sources if _has_rival(c, set(clauses) - set(lookup.clauses))]
+        variants[name] = [clause.id for clause in own]
+    return variants
 
 
-def _claim_digest(claim: Claim | Enumeration) -> str:
-    formulas = [claim.goal, *(claim.premises if isinstance(claim, Claim) else ())]
-    # A clause's digest does not depend on sympy's printers, or on its order of terms.
-    numbered = {Symbol(str(k)): formula for k, formula in enumerate(formulas)}
-    return Clause(claim.name, "", numbered).digest
+def _has_rival(clause: Clause, others: Iterable[Clause]) -> bool:
+    return any(clause.defines.keys() & other.defines.keys() for other in others)
+
+
+def _clauses_under(theorem: Theorem) -> set[Clause]:
+    return set(theorem.clauses).union(*map(_clauses_under, theorem.lemmas))

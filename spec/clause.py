@@ -27,9 +27,13 @@ class Clause:
             self.defines[symbol] = sympy.sympify(expression, strict=True)
 
     @property
+    def statement(self) -> str:
+        return self.text
+
+    @property
     def digest(self) -> str:
         """Changes when the formulas do. A clause without formulas is its words."""
-        formulas = sorted(f"{symbol} = {_spell(value)}" for symbol, value in self.defines.items())
+        formulas = sorted(f"{symbol} = {spell(value)}" for symbol, value in self.defines.items())
         return sha256("\n".join([self.id, *(formulas or [self.text])]).encode()).hexdigest()
 
 
@@ -47,11 +51,11 @@ def unfold(expression: Expr, definitions: Definitions, keep: Collection[Symbol] 
     return expression.xreplace({s: unfold(definitions[s], definitions, keep) for s in defined})
 
 
-def _spell(expression: Expr) -> str:
+def spell(expression: Expr) -> str:
     """A spelling that does not depend on sympy's printers or on its order of terms."""
     if not expression.args:
         return str(expression)
-    arguments = [_spell(argument) for argument in expression.args]
+    arguments = [spell(argument) for argument in expression.args]
     if isinstance(expression, sympy.Add | sympy.Mul | sympy.Min | sympy.Max | sympy.And | sympy.Or):
         arguments.sort()
     return f"{type(expression).__name__}({', '.join(arguments)})"

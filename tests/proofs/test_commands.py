@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from ropespec.cli.prove import cite, prove
 from ropespec.proofs.catalogue import THEOREMS
+from ropespec.proofs.hashing import digest
 from ropespec.proofs.pages import pages
-from ropespec.proofs.wording import digest
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.rotation import ROTATION, t_cos, t_sin, u, u_out, v
 from ropespec.spec.validation import InputError

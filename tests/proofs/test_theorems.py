@@ -8,10 +8,10 @@ from second_solver import cvc5_answer
 
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.clauses import Spec
+from ropespec.proofs.hashing import digest
 from ropespec.proofs.prove import prove, prove_all
 from ropespec.proofs.report import certificates
 from ropespec.proofs.trusted import TRUSTED
-from ropespec.proofs.wording import digest
 from ropespec.spec.budget import angle, rounding
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.channels import PAIRINGS, second
