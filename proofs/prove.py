@@ -7,7 +7,7 @@ from typing import Literal
 from sympy import And, Not, Symbol
 from sympy.logic.boolalg import Boolean
 
-from ropespec.proofs.solving.evaluate import holds
+from ropespec.proofs.solving.evaluate import Undecided, holds
 from ropespec.proofs.solving.identity import is_identity
 from ropespec.proofs.solving.solver import STEPS, solve
 from ropespec.proofs.solving.translate import Untranslatable
@@ -117,9 +117,13 @@ def _prove(theorem: Theorem, result_of: Callable[[Theorem], Result], steps: int)
 
 
 def _enumerate(claim: Enumeration) -> ClaimResult:
-    if (counterexample := claim.search(claim.goal)) is not None:
-        return ClaimResult(claim, "refuted", "it has a counterexample", counterexample)
-    if (against_twin := claim.search(claim.twin)) is None:
+    try:
+        if (counterexample := claim.search(claim.goal)) is not None:
+            return ClaimResult(claim, "refuted", "it has a counterexample", counterexample)
+        against_twin = claim.search(claim.twin)
+    except Undecided:
+        return ClaimResult(claim, "unknown", "Arb could not decide it at one of its points")
+    if against_twin is None:
         return ClaimResult(claim, "unknown", "its false twin has no counterexample")
     return ClaimResult(claim, "proved", twin_counterexample=against_twin)
 

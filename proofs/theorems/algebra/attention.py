@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import And, E, Equivalent, Expr, log
+from sympy import And, E, Expr, Implies, log
 
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
@@ -177,31 +177,36 @@ def softmax_odds(spec: Spec) -> Iterator[Claim]:
 def softmax_mean(spec: Spec) -> Iterator[Claim]:
     """For any number of keys whose total mass is positive, the weights add up to 1, and the output
     is no further from any point than the furthest value is. Only visible keys have mass, and the
-    peak is the highest of their scores. A term that is common to all the scores, and so to the
-    peak, changes no mass."""
+    peak is the highest of their scores, where the mass is 1. A term that is added to all the
+    scores and to the peak changes no mass."""
     total, masses, weights, output, middle, radius, highest = reals(
         "total masses weights output middle radius other_keys_peak"
     )
-    own_mass = key_mass(spec)
+    own_mass, a_flag = key_mass(spec), (in_range(visible, 2),)
     yield Claim(
         "mass",
         And(
-            own_mass >= 0,
-            Equivalent(own_mass > 0, equal(visible, 1)),
-            equal(key_mass(spec, {score: score + shift, peak: peak + shift}), own_mass),
-            equal(key_mass(spec, {visible: 1, score: peak}), 1),
+            Implies(equal(visible, 1), own_mass > 0), Implies(equal(visible, 0), equal(own_mass, 0))
         ),
         twin=own_mass > 0,
-        given=(in_range(visible, 2),),
+        given=a_flag,
+    )
+    at_peak = key_mass(spec, {visible: 1, score: peak})
+    yield Claim("peak-mass", equal(at_peak, 1), twin=equal(own_mass, 1), given=a_flag)
+    moved, one_moved = (
+        key_mass(spec, {score: score + shift, peak: peak + by}) for by in (shift, 0)
+    )
+    yield Claim(
+        "common-term", equal(moved, own_mass), twin=equal(one_moved, own_mass), given=a_flag
     )
     raised = maximising(spec(peak), highest)
     yield Claim(
         "peak",
         equal(raised, either(And(equal(visible, 1), score > highest), score, highest)),
         twin=raised >= score,
-        given=(in_range(visible, 2), bottom <= highest),
+        given=(*a_flag, bottom <= highest),
     )
-    share = key_weight(spec, mass, total)
+    share = spec.named("weight", key_weight(spec, mass, total))
 
     def invariant(masses: Expr, weights: Expr, output: Expr, radius: Expr = radius) -> And:
         spread = between(-weights * radius, output - weights * middle, weights * radius)

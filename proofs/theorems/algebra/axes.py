@@ -28,6 +28,7 @@ from ropespec.spec.notation import either
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import ANGLE, LADDER, b, e, i, omega, p, r, theta
 
+(_own_axis,) = integers("own_axis")
 _SECTIONS = (n_0, n_1, n_2)
 _STARTS = (0, n_0, n_0 + n_1)
 _A_PAIR = (n_0 >= 1, n_1 >= 1, n_2 >= 0, in_range(i, n_0 + n_1 + n_2))
@@ -70,8 +71,14 @@ def mrope_equal_axes(spec: Spec) -> Iterator[Claim]:
     plain = spec.under(LADDER, ANGLE)(theta)
     for name, sharing in _SHARINGS.items():
         variant = selected(spec, sharing)
-        same, uneven = (variant(theta, {p: _taken(variant(axis), (p, p + k, p))}) for k in (0, 1))
-        yield Claim(name, equal(same, plain), twin=equal(uneven, plain), given=(b > 1, *_A_PAIR))
+        same, uneven = (variant(theta, {p: _taken(_own_axis, (p, p + k, p))}) for k in (0, 1))
+        yield Claim(
+            name,
+            equal(same, plain),
+            twin=equal(uneven, plain),
+            given=(b > 1, *_A_PAIR),
+            where={_own_axis: variant(axis)},
+        )
 
 
 @theorem("mrope-sections", BLOCKED, INTERLEAVED)
@@ -83,9 +90,10 @@ def mrope_sections(spec: Spec) -> Iterator[Claim]:
     for name, which in (("blocked", blocked), ("interleaved", interleaved)):
         yield Claim(
             f"{name}-in-range",
-            And(in_range(which, 3), _taken(which, _SECTIONS) >= 1),
-            twin=in_range(which, 2),
+            And(in_range(_own_axis, 3), _taken(_own_axis, _SECTIONS) >= 1),
+            twin=in_range(_own_axis, 2),
             given=_A_PAIR,
+            where={_own_axis: which},
         )
     yield Claim(
         "blocked-sizes",
@@ -121,7 +129,7 @@ def axial_ladders(spec: Spec) -> Iterator[Claim]:
         got = (variant(axis, at), variant(e, at), variant(omega, keep=[e]))
         return Claim(
             f"{name}-{k}",
-            all_equal(got, (k, plain(e, like), plain(omega, keep=[e]))),
+            all_equal(got, (k, plain(e, like), b**-e)),
             twin=equal(got[1], plain(e, {**like, i: like[i] + 1})),
             given=(b > 1, *given),
         )

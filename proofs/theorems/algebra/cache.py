@@ -54,11 +54,12 @@ def move_cached_key(spec: Spec) -> Iterator[Claim]:
 @theorem("decode-equals-prefill", *TURNING, CONSECUTIVE, CAUSAL, NONCAUSAL, SOFTMAX)
 def decode_equals_prefill(spec: Spec) -> Iterator[Claim]:
     """Decoding against a cache gives a query the output that one prefill gives it. Assume that all
-    calls have the same frequencies and amplitude, as under a static scaling, that a call's offset
-    counts the tokens before it, and that the cache holds the query's own token. Then each token has
-    the same position and rotation in both, and so each key has one `score`. By induction over the
-    prefill's keys, of which the cache has the first `held`, the two have the same peak, then the
-    same total mass, and then the same output. Without the causal mask a later key has mass."""
+    calls have the same frequencies and amplitude, as under a static scaling, and that a call's
+    offset counts the tokens before it. Then a token has the same position and rotation in every
+    call, and so each key has one `score`. The cache holds the first `held` keys, among them the
+    query's own, `asking`. By induction over the prefill's keys, each taken in under the causal
+    mask at its own call's positions, the two have the same peak, then the same total mass, and
+    then the same output. Without that mask, a key that only the prefill holds has mass."""
     asking, held, before_query, before_key = integers("asking held before_query before_key")
 
     def position(index: Expr, before: Expr = 0) -> Expr:
@@ -84,6 +85,7 @@ def decode_equals_prefill(spec: Spec) -> Iterator[Claim]:
     same = {seq_k: seq_q, score: score}
     in_prefill = {**same, p_q: position(asking), p_k: position(token)}
     in_decode = {**same, p_q: position(asking, before_query), p_k: position(token, before_key)}
+    calls = {"prefill": in_prefill, "decode": in_decode}
     total, of_prefill, of_decode = reals("total prefill_so_far decode_so_far")
 
     def peak_with(at: Point, so_far: Expr) -> Expr:
@@ -104,7 +106,10 @@ def decode_equals_prefill(spec: Spec) -> Iterator[Claim]:
             ("base", (empty, empty), ()),
             ("step", (of_prefill, of_decode), (equal(of_prefill, of_decode),)),
         ):
-            wanted, added = with_key(in_prefill, so_far[0]), with_key(in_decode, so_far[1])
+            wanted, added = (
+                spec.named(f"{name}_with_key[{call}, so far {before}]", with_key(at, before))
+                for (call, at), before in zip(calls.items(), so_far, strict=True)
+            )
             yield Claim(
                 f"{name}-{stage}",
                 equal(wanted, either(token < held, added, so_far[1])),

@@ -117,15 +117,16 @@ def rotate_half_form(spec: Spec) -> Iterator[Claim]:
         ("interleaved", INTERLEAVED, "repeated", rotate_every_two),
     ):
         variant = spec.under(ROTATION, pairing, TABLE_FORMS[form])
-        places = channels(variant, i, 0)
+        places, (pair,) = integers("c_first c_second"), integers("pair_served")
+        located = dict(zip(places, channels(variant, i, 0), strict=True))
         point = {u: data(places[0]), v: data(places[1]), t_cos: cosine(i), t_sin: sine(i)}
         for side, place, result in zip(("first", "second"), places, (u_out, v_out), strict=True):
-            pair = variant(served, {**EVEN, column: place})
             straight, crossed = data(place) * cosine(pair), swapped(place) * sine(pair)
             yield Claim(
                 f"{name}-{side}",
                 equal(straight + crossed, variant(result, point)),
                 twin=equal(straight - crossed, variant(result, point)),
                 given=(in_range(i, pairs),),
+                where={**located, pair: variant(served, {**EVEN, column: place})},
                 near=_SOME_VECTORS,
             )

@@ -123,7 +123,11 @@ def distinct_positions(spec: Spec) -> Iterator[Claim]:
 def complex_form(spec: Spec) -> Iterator[Claim]:
     """The element-wise form is a complex product: u' + i v' = (u + i v) exp(i p omega)."""
     right, wrong = (((u + I * v) * exp(I * way * p * omega)).as_real_imag() for way in (1, -1))
-    yield same_pair("pair", turn(spec, X, p), right, wrong)
+    parts = tuple(
+        spec.named(f"{name}((u + I*v)*exp(I*p*omega))", part)
+        for name, part in zip(("Re", "Im"), right, strict=True)
+    )
+    yield same_pair("pair", turn(spec, X, p), parts, wrong)
 
 
 @theorem("matrix-form", *TURNING)

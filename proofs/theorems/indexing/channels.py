@@ -85,13 +85,14 @@ def interleaved_pairing(spec: Spec) -> Iterator[Claim]:
 def window_in_head(spec: Spec) -> Iterator[Claim]:
     """For r <= d each window lies inside the head. The leading one holds its first channel, and
     the trailing one its last."""
+    (origin,) = integers("window_start")
     for name, edge in (("leading", 0), ("trailing", d - 1)):
-        origin = spec.under(WINDOWS[name])(start)
         yield Claim(
             name,
             And(in_range(origin + j, d), in_range(edge - origin, r)),
             twin=in_range(origin + j, d - 1),
             given=(r <= d, in_range(j, r)),
+            where={origin: spec.under(WINDOWS[name])(start)},
         )
 
 
@@ -116,11 +117,13 @@ def pairing_permutation(spec: Spec) -> Iterator[Claim]:
         where={j: moved},
     )
     half, interleaved = (channels(spec.under(pairing), i, 0) for pairing in (HALF, INTERLEAVED))
+    places = integers("c_first c_second")
     yield Claim(
         "pairs",
-        all_equal(map(to_half_order, interleaved), half),
-        twin=all_equal(map(to_half_order, half), interleaved),
+        all_equal(map(to_half_order, places), half),
+        twin=all_equal(map(to_half_order, half), places),
         given=(in_range(i, pairs),),
+        where=dict(zip(places, interleaved, strict=True)),
     )
 
 
@@ -152,12 +155,13 @@ def table_columns(spec: Spec) -> Iterator[Claim]:
     }
     for name, own_columns in places.items():
         form = spec.under(TABLE_FORMS[name])
-        width, pair = form(columns, EVEN), form(served, EVEN)
+        width = form(columns, EVEN)
         yield Claim(
             f"{name}-in-bounds",
-            And(in_range(pair, pairs), equal(width, len(own_columns) * pairs)),
-            twin=in_range(pair + 1, pairs),
+            And(in_range(j, pairs), equal(width, len(own_columns) * pairs)),
+            twin=in_range(j + 1, pairs),
             given=(in_range(column, width),),
+            where={j: form(served, EVEN)},
         )
         found = [form(served, {**EVEN, column: place}) for place in own_columns]
         yield Claim(

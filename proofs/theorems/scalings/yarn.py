@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import And, Expr, Implies, Not, Or, floor, log, pi
+from sympy import And, Expr, Implies, Not, Or, Rational, floor, log, pi
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs import trusted
@@ -39,6 +39,7 @@ from ropespec.spec.scalings.yarn import (
     mscale,
     mscale_all,
     softmax_gain,
+    span,
     truncate,
 )
 
@@ -107,7 +108,7 @@ def yarn_ends(spec: Spec) -> Iterator[Claim]:
         )
 
     def truncated(variant: Spec, name: str, point: Point) -> Iterator[Claim]:
-        start, stop = ends(variant, point)
+        start, stop = reals("ramp_start ramp_end")
         yield Claim(
             name,
             And(
@@ -119,6 +120,7 @@ def yarn_ends(spec: Spec) -> Iterator[Claim]:
             ),
             twin=stop <= i_slow,
             given=(in_range(truncate, 2),),
+            where=dict(zip((start, stop), ends(variant, point), strict=True)),
         )
 
     always = (_DEEPSEEK, "ggml")
@@ -184,9 +186,12 @@ def yarn_dialects(spec: Spec) -> Iterator[Claim]:
     yield _ratio("deepseek", deepseek(A), above, below)
     yield _ratio("paper", paper(A), 1, 0)
     start, stop = integers("whole_lo whole_hi")
-    place, usual = (each(ramp, {lo: start, hi: stop}) for each in (ggml, spec.under(YARN)))
+    length, usual = (each(span, {lo: start, hi: stop}) for each in (ggml, spec.under(YARN)))
     yield Claim(
         "ggml",
-        equal(place, either(stop >= start, usual, 1000 * (i - start))),
-        twin=equal(place, usual),
+        And(
+            equal(length, either(stop >= start, usual, Rational(1, 1000))),
+            equal(ggml(ramp, keep=[lo, span]), (i - lo) / span),
+        ),
+        twin=equal(length, usual),
     )
