@@ -77,9 +77,10 @@ def _some_checkpoints(*names: str) -> Point:
 @theorem("permuted-weights", *TURNING, HALF, INTERLEAVED)
 def permuted_weights(spec: Spec) -> Iterator[Claim]:
     """Two checkpoints give the same scores under the interleaved and the half pairing, for every
-    even width and hidden size, if channel c of the first one's window is channel floor(c/2) +
-    (c mod 2) r/2 of the second one's: in the rows of the q and k weights, in their biases, and in
-    their norms' gains and offsets. Each projection y = W x + bias is then permuted alike. Its sum
+    even width and hidden size, if channel c of the first one's window is channel
+    half_order(c) = floor(c/2) + (c mod 2) r/2 of the second one's: in the rows of the q and k
+    weights, in their biases, and in their norms' gains and offsets.
+    Each projection y = W x + bias is then permuted alike. Its sum
     and its sum of squares are unchanged, and with them the `mean` and `spread` of an RMS or layer
     norm. So q and k, each gain (y - mean) / spread + offset, are permuted alike, and their sums
     over the pairs agree. Leaving a bias or a gain unpermuted can change the score."""

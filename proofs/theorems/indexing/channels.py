@@ -7,6 +7,7 @@ from sympy import And, Expr, Implies, Mod, Or, floor
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import Spec
+from ropespec.proofs.folded import notation
 from ropespec.proofs.terms import all_equal, equal, in_range, integers, unequal
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.spec.channels import (
@@ -96,6 +97,7 @@ def window_in_head(spec: Spec) -> Iterator[Claim]:
         )
 
 
+@notation("half_order({0})")
 def to_half_order(place: Expr) -> Expr:
     return floor(place / 2) + Mod(place, 2) * pairs
 
@@ -107,7 +109,8 @@ def to_interleaved_order(place: Expr) -> Expr:
 @theorem("pairing-permutation", HALF, INTERLEAVED)
 def pairing_permutation(spec: Spec) -> Iterator[Claim]:
     """For every even width the two pairings differ by one permutation of the window: channel c
-    of the interleaved order is channel floor(c / 2) + (c mod 2) r / 2 of the half order."""
+    of the interleaved order is channel half_order(c) = floor(c / 2) + (c mod 2) r / 2 of the half
+    order."""
     moved = to_half_order(channel)
     yield Claim(
         "permutation",
@@ -117,13 +120,11 @@ def pairing_permutation(spec: Spec) -> Iterator[Claim]:
         where={j: moved},
     )
     half, interleaved = (channels(spec.under(pairing), i, 0) for pairing in (HALF, INTERLEAVED))
-    places = integers("c_first c_second")
     yield Claim(
         "pairs",
-        all_equal(map(to_half_order, places), half),
-        twin=all_equal(map(to_half_order, half), places),
+        all_equal(map(to_half_order, interleaved), half),
+        twin=all_equal(map(to_half_order, half), interleaved),
         given=(in_range(i, pairs),),
-        where=dict(zip(places, interleaved, strict=True)),
     )
 
 

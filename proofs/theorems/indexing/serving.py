@@ -93,8 +93,9 @@ def packed_sequences(spec: Spec) -> Iterator[Claim]:
 @theorem("paged-slots", PAGED, lemmas=(one_more_axis,))
 def paged_slots(spec: Spec) -> Iterator[Claim]:
     """For all sizes, a block table of `listed` pages has the page of each of the first
-    listed * page_size tokens. If it lists distinct pages of the cache, slots are in bounds and
-    distinct. With pages in order, the slot is the token."""
+    listed * page_size tokens. A token keeps its place within the page that the table gives it. If
+    the table lists distinct pages of the cache, slots are in bounds and distinct. With pages in
+    order, the slot is the token."""
     (listed,) = integers("listed")
     tokens = (token, other(token))
     indices = tuple(spec(page_index, {token: at}) for at in tokens)
@@ -108,6 +109,13 @@ def paged_slots(spec: Spec) -> Iterator[Claim]:
         in_range(indices[0], listed),
         twin=in_range(indices[0] + 1, listed),
         given=(page_size >= 1, in_range(token, listed * page_size)),
+    )
+    yield Claim(
+        "place",
+        And(in_range(inside[0], page_size), equal(slots[0] - mapped[0] * page_size, inside[0])),
+        twin=equal(slots[0], token),
+        given=(page_size >= 1,),
+        near=near,
     )
     yield Claim(
         "in-bounds",

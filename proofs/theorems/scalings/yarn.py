@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import And, Expr, Implies, Not, Or, Rational, floor, log, pi
+from sympy import And, Expr, Not, Or, Rational, log, pi
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs import trusted
@@ -108,19 +108,13 @@ def yarn_ends(spec: Spec) -> Iterator[Claim]:
         )
 
     def truncated(variant: Spec, name: str, point: Point) -> Iterator[Claim]:
-        start, stop = reals("ramp_start ramp_end")
+        below, above = integers("whole_below whole_above")
+        held = (either(below < 0, 0, below), either(above > r - 1, r - 1, above))
         yield Claim(
             name,
-            And(
-                Implies(i_fast >= 0, in_range(i_fast - start, 1)),
-                Implies(i_fast < 0, equal(start, 0)),
-                Implies(i_slow <= r - 1, in_range(stop - i_slow, 1)),
-                Implies(i_slow > r - 1, equal(stop, r - 1)),
-                *(equal(floor(end, evaluate=False), end) for end in (start, stop)),
-            ),
-            twin=stop <= i_slow,
-            given=(in_range(truncate, 2),),
-            where=dict(zip((start, stop), ends(variant, point), strict=True)),
+            all_equal(ends(variant, point), held),
+            twin=all_equal(ends(variant, point), _ENDS),
+            given=(in_range(i_fast - below, 1), in_range(above - i_slow, 1), in_range(truncate, 2)),
         )
 
     always = (_DEEPSEEK, "ggml")
