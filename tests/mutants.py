@@ -27,9 +27,14 @@ _UNEVALUATED = (sympy.Min, sympy.Max, sympy.Abs, sympy.Mod)
 _PARTS_CAN_GO = (sympy.Add, sympy.Mul, sympy.And, sympy.Min, sympy.Max)
 
 
-def mutants(formula):
-    """Doubled, negated, one more; and with one part changed or left out."""
-    changed = dict.fromkeys([2 * formula, -formula, formula + 1, *_changes(formula)])
+def mutants(formula, symbols):
+    """Doubled, negated, one more; and with one part changed or left out.
+
+    A symbol is changed to the next of `symbols`, which are those that its clause reads.
+    """
+    ordered = sorted(symbols, key=str)
+    following = dict(zip(ordered, ordered[1:] + ordered[:1], strict=True))
+    changed = dict.fromkeys([2 * formula, -formula, formula + 1, *_changes(formula, following)])
     return [each for each in changed if each != formula and not each.has(sympy.zoo, sympy.nan)]
 
 
@@ -37,8 +42,10 @@ def _built(kind, parts):
     return kind(*parts, evaluate=False) if kind in _UNEVALUATED and parts[1:] else kind(*parts)
 
 
-def _changes(term):
+def _changes(term, following):
     parts = term.args
+    if term in following:
+        yield following[term]
     if term.is_number and not parts:
         yield -term if term.is_infinite else term + 1
     for kind in MISTAKEN_FOR.get(term.func, ()):
@@ -46,7 +53,7 @@ def _changes(term):
     if len(parts) == 1:
         yield parts[0]
     for k, part in enumerate(parts):
-        others = list(_changes(part))
+        others = list(_changes(part, following))
         if isinstance(term, sympy.Add):
             others.append(-part)
         if isinstance(term, _PARTS_CAN_GO):

@@ -1,4 +1,4 @@
-"""Alters each formula of the spec in turn. A reference value or a theorem must notice."""
+"""Alters each formula of the spec in turn. A reference value must differ, or a theorem be refuted."""
 
 from dataclasses import replace
 from functools import partial
@@ -271,7 +271,7 @@ def test_every_formula_is_noticed(clause, mutate):
     for symbol, formula in list(clause.defines.items()):
         mutate(clause, symbol, mutant(symbol, formula))
         if all(map(holds, references(clause))) and all(
-            prove(THEOREMS[name]).verdict == "proved" for name in about(clause.id)
+            prove(THEOREMS[name]).verdict != "refuted" for name in about(clause.id)
         ):
             unnoticed.append(symbol)
     assert unnoticed == []

@@ -145,7 +145,7 @@ def paged_slots(spec: Spec) -> Iterator[Claim]:
 @theorem("masked-tiles", TILED, lemmas=(one_more_axis,))
 def masked_tiles(spec: Spec) -> Iterator[Claim]:
     """For every head width and every tile, powers of two among them, the active lanes cover the
-    head exactly once, and no program is idle."""
+    head exactly once. The programs are the fewest that reach its end, and none is idle."""
     place, on, count = spec(channel), equal(spec(active), 1), spec(tiles)
     a_lane = (d >= 1, in_range(program, count), in_range(lane, tile))
     yield Claim(
@@ -153,6 +153,13 @@ def masked_tiles(spec: Spec) -> Iterator[Claim]:
         And(Implies(on, in_range(place, d)), Or(on, equal(spec(active), 0))),
         twin=in_range(place, d),
         given=a_lane,
+    )
+    (enough,) = integers("enough")
+    yield Claim(
+        "fewest",
+        equal(count, enough),
+        twin=equal(count * tile, d),
+        given=(d >= 1, tile >= 1, in_range(enough * tile - d, tile)),
     )
     yield Claim("busy", equal(spec(active, {lane: 0}), 1), twin=on, given=a_lane)
     elsewhere = spec(channel, {program: other(program), lane: other(lane)})
@@ -177,13 +184,15 @@ def masked_tiles(spec: Spec) -> Iterator[Claim]:
 def grouped_heads(spec: Spec) -> Iterator[Claim]:
     """For all sizes with H = group H_kv, a query head's key head exists, and each key head serves
     one run of `group` consecutive query heads."""
-    (group,) = integers("group")
-    served = spec(kv_head, {H: group * H_kv})
+    group, run = integers("group run")
+    serving = spec(kv_head, {H: group * H_kv})
+    a_head = (group >= 1, H_kv >= 1, in_range(head, group * H_kv))
+    yield Claim("in-range", in_range(serving, H_kv), twin=in_range(serving + 1, H_kv), given=a_head)
     yield Claim(
-        "in-range",
-        And(in_range(served, H_kv), in_range(head - served * group, group)),
-        twin=equal(served, Mod(head, H_kv)),
-        given=(group >= 1, H_kv >= 1, in_range(head, group * H_kv)),
+        "runs",
+        equal(serving, run),
+        twin=equal(serving, Mod(head, H_kv)),
+        given=(*a_head, in_range(head - run * group, group)),
     )
 
 

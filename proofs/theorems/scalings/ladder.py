@@ -179,10 +179,12 @@ def longrope_dialects(spec: Spec) -> Iterator[Claim]:
             twin=equal(frequency(variant), usual(omega)),
             given=(L >= 2, M >= 1, f_short > 0, f_long > 0),
         )
+        got, wanted = variant(A), usual(A, {s: M / L, A_given: 0})
         yield Claim(
             f"{name}-amplitude",
-            equal(variant(A), usual(A, {s: M / L, A_given: 0})),
-            twin=equal(variant(A), usual(A, {s: M / L})),
+            # The squares can be compared even where a root is of 0, which Arb cannot enclose.
+            all_equal((got, got**2), (wanted, wanted**2)),
+            twin=equal(got, usual(A, {s: M / L})),
             given=(L >= 2, M >= 1),
         )
 

@@ -22,6 +22,7 @@ from ropespec.spec.scalings.ntk import (
     Dynamic,
     Ntk,
     alpha,
+    b_ntk,
 )
 
 _DEFINED = (b > 1, alpha > 0, r >= 4)
@@ -66,8 +67,17 @@ def ntk_ends(spec: Spec) -> Iterator[Claim]:
 @theorem("ntk-between", LADDER, NTK)
 @of_ropes(_RAISING_THE_BASE)
 def ntk_between(spec: Spec) -> Iterator[Claim]:
-    """For r >= 4 and alpha >= 1, each frequency lies between w / alpha and w. This holds for `Ntk`
-    outside vLLM's dialects, and for `Dynamic` in every dialect."""
+    """For r >= 4 and alpha >= 1, the base is not lowered, and each frequency lies between w / alpha
+    and w. This holds for `Ntk` outside vLLM's dialects, and for `Dynamic` in every dialect."""
+    raised = spec(b_ntk, keep=[alpha])
+    yield Claim(
+        "raised",
+        raised >= b,
+        twin=raised > b,
+        given=(b > 1, alpha >= 1, r >= 4),
+        by=(*by_logs(raised, b), trusted.log_order(1, alpha)),
+        over_reals=True,
+    )
     slowed, plain = spec(omega, keep=[alpha]), spec(w)
     yield Claim(
         "pair",
