@@ -126,7 +126,7 @@ def axial_ladders(spec: Spec) -> Iterator[Claim]:
 
     def rung(name: str, rope: Rope, at: Point, k: int, like: Point, *given: Boolean) -> Claim:
         variant = selected(spec, rope)
-        got = (variant(axis, at), variant(e, at), variant(omega, keep=[e]))
+        got = (variant(axis, at), variant(e, {**at, axis: k}), variant(omega, keep=[e]))
         return Claim(
             f"{name}-{k}",
             all_equal(got, (k, plain(e, like), b**-e)),

@@ -159,7 +159,7 @@ def table_columns(spec: Spec) -> Iterator[Claim]:
         width = form(columns, EVEN)
         yield Claim(
             f"{name}-in-bounds",
-            And(in_range(j, pairs), equal(width, len(own_columns) * pairs)),
+            in_range(j, pairs),
             twin=in_range(j + 1, pairs),
             given=(in_range(column, width),),
             where={j: form(served, EVEN)},
@@ -167,7 +167,7 @@ def table_columns(spec: Spec) -> Iterator[Claim]:
         found = [form(served, {**EVEN, column: place}) for place in own_columns]
         yield Claim(
             f"{name}-lines-up",
-            And(*(equal(one, i) for one in found)),
+            And(equal(width, len(found) * pairs), *(equal(one, i) for one in found)),
             twin=equal(form(served, {**EVEN, column: own_columns[-1] + 1}), i),
             given=(in_range(i, pairs),),
         )

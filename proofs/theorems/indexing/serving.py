@@ -168,7 +168,7 @@ def masked_tiles(spec: Spec) -> Iterator[Claim]:
         Implies(equal(place, elsewhere), all_equal((program, lane), (other(program), other(lane)))),
         twin=Implies(equal(lane, other(lane)), equal(place, elsewhere)),
         given=(in_range(lane, tile), in_range(other(lane), tile)),
-        by=nest((program, other(program)), count, tile, (lane, other(lane)), tile)[2:],
+        by=nest((program, other(program)), enough, tile, (lane, other(lane)), tile)[2:],
     )
     (wanted,) = integers("wanted")
     yield Claim(
