@@ -15,7 +15,7 @@ from sympy import Expr, Symbol
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import FoldingSpec
-from ropespec.proofs.terms import Point, substitute, unfolded
+from ropespec.proofs.terms import Point, all_equal, substitute, unfolded
 from ropespec.proofs.theorem import Claim, Enumeration, Theorem
 
 # What sympy raises when a theorem takes a term apart that is still folded.
@@ -72,7 +72,8 @@ def goals(theorem: Theorem, claims: Sequence[Claim | Enumeration]) -> tuple[Goal
                     yield version
             yield claim
 
-        fixed = {} if claim.general is None else dict(part.args for part in claim.given)
+        equations = (part.args for part in claim.given if isinstance(part, sympy.Eq))
+        fixed = {} if claim.general is None else dict(equations)
         stated = (each.goal if each.general is None else each.general for each in versions())
         given = tuple(
             _first_meaning(part, (each.given[k] for each in versions() if len(each.given) > k))
@@ -102,6 +103,8 @@ def _simplified(term: Expr) -> Expr:
     """Evaluates what sympy could not while a part was folded."""
     if not term.args:
         return term
+    if isinstance(term, sympy.Eq) and isinstance(term.lhs, sympy.Tuple):
+        return _simplified(all_equal(term.lhs, term.rhs))
     arguments = map(_simplified, term.args)
     if isinstance(term, sympy.Min | sympy.Max):  # ordering their terms is slow
         return term.func(*arguments, evaluate=False)

@@ -48,7 +48,8 @@ class Claim:
     over_reals: bool = False
     # Narrows the search for counterexamples. It plays no part in the proof.
     near: Point = field(default_factory=dict)
-    # The goal before the values that `given` fixes were put into it, which is easier to read.
+    # The goal in a form that is easier to read: as an equation of tuples, or before the values
+    # that `given` fixes were put in. It is printed only if it comes to the same.
     general: Boolean | None = None
 
     @property

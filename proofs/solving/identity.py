@@ -24,9 +24,9 @@ def _truth(formula: Boolean) -> bool | None:
 
 def _gap(comparison: Relational) -> sympy.Expr:
     gap = comparison.lhs - comparison.rhs
-    if not isinstance(
-        comparison, sympy.Eq
-    ):  # multiplying a bound out is slow, and never settles it
+    if not gap.free_symbols:
+        return gap.doit()
+    if not isinstance(comparison, sympy.Eq):  # multiplying out a bound is slow, and seldom helps
         return gap
     # Stand-ins keep sympy from rewriting inside a function, which the translation does not do.
     gap = split_angles(gap)

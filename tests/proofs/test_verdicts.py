@@ -1,10 +1,13 @@
 """Nothing but a proof is called proved, and nothing but a real counterexample refutes."""
 
 import pytest
-from sympy import Rational, cos, exp, tan
+from sympy import Rational, cos, exp, sin, tan
 
 from ropespec.proofs.catalogue import THEOREMS
+from ropespec.proofs.citation import markdown
+from ropespec.proofs.citing import theorem_citation
 from ropespec.proofs.prove import prove
+from ropespec.proofs.report import document
 from ropespec.proofs.terms import equal, integers, reals
 from ropespec.proofs.theorem import Claim, Enumeration, Theorem, aside
 
@@ -76,3 +79,33 @@ def test_a_lemma_about_integers_is_not_applied_to_reals():
     lemma = theorem_of(Claim("gap", n >= 1, twin=n >= 2, given=(n > 0,)))
     with pytest.raises(ValueError, match="may not be one"):
         lemma.instance("gap", {n: n / 2})
+
+
+@pytest.mark.parametrize(
+    ("claim", "method", "trusted"),
+    [
+        (Claim("same", equal(x, x), twin=x > 0), "sympy", set()),
+        (Claim("expanded", equal((x + 1) ** 2, x**2 + 2 * x + 1), twin=x > 0), "sympy", set()),
+        (Claim("unused", equal(cos(x), cos(x)), twin=x > 0), "sympy", set()),
+        (
+            Claim("split", equal(sin(x + y), sin(x) * cos(y) + cos(x) * sin(y)), twin=x > 0),
+            "sympy",
+            {"angle-sum"},
+        ),
+        (Claim("constant", ~equal(cos(1), 1), twin=x > 0), "Arb", {"enclosure"}),
+        (Claim("circle", equal(cos(x) ** 2 + sin(x) ** 2, 1), twin=x > 0), "Z3", {"circle"}),
+        (Claim("assumed", equal(x, y), twin=x > 0, given=(x <= y, y <= x)), "Z3", set()),
+        (Claim("half", equal(x, x) & (x >= 0), twin=x > 1, given=(x > 0,)), "Z3", set()),
+    ],
+)
+def test_the_method_is_what_settled_the_claim(claim, method, trusted):
+    result = prove(theorem_of(claim))
+    assert (result.verdict, result.method, result.trusted) == ("proved", method, trusted)
+
+
+def test_only_a_lemma_that_is_used_is_listed():
+    used, idle = theorem_of(TRUE, name="used"), theorem_of(TRUE, name="idle")
+    leaning = Claim("leaning", y**2 >= 0, twin=y > 0, by=(used.instance("true", {x: y}),))
+    result = prove(theorem_of(leaning, lemmas=(idle, used)))
+    assert "- Lemmas: used\n" in markdown(theorem_citation(result, "0"))
+    assert document([result], "0")["theorems"][0]["lemmas"] == ["used"]

@@ -1,8 +1,10 @@
 """R_p, the rotation at position p without the amplitude, one pair at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from sympy import I, Matrix, Not, Rational, cos, diff, exp, eye, floor, pi, sin
+from sympy import I, Matrix, Not, Rational, Tuple, cos, diff, exp, eye, floor, pi, sin
+from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
@@ -41,6 +43,12 @@ from ropespec.spec.rotation import (
 GRADIENT = reals("g_0 g_1")
 
 
+def _same_block(spec: Spec, sides: dict[str, Matrix], twin: Boolean) -> Claim:
+    """Two matrices, each under its printed name, are equal."""
+    whole = equal(*(spec.named(name, Tuple(*side)) for name, side in sides.items()))
+    return replace(identity("block", all_equal(*sides.values()), twin), general=whole)
+
+
 @theorem("relative-position", *TURNING)
 def relative_position(spec: Spec) -> Iterator[Claim]:
     """A score depends on the two positions only through their difference:
@@ -54,7 +62,7 @@ def norm(spec: Spec) -> Iterator[Claim]:
     """A rotation keeps the norm of each pair, and so of the head: |R_p x| = |x|, for every even
     width and any frequencies."""
     turned = turn(spec, X, p)
-    yield from summed(dot(turned, turned), dot(X, X), u**2 - v**2)
+    yield from summed(dot(turned, turned), spec.named("<x, x>", dot(X, X)), u**2 - v**2)
 
 
 @theorem("relative-rotation", *TURNING)
@@ -62,15 +70,16 @@ def relative_rotation(spec: Spec) -> Iterator[Claim]:
     """In each pair's block, R_m^T R_n = R_(n-m)."""
     product = matrix(spec, p_q).T * matrix(spec, p_k)
     right, wrong = matrix(spec, p_k - p_q), matrix(spec, p_q - p_k)
-    yield identity("block", all_equal(product, right), all_equal(product, wrong))
+    yield _same_block(spec, {"R_m^T R_n": product, "R_(n - m)": right}, all_equal(product, wrong))
 
 
 @theorem("orthogonal", *TURNING)
 def orthogonal(spec: Spec) -> Iterator[Claim]:
     """Each pair's block is orthogonal and is no reflection: R_p^T R_p = I and det R_p = 1."""
     block = matrix(spec, p)
-    yield identity("block", all_equal(block.T * block, eye(2)), all_equal(block * block, eye(2)))
-    area = block[0, 0] * block[1, 1] - block[0, 1] * block[1, 0]
+    sides = {"R_p^T R_p": block.T * block, "I": eye(2)}
+    yield _same_block(spec, sides, all_equal(block * block, eye(2)))
+    area = spec.named("det R_p", block[0, 0] * block[1, 1] - block[0, 1] * block[1, 0])
     yield identity("determinant", equal(area, 1), equal(area, -1))
 
 
@@ -123,7 +132,8 @@ def distinct_positions(spec: Spec) -> Iterator[Claim]:
 def complex_form(spec: Spec) -> Iterator[Claim]:
     """The element-wise form is a complex product: u' + i v' = (u + i v) exp(i p omega)."""
     right, wrong = (((u + I * v) * exp(I * way * p * omega)).as_real_imag() for way in (1, -1))
-    yield same_pair("pair", turn(spec, X, p), right, wrong)
+    names = (f"{part}((u + i v) exp(i p omega))" for part in ("Re", "Im"))
+    yield same_pair("pair", turn(spec, X, p), tuple(map(spec.named, names, right)), wrong)
 
 
 @theorem("matrix-form", *TURNING)
@@ -164,7 +174,7 @@ def gradient(spec: Spec) -> Iterator[Claim]:
 def amplitude(spec: Spec) -> Iterator[Claim]:
     """An amplitude A multiplies each pair's norm by |A|, and each pair's score by A^2."""
     turned = turn(spec, X, p, {A: A})
-    square = dot(turned, turned)
-    yield identity("norm", equal(square, A**2 * dot(X, X)), equal(square, A * dot(X, X)))
+    square, before = dot(turned, turned), spec.named("<x, x>", dot(X, X))
+    yield identity("norm", equal(square, A**2 * before), equal(square, A * before))
     scaled, plain = pair_score(spec, p_q, p_k, {A: A}), pair_score(spec, p_q, p_k)
     yield identity("score", equal(scaled, A**2 * plain), equal(scaled, A * plain))
