@@ -7,6 +7,7 @@ from sympy import And, Expr, Implies, Mod, Or, floor
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import Spec
+from ropespec.proofs.folded import notation
 from ropespec.proofs.terms import all_equal, equal, in_range, integers, unequal
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.spec.channels import (
@@ -85,16 +86,18 @@ def interleaved_pairing(spec: Spec) -> Iterator[Claim]:
 def window_in_head(spec: Spec) -> Iterator[Claim]:
     """For r <= d each window lies inside the head. The leading one holds its first channel, and
     the trailing one its last."""
+    (origin,) = integers("window_start")
     for name, edge in (("leading", 0), ("trailing", d - 1)):
-        origin = spec.under(WINDOWS[name])(start)
         yield Claim(
             name,
             And(in_range(origin + j, d), in_range(edge - origin, r)),
             twin=in_range(origin + j, d - 1),
             given=(r <= d, in_range(j, r)),
+            where={origin: spec.under(WINDOWS[name])(start)},
         )
 
 
+@notation("half_order({0})")
 def to_half_order(place: Expr) -> Expr:
     return floor(place / 2) + Mod(place, 2) * pairs
 
@@ -106,7 +109,8 @@ def to_interleaved_order(place: Expr) -> Expr:
 @theorem("pairing-permutation", HALF, INTERLEAVED)
 def pairing_permutation(spec: Spec) -> Iterator[Claim]:
     """For every even width the two pairings differ by one permutation of the window: channel c
-    of the interleaved order is channel floor(c / 2) + (c mod 2) r / 2 of the half order."""
+    of the interleaved order is channel half_order(c) = floor(c / 2) + (c mod 2) r / 2 of the half
+    order."""
     moved = to_half_order(channel)
     yield Claim(
         "permutation",
@@ -124,11 +128,10 @@ def pairing_permutation(spec: Spec) -> Iterator[Claim]:
     )
 
 
-@theorem("output-order", *OUTPUTS.values(), HALF, INTERLEAVED, lemmas=(half_pairing,))
+@theorem("output-order", *OUTPUTS.values(), HALF, INTERLEAVED)
 def output_order(spec: Spec) -> Iterator[Claim]:
-    """Interleaved pairs are written where they were read, or, de-interleaved, where the half
-    pairing has them. Either way each channel of the window is written once, so a query and a key
-    that are written alike keep their score."""
+    """For every even width, interleaved pairs are written where they were read, or, de-interleaved,
+    where the half pairing has them."""
     half, interleaved = (channels(spec.under(pairing), i) for pairing in (HALF, INTERLEAVED))
     for name, right, wrong in (("same", interleaved, half), ("deinterleaved", half, interleaved)):
         variant = spec.under(INTERLEAVED, OUTPUTS[name])
@@ -143,9 +146,9 @@ def output_order(spec: Spec) -> Iterator[Claim]:
 
 @theorem("table-columns", *TABLE_FORMS.values(), HALF, INTERLEAVED)
 def table_columns(spec: Spec) -> Iterator[Claim]:
-    """For every even width, a table has a column exactly where it has a pair to serve. The
-    compact form has one for each pair. The tiled form lines up with the half pairing's channels,
-    and the repeated form with the interleaved pairing's."""
+    """For every even width, each column of a table serves a pair that exists. The compact form has
+    one column for each pair, and the others have two. The tiled form lines up with the half
+    pairing's channels, and the repeated form with the interleaved pairing's."""
     places = {
         "compact": (i,),
         "tiled": channels(spec.under(HALF), i, 0),
@@ -153,12 +156,13 @@ def table_columns(spec: Spec) -> Iterator[Claim]:
     }
     for name, own_columns in places.items():
         form = spec.under(TABLE_FORMS[name])
-        width, pair = form(columns, EVEN), form(served, EVEN)
+        width = form(columns, EVEN)
         yield Claim(
             f"{name}-in-bounds",
-            And(in_range(pair, pairs), equal(width, len(own_columns) * pairs)),
-            twin=in_range(pair + 1, pairs),
+            And(in_range(j, pairs), equal(width, len(own_columns) * pairs)),
+            twin=in_range(j + 1, pairs),
             given=(in_range(column, width),),
+            where={j: form(served, EVEN)},
         )
         found = [form(served, {**EVEN, column: place}) for place in own_columns]
         yield Claim(
