@@ -1,18 +1,13 @@
-"""The error of the angle, and what it does to a channel.
-
-A relative error is written as a drift: the computed value is the exact one times exp(drift). So
-the drifts of a product's factors add up exactly, and a count of roundings is a bound on a sum.
-"""
+"""The error of the angle, and what it does to a channel."""
 
 from collections.abc import Iterator
 
-from sympy import And, Expr, Rational, cos, exp, log, sin, sqrt
-from sympy.logic.boolalg import Boolean
+from sympy import And, Expr, cos, exp, sin, sqrt
 
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
-from ropespec.proofs.terms import between, equal, reals, within
-from ropespec.proofs.theorem import Claim, Fact, aside, theorem
+from ropespec.proofs.terms import equal, reals, within
+from ropespec.proofs.theorem import Claim, aside, theorem
 from ropespec.proofs.theorems.inequalities import (
     cauchy_schwarz,
     inner,
@@ -23,17 +18,22 @@ from ropespec.proofs.theorems.inequalities import (
     square_bound,
 )
 from ropespec.proofs.theorems.pairs import TURNING, turn
+from ropespec.proofs.theorems.rounding.drift import (
+    drift_factor,
+    error_factor,
+    factor_error,
+    meaningful,
+    mix,
+    scaled_by,
+)
+from ropespec.proofs.theorems.rounding.recipe import Recipe
 from ropespec.spec.budget.angle import (
     ANGLE_ERROR,
-    FREQUENCY,
     GIVEN_ANGLE,
     PHASE,
     D,
     compound,
     eps_angle,
-    k_div,
-    k_log,
-    k_pow,
     k_reduce,
     kappa,
     kappa_s,
@@ -43,155 +43,43 @@ from ropespec.spec.budget.angle import (
     y,
     y_mate,
 )
-from ropespec.spec.notation import greatest, least, size
-from ropespec.spec.precision import ACCURATE_LIBRARY, FAST_LIBRARY, PROFILES
-from ropespec.spec.rotation import b, e, omega, r, theta
+from ropespec.spec.notation import least, size
+from ropespec.spec.rotation import omega, theta
 
-drift, total, slip = reals("drift total slip")
-
-# ln(10^15), the largest base, is less than this.
-_LOG_BASE_LIMIT = 35
+# The computed angle less the exact one, and the computed frequency over the exact one.
+slip, frequency_factor = reals("slip frequency_factor")
+OF_FREQUENCY = (kappa_w + kappa_s) * eps_angle
 
 
-def meaningful(relative_error: Expr) -> Boolean:
-    """From a relative error of 1 on, the budget promises nothing."""
-    return relative_error <= 1 - Rational(1, 2**64)
-
-
-@theorem("rounding-drift")
-def rounding_drift(spec: Spec) -> Iterator[Claim]:
-    """A rounding that does not underflow has a drift of at most eps: it multiplies by a factor
-    between exp(-eps) and exp(eps). Its error is at most eps times a power of two, `grain`, that
-    neither the value nor its rounding is below."""
-    value, grain, eps = reals("exact grain eps")
-    got = value * exp(drift)
-    yield Claim(
-        "bound",
-        within(drift, eps),
-        twin=within(drift, eps / 2),
-        given=(eps >= 0, grain > 0, grain <= value, grain <= got, within(got - value, eps * grain)),
-        by=(trusted.exp_bounds(drift),),
-        near={value: 1, grain: 1, eps: Rational(1, 8), drift: Rational(1, 10)},
-    )
-
-
-@theorem("compound-error")
-def compound_error(spec: Spec) -> Iterator[Claim]:
-    """Drifts that add up to at most `total`, which is below 1, change a value by a relative error
-    of at most the budget's compound(total)."""
-    yield Claim(
-        "bound",
-        within(exp(drift) - 1, compound(total)),
-        twin=within(exp(drift) - 1, total),
-        given=(within(drift, total), meaningful(total)),
-        by=(trusted.exp_bounds(drift),),
-        near={drift: Rational(1, 2), total: Rational(1, 2)},
-    )
-
-
-def compounded(drifts: Expr, bound: Expr) -> Fact:
-    return compound_error.instance("bound", {drift: drifts, total: bound})
-
-
-@theorem(
-    "budget-frequency",
-    FREQUENCY,
-    ACCURATE_LIBRARY,
-    FAST_LIBRARY,
-    lemmas=(rounding_drift, compound_error, product_bound),
-)
-def budget_frequency(spec: Spec) -> Iterator[Claim]:
-    """With each profile's constants, and ln b <= 35, the plain frequency drifts by at most kappa_w
-    roundoffs. That is shown for pow, exp or exp2 of a rounded base, followed by a division, with
-    an exponent that takes a division, a logarithm and four roundings; and for a running product
-    whose ratio is within one ulp. The library's ulp bounds are assumed."""
-    of_base, of_exponent, of_rest = reals("base_drift exponent_drift other_drifts")
-    rung, log_base = e, log(b)
-    # The logarithm of the computed frequency, less that of the exact one.
-    frequency_drift = -rung * exp(of_exponent) * (log_base + of_base) + of_rest + rung * log_base
-    # Profiles that differ only after the angle share a claim.
-    for name in {(one.angle, one.clauses): one.name for one in PROFILES.values()}.values():
-        variant = spec.under(FREQUENCY, *PROFILES[name].clauses)
-        eps = Rational(PROFILES[name].angle.roundoff)
-        allowed = variant(kappa_w + kappa_s) * eps
-        for recipe, in_exponent, others in (
-            ("power", k_div + k_log + 4, k_pow + k_div),
-            ("running-product", k_div + 1, (2 + 1) * rung * r / 2),
-        ):
-            exponent_bound, stretch = variant(in_exponent) * eps, exp(of_exponent) - 1
-            stretch_bound = compound(exponent_bound).doit()
-            yield Claim(
-                f"{name}-{recipe}",
-                within(frequency_drift, allowed),
-                twin=within(frequency_drift, allowed / 8),
-                given=(
-                    rung >= 0,
-                    r >= 2,
-                    between(0, log_base, _LOG_BASE_LIMIT),
-                    within(of_base, eps),
-                    within(of_exponent, exponent_bound),
-                    within(of_rest, variant(others) * eps),
-                ),
-                by=(
-                    compounded(of_exponent, exponent_bound),
-                    product(stretch, stretch_bound, log_base + of_base, log_base + eps),
-                    product(
-                        rung,
-                        rung,
-                        stretch * (log_base + of_base) + of_base,
-                        stretch_bound * (log_base + eps) + eps,
-                    ),
-                    product(rung, rung, 2, r),
-                    product(rung, rung, log_base, _LOG_BASE_LIMIT),
-                    product(rung, rung, log_base, greatest(1, log_base)),
-                    product(rung, rung, 1, greatest(1, log_base)),
-                ),
-                over_reals=True,
-                near={
-                    rung: Rational(1, 2),
-                    r: 64,
-                    b: 2,
-                    of_base: 0,
-                    of_exponent: 0,
-                    of_rest: variant(others, {e: Rational(1, 2), r: 64}) * eps,
-                },
-            )
-
-
-_DRIFTS = reals("frequency_drift position_drift product_drift reduction_drift")
-
-
-@theorem("budget-angle", ANGLE_ERROR, GIVEN_ANGLE, lemmas=(compound_error, product_bound))
+@theorem("budget-angle", ANGLE_ERROR, GIVEN_ANGLE, lemmas=(error_factor, product_bound))
 def budget_angle(spec: Spec) -> Iterator[Claim]:
-    """The computed angle is within D of the exact one, if the frequency drifts by at most
-    kappa_w + kappa_s roundoffs, the position and the product by one each, and range reduction by
-    k_reduce. A kernel that is handed its angles has only the last."""
-    counts = dict(zip(_DRIFTS, (kappa_w + kappa_s, 1, 1, k_reduce), strict=True))
-    for name, variant, sources in (
-        ("computed", spec.under(ANGLE_ERROR), _DRIFTS),
-        ("given", spec.under(ANGLE_ERROR, GIVEN_ANGLE), _DRIFTS[-1:]),
+    """The computed angle is within D of the exact one, if the frequency is off by a factor within
+    kappa_w + kappa_s roundoffs (as in `error-factor`), the position and the product drift by one
+    each, and range reduction by k_reduce. A kernel that is handed its angles has only the last.
+    The kappa roundoffs must come to at most 1 - 2^-64."""
+    for name, variant, factor, of_factor, steps in (
+        (
+            "computed",
+            spec.under(ANGLE_ERROR),
+            frequency_factor,
+            OF_FREQUENCY,
+            ("position", "angle"),
+        ),
+        ("given", spec.under(ANGLE_ERROR, GIVEN_ANGLE), 1, 0, ()),
     ):
-        relative, stretch = variant(kappa) * eps_angle, exp(sum(sources)) - 1
-        yield Claim(
-            name,
-            within(slip, D),
-            twin=within(slip, size(theta) * relative),
-            given=(
-                meaningful(relative),
-                *(within(one, counts[one] * eps_angle) for one in sources),
-            ),
-            where={D: variant(D), slip: theta * stretch},
-            by=(
-                compounded(sum(sources), relative),
-                product(theta, size(theta), stretch, compound(relative)),
-            ),
-            near={
-                **dict.fromkeys((*_DRIFTS, eps_angle), Rational(1, 16)),
-                kappa_w: 1,
-                kappa_s: 0,
-                k_reduce: 1,
-            },
-        )
+        relative = variant(kappa) * eps_angle
+        recipe = Recipe(D, [meaningful(relative)], where={D: variant(D)})
+        if steps:
+            recipe.given += [of_factor >= 0, scaled_by(factor, of_factor)]
+        drift = recipe.drift(**dict.fromkeys(steps, eps_angle), reduction=k_reduce * eps_angle)
+        total, stretch = recipe.total(drift), factor * exp(drift) - 1
+        recipe.by += [
+            drift_factor(drift, total),
+            mix((factor, 0), (exp(drift),) * 2, (of_factor, total, relative)),
+            factor_error(factor * exp(drift), relative),
+            product(theta, size(theta), stretch, compound(relative)),
+        ]
+        yield recipe.claim(name, recipe.name(slip.name, theta * stretch))
 
 
 @theorem("chord", lemmas=(product_bound, square_bound))

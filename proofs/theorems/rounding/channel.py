@@ -20,13 +20,8 @@ from ropespec.proofs.theorems.inequalities import (
     product_bound,
     square_bound,
 )
-from ropespec.proofs.theorems.rounding.angle import (
-    chord,
-    compound_error,
-    compounded,
-    meaningful,
-    slip,
-)
+from ropespec.proofs.theorems.rounding.angle import chord, slip
+from ropespec.proofs.theorems.rounding.drift import compound_error, compounded, meaningful
 from ropespec.proofs.theorems.rounding.formats import covered, rounded, stage_error
 from ropespec.spec.budget.angle import D, compound, eps_angle, phase, y
 from ropespec.spec.budget.rounding import (
@@ -92,7 +87,8 @@ def budget_table(spec: Spec) -> Iterator[Claim]:
     """At a computed angle within D of the exact one, the table's entries are at most cos_max and
     sin_max, and the stored ones are within cos_err and sin_err of them. Assumed: the library's
     sine and cosine drift by at most k_trig roundoffs and then err by k_trig_abs, and the
-    amplitude with its product drifts by at most kappa_a + kappa_z."""
+    amplitude with its product drifts by at most kappa_a + kappa_z. Those drifts must come to at
+    most 1 - 2^-64."""
     normal = {"cos": (cos(theta), -sin(theta)), "sin": (sin(theta), cos(theta))}
     fall, rise = cos(slip) - 1, sin(slip)
     for k, (name, entry, evaluation) in enumerate(
@@ -164,7 +160,7 @@ _SUM, _AMPLITUDE, _UNDERFLOW, _STORE = reals(
 )
 IDEAL_CHANNEL = x * IDEAL[0] + x_mate * IDEAL[1]
 
-# A point at which the arithmetic errs by all that the budget allows.
+# A point at which the model errs by all that the budget allows. No real floats need do so.
 SHARP = {
     **_NO_ROUNDING,
     **dict.fromkeys((*_LOADS, *ENTRY_ERRORS, _AMPLITUDE, _UNDERFLOW, _STORE), 0),
@@ -178,7 +174,9 @@ SHARP = {
 def budget_arithmetic(spec: Spec) -> Iterator[Claim]:
     """Loading the data, two products, their sum, a late amplitude and the store, each rounded as
     the standard model with underflow allows, leave a channel within E - E_oracle of the exact
-    rotation by the computed angle. The model attains that bound. Overflow is not modelled."""
+    rotation by the computed angle. Assumed: the table is as `budget-table` shows, that rotation is
+    within `phase` of y, and the late amplitude drifts by at most n_amp roundoffs and underflows at
+    most n_amp times. Overflow is not modelled."""
     # 0 is never further away than the rounding.
     loading = [
         [rounded(LOAD, datum, error), within(error, size(datum))]
@@ -261,8 +259,9 @@ def _channel(spec: Spec, loading: Sequence[Sequence[Boolean]], near: Point) -> C
 
 @theorem("budget-oracle", ORACLE_ERROR, lemmas=(product_bound,))
 def budget_oracle(spec: Spec) -> Iterator[Claim]:
-    """The float64 reference is within E_oracle of the exact channel. Assumed: its table is within
-    5 + kappa_z roundoffs of the amplitude, and its two products and their sum do not underflow."""
+    """The float64 reference is within E_oracle of the exact channel. Assumed: its table errs by at
+    most 5 + kappa_z roundoffs of the amplitude, with kappa_z <= 2^40, and its two products and
+    their sum do not underflow."""
     eps, most = Rational(FLOAT64.roundoff), 2**40
     slips, stretches = (
         reals("oracle_cos_error oracle_sin_error"),

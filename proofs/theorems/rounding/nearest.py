@@ -9,14 +9,19 @@ from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import reals, within
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound
-from ropespec.spec.budget.angle import D
+from ropespec.proofs.theorems.rounding.channel import reference
+from ropespec.spec.budget.angle import D, phase, y
 from ropespec.spec.budget.nearest import NEAREST, cos_gap, product_gap, result_gap, sum_gap
 from ropespec.spec.budget.rounding import (
     COMPUTE,
     STORE,
     TABULATE,
+    E,
+    E_oracle,
     Stage,
+    budget,
     cos_eval,
+    n_amp,
     sin_term,
     x,
     x_err,
@@ -35,7 +40,8 @@ def budget_nearest(spec: Spec) -> Iterator[Claim]:
     """If the table, the product with the cosine, the sum and the store each round to nearest, in
     formats that hold 1 and x, then the stored channel is within result_gap of x. Assumed: the
     evaluated cosine is within N D + cos_eval of the exact one, and the other product is bounded as
-    in `budget-arithmetic`."""
+    in `budget-arithmetic`. A channel that meets both this bound and the usual one is within the
+    tighter `budget` of the reference."""
     evaluated, entry, loading, first, second, added, stored = reals(
         "cos_evaluated cos_entry x_loading cos_product sin_product rounded_sum stored_result"
     )
@@ -65,4 +71,17 @@ def budget_nearest(spec: Spec) -> Iterator[Claim]:
             COMPUTE.eps: 0,
         }
         | dict.fromkeys((TABULATE.eta, COMPUTE.eta, STORE.eta, sin_term), 0),
+    )
+    yield Claim(
+        "budget",
+        within(stored - reference, budget),
+        twin=within(stored - reference, result_gap),
+        given=(
+            within(reference - y, E_oracle),
+            within(stored - x, result_gap),
+            within(stored - reference, phase + E),
+        ),
+        where=spec.definitions(budget),
+        near={x: 0, y: 1, reference: 1, stored: 0, result_gap: 0, phase: 1, E: 1, E_oracle: 0}
+        | {n_amp: 0},
     )

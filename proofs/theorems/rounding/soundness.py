@@ -1,11 +1,12 @@
 """The lemmas put together: a kernel that rounds as its profile says is within its budget."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from sympy import And, Equivalent, Expr, Rational, sqrt
+from sympy import And, Equivalent, Expr, Rational, exp, log, sqrt
 
 from ropespec.proofs.clauses import Spec
-from ropespec.proofs.terms import all_equal, equal, reals, within
+from ropespec.proofs.terms import all_equal, equal, reals, unequal, within
 from ropespec.proofs.theorem import Claim, Fact, Theorem, aside, theorem
 from ropespec.proofs.theorems.inequalities import (
     norm_change,
@@ -17,8 +18,10 @@ from ropespec.proofs.theorems.inequalities import (
 )
 from ropespec.proofs.theorems.pairs import TURNING, dot
 from ropespec.proofs.theorems.rounding.angle import (
+    OF_FREQUENCY,
     budget_angle,
     budget_phase,
+    frequency_factor,
     slipped,
 )
 from ropespec.proofs.theorems.rounding.channel import (
@@ -31,10 +34,27 @@ from ropespec.proofs.theorems.rounding.channel import (
     got,
     reference,
 )
+from ropespec.proofs.theorems.rounding.drift import (
+    as_drift,
+    drift_factor,
+    error_factor,
+    power_error,
+    powered,
+    quotient,
+    quotient_bound,
+    relative_drift,
+    scaled_by,
+)
+from ropespec.proofs.theorems.rounding.frequency import LOG_LIMIT, budget_frequency, in_angle_format
+from ropespec.proofs.theorems.rounding.recipe import Recipe
 from ropespec.spec.budget.angle import (
+    FREQUENCY,
     PHASE,
+    eps_angle,
     k_div,
     k_log,
+    kappa_s,
+    kappa_w,
     phase,
     rho,
     y,
@@ -42,6 +62,7 @@ from ropespec.spec.budget.angle import (
 )
 from ropespec.spec.budget.rounding import (
     AMPLITUDE,
+    COMPUTE,
     ELEMENT,
     NORM,
     E,
@@ -60,6 +81,9 @@ from ropespec.spec.rotation import (
     ROTATION,
     A,
     N,
+    b,
+    e,
+    r,
     t_cos,
     t_sin,
     u,
@@ -67,11 +91,12 @@ from ropespec.spec.rotation import (
     v,
     v_out,
 )
+from ropespec.spec.scalings.base import s
 
 _EXACT_CHANNEL = x * t_cos + x_mate * t_sin
 
 
-def _root_of(name: Expr, value: Expr) -> Fact:
+def root_of(name: Expr, value: Expr) -> Fact:
     return aside(value >= 0, equal(name, sqrt(value)), And(name >= 0, equal(name**2, value)))
 
 
@@ -97,34 +122,64 @@ def channel_form(spec: Spec) -> Iterator[Claim]:
         )
 
 
+_FROM_ANGLE_TO_RESULT = (
+    (budget_angle, "computed"),
+    (budget_phase, "channel"),
+    *(
+        (budget_table, f"{wave}-{part}")
+        for wave in ("cos", "sin")
+        for part in ("largest", "stored")
+    ),
+    (budget_arithmetic, "channel"),
+    (budget_oracle, "channel"),
+)
+
+
 @theorem(
     "budget-element",
     *TURNING,
+    FREQUENCY,
     ELEMENT,
     lemmas=(
-        channel_form,
+        budget_frequency,
+        error_factor,
         budget_angle,
         budget_phase,
         budget_table,
         budget_arithmetic,
         budget_oracle,
+        product_bound,
     ),
 )
 def budget_element(spec: Spec) -> Iterator[Claim]:
-    """The budget is sound for a rotation. If the computed angle is within D of the exact one, and
-    the table, the arithmetic and the reference err only as the lemmas assume, then each channel of
-    the result is within `budget` of the reference."""
-    links = [
-        (budget_phase, "channel"),
-        *(
-            (budget_table, f"{wave}-{part}")
-            for wave in ("cos", "sin")
-            for part in ("largest", "stored")
+    """For plain RoPE, each channel of a kernel's result is within `budget` of the reference, if
+    the frequency, the angle, the table, the arithmetic and the reference err only as the lemmas
+    assume. No bound on the frequency or the angle is assumed. The same holds under any scaling
+    whose computed frequency is off by a factor within kappa_w + kappa_s roundoffs."""
+    scaled = _from_frequency(spec.under(*TURNING, ELEMENT))
+    ladder, counts = _claim(budget_frequency, "ladder"), (kappa_w, kappa_s)
+    (drift,), totals = ladder.where, {count: spec(count, keep=[e]) for count in counts}
+    derived = (OF_FREQUENCY >= 0, scaled_by(frequency_factor, OF_FREQUENCY))
+    defined = (frequency_factor, *counts)
+    inputs = {symbol: value for symbol, value in scaled.near.items() if symbol not in defined}
+    yield replace(
+        scaled,
+        name="plain",
+        given=(*ladder.given, *(part for part in scaled.given if part not in derived)),
+        where={**ladder.where, **totals, frequency_factor: exp(drift), **scaled.where},
+        by=(
+            budget_frequency.instance("ladder"),
+            *(product(eps_angle, eps_angle, name - value, 0) for name, value in totals.items()),
+            drift_factor(drift, OF_FREQUENCY),
+            *scaled.by,
         ),
-        (budget_arithmetic, "channel"),
-        (budget_oracle, "channel"),
-    ]
-    claims = [_claim(*link) for link in links]
+        near=dict.fromkeys(ladder.near, 0) | {b: 2, r: 2} | inputs,
+    )
+    yield scaled
+
+
+def _from_frequency(spec: Spec) -> Claim:
+    claims = [_claim(*link) for link in _FROM_ANGLE_TO_RESULT]
     # What one lemma gives another is proved here, and so is not assumed.
     derived = {*(claim.goal for claim in claims), within(IDEAL_CHANNEL - y, phase)}
     derived |= {within(t_cos, N), within(t_sin, N)}
@@ -137,21 +192,22 @@ def budget_element(spec: Spec) -> Iterator[Claim]:
     }
     shared = [equal(name, where[name]) for name in (y, y_mate, t_cos, t_sin, *IDEAL)]
     inputs = set().union(*(term.free_symbols for term in (*given, *where.values())))
-    yield Claim(
-        "channel",
+    near = {symbol: SHARP.get(symbol, 0) for symbol in inputs - where.keys()}
+    return Claim(
+        "scaled",
         within(got - reference, budget),
         twin=within(got - reference, budget / 4),
         given=tuple(given),
         where=where | spec.definitions(budget),
         by=(
-            *(lemma.instance(name) for lemma, name in links),
+            *(lemma.instance(name) for lemma, name in _FROM_ANGLE_TO_RESULT),
             *(
                 aside(N >= 0, equal(entry, where[entry]), within(entry, N))
                 for entry in (t_cos, t_sin)
             ),
             aside(*shared, equal(slipped(spec.under(*TURNING)), IDEAL_CHANNEL)),
         ),
-        near={symbol: SHARP.get(symbol, 0) for symbol in inputs - where.keys()},
+        near=near | {frequency_factor: 1},
     )
 
 
@@ -176,7 +232,7 @@ def budget_norm(spec: Spec) -> Iterator[Claim]:
         by=(
             *map(square, (y, y_mate, E, E_mate, *result)),
             *(
-                _root_of(name, value)
+                root_of(name, value)
                 for name, value in (
                     (rho, dot((y, y_mate), (y, y_mate))),
                     (norm, dot(result, result)),
@@ -199,11 +255,17 @@ def budget_norm(spec: Spec) -> Iterator[Claim]:
     )
 
 
-@theorem("budget-amplitude", AMPLITUDE)
+@theorem(
+    "budget-amplitude",
+    AMPLITUDE,
+    lemmas=(power_error, product_bound, quotient_bound, relative_drift),
+)
 def budget_amplitude(spec: Spec) -> Iterator[Claim]:
-    """The amplitude's constants meet what the lemmas need: `lift` is at least 1 and at least N,
-    and any amplitude but 1 switches to the bound that survives rescaling. An amplitude of 1 costs
-    nothing. The count of the amplitude's own roundings is assumed."""
+    """An amplitude that is a ratio of two values 1 + 0.1 m ln s, with m from 0 to 30 and ln s from
+    0 to 35, drifts by at most kappa_a roundoffs on its way into the table. Rounding it and applying
+    it later drifts by n_amp. `lift` is at least 1 and at least N, and n_amp and kappa_a are 0
+    exactly for an amplitude of 1. The library's constants are limited as in `budget-frequency`.
+    Assumed: no other amplitude, such as LongRoPE's, errs by more."""
     costs = [spec(cost) for cost in (n_amp, kappa_a)]
     yield Claim(
         "constants",
@@ -216,3 +278,32 @@ def budget_amplitude(spec: Spec) -> Iterator[Claim]:
         twin=equal(costs[0], 0),
         given=(k_log >= 0, k_div >= 0),
     )
+    recipe = in_angle_format(costs[1] * eps_angle)
+    recipe.up_to(LOG_LIMIT, log(s))
+    recipe.given.append(unequal(A, 1))
+    recipe.by.append(product(eps_angle, eps_angle, costs[1] - (2 * k_log + k_div + 13), 0))
+    drift = _gain_drift(recipe, "upper") - _gain_drift(recipe, "lower")
+    drift += recipe.drift(division=k_div * eps_angle, product=eps_angle)
+    near = {A: 2, s: 2, **dict.fromkeys(reals("lower_strength lower_sum_drift"), 0)}
+    yield recipe.claim("ratio", recipe.name("amplitude_drift", drift), near)
+    recipe = Recipe(costs[0] * COMPUTE.eps, [unequal(A, 1)])
+    yield recipe.claim("late", recipe.drift(rounding=COMPUTE.eps, product=COMPUTE.eps), {A: 2})
+
+
+def _gain_drift(recipe: Recipe, name: str) -> Expr:
+    """Of 1 + strength ln s, where the strength is 0.1 m."""
+    (strength,), count = reals(f"{name}_strength"), 4 + k_log
+    recipe.up_to(3, strength)
+    of_factor = recipe.error(f"{name}_factor_drift", eps_angle)
+    # 0.1, m, the logarithm and two products.
+    of_term = recipe.error(f"{name}_term_drift", count * eps_angle)
+    gain = 1 + strength * log(s)
+    off = strength * exp(of_term) * (log(s) + of_factor) - strength * log(s)
+    recipe.by += [
+        powered((strength, strength), (log(s), log(s)), (of_factor, 1), (of_term, count)),
+        product(eps_angle, eps_angle, strength, 3),
+        quotient(off, count * eps_angle * gain, gain, gain),
+        as_drift(off / gain, count),
+    ]
+    recipe.spare(gain + count * eps_angle)
+    return log(1 + off / gain) + recipe.error(f"{name}_sum_drift", eps_angle)
