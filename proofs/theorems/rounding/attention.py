@@ -21,6 +21,7 @@ from ropespec.proofs.theorems.rounding.drift import (
 from ropespec.proofs.theorems.rounding.recipe import Recipe
 from ropespec.proofs.theorems.rounding.sums import (
     closed,
+    counting,
     each,
     empty,
     inside,
@@ -183,6 +184,7 @@ def budget_softmax(spec: Spec) -> Iterator[Claim]:
     they come to at most 1/2, then leave the output within `budget`. Assumed: a kernel takes no
     more roundings and underflows than the assumptions list, and the budget's spare terms cover
     masses that underflow in the total, and the reference's own error."""
+    yield counting("n_keys", spec(n_keys), sum_keys)
     yield _peak_step()
     yield _mass(spec)
     yield from _means(spec)

@@ -30,6 +30,7 @@ from ropespec.proofs.theorems.rounding.drift import (
 from ropespec.proofs.theorems.rounding.recipe import Recipe
 from ropespec.proofs.theorems.rounding.sums import (
     closed,
+    counting,
     each,
     empty,
     inside,
@@ -95,10 +96,11 @@ from ropespec.spec.notation import (
     sum_keys,
     sum_queries,
 )
-from ropespec.spec.precision import FLOAT64
+from ropespec.spec.precision import FLOAT32, FLOAT64
 from ropespec.spec.rotation import d
 
 _EPS, _HALF = COMPUTE.eps, Rational(1, 2)
+_FLUSHED = Rational(FLOAT32.smallest_normal)
 _NO_UNDERFLOW = {eta_back: 0}
 # What normalising a weight takes: the total, its reciprocal and the weight; and an online sum.
 _NORMALISING = {"normalising": 3 * _EPS, "total": (2 * n_keys + k_div) * eps_back}
@@ -114,12 +116,16 @@ def budget_weights(spec: Spec) -> Iterator[Claim]:
     """In attention's backward pass, normalising, perhaps through a logsumexp, drifts a weight by at
     most total_err. If masses drift by at most mass_err, and their total is bounded as the sums
     over any number of keys say, a visible key's weight is then within weight_err. eps_back covers
-    an accumulator's rounding and the reference's. Assumed: a kernel takes no more roundings than
-    the assumptions list, and two underflows of at most eta_back; and the last term of total_err
-    covers the reference's own error."""
+    an accumulator's rounding and the reference's, and eta_back a load's underflow, an operation's
+    and a flush in float32. Assumed: a kernel takes no more roundings than the assumptions list, and
+    two such underflows; and total_err's spare term covers the reference's own error."""
     recipe = Recipe(spec(eps_back))
     both = recipe.drift(accumulator=ACCUMULATE, reference=Rational(FLOAT64.roundoff))
     yield recipe.claim("accumulator", both)
+    recipe = Recipe(spec(eta_back))
+    limits = {"load": LOAD.eta, "arithmetic": COMPUTE.eta, "flush": _FLUSHED}
+    lost = sum(recipe.error(f"{name}_underflow", limit) for name, limit in limits.items())
+    yield recipe.claim("underflow", lost)
     yield _normalising(spec)
     bound = spec(weight_err, {visible: 1}, keep=[total_err, eta_back])
     recipe, gain = drifted_mass(inside(bound, sum_keys))
@@ -290,6 +296,7 @@ def budget_data_gradients(spec: Spec) -> Iterator[Claim]:
         name: spec(name, _NO_UNDERFLOW, kept) for name in (d_query_err, d_key_err, d_value_err)
     }
     for_query = bounds[d_query_err]
+    yield counting("n_queries", spec(n_queries), sum_queries)
 
     recipe = Recipe(one_term(empty(for_query, sum_keys), max_keys))
     gain = _data_gain(recipe, n_keys)

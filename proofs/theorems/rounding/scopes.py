@@ -16,7 +16,7 @@ from ropespec.proofs.theorems.rounding.channel import (
     ENTRY_ERRORS,
     LARGEST,
 )
-from ropespec.proofs.theorems.rounding.formats import rounded
+from ropespec.proofs.theorems.rounding.formats import rounds
 from ropespec.spec.budget.angle import (
     PHASE,
     phase,
@@ -62,7 +62,7 @@ def budget_given_table(spec: Spec) -> Iterator[Claim]:
                 equal(spec(phase, keep=[rho]), 0),
             ),
             twin=size(rounding) < spec(bound),
-            given=(spec(rounded(TABULATE, entry, rounding)),),
+            given=(rounds(TABULATE, entry, rounding),),
             near={
                 entry: 1,
                 rounding: Rational(1, 256),

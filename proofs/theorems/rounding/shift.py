@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import And, Expr, Rational, sqrt
+from sympy import And, Expr, sqrt
 
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import reals, within
@@ -108,8 +108,7 @@ def _one_rotation(spec: Spec) -> Claim:
         recipe.sizes |= {datum: norm_in, wave: 1, datum * wave: size(datum) * size(wave)}
         errors += [datum * entry_error * gain, loading * (wave + entry_error) * gain]
         recipe.by += [
-            square(datum),
-            square(wave),
+            *(product(0, size(one), 0, size(one)) for one in (datum, wave)),
             root(datum, norm_in),
             root(wave, 1),
             product(datum, size(datum), wave, size(wave)),
@@ -165,5 +164,5 @@ def _two_rotations(spec: Spec) -> Claim:
         product(turn_relative, turn_relative, norm_in, rho + first_norm),
         product(1, sqrt(2), *[turn_relative * (rho + first_norm) + turn_absolute] * 2),
     ]
-    near = _NEAR | {turn_relative: Rational(1, 64)}
+    near = _NEAR | {turn_relative: 0, second: 1}
     return recipe.claim("two-rotations", dot(_WAVES, first) + second, near)

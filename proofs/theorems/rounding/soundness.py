@@ -245,12 +245,8 @@ def budget_norm(spec: Spec) -> Iterator[Claim]:
         near={
             y: 3,
             y_mate: 4,
-            ideal[0]: 4,
-            ideal[1]: 3,
-            errors[0]: 1,
-            errors[1]: 1,
-            E: 1,
-            E_mate: 1,
+            **dict.fromkeys((ideal[0], errors[0], E), 3),
+            **dict.fromkeys((ideal[1], errors[1], E_mate), 4),
         },
     )
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from sympy import Add, Dummy, Expr, diff
 
 from ropespec.proofs.folded import notation
-from ropespec.proofs.terms import Point, one_term, reals, substitute, within
+from ropespec.proofs.terms import Point, equal, one_term, reals, substitute, within
 from ropespec.proofs.theorem import Claim
 from ropespec.proofs.theorems.rounding.recipe import Recipe
+from ropespec.spec.attention import visible
 
 errors, bounds = reals("errors_so_far bounds_so_far")
 
@@ -49,6 +50,19 @@ def step(recipe: Recipe, name: str, error: Expr, near: Point | None = None) -> C
         twin=within(errors + error, bounds + recipe.allowed / 8),
         given=(within(errors, bounds), *claim.given),
         near={**claim.near, errors: 0, bounds: 0},
+    )
+
+
+def counting(name: str, count: Expr, reduction: Expr) -> Claim:
+    """For a visible key or query, the count goes up by one."""
+    (so_far,) = reals("count_so_far")
+    counted = so_far + each(count, reduction)
+    return Claim(
+        f"{name}-step",
+        equal(counted, so_far + 1),
+        twin=equal(counted, so_far),
+        given=(equal(visible, 1),),
+        near={visible: 1},
     )
 
 
