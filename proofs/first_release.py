@@ -1,7 +1,7 @@
 """What has become of the theorems and clauses that the first release let users cite.
 
-Its hashes left out the words, so one of them vouches for a citation only while the words and the
-formulas are both unchanged. `first_release.json` was written by commit a957749, and never changes.
+Its hashes left out the words, so one of them vouches for a citation only while its words and its
+formulas both stand. `first_release.json` was written by commit a957749, and never changes.
 """
 
 import json
@@ -18,7 +18,32 @@ from ropespec.spec.clause import Clause
 
 # What a holder of that release's citation must be told: why the theorem was retired, or where its
 # statement said more than was proved.
-ERRATA: dict[str, str] = {}
+ERRATA = {
+    "block-diagonal": "Its claims held by construction, and under the half pairing R is "
+    "block-diagonal only after its channels are permuted.",
+    "budget-arithmetic": "The bound was attained only in the abstract model of rounding, and not "
+    "shown to be attained in any format.",
+    "budget-element": "It assumed the bound on the angle, so it did not show that the budget covers "
+    "the frequency's error.",
+    "decode-equals-prefill": "Its claim about the rotation compared a formula with itself.",
+    "permuted-weights": "Its claim had no weights in it. The statement is false if a projection's "
+    "bias, or a norm's weight, is not permuted too.",
+    "prefix-cache-hit": "Its block hash left out a block's extra keys, such as an adapter or an "
+    "image, and nothing was proved of the cached keys.",
+    "static-scalings": "Its claims compared each formula with itself, and did not read which "
+    "formulas a scaling selects.",
+    "table-broadcast": "Its claims compared shapes that were equal by construction.",
+}
+
+# Rewordings that still say all that the release's statement did, by `short_hash` of the new words.
+HARMLESS_REWORDINGS = {
+    "blend-between": "7f874c5a7c3ee2a1",
+    "budget-table-only": "d196023358cf0c9b",
+    "linear-scales-positions": "8adb1fbf90402885",
+    "ntk-between": "90bb233c697153d5",
+    "ntk-ends": "e8abf9f080811c1a",
+    "pairing-permutation": "626919239488f891",
+}
 
 
 @dataclass(frozen=True)
@@ -43,8 +68,9 @@ def as_released(cited: Theorem | Clause) -> Released | None:
 
 
 def is_reworded(cited: Theorem | Clause) -> bool:
-    then = as_released(cited)
-    return then is not None and then.words != short_hash(cited.statement)
+    """Whether that release's words may say something that today's do not."""
+    then, words = as_released(cited), short_hash(cited.statement)
+    return then is not None and words not in (then.words, HARMLESS_REWORDINGS.get(cited.id))
 
 
 def changed_formulas(cited: Theorem | Clause, then: Released) -> list[str]:

@@ -43,12 +43,15 @@ def _of_first_release(cited: Theorem | Clause, then: Released) -> tuple[bool, li
         "the statement" if isinstance(cited, Clause) else "the statement or the trusted facts"
     )
     notes = [f"The hash {then.hash} is from the first release, and did not cover {left_out}."]
-    changes = changed_formulas(cited, then)
-    if is_reworded(cited):
-        changes.insert(0, "the statement was reworded" + ("" if changes else ", but no formula"))
-    if not changes and not _erratum(cited):
-        return True, [*notes, "It matches, and the statement is as that release printed it."]
-    notes.append(f"It no longer matches: {'; '.join(changes) or 'see the erratum'}.")
+    changes, reworded = changed_formulas(cited, then), is_reworded(cited)
+    if not (changes or reworded or _erratum(cited)):
+        return True, [*notes, "It matches, and the statement that was printed with it stands."]
+    if changes:
+        notes.append(f"It no longer matches: {'; '.join(changes)}.")
+    else:
+        notes.append("Its formulas stand, but it does not vouch for the words printed with it.")
+    if reworded:
+        notes.append("The statement was reworded. Rely on the old one only as far as it agrees.")
     return False, [*notes, *_erratum(cited)]
 
 
@@ -56,7 +59,7 @@ def revision_notes(cited: Theorem | Clause) -> list[str]:
     """The first release's citations are re-checked by id alone, which must not pass in silence."""
     if not (is_reworded(cited) or _erratum(cited)):
         return []
-    warning = f"A citation of {cited.id} from the first release is out of date."
+    warning = f"If you hold a citation of {cited.id} from the first release, it is out of date."
     return [f"{warning} The statement is now: {cited.statement}", *_erratum(cited)]
 
 

@@ -90,9 +90,9 @@ class Theorem:
         return tuple(self.build(Spec(self.clauses)))
 
     def used_lemmas(self, claims: Iterable[Claim | Enumeration]) -> tuple["Theorem", ...]:
-        """The lemmas of which one of its claims is given an instance."""
+        """The lemmas of which one of its claims is given an instance that says something."""
         facts = (fact for claim in claims if isinstance(claim, Claim) for fact in claim.by)
-        used = {fact.source for fact in facts if fact.kind == "lemma"}
+        used = {fact.source for fact in facts if fact.kind == "lemma" and fact.formula != true}
         return tuple(lemma for lemma in self.lemmas if lemma.id in used)
 
     def instance(self, name: str, at: Point | None = None) -> Fact:

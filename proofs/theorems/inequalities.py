@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import Expr
+from sympy import Expr, Ge
 
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import equal, reals, within
@@ -26,7 +26,7 @@ def product(one: Expr, one_bound: Expr, other: Expr, other_bound: Expr) -> Fact:
 @theorem("square-bound")
 def square_bound(spec: Spec) -> Iterator[Claim]:
     """A square is not negative, and if f^2 <= F^2 with F >= 0, then |f| <= F."""
-    yield Claim("sign", f**2 >= 0, twin=f**2 > 0)
+    yield Claim("sign", f**2 >= 0, twin=f**2 > 0, general=Ge(f**2, 0, evaluate=False))
     yield Claim("root", within(f, F), twin=within(f, F / 2), given=(F >= 0, f**2 <= F**2))
 
 
@@ -64,7 +64,7 @@ def inner(one: tuple[Expr, ...], one_norm: Expr, other: tuple[Expr, ...], other_
     )
 
 
-@theorem("triangle", lemmas=(cauchy_schwarz, product_bound, square_bound))
+@theorem("triangle", lemmas=(cauchy_schwarz, square_bound))
 def triangle(spec: Spec) -> Iterator[Claim]:
     """In the plane, adding a vector of norm at most G changes a norm by at most G."""
     (after,) = reals("after")

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from ropespec.cli.prove import cite, prove
 from ropespec.proofs import recheck
 from ropespec.proofs.catalogue import THEOREMS
-from ropespec.proofs.first_release import ERRATA
+from ropespec.proofs.first_release import ERRATA, released
 from ropespec.proofs.hashing import digest
 from ropespec.proofs.pages import pages
 from ropespec.spec.catalogue import all_clauses
@@ -139,7 +139,7 @@ def test_a_reworded_theorem_fails_the_recheck_of_either_hash(monkeypatch):
     change(monkeypatch, "relative-position", statement=MYTH)
     now, first = (run("prove", "relative-position", "--expect", each) for each in hashes)
     assert (now.exit_code, first.exit_code) == (1, 1)
-    assert "reworded, but no formula" in first.output
+    assert "formulas stand" in first.output and "was reworded" in first.output
     assert "is out of date" in run("prove", "relative-position").output
 
 
@@ -166,6 +166,13 @@ def test_a_first_hash_survives_an_added_claim_but_not_a_lost_one_or_a_changed_cl
     change(monkeypatch, "relative-position", build=lambda spec: list(build(spec))[:1])
     status, text = rechecked()
     assert status == 1 and "1 of its 2 claims changed" in text
+
+
+def test_a_first_hash_survives_only_the_rewording_that_was_found_harmless(monkeypatch):
+    command = ("prove", "ntk-ends", "--expect", released("theorems")["ntk-ends"].hash)
+    assert run(*command).exit_code == 0
+    change(monkeypatch, "ntk-ends", statement=f"{THEOREMS['ntk-ends'].statement} {MYTH}")
+    assert run(*command).exit_code == 1
 
 
 def test_an_erratum_is_shown_and_fails_the_first_hash(monkeypatch):

@@ -104,8 +104,13 @@ def test_the_method_is_what_settled_the_claim(claim, method, trusted):
 
 
 def test_only_a_lemma_that_is_used_is_listed():
-    used, idle = theorem_of(TRUE, name="used"), theorem_of(TRUE, name="idle")
-    leaning = Claim("leaning", y**2 >= 0, twin=y > 0, by=(used.instance("true", {x: y}),))
-    result = prove(theorem_of(leaning, lemmas=(idle, used)))
+    above = Claim("true", x + 1 > 0, twin=x > 1, given=(x > 0,))
+    used, idle, void = (
+        theorem_of(claim, name=name)
+        for name, claim in (("used", above), ("idle", above), ("void", TRUE))
+    )
+    facts = tuple(lemma.instance("true", {x: y}) for lemma in (used, void))  # sympy decides `void`
+    leaning = Claim("leaning", y + 1 > 0, twin=y > 1, given=(y > 0,), by=facts)
+    result = prove(theorem_of(leaning, lemmas=(idle, used, void)))
     assert "- Lemmas: used\n" in markdown(theorem_citation(result, "0"))
     assert document([result], "0")["theorems"][0]["lemmas"] == ["used"]

@@ -198,7 +198,12 @@ def _yarn_place(spec: Spec) -> Claim:
             for part in (end_err * eps, end_err * eps * size(place))
         ),
     ]
-    recipe.spare(end_err * eps * size(place) + end_err / span + share * (1 + size(place)) + total * size(place))
+    recipe.spare(
+        end_err * eps * size(place)
+        + end_err / span
+        + share * (1 + size(place))
+        + total * size(place)
+    )
     return recipe.claim("yarn-place", recipe.name("ramp_error", computed * exp(drift) - place))
 
 
