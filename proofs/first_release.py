@@ -23,8 +23,8 @@ ERRATA = {
     "block-diagonal only after its channels are permuted.",
     "budget-arithmetic": "The bound was attained only in the abstract model of rounding, and not "
     "shown to be attained in any format.",
-    "budget-element": "It assumed the bound on the angle, so it did not show that the budget covers "
-    "the frequency's error.",
+    "budget-element": "It assumed the bound on the angle, so it did not show that the budget "
+    "covers the frequency's error.",
     "decode-equals-prefill": "Its claim about the rotation compared a formula with itself.",
     "permuted-weights": "Its claim had no weights in it. The statement is false if a projection's "
     "bias, or a norm's weight, is not permuted too.",

@@ -60,7 +60,7 @@ def short_hash(content: object) -> str:
 def _proved(claim: Claim | Enumeration) -> list[object]:
     """Asides and instances of lemmas are left out: each is proved, so nothing rests on its form."""
     if isinstance(claim, Enumeration):
-        return [claim.name, spell(claim.goal), claim.domain]
+        return [claim.name, spell(claim.goal), claim.domain, [TRUSTED[t] for t in claim.trusted]]
     formulas = (claim.goal, *claim.premises)
     trusted = (fact for fact in claim.by if fact.kind == "trusted")
     return [

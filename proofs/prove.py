@@ -101,7 +101,8 @@ def _prove(theorem: Theorem, result_of: Callable[[Theorem], Result], steps: int)
     outcomes: list[ClaimResult] = []
     for claim in claims:
         if isinstance(claim, Enumeration):
-            outcomes.append(replace(_enumerate(claim), method="enumeration"))
+            trusted = frozenset(claim.trusted)
+            outcomes.append(replace(_enumerate(claim), method="enumeration", trusted=trusted))
         else:
             outcomes.append(_check(claim, {lemma.id for lemma in theorem.lemmas}, steps))
         if outcomes[-1].verdict == "refuted":

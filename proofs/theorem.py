@@ -66,6 +66,8 @@ class Enumeration:
     goal: Boolean
     twin: Boolean
     search: Callable[[Boolean], Example | None]
+    # The trusted facts that the search relies on.
+    trusted: tuple[str, ...] = ()
 
 
 def is_step(claim_name: str) -> bool:

@@ -8,6 +8,18 @@ from ropespec.conformance.report import Report
 from ropespec.conformance.report.wording import clauses
 from ropespec.spec.budget.screen import SCREEN
 
+# Many theorems read these clauses, and their order says nothing of which one a reviewer wants.
+_FOREMOST = {
+    "ladder": "distinct-positions",
+    "angle": "relative-position",
+    "table": "relative-position",
+    "rotation": "relative-position",
+    "rotation.reverse": "reverse-direction",
+    "scaling.blend": "blend-between",
+    "budget.element": "budget-element",
+    "budget.score": "budget-score",
+}
+
 
 def with_theorems(report: Report) -> Report:
     return replace(report, findings=tuple(map(cited, report.findings)))
@@ -21,12 +33,13 @@ def cited(finding: Finding) -> Finding:
 
 @cache
 def _theorems(broken: str, follows: tuple[str, ...]) -> tuple[str, ...]:
-    """For each clause that a failure names, the first theorem about it that fits the case."""
+    """For each clause that a failure names, one theorem about it that fits the case."""
     from ropespec.proofs.catalogue import THEOREMS, about  # a run that passes never needs them
 
     def strangeness(theorem: str) -> int:
         known = ("budget.", "library.", "angle", "table", "ladder", *follows)
         return sum(c is SCREEN or not c.id.startswith(known) for c in THEOREMS[theorem].clauses)
 
-    candidates = filter(None, map(about, clauses(Violation(broken, "", follows=follows))))
-    return tuple(dict.fromkeys(min(ids, key=strangeness) for ids in candidates))
+    named = filter(about, clauses(Violation(broken, "", follows=follows)))
+    chosen = (_FOREMOST.get(clause) or min(about(clause), key=strangeness) for clause in named)
+    return tuple(dict.fromkeys(chosen))

@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 from sympy import Integer, Pow, Rational
 
+from ropespec.citations import cited
+from ropespec.conformance.finding import Finding, Violation
 from ropespec.proofs import trusted
-from ropespec.proofs.catalogue import THEOREMS, find
+from ropespec.proofs.catalogue import THEOREMS, about, find
 from ropespec.proofs.citation import FORMATS, markdown
 from ropespec.proofs.citing import theorem_citation
 from ropespec.proofs.first_release import ERRATA, released
@@ -116,13 +118,32 @@ def test_every_hash_of_the_first_release_is_recognised():
     theorems, clauses = released("theorems"), released("clauses")
     assert (len(theorems), len(clauses)) == (116, 94)
     standing = [(find(name), then) for name, then in theorems.items() if not retirement(name)]
-    for cited, then in [*standing, *((all_clauses()[name], c) for name, c in clauses.items())]:
-        assert "did not cover the statement" in recheck(cited, then.hash).notes[0], cited.id
+    for named, then in [*standing, *((all_clauses()[name], c) for name, c in clauses.items())]:
+        assert "did not cover the statement" in recheck(named, then.hash).notes[0], named.id
 
 
 def test_every_retired_theorem_has_an_erratum():
     assert released("theorems").keys() - THEOREMS.keys() <= ERRATA.keys()
     assert ERRATA.keys() <= released("theorems").keys()
+
+
+def test_a_failure_cites_the_theorems_that_a_reviewer_expects():
+    follows = ("ladder", "angle", "table", "rotation", "pairing.half", "scaling.linear")
+    finding = Finding.failure("case", Violation("budget.element", "wrong", follows=follows))
+    assert cited(finding).theorems == (
+        "budget-element",
+        "distinct-positions",
+        "relative-position",
+        "half-pairing",
+        "linear-scales-positions",
+    )
+    for clause in all_clauses():
+        finding = Finding.failure("case", Violation(clause, "wrong"))
+        assert set(cited(finding).theorems) <= set(about(clause))
+
+
+def test_an_enumeration_names_arb_if_that_decides_its_points():
+    assert prove(THEOREMS["decay-bound-falls"]).method == "Arb, enumeration"
 
 
 def test_the_headline_theorem_reads_as_in_the_paper():

@@ -54,7 +54,8 @@ def _for_all(
                 raise Undecided
         return None
 
-    return Enumeration(name, f"{index} from {values[0]} to {values[-1]}", goal, twin, search)
+    domain = f"{index} from {values[0]} to {values[-1]}"
+    return Enumeration(name, domain, goal, twin, search, trusted=("enclosure",))
 
 
 @theorem("decay-bound-falls", LADDER)
