@@ -48,7 +48,8 @@ class Claim:
     over_reals: bool = False
     # Narrows the search for counterexamples. It plays no part in the proof.
     near: Point = field(default_factory=dict)
-    # The goal before the values that `given` fixes were put into it, which is easier to read.
+    # The goal in a form that is easier to read: as an equation of tuples, or before the values
+    # that `given` fixes were put in. It is printed only if it comes to the same.
     general: Boolean | None = None
 
     @property
@@ -65,6 +66,8 @@ class Enumeration:
     goal: Boolean
     twin: Boolean
     search: Callable[[Boolean], Example | None]
+    # The trusted facts that the search relies on.
+    trusted: tuple[str, ...] = ()
 
 
 def is_step(claim_name: str) -> bool:
@@ -89,9 +92,9 @@ class Theorem:
         return tuple(self.build(Spec(self.clauses)))
 
     def used_lemmas(self, claims: Iterable[Claim | Enumeration]) -> tuple["Theorem", ...]:
-        """The lemmas of which one of its claims is given an instance."""
+        """The lemmas of which one of its claims is given an instance that says something."""
         facts = (fact for claim in claims if isinstance(claim, Claim) for fact in claim.by)
-        used = {fact.source for fact in facts if fact.kind == "lemma"}
+        used = {fact.source for fact in facts if fact.kind == "lemma" and fact.formula != true}
         return tuple(lemma for lemma in self.lemmas if lemma.id in used)
 
     def instance(self, name: str, at: Point | None = None) -> Fact:
