@@ -17,6 +17,7 @@ SIZES = [fmpq(0), fmpq(1), fmpq(-1), fmpq(3), fmpq(3, 2), fmpq(48)]
 SIZES += [fmpq(2) ** k for k in (-60, -40, -24, -16, -10, -6, -3, -1, 1, 3, 6, 10, 20)]
 # A symbol is at one end of its range, or else as near as the range allows to a value.
 ENDS = ["least", "most"]
+RESTART = 500
 
 
 def ranges(claim):
@@ -45,7 +46,11 @@ class Placing(_Evaluation):
 
     def _compute(self, term):
         if term not in self.choices:
-            return super()._compute(term)
+            value = super()._compute(term)
+            # As a rational, a number of that size would not fit in memory.
+            if isinstance(value, arb) and value.is_finite() and abs(value.mid().man_exp()[1]) > 999:
+                raise Undecided
+            return value
         if term in self.waiting:
             raise Undecided
         self.waiting.add(term)
@@ -100,7 +105,7 @@ def inputs_of(*claims):
 
 
 def counterexample(original, claim, steps, starts):
-    """A point that exact arithmetic confirms, or None. `starts` keeps the choices that found one."""
+    """A point that exact arithmetic confirms, or None. `starts` keeps what worked before."""
     random, limits, inputs = Random(0), ranges(claim), inputs_of(original, claim)
     near = {symbol: sympy.Rational(claim.near.get(symbol, 1)) for symbol in inputs}
     first = {symbol: fmpq(value.p, value.q) for symbol, value in near.items()}
@@ -113,7 +118,9 @@ def counterexample(original, claim, steps, starts):
     ]
     best, least = first, inf
     with _precision():
-        for _ in range(steps + len(waiting)):
+        for step in range(steps + len(waiting)):
+            if not waiting and step % RESTART == 0:
+                best, least = cornered, inf
             choices = waiting.pop() if waiting else best | change(random, inputs, limits)
             away, point = distance(original, claim, limits, choices)
             if away is not None and away <= least:

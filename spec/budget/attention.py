@@ -54,7 +54,8 @@ SCORE_BUDGET = Clause(
     "budget.score",
     "The rotations' errors carry into the dot product. In the arithmetic format, the scale may "
     "be rounded and applied to both operands (4), and each product, the sum and the addition of "
-    "a bias may be rounded (3). The d terms accumulate in float32, and the scale is a power.",
+    "a bias may be rounded (3). The d terms accumulate in float32, and the scale is a power. "
+    "A scale above 1 enlarges an underflow that comes before it.",
     {
         eps_sum: least(COMPUTE.eps, Rational(1, 2**24)),
         dot_max: scale * sum_channels((size(query) + query_err) * (size(key) + key_err)),
@@ -62,7 +63,10 @@ SCORE_BUDGET = Clause(
         bias_err: 0,
         score_err: scale * sum_channels(query_err * (size(key) + key_err) + size(query) * key_err)
         + compound(7 * COMPUTE.eps + (d + k_pow) * eps_sum) * (dot_max + bias_max + bias_err)
-        + 2 * COMPUTE.eta * (1 + sum_channels(1 + size(query) + query_err + size(key) + key_err))
+        + 2
+        * COMPUTE.eta
+        * greatest(1, scale)
+        * (1 + sum_channels(1 + size(query) + query_err + size(key) + key_err))
         + bias_err,
     },
 )

@@ -1,7 +1,8 @@
 """Makes each term of the budget too small in turn. Only a confirmed counterexample is a catch."""
 
+import re
 from collections import defaultdict
-from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +12,20 @@ from counterexamples import counterexample
 
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
+from ropespec.proofs.solving.evaluate import holds
 from ropespec.proofs.terms import substitute
 from ropespec.proofs.theorem import Fact, Theorem
-from ropespec.spec.budget.angle import FREQUENCY, kappa_w
+from ropespec.spec.budget.angle import ANGLE_ERROR, FREQUENCY, eps_angle, k_pow, kappa, kappa_w
 from ropespec.spec.budget.attention import mass_least
+from ropespec.spec.budget.rounding import lift, x
 from ropespec.spec.budget.screen import SCREEN
 from ropespec.spec.catalogue import all_clauses
+from ropespec.spec.rotation import N, b, r, theta
 
 CLAUSES = [c for c in all_clauses().values() if c.id.startswith("budget.") and c.defines]
 MANUAL = Path(__file__).parents[2] / "docs" / "budget-faults.md"
-STEPS = 600
+QUICK = ("budget.angle", "budget.phase", "budget.alibi", "budget.oracle")
+STEPS = 4000
 
 
 def terms_of(formula):
@@ -41,21 +46,21 @@ def terms_of(formula):
 
 
 def faults(clause):
-    """For each term: its symbol, its text, and the definition under each fault, mildest first."""
+    """The defined symbol, the sum that holds a term, the term, and each faulty definition."""
     for symbol, formula in clause.defines.items():
         if formula == 0:
             continue
         # A lower bound goes wrong by growing.
         lower = clause is SCREEN or symbol == mass_least
         factors = {"doubled": 2} if lower else {"halved": sympy.S.Half, "dropped": 0}
-        yield symbol, "all", {name: formula * factor for name, factor in factors.items()}
+        yield symbol, formula, formula, {name: formula * factor for name, factor in factors.items()}
         for whole, place in dict.fromkeys(terms_of(formula)):
             changed = {}
             for name, factor in factors.items():
                 terms = [t * factor if k == place else t for k, t in enumerate(whole.args)]
                 rebuilt = sympy.Add(*terms) if whole.is_Add else whole.func(*terms, evaluate=False)
                 changed[name] = substitute(formula, {whole: rebuilt})
-            yield symbol, str(whole.args[place]), changed
+            yield symbol, whole, whole.args[place], changed
 
 
 def claims_of(names):
@@ -82,13 +87,67 @@ def without_lemmas(monkeypatch):
 
 
 def survivors(clause, monkeypatch):
+    """As the manual's rows. What is inside a term that can be dropped needs no row of its own."""
     names, starts = about(clause.id), defaultdict(list)
-    originals = claims_of(names)
-    for symbol, text, changed in list(faults(clause)):
+    originals, droppable = claims_of(names), defaultdict(list)
+    for symbol, whole, term, changed in list(faults(clause)):
+        if any(outer.has(whole) for outer in droppable[symbol]):
+            continue
         missed = []
         for name, formula in changed.items():
             with monkeypatch.context() as patch:
                 patch.setitem(clause.defines, symbol, formula)
                 if not is_refuted(originals, names, starts):
                     missed.append(name)
-        yield str(symbol), text, missed
+        if "dropped" in missed:
+            droppable[symbol].append(term)
+        if missed:
+            yield clause.id, str(symbol), written(term), ", ".join(missed)
+
+
+def written(term):
+    return re.sub(r"\d{9,}", lambda power: f"2**{int(power[0]).bit_length() - 1}", str(term))
+
+
+def listed():
+    rows = [line.split("|")[1:5] for line in MANUAL.read_text().splitlines() if line[:3] == "| `"]
+    return [tuple(cell.strip(" `") for cell in row) for row in rows]
+
+
+@pytest.mark.parametrize(
+    "clause",
+    [pytest.param(c, id=c.id, marks=() if c.id in QUICK else pytest.mark.slow) for c in CLAUSES],
+)
+def test_each_fault_is_refuted_or_listed_in_the_manual(clause, monkeypatch, without_lemmas):
+    expected = [row for row in listed() if row[0] == clause.id]
+    assert sorted(survivors(clause, monkeypatch)) == sorted(expected)
+
+
+def test_the_manual_counts_the_terms_and_names_only_real_clauses():
+    assert {row[0] for row in listed()} <= {clause.id for clause in CLAUSES}
+    assert f" {sum(len(list(faults(clause))) for clause in CLAUSES)} terms" in MANUAL.read_text()
+
+
+def test_the_search_finds_nothing_against_a_budget_that_is_only_larger(monkeypatch, without_lemmas):
+    originals = claims_of(["budget-angle"])
+    monkeypatch.setitem(ANGLE_ERROR.defines, kappa, ANGLE_ERROR.defines[kappa] + 1)
+    (key, claim), _ = claims_of(["budget-angle"]).items()
+    assert counterexample(originals[key], claim, 300, []) is None
+
+
+def test_an_element_is_not_within_a_budget_that_ignores_the_frequency(monkeypatch):
+    monkeypatch.setitem(FREQUENCY.defines, kappa_w, sympy.S.Zero)
+    assert prove(THEOREMS["budget-frequency"]).verdict == "refuted"
+    claim = THEOREMS["budget-element"].claims()[0]
+    # At an angle of 1, the frequency is 8 roundoffs out, and nothing else errs.
+    point = dict.fromkeys(claim.near, 0) | {b: 2, r: 2, N: 1, lift: 1, x: 1, theta: 1}
+    roundoff = sympy.Rational(1, 2**24)
+    point |= {eps_angle: roundoff, k_pow: 8, sympy.Symbol("ladder_drift", real=True): 8 * roundoff}
+    assert holds(sympy.And(*claim.given, sympy.Not(claim.goal)), point, claim.where)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("constant", ["0.4", "1.4"])
+def test_xpos_constants_round_as_its_theorem_assumes(dtype, constant):
+    error = Fraction(float(dtype(constant))) / Fraction(constant) - 1
+    assert abs(error) <= Fraction(3, 4) * Fraction(float(np.finfo(dtype).eps)) / 2

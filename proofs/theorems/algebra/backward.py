@@ -85,7 +85,7 @@ def attention_gradient(spec: Spec) -> Iterator[Claim]:
 def budget_attention_backward(spec: Spec) -> Iterator[Claim]:
     """d_score_err covers the errors of d_score's factors, and a term of d_value_err covers one term
     of d_value. Assumed: the errors of the weight, d_weight and d_mean, and every count of
-    roundings. The budgets of d_query and d_key are not proved."""
+    roundings. `budget-data-gradients` covers d_query and d_key."""
     off, off_gap, rounding = reals("weight_off gap_off rounding")
     gap, gap_err = d_weight - d_mean, d_weight_err + d_mean_err
     error = (weight + off) * (gap + off_gap) + rounding - spec.definition(d_score)

@@ -6,6 +6,7 @@ from sympy import And, Expr, Rational, exp, log
 
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
+from ropespec.proofs.folded import notation
 from ropespec.proofs.terms import between, reals, substitute, within
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound
@@ -73,6 +74,7 @@ _HALF, _QUARTER = Rational(1, 2), Rational(1, 4)
 other_err, largest, total, summed_bounds = reals("other_score_err largest total sum_of_bounds")
 
 
+@notation("two_keys({0})")
 def with_another_key(term: Expr) -> Expr:
     """Each maximum of the scores' errors, over this key and one whose bound is `other_err`."""
     calls = {call: call.args[0] for call in term.atoms(max_keys)}
@@ -85,18 +87,20 @@ def with_another_key(term: Expr) -> Expr:
     SCORE_BUDGET,
     ALIBI,
     ALIBI_BUDGET,
-    lemmas=(compound_error, compound_size, power_error, product_bound, quotient_bound),
+    lemmas=(compound_error, compound_size, power_error, product_bound),
 )
 def budget_score(spec: Spec) -> Iterator[Claim]:
     """For any head width, a computed score is within score_err of the exact one, if the rotated
-    query and key are within their budgets and the bias within bias_err. The scale must be at most
-    1, and the roundings come to at most 1/4. ALiBi's bias, and the slope times either position,
+    query and key are within their budgets and the bias within bias_err. The roundings must come to
+    at most 1/4. ALiBi's bias, and the slope times either position,
     are at most bias_max, and are computed within bias_err. Assumed: a kernel takes no more
     roundings and underflows than the assumptions list."""
     allowed = spec.under(SCORE_BUDGET)(score_err, keep=[bias_max, bias_err])
     recipe, gain = _scoring(empty(allowed, sum_channels))
     exact, off = recipe.error("exact_bias", bias_max), recipe.error("bias_error", bias_err)
-    parts = (off, (exact + off) * (gain - 1), recipe.error("underflow", COMPUTE.eta) * gain)
+    # The dot product may underflow before it is scaled.
+    lost = recipe.error("underflow", COMPUTE.eta * greatest(1, scale))
+    parts = (off, (exact + off) * (gain - 1), lost * gain)
     recipe.covers(*map(recipe.bound, parts))
     yield recipe.claim("score-base", sum(parts))
     yield _product_step(allowed)
@@ -129,21 +133,31 @@ def _scoring(allowed: Expr) -> tuple[Recipe, Expr]:
 
 
 def _product_step(allowed: Expr) -> Claim:
-    """The scale may be split between the query, the key and their product."""
+    """The scale may be split between the query, the key and their product. What is applied after
+    an underflow is at most the whole scale, or 1."""
     factors = on_query, on_key, after = reals("query_scale key_scale late_scale")
     whole = on_query * on_key * after
     recipe, gain = _scoring(substitute(each(allowed, sum_channels), {scale: whole}))
-    recipe.up_to(1, *factors)
+    most = greatest(1, whole)
+    recipe.not_negative(*factors)
+    recipe.given += [part * after <= most for part in (1, on_query, on_key)]
     of_query, of_key = recipe.error("query_error", query_err), recipe.error("key_error", key_err)
     held_query, held_key = query + of_query, key + of_key
     lost = [recipe.error(f"{at}_underflow", COMPUTE.eta) for at in ("query", "key", "product")]
     carried = whole * (of_query * held_key + query * of_key)
     parts = [carried, whole * held_query * held_key * (gain - 1)]
     bounds = list(map(recipe.bound, parts))
-    recipe.sizes |= dict.fromkeys(factors, 1)
-    crossed = on_query * held_query * lost[1] + lost[0] * on_key * held_key + lost[0] * lost[1]
-    bounds.append(recipe.bound(after * gain * (crossed + lost[2])))
-    recipe.by.append(product(COMPUTE.eta, COMPUTE.eta, COMPUTE.eta, _HALF))
+    for later, underflow in (
+        (on_query * after, held_query * lost[1]),
+        (on_key * after, lost[0] * held_key),
+        (after, lost[0] * lost[1] + lost[2]),
+    ):
+        bound = recipe.bound(gain * underflow)
+        recipe.spare(later)
+        recipe.by.append(product(later, most, gain * underflow, bound))
+        bounds.append(most * bound)
+    recipe.by.append(product(most * COMPUTE.eta, most * COMPUTE.eta, COMPUTE.eta, _HALF))
+    recipe.spare(most * COMPUTE.eta)
     recipe.covers(*bounds)
     computed = (on_query * held_query + lost[0]) * (on_key * held_key + lost[1]) + lost[2]
     return step(recipe, "score", after * computed * gain - whole * query * key)
@@ -238,7 +252,7 @@ def _means(spec: Spec) -> Iterator[Claim]:
     recipe.by += [product(weight, weight, exp(-mass_err), gain)]
     least_so_far, so_far = reals("least_so_far total_so_far")
     recipe.given.append(least_so_far <= so_far)
-    summed = closed(spec.definition(mass_least), {sum_keys: least_so_far + recipe.allowed})
+    summed = closed(spec.definition(mass_least), sum_keys, least_so_far + recipe.allowed)
     yield recipe.claim_that(
         "total-step", summed <= so_far + weight * gain, summed >= so_far + weight * gain
     )
@@ -258,7 +272,7 @@ def _means(spec: Spec) -> Iterator[Claim]:
         recipe.sizes[spread] = largest
         yield summed_by_terms(recipe, f"{name}-range", share * spread, near={attended: 0})
 
-        recipe = Recipe(closed(bound, {sum_keys: summed_bounds, max_keys: largest}))
+        recipe = Recipe(closed(closed(bound, sum_keys, summed_bounds), max_keys, largest))
         recipe.given += [mass_least > 0, total >= mass_least]
         top = recipe.error("weighted_sum", least(summed_bounds, largest * total))
         recipe.by += [
@@ -271,7 +285,7 @@ def _means(spec: Spec) -> Iterator[Claim]:
 def _output(spec: Spec) -> Iterator[Claim]:
     """`share` is the key's computed mass over their total, and `mean_size` sums share |value|."""
     kept = [E_weights, value_max, n_keys, dot_max, bias_max]
-    allowed = closed(spec(budget, {visible: 1}, keep=kept), {max_keys: largest})
+    allowed = closed(spec(budget, {visible: 1}, keep=kept), max_keys, largest)
     share, mean_size = reals("share mean_size")
     steps = {
         "load": LOAD.eps,

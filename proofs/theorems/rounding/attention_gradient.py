@@ -130,13 +130,13 @@ def budget_weights(spec: Spec) -> Iterator[Claim]:
     bound = spec(weight_err, {visible: 1}, keep=[total_err, eta_back])
     recipe, gain = drifted_mass(inside(bound, sum_keys))
     yield summed_by_terms(recipe, "total", weight * gain)
-    yield _weight(closed(bound, {sum_keys: summed_bounds}))
+    yield _weight(closed(bound, sum_keys, summed_bounds))
 
 
 def _normalising(spec: Spec) -> Claim:
     """The largest computed mass is 1, so the logarithm of their total is from 0 to log n_keys."""
     allowed = spec(total_err, keep=[eps_back, worst_err])
-    recipe = Recipe(closed(allowed, {max_keys: largest}))
+    recipe = Recipe(closed(allowed, max_keys, largest))
     (log_total,) = reals("log_total")
     recipe.not_negative(d, largest)
     recipe.given.append(between(0, log_total, log(n_keys)))
@@ -175,7 +175,7 @@ def _weight(allowed: Expr) -> Claim:
     BACKWARD,
     WEIGHT_BUDGET,
     SOFTMAX_GRADIENT_BUDGET,
-    lemmas=(compound_error, compound_size, product_bound, quotient_bound),
+    lemmas=(compound_error, compound_size, product_bound),
 )
 def budget_softmax_gradient(spec: Spec) -> Iterator[Claim]:
     """If weights are within weight_err and nothing underflows, then for any number of channels and
@@ -260,11 +260,12 @@ def _d_peak(spec: Spec, kept: list[Expr]) -> Claim:
     ]
     rounding = recipe.error("d_score_rounding", d_score_round)
     return summed_by_terms(
-        recipe, "d_peak", share * held * (gain - 1), -rounding, near={rounding: 0, **_ALONE}
+        recipe,
+        "d_peak",
+        share * held * (gain - 1),
+        -rounding,
+        near={d_score_round: 0, d_weight_err: 0},
     )
-
-
-_ALONE = {d_score_round: 0, d_weight_err: 0}
 
 
 def _may_peak(spec: Spec) -> Claim:
@@ -276,7 +277,9 @@ def _may_peak(spec: Spec) -> Claim:
         recipe.error("peak_error", other_err),
     )
     recipe.given.append(score + of_score >= peak + of_peak)
-    return recipe.claim_that("may_peak", equal(marked, 1), equal(marked, 0))
+    return recipe.claim_that(
+        "may_peak", equal(marked, 1), equal(marked, 0), {peak: 2, score: 0, of_peak: -1}
+    )
 
 
 @theorem(
@@ -284,7 +287,7 @@ def _may_peak(spec: Spec) -> Claim:
     BACKWARD,
     WEIGHT_BUDGET,
     DATA_GRADIENT_BUDGET,
-    lemmas=(compound_error, product_bound, quotient_bound),
+    lemmas=(compound_error, product_bound),
 )
 def budget_data_gradients(spec: Spec) -> Iterator[Claim]:
     """For any number of keys and queries, d_query, d_key and d_value are within their budgets, if

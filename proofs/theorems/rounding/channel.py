@@ -18,7 +18,6 @@ from ropespec.proofs.theorems.inequalities import (
     inner,
     product,
     product_bound,
-    square_bound,
 )
 from ropespec.proofs.theorems.rounding.angle import chord, slip
 from ropespec.proofs.theorems.rounding.drift import compound_error, compounded, meaningful
@@ -81,7 +80,7 @@ _NO_ROUNDING = {
     "budget-table",
     TABLE,
     TABLE_ERROR,
-    lemmas=(chord, cauchy_schwarz, compound_error, product_bound, square_bound, stage_error),
+    lemmas=(chord, cauchy_schwarz, compound_error, product_bound, stage_error),
 )
 def budget_table(spec: Spec) -> Iterator[Claim]:
     """At a computed angle within D of the exact one, the table's entries are at most cos_max and

@@ -33,9 +33,9 @@ def meaningful(relative_error: Expr) -> Boolean:
 
 @theorem("rounding-drift")
 def rounding_drift(spec: Spec) -> Iterator[Claim]:
-    """A rounding has a drift of at most eps, so it multiplies by a factor between exp(-eps) and
-    exp(eps), if it errs by at most eps times a `grain` that neither the value nor its rounding is
-    below. Short of underflow, the value's binade is such a grain."""
+    """A rounding that does not underflow has a drift of at most eps: it multiplies by a factor
+    between exp(-eps) and exp(eps). Its error is at most eps times a power of two, `grain`, that
+    neither the value nor its rounding is below."""
     value, grain, eps = reals("exact grain eps")
     got = value * exp(drift)
     yield Claim(

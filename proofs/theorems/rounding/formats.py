@@ -53,10 +53,10 @@ def exact_integers(spec: Spec) -> Iterator[Claim]:
         yield is_lost(limit + 1, format, f"{format.name}-next")
 
 
-@theorem("small-integers-exact", ROTATION, EXACT, lemmas=(exact_integers, product_bound))
+@theorem("small-integers-exact", ROTATION, EXACT, lemmas=(product_bound,))
 def small_integers_exact(spec: Spec) -> Iterator[Claim]:
     """With data and a table of integers from -11 to 11, both products and their sum are integers
-    that every format holds exactly. Nothing is rounded, and the budget is 0."""
+    of at most 256 in size, and the budget is 0. By `exact-integers`, no format rounds them."""
     inputs = integers("whole_u whole_v whole_cos whole_sin")
     point = dict(zip((u, v, t_cos, t_sin), inputs, strict=True))
     results = (spec(u_out, point), spec(v_out, point))
@@ -85,8 +85,8 @@ def a_format(*stages: Stage) -> tuple[Boolean, ...]:
 
 @theorem("half-ulp")
 def half_ulp(spec: Spec) -> Iterator[Claim]:
-    """Rounding to the nearest point of a grid is off by at most half its spacing. A format's
-    spacing is 2 eps binade(|x|), and 2 eta below its normal range: this is the standard model."""
+    """Rounding to the nearest point of a grid is off by at most half its spacing. Assumed: a
+    format's spacing is 2 eps binade(|x|), or 2 eta if that is more. The standard model follows."""
     (spacing,) = reals("spacing")
     (point,) = integers("point")
     error = point * spacing - exact
@@ -104,7 +104,7 @@ def rounded(stage: Stage, value: Expr, error: Expr) -> Boolean:
     return within(error, stage.error(size(value)))
 
 
-@theorem("stage-error", lemmas=(half_ulp, product_bound))
+@theorem("stage-error", lemmas=(product_bound,))
 def stage_error(spec: Spec) -> Iterator[Claim]:
     """The error that the budget allows a stage covers the standard model with underflow, also
     where an amplitude of at most `lift` is applied after the rounding. It grows with the

@@ -156,7 +156,8 @@ def budget_scaled_base(spec: Spec) -> Iterator[Claim]:
     base drifts by at most kappa_w + kappa_s roundoffs, to all orders. Alpha, fixed or dynamic,
     drifts by at most kappa_alpha, and xPos's factor by at most kappa_z, with n_amp for applying it
     late. It needs kappa_alpha <= 2048, and logarithms of alpha and zeta of at most 35 in size.
-    Assumed: a kernel takes no more roundings than the assumptions list, and none underflows."""
+    Assumed: a kernel takes no more roundings than the assumptions list, none underflows, and
+    xPos's 0.4 and 1.4 are each held within 3/4 of a roundoff."""
     yield _divisor(spec.under(LADDER, FREQUENCY, LINEAR, DIVISOR_BUDGET))
     yield _ntk(spec.under(LADDER, FREQUENCY, NTK, NTK_BUDGET))
     yield _ntk_vllm(spec.under(LADDER, FREQUENCY, NTK_VLLM, NTK_VLLM_BUDGET))
@@ -268,8 +269,7 @@ def _xpos(spec: Spec) -> Claim:
     exact, logarithm = spec(Z, keep=[power]), log(zeta)
     recipe = in_angle_format(spec(kappa_z, keep=[power]) * eps)
     recipe.given += [zeta > 0, within(logarithm, LOG_LIMIT)]
-    # float32 and float64 hold both 0.4 and 1.4 within 3/4 of a roundoff. Nothing else is left
-    # over to pay for the higher orders.
+    # What the two constants leave of their roundoffs is all that can pay for the higher orders.
     of_zeta = recipe.drift(constants=3 * eps / 2, products=2 * eps, sum=eps, division=k_div * eps)
     of_exponent = recipe.drift(exponent=IN_EXPONENT * eps)
     computed = power * exp(of_exponent) * (logarithm + of_zeta)

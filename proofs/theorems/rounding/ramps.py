@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from sympy import And, Eq, Or, Rational, exp, false, log
+from sympy import And, Eq, Expr, Or, Rational, exp, false, log
 
 from ropespec.proofs.clauses import Spec
-from ropespec.proofs.terms import between, reals, within
+from ropespec.proofs.folded import notation
+from ropespec.proofs.terms import between, within
 from ropespec.proofs.theorem import Claim, aside, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound
 from ropespec.proofs.theorems.rounding.drift import (
@@ -132,11 +133,15 @@ def _blend(spec: Spec) -> Claim:
     return recipe.claim_that("blend", goal, twin, {ramp: Rational(1, 2), t: Rational(1, 2)})
 
 
+@notation("{0}")
+def _sloping(term: Expr) -> Expr:
+    """The term for a ramp that is no step."""
+    return term.xreplace({Eq(high, low): false})
+
+
 def _turns(spec: Spec) -> Iterator[Claim]:
     """The ramp is computed as it stands, or as 1 less the share that is kept."""
-    place, allowed = (
-        spec(symbol, keep=[turns]).xreplace({Eq(high, low): false}) for symbol in (ramp, ramp_err)
-    )
+    place, allowed = (_sloping(spec(symbol, keep=[turns])) for symbol in (ramp, ramp_err))
     gap, room = high - low, 1 - WELL_CONDITIONED
     for name, end, sign, most in (
         ("turns", high, 1, size(place)),
@@ -169,7 +174,7 @@ def _turns(spec: Spec) -> Iterator[Claim]:
         recipe.spare((high + low) / gap)
         recipe.covers(MARGIN * (top_share + most * (gap_share + total)))
         error = recipe.name("ramp_error", computed - exact)
-        yield recipe.claim(name, error, {high: 4, turns: 2, reals("high_error")[0]: -4 * COARSEST})
+        yield recipe.claim(name, error, {high: 4, turns: 2, errors[high]: -4 * COARSEST})
 
 
 def _yarn_place(spec: Spec) -> Claim:
@@ -198,7 +203,7 @@ def _yarn_place(spec: Spec) -> Claim:
             for part in (end_err * eps, end_err * eps * size(place))
         ),
     ]
-    recipe.spare(end_err * eps * size(place) + end_err / span + share * (1 + size(place)) + total * size(place))
+    recipe.spare((end_err * eps + share + total) * (1 + size(place)) + end_err / span)
     return recipe.claim("yarn-place", recipe.name("ramp_error", computed * exp(drift) - place))
 
 
@@ -235,5 +240,5 @@ def _yarn_ends(spec: Spec) -> Iterator[Claim]:
         ]
         recipe.spare(rate + top_share)
         computed = spec(end, unrounded | {index: moved})
-        near = {b: 2, r: 4, reals("base_drift")[0]: 0}
+        near = {b: 2, r: 4, of_base: 0}
         yield recipe.claim(f"yarn-{end}", recipe.name("end_error", computed - end), near)

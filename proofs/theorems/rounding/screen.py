@@ -82,7 +82,8 @@ def _allowed(stage: Stage, magnitude: Expr, below: Expr = 0) -> Fact:
     lemmas=(product_bound, square_bound, stage_floor),
 )
 def budget_screen(spec: Spec) -> Iterator[Claim]:
-    """The floors are never above the budgets, so screening passes nothing that the budgets fail."""
+    """For one rotation of exact data, and constants and errors that are not negative, E_floor is at
+    most E, budget_floor at most `budget`, and norm_floor at most norm_budget."""
     r = rounding
     sides = (
         (x, r.x_err, r.cos_term, cos_max, cos_err),

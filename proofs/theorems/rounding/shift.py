@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import And, Expr, sqrt
+from sympy import And, Expr, Rational, sqrt
 
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import reals, within
@@ -50,7 +50,7 @@ from ropespec.spec.rotation import A, omega, p, p_old
 _DATA, _WAVES = (x, x_mate), reals("cosine sine")
 (norm_in,) = reals("norm_in")
 _ON_THE_CIRCLE = dot(_WAVES, _WAVES) <= 1
-_NEAR = {x_mate: 0, _WAVES[1]: 0}
+_NEAR = {x: 3, x_mate: 4, _WAVES[0]: Rational(3, 5), _WAVES[1]: Rational(4, 5)}
 
 
 @theorem(
@@ -101,11 +101,13 @@ def _one_rotation(spec: Spec) -> Claim:
     stretch, whole = compound(total), recipe.spelled(total + 2 * entry_bound)
     recipe.given.append(meaningful(whole))
     errors: list[Expr] = []
+    stretched: list[Expr] = []
     for datum, wave, drift in zip(_DATA, _WAVES, drifts, strict=True):
         gain = recipe.gain(f"{wave}_gain", drift)
         entry_error = recipe.error(f"{wave}_error", entry_bound)
         loading = recipe.error(f"{datum}_underflow", LOAD.eta * lift)
-        recipe.sizes |= {datum: norm_in, wave: 1, datum * wave: size(datum) * size(wave)}
+        recipe.sizes |= {datum: norm_in, wave: 1}
+        stretched.append(datum * wave * (gain - 1))
         errors += [datum * entry_error * gain, loading * (wave + entry_error) * gain]
         recipe.by += [
             *(product(0, size(one), 0, size(one)) for one in (datum, wave)),
@@ -117,8 +119,7 @@ def _one_rotation(spec: Spec) -> Claim:
     # Two products, their sum, the late amplitude and the store.
     underflows = recipe.error("underflows", ((2 + 1 + n_amp) * COMPUTE.eta + STORE.eta) * lift)
     errors.append(underflows * recipe.gain("later_gain", recipe.drift(later=total)))
-    gains = [reals(f"{wave}_gain")[0] for wave in _WAVES]
-    error = sum(errors) + sum(a * c * (g - 1) for a, c, g in zip(_DATA, _WAVES, gains, strict=True))
+    error = sum(errors) + sum(stretched)
     sizes, others = [tuple(map(size, pair)) for pair in (_DATA, _WAVES)], 2 * entry_bound
     grown = (1 + stretch) * (1 + others)
     for part in errors:
@@ -137,7 +138,7 @@ def _one_rotation(spec: Spec) -> Claim:
             )
         ),
     ]
-    return recipe.claim("one-rotation", recipe.name("turn_error", error), _NEAR)
+    return recipe.claim("one-rotation", recipe.name("turn_error", error), _NEAR | {norm_in: 5})
 
 
 def _two_rotations(spec: Spec) -> Claim:

@@ -154,8 +154,8 @@ _FROM_ANGLE_TO_RESULT = (
 def budget_element(spec: Spec) -> Iterator[Claim]:
     """For plain RoPE, each channel of a kernel's result is within `budget` of the reference, if
     the frequency, the angle, the table, the arithmetic and the reference err only as the lemmas
-    assume. No bound on the frequency or the angle is assumed. The same holds under any scaling
-    whose computed frequency is off by a factor within kappa_w + kappa_s roundoffs."""
+    assume. The frequency's error and the angle's are derived from their roundings. The same holds
+    under any scaling whose frequency is off by a factor within kappa_w + kappa_s roundoffs."""
     scaled = _from_frequency(spec.under(*TURNING, ELEMENT))
     ladder, counts = _claim(budget_frequency, "ladder"), (kappa_w, kappa_s)
     (drift,), totals = ladder.where, {count: spec(count, keep=[e]) for count in counts}

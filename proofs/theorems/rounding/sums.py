@@ -13,16 +13,16 @@ from ropespec.spec.attention import visible
 errors, bounds = reals("errors_so_far bounds_so_far")
 
 
-def closed(term: Expr, values: Point) -> Expr:
-    """The term with a value for each kind of reduction."""
-    calls = {call: value for kind, value in values.items() for call in term.atoms(kind)}
-    return substitute(term, calls)
+@notation("{0}[{1} := {2}]")
+def closed(term: Expr, reduction: Expr, value: Expr) -> Expr:
+    """The term with a value for its sum or its maximum."""
+    return substitute(term, dict.fromkeys(term.atoms(reduction), value))
 
 
 @notation("empty({0})")
 def empty(term: Expr, reduction: Expr) -> Expr:
     """The term with its sums taken over nothing."""
-    return closed(term, {reduction: 0})
+    return closed(term, reduction, 0)
 
 
 @notation("each({0})")
