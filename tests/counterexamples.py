@@ -32,7 +32,7 @@ def ranges(claim):
             if free and not bound.has(symbol := free[0]):
                 rest = inner - symbol
                 found[symbol] += [("least", -bound - rest), ("most", bound - rest)]
-        elif part.lhs.is_Symbol and part.lhs not in claim.where:
+        elif part.lhs.is_Symbol and part.lhs not in claim.where and not part.rhs.has(part.lhs):
             found[part.lhs].append(("most" if isinstance(part, sympy.Le) else "least", part.rhs))
     return found
 

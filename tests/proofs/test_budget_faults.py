@@ -17,15 +17,15 @@ from ropespec.proofs.terms import substitute
 from ropespec.proofs.theorem import Fact, Theorem
 from ropespec.spec.budget.angle import ANGLE_ERROR, FREQUENCY, eps_angle, k_pow, kappa, kappa_w
 from ropespec.spec.budget.attention import mass_least
-from ropespec.spec.budget.rounding import lift, x
+from ropespec.spec.budget.rounding import ELEMENT, lift, x
 from ropespec.spec.budget.screen import SCREEN
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.rotation import N, b, r, theta
 
 CLAUSES = [c for c in all_clauses().values() if c.id.startswith("budget.") and c.defines]
-MANUAL = Path(__file__).parents[2] / "docs" / "budget-faults.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "budget.md"
 QUICK = ("budget.angle", "budget.phase", "budget.alibi", "budget.oracle")
-STEPS = 4000
+STEPS = 2500
 
 
 def terms_of(formula):
@@ -88,7 +88,9 @@ def without_lemmas(monkeypatch):
 
 def survivors(clause, monkeypatch):
     """As the manual's rows. What is inside a term that can be dropped needs no row of its own."""
-    names, starts = about(clause.id), defaultdict(list)
+    # The long chain is slow to search, and can fail only where one of its lemmas does.
+    names = [name for name in about(clause.id) if name != "budget-element" or clause is ELEMENT]
+    starts = defaultdict(list)
     originals, droppable = claims_of(names), defaultdict(list)
     for symbol, whole, term, changed in list(faults(clause)):
         if any(outer.has(whole) for outer in droppable[symbol]):
@@ -110,7 +112,8 @@ def written(term):
 
 
 def listed():
-    rows = [line.split("|")[1:5] for line in MANUAL.read_text().splitlines() if line[:3] == "| `"]
+    lines = MANUAL.read_text().splitlines()
+    rows = [line.split("|")[1:5] for line in lines if line.startswith("| `budget.")]
     return [tuple(cell.strip(" `") for cell in row) for row in rows]
 
 

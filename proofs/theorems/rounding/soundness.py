@@ -277,7 +277,7 @@ def budget_amplitude(spec: Spec) -> Iterator[Claim]:
     recipe = in_angle_format(costs[1] * eps_angle)
     recipe.up_to(LOG_LIMIT, log(s))
     recipe.given.append(unequal(A, 1))
-    recipe.by.append(product(eps_angle, eps_angle, costs[1] - (2 * k_log + k_div + 13), 0))
+    recipe.by.append(product(eps_angle, eps_angle, 2 * (6 + k_log) + k_div + 1, costs[1]))
     drift = _gain_drift(recipe, "upper") - _gain_drift(recipe, "lower")
     drift += recipe.drift(division=k_div * eps_angle, product=eps_angle)
     near = {A: 2, s: 2, **dict.fromkeys(reals("lower_strength lower_sum_drift"), 0)}
