@@ -312,11 +312,11 @@ def _output(spec: Spec) -> Iterator[Claim]:
     recipe = Recipe(empty(allowed, sum_keys) + summed_bounds)
     recipe.not_negative(relative, largest, d, n_keys)
     recipe.given.append(between(0, mean_size, value_max))
-    parts = (
+    errors = (
         recipe.error("mean_error", E_weights),
         recipe.error("rounding_errors", relative * mean_size + summed_bounds),
         recipe.error("store_underflow", STORE.eta),
     )
     recipe.by.append(product(relative, relative, mean_size, value_max))
     recipe.spare((d + n_keys + 1) * (1 + largest) * value_max)
-    yield recipe.claim("output", sum(parts))
+    yield recipe.claim("output", sum(errors))
