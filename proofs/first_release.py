@@ -25,6 +25,10 @@ ERRATA = {
     "shown to be attained in any format.",
     "budget-element": "It assumed the bound on the angle, so it did not show that the budget "
     "covers the frequency's error.",
+    "budget-screen": "It spoke of every budget, but was proved for one rotation of exact data.",
+    "budget-shift": "It said that two rotations stay within the budget, but only the inequalities "
+    "between their bounds were proved.",
+    "compound-error": "It allowed any total below 1, but holds only up to 1 - 2^-64.",
     "decode-equals-prefill": "Its claim about the rotation compared a formula with itself.",
     "permuted-weights": "Its claim had no weights in it. The statement is false if a projection's "
     "bias, or a norm's weight, is not permuted too.",

@@ -60,7 +60,8 @@ def small_integers_exact(spec: Spec) -> Iterator[Claim]:
     inputs = integers("whole_u whole_v whole_cos whole_sin")
     point = dict(zip((u, v, t_cos, t_sin), inputs, strict=True))
     results = (spec(u_out, point), spec(v_out, point))
-    computed = (*results, *(term for result in results for term in result.as_ordered_terms()))
+    products = (spec(result, {**point, other: 0}) for result in (u_out, v_out) for other in (u, v))
+    computed = (*results, *products)
     limit = 2 ** min(format.digits for format in FORMATS.values())
     yield Claim(
         "rotation",
