@@ -12,6 +12,7 @@ from typing import Any
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.theorem import Claim
 from ropespec.spec.attention import ATTENTION
+from ropespec.spec.axes import AlternatingAxes, Axial, MRope
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import DIALECTS, Scaling, Unscaled
 from ropespec.spec.scalings.linear import Linear
@@ -20,6 +21,7 @@ from ropespec.spec.scalings.longrope import LongRope
 from ropespec.spec.scalings.ntk import Dynamic, Ntk
 from ropespec.spec.scalings.proportional import Proportional
 from ropespec.spec.scalings.yarn import Yarn
+from ropespec.spec.xpos import XPos
 
 Claims = Callable[[Spec], Iterable[Claim]]
 
@@ -47,12 +49,27 @@ def scaled(
     *kinds: type[Scaling], only: Collection[str] = DIALECTS, but: Collection[str] = ()
 ) -> dict[str, Rope]:
     """A `Rope` for each of these scalings in each of these dialects, by a name for both."""
+    dialects = {name: {"dialect": name} for name in only if name not in but}
+    if "transformers" in dialects:
+        dialects["by-default"] = {}
     return {
-        f"{kind.rope_type}-{dialect}": sample(scaling=SAMPLES[kind], dialect=dialect)
+        f"{kind.rope_type}-{name}": sample(scaling=SAMPLES[kind], **dialect)
         for kind in kinds
-        for dialect in only
-        if dialect not in but
+        for name, dialect in dialects.items()
     }
+
+
+def variants(*, but: Collection[str] = (), **fields: Any) -> dict[str, Rope]:
+    """A `Rope` with these fields for each scaling in each dialect, and for each other variant."""
+    ropes = scaled(*SAMPLES) | {
+        "mrope": sample(axes=MRope((1, 2, 3))),
+        "mrope-interleaved": sample(axes=MRope((2, 2, 2), interleaved=True)),
+        "axial": sample(axes=Axial((4, 8))),
+        "alternating": sample(axes=AlternatingAxes()),
+        "xpos": sample(xpos=XPos()),
+        "alibi": sample(alibi=True),
+    }
+    return {name: replace(rope, **fields) for name, rope in ropes.items() if name not in but}
 
 
 def selected(spec: Spec, rope: Rope) -> Spec:

@@ -287,7 +287,13 @@ def listed_survivors():
 def test_every_mutant_of_a_formula_is_refuted_or_listed_in_the_manual(clause):
     theorems, survivors = theorems_about(clause), []
     read = set().union(*(formula.free_symbols for formula in clause.defines.values()))
-    for symbol, formula in clause.defines.items():
+    for symbol, formula in list(clause.defines.items()):
+        with pytest.MonkeyPatch.context() as patch:
+            # Deleting the entry would put it back last, and reorder the printed clause.
+            others = {name: each for name, each in clause.defines.items() if name != symbol}
+            patch.setitem(vars(clause), "defines", others)
+            if not is_refuted(theorems):
+                survivors.append(f"{symbol} left out")
         # A symbol that the clause defines could make a formula circular.
         for mutant in mutants(formula, read - clause.defines.keys()):
             with pytest.MonkeyPatch.context() as patch:

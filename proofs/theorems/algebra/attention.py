@@ -1,6 +1,7 @@
 """Scores, masks and the softmax."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sympy import And, E, Expr, Implies, log
 
@@ -31,7 +32,7 @@ from ropespec.proofs.theorems.pairs import (
     turn,
 )
 from ropespec.proofs.theorems.reductions import bottom, maximising, summing
-from ropespec.proofs.theorems.ropes import of_ropes, sample, selected
+from ropespec.proofs.theorems.ropes import of_ropes, sample, selected, variants
 from ropespec.spec.attention import (
     CAUSAL,
     GIVEN_SCALE,
@@ -59,8 +60,7 @@ from ropespec.spec.rotation import d, omega
 
 (other_channels,) = reals("other_channels")
 _PLAIN, _UNMASKED = sample(), sample(causal=False)
-_OWN_SCALE, _ALIBI = sample(softmax_scale=0.5), sample(alibi=True)
-_CAUSAL = {"plain": _PLAIN, "given-scale": _OWN_SCALE, "alibi": _ALIBI}
+_UNBIASED = variants(but=["alibi"]) | {"unmasked": _UNMASKED}
 
 
 def scored(spec: Spec, at: Point | None = None, others: Expr = other_channels) -> Expr:
@@ -69,7 +69,7 @@ def scored(spec: Spec, at: Point | None = None, others: Expr = other_channels) -
 
 
 @theorem("score-scale", SCORE)
-@of_ropes({"plain": _PLAIN, "unmasked": _UNMASKED})
+@of_ropes(_UNBIASED)
 def score_scale(spec: Spec) -> Iterator[Claim]:
     """Without ALiBi or a scale of its own, a `Rope` scores the dot product over all d channels
     times a positive scale. That gives each channel a share 1 / d of the score's variance, when
@@ -86,7 +86,7 @@ def score_scale(spec: Spec) -> Iterator[Claim]:
 
 
 @theorem("causal-mask", CAUSAL)
-@of_ropes(_CAUSAL)
+@of_ropes(variants() | {"given-scale": sample(softmax_scale=0.5)})
 def causal_mask(spec: Spec) -> Iterator[Claim]:
     """Under a causal `Rope`, a query sees its own key and every earlier one of its sequence. It
     sees no later key, and none of another sequence."""
@@ -99,7 +99,7 @@ def causal_mask(spec: Spec) -> Iterator[Claim]:
 
 
 @theorem("full-mask", NONCAUSAL)
-@of_ropes({"plain": _UNMASKED, "alibi": sample(alibi=True, causal=False)})
+@of_ropes(variants(causal=False))
 def full_mask(spec: Spec) -> Iterator[Claim]:
     """With causal=False, a query sees a key at any position if and only if they share a
     sequence."""
@@ -109,10 +109,10 @@ def full_mask(spec: Spec) -> Iterator[Claim]:
 
 
 @theorem("given-scale", SCORE, GIVEN_SCALE)
-@of_ropes({"causal": _OWN_SCALE, "unmasked": sample(softmax_scale=0.5, causal=False)})
+@of_ropes({name: replace(rope, softmax_scale=0.5) for name, rope in _UNBIASED.items()})
 def given_scale(spec: Spec) -> Iterator[Claim]:
-    """With softmax_scale, a `Rope` scores the dot product times that scale. The usual scale gives
-    the same score if every channel of the query is multiplied by the ratio of the two."""
+    """With softmax_scale and without ALiBi, a `Rope` scores the dot product times that scale. The
+    usual scale gives the same score if every channel of the query is multiplied by their ratio."""
     usual = spec.under(SCORE)
     own, ratio = scored(spec), scale_given / usual(scale)
     yield Claim(
@@ -144,7 +144,7 @@ def output_with(spec: Spec, share: Expr, of_others: Expr, own: Expr = value) -> 
 
 
 @theorem("softmax-odds", SOFTMAX)
-@of_ropes(_CAUSAL | {"unmasked": _UNMASKED})
+@of_ropes({"plain": _PLAIN, "unmasked": _UNMASKED, "alibi": sample(alibi=True)})
 def softmax_odds(spec: Spec) -> Iterator[Claim]:
     """For any number of keys, the logarithms of two visible keys' masses differ by the difference
     of their scores, so the higher score has the greater mass. Weights are in proportion to

@@ -78,7 +78,7 @@ def attention_gradient(spec: Spec) -> Iterator[Claim]:
         ("query", d_query, sum_keys, diff(of_score, query), scale),
         ("key", d_key, sum_queries, diff(of_score, key), scale),
     ):
-        got = summing(spec.definition(gradient), reduction, others)
+        got = summing(spec(gradient, keep=[weight, d_score, scale]), reduction, others)
         yield Claim(name, equal(got, term + factor * others), twin=equal(got, factor * others))
 
 

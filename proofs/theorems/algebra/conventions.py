@@ -1,7 +1,6 @@
 """What the named conventions of a `Rope` select."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from sympy import cos, sin
 
@@ -20,8 +19,12 @@ from ropespec.proofs.theorems.pairs import (
     same_pair,
     turn,
 )
-from ropespec.proofs.theorems.ropes import SAMPLES, for_each, sample, scaled, selected
-from ropespec.spec.axes import AlternatingAxes, Axial, MRope
+from ropespec.proofs.theorems.ropes import (
+    for_each,
+    sample,
+    selected,
+    variants,
+)
 from ropespec.spec.channels import (
     OUTPUTS,
     WINDOWS,
@@ -41,14 +44,6 @@ from ropespec.spec.rotation import (
     v,
 )
 
-_VARIANTS = scaled(*SAMPLES) | {
-    "mrope": sample(axes=MRope((1, 2, 3))),
-    "mrope-interleaved": sample(axes=MRope((2, 2, 2), interleaved=True)),
-    "axial": sample(axes=Axial((4, 8))),
-    "alternating": sample(axes=AlternatingAxes()),
-    "alibi": sample(alibi=True),
-}
-
 
 @theorem("rope-rotates", *TURNING, REVERSE)
 def rope_rotates(spec: Spec) -> Iterator[Claim]:
@@ -63,9 +58,8 @@ def rope_rotates(spec: Spec) -> Iterator[Claim]:
         )
         yield same_pair(name, turn(variant, X, p, {A: A, omega: omega}), right, wrong)
 
-    reverse = {label: replace(rope, direction="reverse") for label, rope in _VARIANTS.items()}
-    yield from for_each(spec, _VARIANTS, turns, "forward", 1)
-    yield from for_each(spec, reverse, turns, "reverse", -1)
+    yield from for_each(spec, variants(but=["xpos"]), turns, "forward", 1)
+    yield from for_each(spec, variants(but=["xpos"], direction="reverse"), turns, "reverse", -1)
 
 
 @theorem("rope-channels", *WINDOWS.values(), HALF, INTERLEAVED, *OUTPUTS.values())

@@ -77,10 +77,10 @@ def decay_bound_falls(spec: Spec) -> Iterator[Enumeration]:
 
 @theorem("decay-bound-base", LADDER)
 def decay_bound_base(spec: Spec) -> Iterator[Enumeration]:
-    """A larger base slows the fall of RoFormer's bound, which `decay-bound-falls` defines. For the
-    plain ladder with r = 128, the bound is higher under b = 500,000 than under b = 10,000 at every
-    distance from 1 to 327. So is its mean over the distances from 2^k to 2^(k+1) - 1, for each k up
-    to 9. It is not higher at every distance: at 328 it is lower."""
+    """How the base moves RoFormer's bound, which `decay-bound-falls` defines. For the plain ladder
+    with r = 128, the bound is higher under b = 500,000 than under b = 10,000 at every distance from
+    1 to 327. So is its mean over the distances from 2^k to 2^(k+1) - 1, for each k up to 9. It is
+    not higher at every distance: at 328 it is lower."""
     for_all = partial(_for_all, _functions(spec))
     usual, raised = bound(10_000, distance), bound(500_000, distance)
     yield for_all("near", distance, range(1, 328), raised > usual, raised > usual + 1)

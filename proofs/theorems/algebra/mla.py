@@ -41,8 +41,8 @@ LATENT = reals("c_0 c_1")
 @of_ropes({"mla": sample(**_MLA), "deinterleaved": sample(**_MLA, output="deinterleaved")})
 def mla_score(spec: Spec) -> Iterator[Claim]:
     """With a trailing window and the interleaved pairing, as in MLA, no pair reads one of the first
-    d - r channels. The dot product is theirs, `content`, plus the sum of <q, R_(n-m) k> over the
-    pairs."""
+    d - r channels. As those pass through unchanged, the dot product is theirs, `content`, plus the
+    sum of <q, R_(n-m) k> over the pairs."""
     places = channels(spec, i, spec(start, EVEN))
     yield Claim(
         "content",
@@ -78,8 +78,8 @@ def mla_absorption(spec: Spec) -> Iterator[Claim]:
     into the query: unrotated, <q, W c> = <W^T q, c>. For each 2 by 2 block of W, the rotated score
     is <R_m q, R_n W c> = <W^T R_(m-n) q, c>, so the absorbed query depends on the key's position.
     It is the same for keys `gap` apart, for every q, only if the block is 0 or cos(gap omega) = 1.
-    Rotating the cached latent instead is right only if the block is a scaled rotation, or the
-    angle's sine is 0."""
+    Giving the cached latent the key's rotation instead, as W R c, is right exactly if the block is
+    a scaled rotation or the angle's sine is 0."""
     absorbed = dot(_absorbed(Q), LATENT)
 
     def scored(at: Point) -> Expr:

@@ -11,6 +11,7 @@ from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, s
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.indexing.channels import EVEN, HALF, INTERLEAVED, channels, pairs
 from ropespec.proofs.theorems.indexing.layouts import nest, one_more_axis, other
+from ropespec.proofs.theorems.ropes import of_ropes, sample
 from ropespec.spec.attention import GROUPS, H_kv, kv_head
 from ropespec.spec.channels import TABLE_FORMS, column, columns, served
 from ropespec.spec.notation import either
@@ -181,6 +182,7 @@ def masked_tiles(spec: Spec) -> Iterator[Claim]:
 
 
 @theorem("grouped-heads", GROUPS)
+@of_ropes({"plain": sample()})
 def grouped_heads(spec: Spec) -> Iterator[Claim]:
     """For all sizes with H = group H_kv, a query head's key head exists, and each key head serves
     one run of `group` consecutive query heads."""
@@ -267,7 +269,7 @@ def prefix_cache_hit(spec: Spec) -> Iterator[Claim]:
         return all_equal(symbols, map(other, symbols))
 
     # Only what the clause really hashes is taken to be told apart.
-    calls = spec.under(BLOCK_HASH).definition(block_hash).atoms(hash_of)
+    calls = spec(block_hash).atoms(hash_of)
     injective = [
         Implies(equal(call, twin), all_equal(call.args, twin.args))
         for call, twin in ((call, substitute(call, theirs)) for call in calls)

@@ -68,7 +68,7 @@ def static_scalings(spec: Spec) -> Iterator[Claim]:
 
     def unchanged(variant: Spec, name: str, symbol: Symbol) -> Iterator[Claim]:
         now, later = variant(symbol), variant(symbol, {n: n_later})
-        yield Claim(name, equal(now, later), twin=equal(now, 2 * later), given=(b > 1, r >= 4))
+        yield Claim(name, equal(now, later), twin=equal(now, 2 * later))
 
     def changes(variant: Spec) -> Iterator[Claim]:
         point = {i: 1, r: 4, b: 10_000, s: 2, M: 64, L: 64, f_short: 1, f_long: 2}

@@ -41,13 +41,13 @@ class Binding:
     meanings: Mapping[Symbol, Any]
     # The value of a key that an example leaves out.
     defaults: Mapping[str, Any]
-    # Within one, no two numbers are equal. Between them, they take both sides of each branch.
+    # Their numbers differ, so that an exchange shows, and they take both sides of each branch.
     examples: tuple[Mapping[str, Any], ...]
 
     def rope(self, keys: Mapping[str, Any]) -> Rope:
         if self.field is None:
             return Rope(**keys)
-        outer = {name: keys[name] for name in ("head_dim", CONTEXT) if name in keys}
+        outer = {name: keys[name] for name in ("head_dim", "rotary_dim", CONTEXT) if name in keys}
         inner = {name: value for name, value in keys.items() if name not in outer}
         return Rope(**{"head_dim": 12, **outer, self.field: self.kind(**inner)})
 
@@ -184,9 +184,9 @@ BINDINGS = {
     "alternating": Binding(
         AlternatingAxes,
         "axes",
-        {n_0: key("head_dim") / 4, n_1: key("head_dim") / 4, n_2: 0},
+        {n_0: key("rotary_dim") / 4, n_1: key("rotary_dim") / 4, n_2: 0},
         {},
-        ({"head_dim": 20},),
+        ({"head_dim": 32, "rotary_dim": 20},),
     ),
     "xpos": Binding(
         XPos,
