@@ -19,6 +19,7 @@ MAX_DEPTH = 32
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _TOO_DEEP = f"the config nests more than {MAX_DEPTH} levels deep"
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -133,9 +134,22 @@ def _download(repo_id: str) -> Path:
     try:
         return Path(hf_hub_download(repo_id, "config.json"))
     except Exception as error:  # the hub's errors, and those of whichever HTTP client it uses
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         advice = _suggest_preset(repo_id.partition("/")[2])
         raise InputError(
-            f"{repo_id} is not a local path, and the hub gave no config.json ({reason})"
-            + (f": {advice}" if advice else "")
+            f"{repo_id} is not a local path, and {_hubs_reason(error)}"
+            + (f"; or {advice}" if advice else "")
         ) from None
+
+
+def _hubs_reason(error: BaseException) -> str:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):  # a kind of RepositoryNotFoundError
+        return f"it is gated: ask for access on its page at the hub, then {_LOG_IN}"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return f"the hub has no such model: check the name, and if it is private, {_LOG_IN}"
+    if isinstance(error, errors.LocalEntryNotFoundError):  # which wraps whatever went wrong
+        error = error.__cause__ or error
+    elif isinstance(error, errors.EntryNotFoundError):
+        return "that repository has no config.json at its top: pass the model's own as a file"
+    return f"the hub gave no config.json ({' '.join(str(error).split()) or type(error).__name__})"

@@ -2,8 +2,12 @@
 
 import json
 import sys
-from types import MappingProxyType, SimpleNamespace
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+from types import MappingProxyType
 
+import huggingface_hub
 import numpy as np
 import pytest
 
@@ -54,21 +58,43 @@ PRESETS = {
 }
 
 
+# The status and the error code with which the hub refuses each of these, and any other name.
+REFUSALS = {
+    "meta-llama/Llama-3.1-8B": (401, "GatedRepo"),
+    "owner/not-granted": (403, "GatedRepo"),
+    "owner/no-config": (404, "EntryNotFound"),
+    "owner/forbidden": (403, ""),
+}
+
+
 @pytest.fixture
 def hub_requests(monkeypatch, tmp_path):
-    """A stand-in for the hub, which holds only owner/model."""
+    """The real client, and a stand-in for the hub that holds only owner/model."""
     requests = []
 
-    def download(repo_id, filename):
-        requests.append(repo_id)
-        if repo_id != "owner/model":
-            raise RuntimeError("404 Client Error.\nMore detail.")
-        (tmp_path / filename).write_text(json.dumps(CONFIG))
-        return str(tmp_path / filename)
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(name := self.path[1:].partition("/resolve/")[0])
+            refusal = REFUSALS.get(name, (401, "RepoNotFound"))
+            status, code = (200, "") if name == "owner/model" else refusal
+            body = json.dumps(CONFIG).encode()
+            self.send_response(status)
+            headers = {"X-Error-Code": code, "X-Repo-Commit": "a" * 40, "ETag": '"b"'}
+            for key, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(key, value)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
 
-    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=download))
-    monkeypatch.chdir(tmp_path)
-    return requests
+        do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        options = {"endpoint": f"http://127.0.0.1:{server.server_port}", "token": False}
+        download = partial(huggingface_hub.hf_hub_download, cache_dir=tmp_path / "hub", **options)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        monkeypatch.chdir(tmp_path)
+        Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield requests
+        server.shutdown()
 
 
 @pytest.mark.parametrize("name", preset_names())
@@ -162,10 +188,23 @@ def test_names_that_never_reach_the_hub(hub_requests, tmp_path, name, words):
     assert hub_requests == []
 
 
-def test_hub_ids(hub_requests):
+def test_a_hub_id(hub_requests):
     assert Rope.from_config("owner/model") == EXPECTED
-    with pytest.raises(InputError, match=r"\(404 Client Error.\): did you mean .* llama-3.1-8b"):
-        read_model("meta-llama/Llama-3.1-8B")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("meta-llama/Llama-3.1-8B", "is gated.*`hf auth login`.*HF_TOKEN.*preset llama-3.1-8b"),
+        ("owner/not-granted", "is gated: ask for access"),
+        ("owner/missing", "no such model: check the name, and if it is private, log in"),
+        ("owner/no-config", "has no config.json"),
+        ("owner/forbidden", "403 Forbidden.*token has the correct permissions"),
+    ],
+)
+def test_the_hub_s_reason_is_given(hub_requests, name, words):
+    with pytest.raises(InputError, match=words):
+        read_model(name)
 
 
 def test_a_hub_id_without_the_extra(monkeypatch):
