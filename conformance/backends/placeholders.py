@@ -21,6 +21,8 @@ _MOST_OPERATIONS = 2000
 class Placeholders(TorchDispatchMode):
     """An operation on a placeholder gives another, with the right shape and strides."""
 
+    supports_higher_order_operators = True  # `wrap_triton` launches through one
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._storages: dict[int, torch.UntypedStorage] = {}
@@ -50,6 +52,8 @@ class Placeholders(TorchDispatchMode):
         self._operations += 1
         if self._operations > _MOST_OPERATIONS:
             raise TimeoutError("the dry run has seen enough")
+        if func.namespace == "higher_order":
+            return func(*args, **kwargs)
         if func.namespace not in ("aten", "prims"):  # a custom operator may hold the launch
             with self:
                 return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)

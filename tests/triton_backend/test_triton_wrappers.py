@@ -105,6 +105,15 @@ def test_a_torch_operator_is_interpreted_and_rehearsed(wide):
     assert report.ran_on == "triton-interpreter"
 
 
+@pytest.mark.parametrize("wide", [True, False])
+def test_wrap_triton_outside_an_operator_is_rehearsed(wide):
+    def wrapper(x, cos, sin):
+        launch(torch.library.wrap_triton(turn), x, cos, sin, BLOCK=256, WIDE=wide)
+
+    clauses = [f.violation.clause for f in check(wrapper, "d128/many-sequences").failures]
+    assert clauses == ([] if wide else ["memory.overflow"])
+
+
 def test_torch_compile_is_declined_not_failed():
     def wrapper(x, cos, sin):
         launch(turn, x, cos, sin, BLOCK=64, WIDE=True)
