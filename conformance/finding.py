@@ -127,10 +127,16 @@ class Finding:
     doubt: str | None = None  # why a pass here says too little of the kernel
     dry_run: bool = False  # a backend followed the call with the largest of its kind
     stands_for: str | None = None  # the declined case in whose place this one was run
+    # The case's other failures. One of them is reported if this one is waived.
+    behind: tuple["Finding", ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def failure(cls, case: str, violation: Violation) -> "Finding":
         return cls(case, "fail", violation.message, violation)
+
+    @property
+    def faults(self) -> tuple["Finding", ...]:
+        return (self, *self.behind) if self.failed or self.status == "known" else ()
 
     @property
     def detail(self) -> Detail | None:

@@ -19,7 +19,7 @@ from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.spec.call.invocation import Sizes
 from ropespec.spec.call.strides import Strides
-from ropespec.spec.storage.memory import GRID, OVERFLOW
+from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
 
 # Has launches on placeholders sampled, and gives the list that their violations will be put in.
 Sampling = Callable[[Placeholders], AbstractContextManager[list[Violation]]]
@@ -34,7 +34,7 @@ _SPREAD = {
 def dry_run(trace: Trace, sampling: Sampling) -> None:
     """Fails the case if a call within the kernel's limits goes astray."""
     plan = trace.case.probe.dry_run
-    if plan is None or trace.violations or not trace.call:
+    if plan is None or any(v.clause != RACE.id for v in trace.violations) or not trace.call:
         return
     trace.dry_run = True
 

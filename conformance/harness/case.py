@@ -15,7 +15,10 @@ from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.vector import Vector, vector_of
 from ropespec.spec.call.strides import SPREAD
 from ropespec.spec.precision import TIGHTEST, Precision
+from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW
 
+# A backend stops a launch at these, so its values are not the kernel's.
+_STOPPING = (BOUNDS.id, GRID.id, OVERFLOW.id)
 _ON_PURPOSE = "given a position outside its table on purpose, it "
 
 # Kernels that were not written for this suite say the same with Python's own error.
@@ -25,7 +28,8 @@ DECLINES = (Unsupported, NotImplementedError)
 def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
     """The grade is not looked for beyond `tightest`."""
     caller = Caller(kernel)
-    steps = []
+    steps: list[Finding] = []
+    broken = None
     for number, step in enumerate((*case.before, case), 1):
         vector = vector_of(step)
         finding = replace(
@@ -34,9 +38,11 @@ def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
         if finding.status != "pass":
             numbered = case.before and finding.status != "unsupported"
             which = f"call {number} of {len(case.before) + 1}: " if numbered else ""
-            return replace(finding, message=which + finding.message)
+            broken = _followed_by(broken, which, finding)
+            if not _no_value_is_wrong(finding):
+                break
         steps.append(finding)
-    return replace(
+    return broken or replace(
         steps[-1],
         grade=loosest(step.grade for step in steps),
         ratio=max(step.ratio for step in steps),
@@ -59,10 +65,10 @@ def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Find
     if stray:
         return Finding(case.id, "observed", _ON_PURPOSE + _behaviour(first), ran_on=first.ran_on)
     finding = _judged(vector, first, caller.kernel.precision, tightest)
-    if finding.status == "pass" and not _identical(first, second):
+    if _no_value_is_wrong(finding) and not _identical(first, second):
         repeated = _judged(vector, second, caller.kernel.precision, tightest)
         if repeated.status != "pass":
-            return replace(repeated, message=f"when the call was repeated: {repeated.message}")
+            return _followed_by(finding, "when the call was repeated: ", repeated)
     if finding.status == "pass" and first.limits:
         return replace(finding, status="observed", message=first.limits[0])
     return finding
@@ -106,8 +112,25 @@ def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: st
     any_dtype = case.probe.conditions.mode == Mode.CAST
     finding = judge(case.id, outputs, call.results, precision, tightest, any_dtype)
     if call.violations:  # they come first, since they often explain the wrong values
-        finding = replace(Finding.failure(case.id, call.violations[0]), heat=finding.heat)
+        first, *others = (Finding.failure(case.id, each) for each in call.violations)
+        stopped = not call.dry_run and any(each.clause in _STOPPING for each in call.violations)
+        values = finding.faults if call.results and not stopped else ()
+        finding = replace(first, heat=finding.heat, behind=(*others, *values))
     return replace(finding, ran_on=call.ran_on, dry_run=call.dry_run)
+
+
+def _no_value_is_wrong(finding: Finding) -> bool:
+    """Then the case goes on, since a known-failure file may waive the rule that was broken."""
+    rules_only = all(each.violation and not each.violation.element for each in finding.faults)
+    return finding.status in ("pass", "fail") and rules_only
+
+
+def _followed_by(earlier: Finding | None, when: str, later: Finding) -> Finding:
+    behind = tuple(replace(each, message=when + each.message) for each in later.behind)
+    later = replace(later, message=when + later.message, behind=behind)
+    if earlier is None or not earlier.failed:
+        return later
+    return replace(earlier, behind=(*earlier.behind, *later.faults))
 
 
 def _content(call: CallResult) -> object:

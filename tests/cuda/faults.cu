@@ -164,3 +164,7 @@ KERNEL large_shared(float* x) {
   __shared__ float staged[10000];
   staged[0] = 0;
 }
+
+KERNEL races_and_finishes(float* x) {
+  x[blockIdx.x] = 2 + threadIdx.x;
+}

@@ -60,6 +60,13 @@ def test_a_fault_names_its_line(name):
         kernel(name)((2,), (64,), (torch.zeros(128)[32:96],), shared_mem=16)
 
 
+def test_a_launch_goes_on_after_a_race():
+    x = torch.ones(3)
+    with pytest.raises(LaunchError, match="in a race"):
+        kernel("races_and_finishes")((3,), (2,), (x,))
+    assert (x >= 2).all()
+
+
 @st.composite
 def views(draw):
     view = torch.arange(120.0).view(4, 5, 6).permute(draw(st.permutations(range(3))))

@@ -47,11 +47,24 @@ def test_stale_entries_are_reported(tmp_path):
         ('[known]\ncase = "x"', r"must start with \[\[known\]\]"),
         ("format = 2", "needs a newer ropespec"),
         ("case = ", "not a known-failure file"),
+        (ENTRY + "clause = 3", "entry 1 needs some text for `clause`"),
+        (ENTRY.format("[" * 1001), "`case` in entry 1 is over 1,000 characters"),
+        ("[" + "'a'." * 200 + "a]", "more than 100 dots"),
+        ('x = ["\\\\", \'"\', """a"""", {' + '"#" . ' * 200 + "a = 1}]", "more than 100 dots"),
     ],
+    ids=range(9),
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, text, cause):
     with pytest.raises(ValueError, match=cause):
         checked(tmp_path, text)
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_dots_in_text_are_not_counted(tmp_path, quote):
+    dots = "a.b" * 200
+    path = tmp_path / "known.toml"
+    path.write_text(f'# it\'s {dots}\n[[known]]\ncase = "#"\nreason = {quote}{dots}{quote}')
+    assert KnownFailures.read(path).entries[0].reason == dots
 
 
 @given(cut=st.integers(0, len(ENTRY)), noise=st.binary(max_size=6))

@@ -298,7 +298,7 @@ EXPORT bool ropespec_launch(const LaunchSettings* request, Outcome* result) {
     blockIdx = coordinates_of(block_index, grid);
     run_block();
     steps += launch->step_limit - steps_left;
-    if (outcome->fault.kind != Kind::none || outcome->race.kind != Kind::none) break;
+    if (outcome->fault.kind != Kind::none) break;  // after a race, the values are still judged
   }
   current = nullptr;
   forget_accesses();
