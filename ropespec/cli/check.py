@@ -12,6 +12,7 @@ from ropespec.cli.common import (
     UNDECIDED,
     check_writable,
     progress,
+    tidy_on_sigterm,
     write_json,
     write_text,
 )
@@ -53,6 +54,7 @@ def widths_in(text: str | None) -> list[int] | None:
         raise InputError(f"--head-dims takes numbers such as 64,128, not {text!r}") from None
 
 
+@tidy_on_sigterm()
 def check(
     target: Annotated[str, typer.Argument(help=TARGET_HELP, show_default=False)],
     like: Annotated[str | None, _option("--like", "PRESET", "A known project's signature.")] = None,

@@ -1,9 +1,11 @@
 """What the commands share: exit statuses, error lines, progress and writing files."""
 
 import json
+import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -20,6 +22,17 @@ _MANY_ITEMS, _SILENT_SECONDS = 800, 30
 
 def complain(message: str) -> None:
     print(f"ropespec: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+@contextmanager
+def tidy_on_sigterm() -> Iterator[None]:
+    """SIGTERM unwinds the stack, so temporary files go. Python's handlers wait for native code
+    to return, so this is not for a stretch in which a kernel or a solver runs in this process."""
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def check_writable(*paths: Path | None) -> None:
@@ -44,7 +57,7 @@ def write_bytes(path: Path, content: bytes) -> None:
         if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
             path.write_bytes(content)
             return
-        with TemporaryDirectory(prefix=".ropespec-", dir=path.parent) as staging:
+        with tidy_on_sigterm(), TemporaryDirectory(prefix=".ropespec-", dir=path.parent) as staging:
             draft = Path(staging, path.name)
             draft.write_bytes(content)
             draft.replace(path)

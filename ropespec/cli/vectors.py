@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ropespec.cli.check import MODEL_HELP, conclude
-from ropespec.cli.common import DOES_NOT_HOLD, check_writable, progress, write_text
+from ropespec.cli.common import DOES_NOT_HOLD, check_writable, progress, tidy_on_sigterm, write_text
 from ropespec.spec.validation import InputError, one_of, printable
 
 app = typer.Typer(help="Golden vectors, for kernels in any language.", no_args_is_help=True)
@@ -43,7 +43,8 @@ def generate(
     if not cases:
         raise InputError(f"no case matches {select!r}" + ": --thorough has more" * (not thorough))
     vectors = (golden(case, profile) for case in progress(cases, "generating"))
-    written = write_set(directory, vectors, profile, read_ledger().version)
+    with tidy_on_sigterm():
+        written = write_set(directory, vectors, profile, read_ledger().version)
     for assumption in read.assumptions if read else ():
         print(f"note: {assumption}")
     size = sum((directory / entry.file).stat().st_size for entry in written.entries) / 1e6

@@ -44,6 +44,7 @@ def folder(tmp_path_factory):
         (folder / name).write_text(json.dumps({"rope_theta": 1e4, **config}))
     (folder / "deep").write_text('{"a":' * 10**6)
     (folder / "many").write_text('[[known]]\ncase = "a"\nreason = "b"\n' * 10_001)
+    (folder / "dotted").write_text("a." * 40_000 + "a = 1")
     return folder
 
 
@@ -60,6 +61,7 @@ def folder(tmp_path_factory):
         ("vectors judge set results", 1, "over 512 MiB"),
         (f"check {KERNEL} --known large", 2, "over 4 MiB"),
         (f"check {KERNEL} --known many", 2, "more than 10,000 entries"),
+        (f"check {KERNEL} --known dotted", 2, "more than 100 dots"),
     ],
     ids=lambda value: str(value).replace(str(KERNEL), "kernel"),
 )
@@ -76,7 +78,7 @@ def eventually(condition):
     return condition()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_check_leaves_no_worker_and_the_old_report(tmp_path, stop):
     (tmp_path / "mine.py").write_text(
         "import os, pathlib, time, ropespec\n"
@@ -103,8 +105,16 @@ def test_a_stopped_check_leaves_no_worker_and_the_old_report(tmp_path, stop):
         return state.exists() and state.read_text().split()[2] != "Z"
 
     assert eventually(lambda: not running())
-    assert check.returncode == (130 if stop == signal.SIGINT else -stop)
+    assert check.returncode == (-stop if stop == signal.SIGKILL else 128 + stop)
+    assert stop == signal.SIGKILL or not list(tmp_path.glob("ropespec-*"))
     assert (errors, (tmp_path / "report.json").read_text()) == (b"", "old")
+
+
+def test_a_terminated_generate_leaves_no_partial_folder(tmp_path):
+    with subprocess.Popen([BIN / "ropespec", "vectors", "generate", tmp_path]) as generate:
+        assert eventually(lambda: list(tmp_path.glob(".ropespec-partial/*")))
+        generate.terminate()
+    assert (generate.returncode, list(tmp_path.iterdir())) == (143, [])
 
 
 def test_an_interrupted_write_leaves_the_old_file_alone(tmp_path):
