@@ -52,7 +52,7 @@ def frequency(config, pair, length):
         return 1 / (base * factor ** (mpf(width) / (width - 2))) ** depth
     if kind == "proportional":
         live = pair < int(keys["partial_rotary_factor"] * width // 2)
-        return live * plain / (1 if vllm or dialect == "sglang" else factor)
+        return live * plain / (1 if dialect == "sglang" else factor)
     if kind == "longrope":
         deciding = context if vllm else length - 1 if dialect == "sglang" else length
         return plain / keys["long_factor" if deciding > original else "short_factor"][pair]

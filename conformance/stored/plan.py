@@ -88,15 +88,18 @@ def _kernels_rope(kernel: Kernel, entry: ManifestEntry) -> Rope:
         "window": rotates and rope.rotary_dim < rope.head_dim,
         "direction": rotates,
         "output": rotates,
-        "dialect": scope.computes_table and _reading(rope) != _reading(stored),
+        "dialect": scope.computes_table and not _reads_alike(rope, entry),
     }.items():
         if matters and getattr(rope, name) != getattr(stored, name):
             raise UnfitError(f"another {name}")
     return rope
 
 
-def _reading(rope: Rope) -> object:
-    return rope.scaling.dialects.get(rope.dialect, ())
+def _reads_alike(rope: Rope, entry: ManifestEntry) -> bool:
+    """By the clauses that were stored, since a dialect follows its engine to a new release."""
+    dialects = rope.scaling.dialects
+    stored = {each.id for clauses in dialects.values() for each in clauses} & entry.clauses.keys()
+    return stored == {each.id for each in dialects.get(rope.dialect, ())}
 
 
 def _unclaimed(kernel: Kernel, precision: Precision, stored: Case, case: Case) -> Iterator[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ropespec.oracle.cases.probes import Depth
 from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.rope import Rope
-from ropespec.spec.scalings.base import Scaling, Unscaled
+from ropespec.spec.scalings.base import DIALECTS, Scaling, Unscaled
 from ropespec.spec.scalings.linear import Linear
 from ropespec.spec.scalings.llama3 import Llama3
 from ropespec.spec.scalings.longrope import LongRope
@@ -83,7 +83,10 @@ SETTINGS = (
     _setting("partial", _PARTIAL, (80, 32), 1e4, 6144, Ntk(3)),
 
     _setting("s2", "the growth of the base", 128, 1e4, 4096, Dynamic(2), "broad"),
-    _setting("s1", "the original form", 64, 1e6, 2048, Dynamic(1)),
+    replace(  # its calls outgrow M, where SGLang's cache of factor x M rows ends
+        _setting("s1", "the original form", 64, 1e6, 2048, Dynamic(1)),
+        dialects=tuple(name for name in DIALECTS if name != "sglang"),
+    ),
     _setting("s7.5", _OTHER, 8, 500, 300, Dynamic(7.5)),
     _setting("partial", _PARTIAL, (80, 32), 5e4, 1000, Dynamic(4)),
     _setting("short", _OUTGROWN, 16, 200, 8, Dynamic(5)),

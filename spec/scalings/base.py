@@ -13,13 +13,13 @@ M = integer("M", "max_position_embeddings")
 n = integer("n", "the largest position in the call, plus one")
 A_given = real("A_given", "attention_factor, or 0 if the config has none")
 
-# Each dialect, and the source that it was read from.
+# Each dialect, and the release that it follows. tests/releases/ runs that release's own code.
 DIALECTS = {
     "transformers": "transformers 5.27, without its memory of earlier calls",
-    "vllm": "vLLM 0.35",
-    "vllm-deepseek": "vLLM 0.35, with its DeepSeek class for YaRN",
+    "vllm": "vLLM 0.36",
+    "vllm-deepseek": "the deepseek_yarn of vLLM 0.36 and SGLang 1.0",
     "sglang": "SGLang 1.0",
-    "ggml": "ggml, August 2026",
+    "ggml": "ggml 1.0",
     "yarn-paper": "the YaRN paper (Peng et al., 2023)",
 }
 

@@ -20,7 +20,7 @@ PROPORTIONAL = Clause(
 
 PROPORTIONAL_UNSCALED = Clause(
     "scaling.proportional.no-factor",
-    "vLLM and SGLang do not read the factor.",
+    "SGLang does not read the factor. Nor did vLLM before 0.36.",
     {omega: either(i < live, w, 0)},
 )
 
@@ -32,9 +32,7 @@ class Proportional(Scaling):
 
     rope_type = "proportional"
     clauses = (PROPORTIONAL, DIVISOR_BUDGET)
-    dialects = MappingProxyType(
-        dict.fromkeys(["vllm", "vllm-deepseek", "sglang"], (PROPORTIONAL_UNSCALED,))
-    )
+    dialects = MappingProxyType({"sglang": (PROPORTIONAL_UNSCALED,)})
 
     def __post_init__(self) -> None:
         fraction = number("partial_rotary_factor", self.partial_rotary_factor, low=0, high=1)

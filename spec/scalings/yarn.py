@@ -85,14 +85,15 @@ YARN_SGLANG = Clause(
 
 YARN_DEEPSEEK = Clause(
     "scaling.yarn.vllm-deepseek",
-    "vLLM's DeepSeek class always rounds the ramp's ends, and always takes the ratio, with "
-    "mscale 1 and mscale_all_dim 0 by default.",
+    "The DeepSeek class of vLLM and SGLang always rounds the ramp's ends, and always takes the "
+    "ratio, with mscale 1 and mscale_all_dim 0 by default.",
     {rounded: 1, A: _gain(either(Ne(mscale, -1), mscale, 1)) / _gain(greatest(mscale_all, 0))},
 )
 
 YARN_GGML = Clause(
     "scaling.yarn.ggml",
-    "ggml always rounds the ramp's ends, and never lets the ramp run backwards.",
+    "By default ggml rounds the ramp's ends, whatever the config says. It never lets the ramp run "
+    "backwards.",
     {rounded: 1, span: greatest(_NARROWEST, hi - lo)},
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import recipes
 import torch
-from golden.files import CORE, cases, generate, part, rewritten, ropespec, tensors
+from golden.files import CORE, cases, edited, generate, part, rewritten, ropespec, tensors
 from recipes import ALL_SCALINGS, over_heads, rotate, turn
 from safetensors.numpy import save_file
 
@@ -267,3 +267,16 @@ def test_declining_every_case_is_undecided(original, tmp_path):
         (tmp_path / case["file"]).with_suffix(".unsupported").write_text("no")
     assert judged(original, tmp_path)[0] == 3
     assert ropespec("vectors", "judge", original, tmp_path / "absent").status == 2
+
+
+def test_a_dialect_is_not_held_to_its_engine_s_earlier_reading(tmp_path):
+    """Version 1 stored vLLM's proportional RoPE without its factor, as SGLang still has it."""
+    folder = generate(tmp_path, "-k", "proportional/factor/prefill/*sglang*")
+    with edited(folder) as document:
+        document["cases"][0]["config"]["rope_dialect"] = "vllm"
+
+    def held(dialect):
+        options = {"scalings": ["proportional"], "table": "repeated", "dialect": dialect}
+        return len(findings(repeated, folder, **options))
+
+    assert (held("vllm"), held("sglang")) == (0, 1)

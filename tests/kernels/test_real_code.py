@@ -336,7 +336,7 @@ def test_alibi(slopes, expected):
 
 @pytest.mark.parametrize(
     ("scaling", "dialect"),
-    [("ntk", "vllm"), ("dynamic", "vllm"), ("proportional", "vllm")]
+    [("ntk", "vllm"), ("dynamic", "vllm"), ("proportional", "sglang")]
     + [(scaling, "sglang") for scaling in ("dynamic", "yarn", "longrope")]
     + [("longrope", "vllm"), ("yarn", "vllm-deepseek"), ("yarn", "ggml"), ("yarn", "yarn-paper")],
 )

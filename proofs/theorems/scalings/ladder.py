@@ -80,8 +80,8 @@ def linear_scales_positions(spec: Spec) -> Iterator[Claim]:
 
 @theorem("proportional-pairs", PROPORTIONAL, PROPORTIONAL_UNSCALED, LINEAR)
 def proportional_pairs(spec: Spec) -> Iterator[Claim]:
-    """Proportional RoPE scales its first `live` pairs linearly, and the others stand still. vLLM
-    and SGLang read it as if s were 1."""
+    """Proportional RoPE scales its first `live` pairs linearly, and the others stand still.
+    SGLang reads it as if s were 1."""
     frequency, linear = (spec.under(clause)(omega) for clause in (PROPORTIONAL, LINEAR))
     yield Claim(
         "pairs",
