@@ -1,4 +1,7 @@
-"""vLLM, FlashInfer and ONNX. Each takes the pairing as a flag, so each has two presets."""
+"""vLLM, FlashInfer and ONNX. Each takes the pairing as a flag, so each has two presets.
+
+The limits are those that the source of vLLM 0.36 and FlashInfer 0.7.8 states.
+"""
 
 from functools import partial
 from typing import Any
@@ -13,11 +16,9 @@ from ropespec.spec.scalings.linear import Linear
 from ropespec.spec.scalings.llama3 import Llama3
 
 
-def _vllm(function: Any, pairing: str, table_dtype: str | None = None) -> Any:
+def _vllm(function: Any, pairing: str, **limits: Any) -> Any:
     # Their wrappers view rows as [tokens, -1, head_size], which no empty tensor allows.
-    options = {"table_dtype": table_dtype, "partial": True, "inplace": True, "empty": False}
-
-    @kernel(layout="thd", pairing=pairing, **options)
+    @kernel(layout="thd", pairing=pairing, partial=True, inplace=True, empty=False, **limits)
     def adapted(q: Tensor, k: Tensor, positions: Tensor, cos_sin: Tensor) -> Any:
         # Heads that are not side by side are copied here, so results are read from these rows.
         rows = q.flatten(1), k.flatten(1)
@@ -29,12 +30,24 @@ def _vllm(function: Any, pairing: str, table_dtype: str | None = None) -> Any:
 
 
 def _flashinfer(function: Any, pairing: str, scalings: tuple[str, ...]) -> Any:
-    options = {"partial": True, "inplace": True, "int32_positions": True, "precision": "fast-math"}
-
-    @kernel(layout="thd", pairing=pairing, scalings=scalings, dtypes=_HALVES, **options)
+    @kernel(
+        layout="thd",
+        pairing=pairing,
+        scalings=scalings,
+        partial=Llama3.rope_type not in scalings,  # models with that scaling rotate whole heads
+        inplace=True,
+        precision="fast-math",
+        head_dims=(64, 128, 256, 512),
+        contiguous=("positions",),
+        empty=False,
+        **_FLASHINFER,
+    )
     def adapted(q: Tensor, k: Tensor, positions: Tensor, rope: Rope) -> Any:
         if rope.scaling.rope_type not in scalings:
             raise Unsupported(f"this signature has no place for {rope.scaling.rope_type} scaling")
+        vector = max(8, rope.head_dim // 32)  # pos_enc.cuh: "limits of the vector path"
+        if (rope.rotary_dim // 2 if pairing == "half" else rope.rotary_dim) % vector:
+            raise Unsupported(f"FlashInfer rotates whole vectors of {vector} channels")
         settings = {"rotary_dim": rope.rotary_dim, "rope_theta": rope.base, **_scaling(rope)}
         return function(q, k, positions, interleave=pairing != "half", **settings)
 
@@ -62,12 +75,14 @@ def _onnx(function: Any, pairing: str) -> Any:
     return adapted
 
 
-_HALVES = ("float16", "bfloat16")
+_FLASHINFER: dict[str, Any] = {"dtypes": ("float16", "bfloat16"), "int32_positions": True}
 _SIGNATURES: dict[str, Any] = {
-    "vllm": _vllm,
+    "vllm": partial(_vllm, contiguous=("cos_sin",)),
     "flashinfer": partial(_flashinfer, scalings=(Unscaled.rope_type, Linear.rope_type)),
     "flashinfer-llama31": partial(_flashinfer, scalings=(Llama3.rope_type,)),
-    "flashinfer-cache": partial(_vllm, table_dtype="float32"),
+    "flashinfer-cache": partial(
+        _vllm, table_dtype="float32", contiguous=("positions", "cos_sin"), **_FLASHINFER
+    ),
     "onnx": _onnx,
 }
 PRESETS: dict[str, Any] = {

@@ -55,21 +55,28 @@ def _liger_llama4(function: Any) -> Any:
 
 
 def _flash_attn(function: Any, pairing: str) -> Any:
-    @kernel(layout="bshd", pairing=pairing, partial=True, backward=True)
+    @kernel(layout="bshd", pairing=pairing, partial=True, backward=True, int32_positions=True)
     def adapted(x: Tensor, cos: Tensor, sin: Tensor, offsets: Tensor) -> Any:
+        _decline_wide_heads(x)
         return function(x, cos, sin, interleaved=pairing != "half", seqlen_offsets=offsets)
 
     return adapted
 
 
 def _flash_attn_varlen(function: Any, pairing: str) -> Any:
-    @kernel(layout="thd", pairing=pairing, partial=True, backward=True)
+    @kernel(layout="thd", pairing=pairing, partial=True, backward=True, int32_positions=True)
     def adapted(x: Tensor, cos: Tensor, sin: Tensor, offsets: Tensor, cu_seqlens: Tensor) -> Any:
+        _decline_wide_heads(x)
         packing = {"cu_seqlens": cu_seqlens, "max_seqlen": int(cu_seqlens.diff().max())}
         interleaved = pairing != "half"
         return function(x, cos, sin, interleaved=interleaved, seqlen_offsets=offsets, **packing)
 
     return adapted
+
+
+def _decline_wide_heads(x: Tensor) -> None:
+    if x.shape[-1] > 256:
+        raise Unsupported("flash-attn takes heads of up to 256 channels")
 
 
 def _torchtune(module: Any) -> Any:

@@ -33,7 +33,8 @@ def _gptj(function: Any) -> Any:
 
 
 def _llama4(function: Any) -> Any:
-    @kernel(layout="bshd", pairing="interleaved")
+    # It views the channels as [-1, 2], which no empty tensor allows.
+    @kernel(layout="bshd", pairing="interleaved", empty=False)
     def adapted(q: Tensor, k: Tensor, freqs_cis: Tensor) -> Any:
         return function(q, k, freqs_cis)
 

@@ -13,6 +13,7 @@ from liger_kernel.ops import (
 )
 
 import ropespec
+from ropespec.oracle.cases.case import matches
 
 KERNELS = {
     "liger": LigerRopeFunction.apply,
@@ -32,24 +33,30 @@ def test_forward_and_backward(preset):
     assert report.ran_on == "triton-interpreter"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("preset", KERNELS)
-def test_every_case(preset):
-    report = ropespec.check(KERNELS[preset], like=preset)
-    assert all(f.status == "pass" or "/stray-" in f.case for f in report.findings), report
+# The faults of 0.8.7. The first and the last take the stride of an axis of one token.
+FAULTS = {
+    "liger": ("mix-b3s1h*-cos+sin.transposed*", "memory.bounds"),
+    "liger-strided": ("one-sequence", "memory.overflow"),
+    "liger-llama4": ("mix-b3s1h*transposed*", "memory.race"),
+}
 
 
 @interpreted
-@pytest.mark.parametrize(
-    ("preset", "select", "clause"),
-    [
-        ("liger-strided", "d128/spread-heads", "memory.overflow"),
-        ("liger-llama4", "d128/transposed-decode", "memory.race"),
-    ],
-)
-def test_faults_of_the_release_that_a_thorough_run_finds(preset, select, clause):
-    report = ropespec.check(KERNELS[preset], like=preset, select=select, thorough=True)
-    assert [finding.violation.clause for finding in report.failures] == [clause]
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", KERNELS)
+def test_a_default_run_fails_for_the_faults_of_the_release_alone(preset):
+    report = ropespec.check(KERNELS[preset], like=preset)
+    select, clause = FAULTS.get(preset, ("no case", None))
+    assert report.verdict == ("fail" if clause else "pass")
+    assert all(matches(f.case, select) and f.violation.clause == clause for f in report.failures)
+
+
+@interpreted
+@pytest.mark.parametrize("preset", FAULTS)
+def test_the_faults_of_the_release(preset):
+    select, clause = FAULTS[preset]
+    report = ropespec.check(KERNELS[preset], like=preset, select=f"d[61]*[48]/{select}")
+    assert {finding.violation.clause for finding in report.failures} == {clause}
 
 
 def test_llama4_takes_the_first_row_s_table_for_every_row():

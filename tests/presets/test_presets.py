@@ -8,7 +8,8 @@ import recipes
 import torch
 
 import ropespec
-from ropespec.conformance.presets import PRESETS
+from ropespec.conformance.presets import PRESETS, like
+from ropespec.oracle.suite.selection import cases_for
 
 # A width that is no power of two, and partial rotary where it is claimed.
 SELECT = "d80*/edges"
@@ -40,6 +41,11 @@ def passes(function, preset, select=SELECT):
 @pytest.mark.parametrize("preset", TRANSFORMERS)
 def test_transformers(preset):
     passes(from_transformers(preset), preset)
+
+
+def test_llama4_is_given_no_empty_call():
+    with pytest.raises(ValueError, match="no case matches"):
+        ropespec.check(from_transformers("hf-llama4"), like="hf-llama4", select="empty")
 
 
 @pytest.mark.parametrize("other", ["hf-cohere", "hf-glm", "hf-deepseek"])
@@ -105,7 +111,14 @@ def vllm(positions, query, key, head_size, cos_sin_cache, is_neox):
         heads.copy_(turned(heads, *cos_sin_cache[positions].chunk(2, -1), not is_neox))
 
 
+def as_flashinfer_requires(q, *dense):
+    """0.7.8 refuses anything else."""
+    assert q.dtype in (torch.float16, torch.bfloat16) and len(q)
+    assert all(tensor.is_contiguous() for tensor in dense)
+
+
 def flashinfer_cache(positions, query, key, head_size, cos_sin_cache, is_neox=True):
+    as_flashinfer_requires(query, positions, cos_sin_cache)
     assert cos_sin_cache.dtype == torch.float32
     query, key = query.clone(), key.clone()
     vllm(positions, query, key, head_size, cos_sin_cache, is_neox)
@@ -113,6 +126,8 @@ def flashinfer_cache(positions, query, key, head_size, cos_sin_cache, is_neox=Tr
 
 
 def by_config(q, k, pos_ids, rotary_dim, interleave, rope_theta, scaling):
+    as_flashinfer_requires(q, pos_ids)
+    assert q.shape[-1] in (64, 128, 256, 512)
     config = {"rotary_dim": rotary_dim, "rope_theta": rope_theta, "rope_scaling": scaling}
     config |= {"head_dim": q.shape[-1], "max_position_embeddings": None}
     return [turned(x, *recipes.tables(pos_ids, config), interleave) for x in (q, k)]
@@ -159,8 +174,8 @@ STAND_INS = {
     "flash-attn": (flash_attn, SELECT),
     "flash-attn-varlen": (flash_attn, SELECT),
     "vllm": (vllm, "d64-r16/[stf][lru][ias]*/*/float16"),  # sliced, transposed and fused
-    "flashinfer": (flashinfer, "linear/partial"),
-    "flashinfer-llama31": (flashinfer_llama31, "llama3/partial"),
+    "flashinfer": (flashinfer, "d64-r16/edges"),
+    "flashinfer-llama31": (flashinfer_llama31, "llama3/other-band*/edges"),
     "flashinfer-cache": (flashinfer_cache, SELECT),
 }
 
@@ -170,6 +185,34 @@ STAND_INS = {
 def test_stand_ins(preset, suffix):
     function, select = STAND_INS[preset]
     passes(function, preset + suffix, select)
+
+
+@pytest.mark.parametrize("preset", ["flashinfer", "flashinfer-llama31", "flashinfer-cache"])
+def test_flashinfer_is_asked_for_nothing_that_it_refuses(preset):
+    kernel = like(preset, STAND_INS[preset][0])
+    dense = {"positions", "cos_sin"} & set(kernel.signature.tensors)
+    cases = cases_for(kernel.signature, kernel.capabilities)
+    assert {case.dtype for case in cases} == {"float16", "bfloat16"}
+    assert all(case.probe.tokens for case in cases)
+    assert not any(case.probe.conditions.is_strided(name) for case in cases for name in dense)
+    widths = {case.rope.head_dim for case in cases}
+    assert widths > {64, 80} if "cache" in preset else widths == {64, 128, 256, 512}
+
+
+@pytest.mark.parametrize(
+    ("preset", "rope"),
+    [("flashinfer", ropespec.Rope(64, rotary_dim=24)), ("flash-attn", ropespec.Rope(512))],
+)
+def test_a_width_that_the_project_rules_out_is_declined(preset, rope):
+    function = STAND_INS[preset][0]
+    report = ropespec.check(function, like=preset, model=rope.to_config(), select="prefill")
+    assert set(report.counts) == {"unsupported"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", TRANSFORMERS)
+def test_transformers_in_every_case(preset):
+    passes(from_transformers(preset), preset, None)
 
 
 def test_torchtune():
