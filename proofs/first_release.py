@@ -30,6 +30,9 @@ ERRATA = {
     "between their bounds were proved.",
     "compound-error": "It allowed any total below 1, but holds only up to 1 - 2^-64.",
     "decode-equals-prefill": "Its claim about the rotation compared a formula with itself.",
+    "myth-invariants-suffice": "It did not show that only the reference tells such kernels apart.",
+    "myth-random-decay": "It did not show that decay needs correlation or a mean other than 0.",
+    "output-order": "It did not show that a query and a key keep their score.",
     "permuted-weights": "Its claim had no weights in it. The statement is false if a projection's "
     "bias, or a norm's weight, is not permuted too.",
     "prefix-cache-hit": "Its block hash left out a block's extra keys, such as an adapter or an "
@@ -37,6 +40,7 @@ ERRATA = {
     "static-scalings": "Its claims compared each formula with itself, and did not read which "
     "formulas a scaling selects.",
     "table-broadcast": "Its claims compared shapes that were equal by construction.",
+    "xpos-decay-rates": "It showed that the factor on a score decays, and not that the score does.",
 }
 
 # Rewordings that still say all that the release's statement did, by `short_hash` of the new words.
@@ -44,7 +48,7 @@ HARMLESS_REWORDINGS = {
     "blend-between": "7f874c5a7c3ee2a1",
     "budget-table-only": "d196023358cf0c9b",
     "linear-scales-positions": "8adb1fbf90402885",
-    "ntk-between": "90bb233c697153d5",
+    "ntk-between": "555b7c7046568218",
     "ntk-ends": "e8abf9f080811c1a",
     "pairing-permutation": "626919239488f891",
 }

@@ -1,4 +1,4 @@
-"""Alters each formula of the spec in turn. A reference value must differ, or a theorem be refuted."""
+"""Alters each formula of the spec. A reference value must differ, or a theorem be refuted."""
 
 from dataclasses import replace
 from functools import partial

@@ -124,8 +124,9 @@ def budget_screen(spec: Spec) -> Iterator[Claim]:
             _at_least_zero(n_amp * COMPUTE.eta, r.lift),
         ),
         near={
-            **dict.fromkeys((*constants, *errors, LOAD.eta, STORE.eta, x_mate), 0),
-            **dict.fromkeys((x, y, cos_max, r.lift), 1),
+            **dict.fromkeys((*constants, *errors, LOAD.eta, STORE.eta), 0),
+            **dict.fromkeys((x, x_mate, y, cos_max, r.lift), 1),
+            **dict.fromkeys((cos_err, sin_err), Rational(1, 8)),
             STORE.eps: Rational(1, 256),
         },
     )
