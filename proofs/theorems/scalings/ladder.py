@@ -118,7 +118,7 @@ def linear_scales_positions(spec: Spec) -> Iterator[Claim]:
 @theorem("proportional-pairs", PROPORTIONAL, PROPORTIONAL_UNSCALED)
 def proportional_pairs(spec: Spec) -> Iterator[Claim]:
     """`Proportional` divides the frequencies of its first `live` pairs by s, and the other pairs
-    stand still. In the dialects of vLLM and SGLang, those first pairs keep their frequencies."""
+    stand still. In SGLang's dialect, those first pairs keep their frequencies."""
 
     def pairs(variant: Spec, name: str, turning: Expr) -> Iterator[Claim]:
         got = frequency(variant)
@@ -129,8 +129,8 @@ def proportional_pairs(spec: Spec) -> Iterator[Claim]:
             given=(s > 0,),
         )
 
-    yield from for_each(spec, scaled(Proportional, but=_ENGINES), pairs, "pairs", w / s)
-    yield from for_each(spec, scaled(Proportional, only=_ENGINES), pairs, "no-factor", w)
+    yield from for_each(spec, scaled(Proportional, but=["sglang"]), pairs, "pairs", w / s)
+    yield from for_each(spec, scaled(Proportional, only=["sglang"]), pairs, "no-factor", w)
 
 
 @theorem("longrope-switch", LONGROPE)
