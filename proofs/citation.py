@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Formula:
+class CitedFormula:
     """A theorem's goal or a clause's definition, as text."""
 
     name: str
@@ -30,7 +30,7 @@ class Citation:
     versions: str
     digest: str
     command: str
-    formulas: tuple[Formula, ...] = ()
+    formulas: tuple[CitedFormula, ...] = ()
     # If formulas were left out, the command that prints them.
     in_full: str = ""
     # Whether some goal has assumptions besides those that all share.
@@ -91,7 +91,7 @@ def _title(citation: Citation) -> tuple[str, str]:
 
 
 def _sections(citation: Citation, prose: Markup, code: Markup) -> list[tuple[str, list[str]]]:
-    assumed = [_line(Formula(name, text), prose, code) for name, text in citation.assumptions]
+    assumed = [_line(CitedFormula(name, text), prose, code) for name, text in citation.assumptions]
     if citation.goals_assume_more:
         assumed.append(f"{'and ' if assumed else ''}those given with each goal")
     formulas = [_line(formula, prose, code) for formula in citation.formulas]
@@ -107,7 +107,7 @@ def _sections(citation: Citation, prose: Markup, code: Markup) -> list[tuple[str
     return [(heading, items) for heading, items in sections if items]
 
 
-def _line(formula: Formula, prose: Markup, code: Markup) -> str:
+def _line(formula: CitedFormula, prose: Markup, code: Markup) -> str:
     parts = [
         code(formula.text) if formula.text else "",
         f"given {code('; '.join(formula.given))}" if formula.given else "",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ropespec.proofs.catalogue import about, reference
-from ropespec.proofs.citation import Citation, Formula
+from ropespec.proofs.citation import Citation, CitedFormula
 from ropespec.proofs.hashing import digest, pin
 from ropespec.proofs.printing import written
 from ropespec.proofs.prove import Result
@@ -47,7 +47,9 @@ def theorem_citation(result: Result, version: str, full: bool = False) -> Citati
 
 
 def clause_citation(clause: Clause, version: str, full: bool = False) -> Citation:
-    formulas = [Formula("", f"{name} = {written(value)}") for name, value in clause.defines.items()]
+    formulas = [
+        CitedFormula("", f"{name} = {written(value)}") for name, value in clause.defines.items()
+    ]
     shown = formulas if full else _fitted(formulas, _ROOM)
     theorems = about(clause.id)
     named = theorems if full else theorems[:_MOST_THEOREMS]
@@ -68,25 +70,25 @@ def clause_citation(clause: Clause, version: str, full: bool = False) -> Citatio
     )
 
 
-def _formula(goal: WrittenGoal, shared: Sequence[str]) -> Formula:
+def _formula(goal: WrittenGoal, shared: Sequence[str]) -> CitedFormula:
     given = tuple(part for part in goal.given if part not in shared)
-    return Formula(goal.name, goal.formula, given, goal.where)
+    return CitedFormula(goal.name, goal.formula, given, goal.where)
 
 
-def _fitted(formulas: Sequence[Formula], room: int) -> list[Formula]:
+def _fitted(formulas: Sequence[CitedFormula], room: int) -> list[CitedFormula]:
     """As much as fits. Whatever is left out is counted, so no goal seems to assume less."""
-    shown: list[Formula] = []
+    shown: list[CitedFormula] = []
     for formula in formulas:
         fitting = (each for each in _ever_shorter(formula) if each.length <= room)
         if chosen := next(fitting, None):
             shown.append(chosen)
             room -= chosen.length
     if left_out := len(formulas) - len(shown):
-        shown.append(Formula("", "", remark=f"{left_out} not shown"))
+        shown.append(CitedFormula("", "", remark=f"{left_out} not shown"))
     return shown
 
 
-def _ever_shorter(formula: Formula) -> list[Formula]:
+def _ever_shorter(formula: CitedFormula) -> list[CitedFormula]:
     def counted(parts: Sequence[str], noun: str) -> list[str]:
         return [f"{len(parts)} {noun}{'s' * (len(parts) > 1)}"] if parts else []
 
@@ -94,7 +96,7 @@ def _ever_shorter(formula: Formula) -> list[Formula]:
     return [
         formula,
         *(
-            Formula(
+            CitedFormula(
                 formula.name, formula.text, kept, remark=f"with {' and '.join(hidden)} not shown"
             )
             for kept, hidden in ((formula.given, where), ((), given + where))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from sympy import Expr, Symbol, sympify
 
-from ropespec.proofs.folded import Folded, FoldedInteger, Lookup, Name, fold
+from ropespec.proofs.folded import Folded, FoldedInteger, FoldedName, Lookup, fold
 from ropespec.proofs.terms import Point, substitute
 from ropespec.spec.clause import Clause
 
@@ -89,4 +89,4 @@ class FoldingSpec(Spec):
 
         kind = FoldedInteger if symbol.is_integer else Folded
         values = (sympify(at.get(name, name), strict=True) for name in lookup.inputs)
-        return kind(Name(symbol.name, meaning, lookup), *values)
+        return kind(FoldedName(symbol.name, meaning, lookup), *values)

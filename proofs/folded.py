@@ -28,7 +28,7 @@ class Lookup:
     sources: tuple[Clause, ...]
 
 
-class Name(sympy.Atom):  # type: ignore[misc]
+class FoldedName(sympy.Atom):  # type: ignore[misc]
     """What a folded term is called, and how to compute it from its operands.
 
     With a `lookup`, the text is a symbol of the specification, and the operands are the values of
@@ -60,15 +60,15 @@ class Name(sympy.Atom):  # type: ignore[misc]
 
 
 class Folded(Expr):  # type: ignore[misc]
-    """A `Name`, and then its operands."""
+    """A `FoldedName`, and then its operands."""
 
     is_commutative = True
     is_real = True
     is_number = False
 
     @property
-    def name(self) -> Name:
-        name: Name = self.args[0]
+    def name(self) -> FoldedName:
+        name: FoldedName = self.args[0]
         return name
 
     @property
@@ -108,12 +108,12 @@ def notation(template: str) -> Callable[[Callable[..., Expr]], Callable[..., Exp
 
 
 def fold(template: str, function: Callable[..., Expr], *arguments: Any) -> Expr:
-    return Folded(Name(template, function), *map(_operand, arguments))
+    return Folded(FoldedName(template, function), *map(_operand, arguments))
 
 
 def _operand(argument: Any) -> Expr:
     if isinstance(argument, tuple | list):
         return sympy.Tuple(*argument)
     if isinstance(argument, sympy.FunctionClass):  # a reduction, which is not a term
-        return Folded(Name(argument.__name__, lambda: argument))
+        return Folded(FoldedName(argument.__name__, lambda: argument))
     return sympy.sympify(argument, strict=True)

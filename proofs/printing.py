@@ -10,7 +10,7 @@ from sympy import Expr, Symbol
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
-from ropespec.proofs.folded import Folded, Name
+from ropespec.proofs.folded import Folded, FoldedName
 from ropespec.spec.rotation import A, p, u, u_out, v, v_out
 
 _CHANNELS = (u_out.name, v_out.name)
@@ -25,7 +25,7 @@ class Style:
 
     renamed: Mapping[Symbol, str] = field(default_factory=dict)
     # The clauses that tell a folded symbol from its namesakes.
-    variants: Mapping[Name, Sequence[str]] = field(default_factory=dict)
+    variants: Mapping[FoldedName, Sequence[str]] = field(default_factory=dict)
     # Inputs whose value is stated beside the formula.
     stated: Mapping[Symbol, Expr] = field(default_factory=dict)
 

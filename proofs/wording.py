@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sympy import And, Expr, Implies, Symbol
 
-from ropespec.proofs.folded import Folded, Name
+from ropespec.proofs.folded import Folded, FoldedName
 from ropespec.proofs.goals import Goal
 from ropespec.proofs.printing import ROTATION_INPUTS, Style, is_rotation, written
 from ropespec.proofs.theorem import Theorem, is_step
@@ -92,7 +92,7 @@ def _common_inputs(goal: Goal) -> dict[Symbol, Expr]:
     }
 
 
-def _variants(names: set[Name], clauses: tuple[Clause, ...]) -> dict[Name, list[str]]:
+def _variants(names: set[FoldedName], clauses: tuple[Clause, ...]) -> dict[FoldedName, list[str]]:
     """For each folded symbol, the clauses of its own that some namesake was read without.
 
     A symbol that has no such namesake is marked if the theorem as a whole defines it otherwise.
