@@ -197,7 +197,7 @@ def softmax(machine, query, keys, position, places, slope, heads, scale):
         scores.append(
             scale * sum(q * k for (q, _), (k, _) in pairs) - slope * abs(position - place)
         )
-        errors.append(inherited + rounding + underflow + of_bias)
+        errors.append(inherited + rounding + max(1, scale) * underflow + of_bias)
         sizes.append(largest + bias)
     weights = [exp(score) / sum(map(exp, scores)) for score in scores]
     of_masses = [

@@ -7,7 +7,7 @@ from sympy import And, Expr, Rational, exp, log
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.folded import notation
-from ropespec.proofs.terms import between, reals, substitute, within
+from ropespec.proofs.terms import between, equal, reals, substitute, within
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound
 from ropespec.proofs.theorems.rounding.drift import (
@@ -192,12 +192,13 @@ def _alibi_error(spec: Spec) -> Claim:
     lemmas=(compound_error, compound_size, product_bound, quotient_bound),
 )
 def budget_softmax(spec: Spec) -> Iterator[Claim]:
-    """If scores are within score_err, each visible key's mass drifts by at most mass_err, wherever
-    that is below its cap of 64. For any number of keys, such masses move the mean by at most
-    E_weights, and keep the mean of the values' sizes within value_max. The later roundings, if
-    they come to at most 1/2, then leave the output within `budget`. Assumed: a kernel takes no
-    more roundings and underflows than the assumptions list, and the budget's spare terms cover
-    masses that underflow in the total, and the reference's own error."""
+    """If scores are within score_err, each visible key's mass drifts by at most mass_err, beside a
+    factor that all keys share, wherever that is below its cap of 64. For any number of keys, such
+    masses move the mean by at most E_weights, and keep the mean of the values' sizes within
+    value_max. The later roundings then leave the output within `budget`. Each stage's roundings
+    must come to at most 1/2. Assumed: a kernel takes no more roundings and underflows than the
+    assumptions list, and spare terms cover masses that underflow in the total, and the reference's
+    own error."""
     yield counting("n_keys", spec(n_keys), sum_keys)
     yield _peak_step()
     yield _mass(spec)
@@ -248,6 +249,15 @@ def _means(spec: Spec) -> Iterator[Claim]:
     """With g for the masses' factors and `total` for the sum of weight g, the computed mean less
     the exact one is the sum of weight g (value - attended) over the total. The sum of
     weight (value - attended) is 0, so g - 1 may stand for g there."""
+    weighted, exact, weights = reals("sum_weight_g_value sum_weight_value sum_weight")
+    moved = weighted - attended * total - (exact - attended * weights)
+    yield Claim(
+        "mean",
+        equal(weighted / total - attended, moved / total),
+        twin=equal(weighted - attended, moved),
+        given=(total > 0, equal(weights, 1), equal(exact, attended)),
+        near={total: 2, weights: 1, exact: 1, attended: 1},
+    )
     recipe, gain = drifted_mass(inside(spec.definition(mass_least), sum_keys))
     recipe.by += [product(weight, weight, exp(-mass_err), gain)]
     least_so_far, so_far = reals("least_so_far total_so_far")

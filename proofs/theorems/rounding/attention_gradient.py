@@ -114,11 +114,12 @@ _NORMALISING = {"normalising": 3 * _EPS, "total": (2 * n_keys + k_div) * eps_bac
 )
 def budget_weights(spec: Spec) -> Iterator[Claim]:
     """In attention's backward pass, normalising, perhaps through a logsumexp, drifts a weight by at
-    most total_err. If masses drift by at most mass_err, and their total is bounded as the sums
-    over any number of keys say, a visible key's weight is then within weight_err. eps_back covers
-    an accumulator's rounding and the reference's, and eta_back a load's underflow, an operation's
-    and a flush in float32. Assumed: a kernel takes no more roundings than the assumptions list, and
-    two such underflows; and total_err's spare term covers the reference's own error."""
+    most total_err, for roundings of at most 1/2. If masses drift by at most mass_err, and their
+    total lies between mass_least and the sum in weight_err, a visible key's weight is then within
+    weight_err. eps_back covers an accumulator's rounding and the reference's, and eta_back a load's
+    underflow, an operation's and a flush in float32. Assumed: a kernel takes no more roundings than
+    the assumptions list, and two such underflows; and total_err's spare term covers the reference's
+    own error."""
     recipe = Recipe(spec(eps_back))
     both = recipe.drift(accumulator=ACCUMULATE, reference=Rational(FLOAT64.roundoff))
     yield recipe.claim("accumulator", both)
@@ -179,11 +180,12 @@ def _weight(allowed: Expr) -> Claim:
 )
 def budget_softmax_gradient(spec: Spec) -> Iterator[Claim]:
     """If weights are within weight_err and nothing underflows, then for any number of channels and
-    keys d_weight, d_mean and d_score are within their budgets. Where the weights were normalised
-    by their own total, the computed d_scores add up to at most d_peak, for k_div <= 4 n_keys and
-    roundings of at most 1/8. A key whose computed score can be the peak has may_peak = 1. Assumed:
-    a kernel takes no more roundings than the assumptions list, and a d_mean that is taken from the
-    stored output errs by no more than one that is summed over the keys."""
+    keys d_weight, d_mean and d_score are within their budgets. A key whose computed score can be
+    the peak has may_peak = 1. For k_div <= 4 n_keys and roundings of at most 1/8, d_peak covers
+    what each key adds to the sum of the computed d_scores: its own rounding, and weight d_weight
+    times the relative error of averaging and normalising. Assumed: a kernel takes no more roundings
+    than the assumptions list, they come to less than 1, and a d_mean that is taken from the stored
+    output errs by no more than one that is summed over the keys."""
     yield from _d_weight(spec)
     kept = [weight_err, eps_back, d_weight, d_weight_err, d_weight_terms]
     allowed = each(spec(d_mean_err, _NO_UNDERFLOW, kept), sum_keys)
@@ -292,8 +294,8 @@ def _may_peak(spec: Spec) -> Claim:
 def budget_data_gradients(spec: Spec) -> Iterator[Claim]:
     """For any number of keys and queries, d_query, d_key and d_value are within their budgets, if
     the weights, the d_scores and the rotated data are within theirs, and nothing underflows. One
-    key with may_peak = 1 may also get a gradient of up to d_peak from each query. Assumed: a
-    kernel takes no more roundings than the assumptions list."""
+    key with may_peak = 1 may also get a gradient of up to d_peak from each query. Assumed: a kernel
+    takes no more roundings than the assumptions list, and they come to less than 1."""
     kept = [eps_back, n_queries, weight_err, d_score]
     bounds = {
         name: spec(name, _NO_UNDERFLOW, kept) for name in (d_query_err, d_key_err, d_value_err)

@@ -147,7 +147,7 @@ def _turns(spec: Spec) -> Iterator[Claim]:
         ("turns", high, 1, size(place)),
         ("turns-kept", low, -1, 1 + size(place)),
     ):
-        recipe = in_angle_format(_RAMP_MARGIN * allowed * eps)
+        recipe = in_angle_format(_RAMP_MARGIN * eps * allowed)
         recipe.up_to(_LIMIT, kappa_w)
         recipe.not_negative(turns, low)
         recipe.given += [gap > 0, (high + low) / gap <= _LIMIT]
