@@ -145,9 +145,16 @@ class Finding:
     checked_on: str | None = None
     unchecked: str | None = None
 
+    # The case's other failures. One of them is reported if this one is waived.
+    behind: tuple["Finding", ...] = field(default=(), repr=False, compare=False)
+
     @classmethod
     def failure(cls, case: str, violation: Violation) -> "Finding":
         return cls(case, "fail", violation.message, violation)
+
+    @property
+    def faults(self) -> tuple["Finding", ...]:
+        return (self, *self.behind) if self.failed or self.status == "known" else ()
 
     @property
     def detail(self) -> Detail | None:

@@ -5,10 +5,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from inspect import cleandoc
 from typing import Literal
 
-from sympy import And, Expr, Implies, Symbol
+from sympy import And, Expr, Implies, Symbol, true
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import Spec
+from ropespec.proofs.folded import is_folded
 from ropespec.proofs.terms import Point, equal, is_whole, substitute
 from ropespec.spec.clause import Clause
 
@@ -47,6 +48,9 @@ class Claim:
     over_reals: bool = False
     # Narrows the search for counterexamples. It plays no part in the proof.
     near: Point = field(default_factory=dict)
+    # The goal in a form that is easier to read: as an equation of tuples, or before the values
+    # that `given` fixes were put in. It is printed only if it comes to the same.
+    general: Boolean | None = None
 
     @property
     def premises(self) -> tuple[Boolean, ...]:
@@ -62,6 +66,13 @@ class Enumeration:
     goal: Boolean
     twin: Boolean
     search: Callable[[Boolean], Example | None]
+    # The trusted facts that the search relies on.
+    trusted: tuple[str, ...] = ()
+
+
+def is_step(claim_name: str) -> bool:
+    """Whether the claim is the step of an induction, whose base is named alike."""
+    return claim_name.split("-")[-1] == "step"
 
 
 Builder = Callable[[Spec], Iterable[Claim | Enumeration]]
@@ -80,9 +91,17 @@ class Theorem:
     def claims(self) -> tuple[Claim | Enumeration, ...]:
         return tuple(self.build(Spec(self.clauses)))
 
+    def used_lemmas(self, claims: Iterable[Claim | Enumeration]) -> tuple["Theorem", ...]:
+        """The lemmas of which one of its claims is given an instance that says something."""
+        facts = (fact for claim in claims if isinstance(claim, Claim) for fact in claim.by)
+        used = {fact.source for fact in facts if fact.kind == "lemma" and fact.formula != true}
+        return tuple(lemma for lemma in self.lemmas if lemma.id in used)
+
     def instance(self, name: str, at: Point | None = None) -> Fact:
         """One of the claims as a lemma, with terms in place of its symbols."""
         point = at or {}
+        if is_folded(list(point.values())):  # the claim is being built only to be printed
+            return Fact(true, "lemma", self.id)
         for symbol, term in point.items():
             if symbol.is_integer and not is_whole(term):
                 raise ValueError(f"{self.id} holds for integer {symbol}, and {term} may not be one")
