@@ -88,10 +88,11 @@ def _kernels_rope(kernel: Kernel, entry: ManifestEntry) -> Rope:
         "window": rotates and rope.rotary_dim < rope.head_dim,
         "direction": rotates,
         "output": rotates,
-        "dialect": scope.computes_table and not _reads_alike(rope, entry),
     }.items():
         if matters and getattr(rope, name) != getattr(stored, name):
             raise UnfitError(f"another {name}")
+    if scope.computes_table and not _reads_alike(rope, entry):
+        raise UnfitError("another dialect")
     return rope
 
 
