@@ -7,7 +7,7 @@ BASE := $(VENV)/.base
 READY := $(VENV)/.ready
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-gpu lint docs survey bench
+.PHONY: demo test test-slow test-gpu test-oldest lint docs survey bench
 
 $(BASE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -37,6 +37,21 @@ test-gpu: $(READY)
 	$(INSTALL) --editable ".[cuda$(CUDA)]"
 	$(BIN)/pytest -q -m gpu
 	$(BIN)/python benchmarks/calibrate_fast_math.py
+
+OLDEST ?= $(VENV)-oldest
+
+# Each `name>=version` of pyproject.toml becomes a pin. The oldest wheels need Python 3.11.
+# That torch brings a Triton that is too old for us, so one that works is put beside it.
+$(OLDEST)/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	grep -v '^requires' $< | grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' | sed 's/>=/==/' > $(OLDEST)/pins.txt
+	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(OLDEST)/pins.txt \
+		--editable ".[hub,plot,cvc5,triton]"
+	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(OLDEST)/triton triton==3.6.0
+	touch $@
+
+test-oldest: $(OLDEST)/.ready
+	$(ON_CPU) ROPESPEC_OLDEST=1 $(OLDEST)/bin/pytest -q tests/docs/test_oldest.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -181,13 +181,12 @@ def _allowing_tf32() -> Iterator[None]:
 def _poisoned_allocations() -> Iterator[None]:
     """Makes `torch.empty` give NaN. Recycled memory often still holds the last right answer.
 
-    torch does that in its deterministic mode. The public switch imports the whole compiler,
+    torch does that in its deterministic mode. Its usual switch imports the whole compiler,
     which takes longer than the suite does.
     """
-    was = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    was = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn")
     try:
         yield
     finally:
-        torch._C._set_deterministic_algorithms(was, warn_only=warn_only)
+        torch.set_deterministic_debug_mode(was)
