@@ -41,13 +41,11 @@ test-gpu: $(READY)
 OLDEST ?= $(VENV)-oldest
 
 # Each `name>=version` of pyproject.toml becomes a pin. The oldest wheels need Python 3.11.
-# That torch brings a Triton that is too old for us, so one that works is put beside it.
 $(OLDEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv --clear $(OLDEST)
 	grep -v '^requires' $< | grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' | sed 's/>=/==/' > $(OLDEST)/pins.txt
 	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(OLDEST)/pins.txt \
 		--editable ".[hub,plot,cvc5,triton]"
-	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(OLDEST)/triton triton==3.6.0
 	touch $@
 
 test-oldest: $(OLDEST)/.ready

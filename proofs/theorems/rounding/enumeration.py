@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from sympy import Rational, lambdify
+from sympy import Function, Max, Rational, lambdify
 from sympy.logic.boolalg import Boolean
 
 from ropespec.proofs.clauses import Spec
@@ -60,7 +60,9 @@ def _search(
         return (values.view(numpy.uint64) & exponent_bits).view(numpy.float64)
 
     dtype = ml_dtypes.bfloat16 if format == BFLOAT16 else numpy.float16
-    meets = lambdify((exact, off), formula, [{"binade": binade}, "numpy"])
+    # Before sympy 1.14, Max does not broadcast a constant against an array.
+    elementwise = formula.replace(Max, Function("maximum"))
+    meets = lambdify((exact, off), elementwise, [{"binade": binade}, "numpy"])
     for lefts, right in operands(format):
         for left in lefts.reshape(-1, _ROWS_AT_ONCE, 1):
             true = operation(left, right)  # at most 25 bits, so float64 holds it
