@@ -60,13 +60,6 @@ def test_a_fault_names_its_line(name):
         kernel(name)((2,), (64,), (torch.zeros(128)[32:96],), shared_mem=16)
 
 
-def test_a_launch_goes_on_after_a_race():
-    x = torch.ones(3)
-    with pytest.raises(LaunchError, match="in a race"):
-        kernel("races_and_finishes")((3,), (2,), (x,))
-    assert (x >= 2).all()
-
-
 @st.composite
 def views(draw):
     view = torch.arange(120.0).view(4, 5, 6).permute(draw(st.permutations(range(3))))
@@ -85,6 +78,13 @@ def test_bounds_are_exactly_the_elements_of_a_view(view):
             continue
         read.add(out.item())
     assert read == set(view.flatten().tolist())
+
+
+def test_a_launch_goes_on_after_a_race():
+    x = torch.ones(3)
+    with pytest.raises(LaunchError, match="in a race"):
+        kernel("races_and_finishes")((3,), (2,), (x,))
+    assert (x >= 2).all()
 
 
 def test_shared_memory_does_not_outlive_its_block():
