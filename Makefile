@@ -7,7 +7,7 @@ BASE := $(VENV)/.base
 READY := $(VENV)/.ready
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-gpu lint docs survey bench
+.PHONY: demo test test-slow test-gpu test-oldest lint docs survey bench
 
 $(BASE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -34,6 +34,19 @@ test-gpu: $(READY)
 	$(INSTALL) --editable ".[cuda$(CUDA)]"
 	$(BIN)/pytest -q -m gpu
 	$(BIN)/python benchmarks/calibrate_fast_math.py
+
+OLDEST ?= $(VENV)-oldest
+
+# Each `name>=version` of pyproject.toml becomes a pin. The oldest wheels need Python 3.11.
+$(OLDEST)/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	grep -v '^requires' $< | grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' | sed 's/>=/==/' > $(OLDEST)/pins.txt
+	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(OLDEST)/pins.txt \
+		--editable ".[hub,plot,cvc5,triton]"
+	touch $@
+
+test-oldest: $(OLDEST)/.ready
+	ROPESPEC_OLDEST=1 $(OLDEST)/bin/pytest -q tests/docs/test_oldest.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
