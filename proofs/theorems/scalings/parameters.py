@@ -207,7 +207,7 @@ BINDINGS = {
 
 def _entries(named: Mapping[Any, Any]) -> dict[str, Any]:
     """Each entry of a list gets a name of its own, such as `sections.0`."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for name, value in named.items():
         listed = isinstance(value, tuple)
         entries |= {f"{name}.{k}": v for k, v in enumerate(value)} if listed else {str(name): value}
