@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from ropespec.conformance.backends.cuda.faults import LaunchError
 from ropespec.conformance.backends.cuda.module import Function, Module, untraced
 from ropespec.conformance.backends.cuda.source import Source
+from ropespec.conformance.backends.ptx import LaunchError
 from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError, listed
 

@@ -3,9 +3,8 @@
 The tensors are placeholders and only a sample of the grid runs, so no value is judged.
 """
 
-import itertools
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
@@ -62,11 +61,6 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
 
 def _fails(attempt: Callable[[Shape, int], Violation | None], shape: Shape, tokens: int) -> bool:
     return attempt(shape, tokens) is not None
-
-
-def sampled(grid: Sequence[int]) -> list[tuple[int, ...]]:
-    """The places at the ends and the middle of each axis."""
-    return list(itertools.product(*(sorted({0, n // 2, max(n - 2, 0), n - 1}) for n in grid)))
 
 
 def sized(violation: Violation, case: Case) -> Violation:

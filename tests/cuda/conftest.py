@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ropespec.conformance.backends.cuda import toolchain
+from ropespec.conformance.backends.cuda import nvcc
 from ropespec.spec.validation import InputError
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -10,8 +10,7 @@ GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 @pytest.fixture(scope="session")
 def emulation():
     try:
-        toolchain.require_compiler()
-        toolchain.toolkit_headers()
+        nvcc.find_nvcc()
     except InputError as missing:
         pytest.skip(str(missing))
 

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 import ropespec
-from ropespec.conformance.backends.cuda import emulator
 from ropespec.conformance.kernel import declaration_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

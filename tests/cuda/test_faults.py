@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ropespec
-from ropespec.conformance.backends.cuda import emulator
 from ropespec.conformance.frameworks.torch import untouched
 from ropespec.cuda import LaunchError
 

@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ropespec.conformance.backends.cuda.abi import Parameter
-from ropespec.conformance.finding import Unsupported
 from ropespec.spec.validation import InputError
 
 # As CuPy passes them.
@@ -17,7 +16,18 @@ _PYTHON_TYPES = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.c
 _KINDS = {"f": "float", "E": "bfloat", "i": "int", "u": "uint"}
 
 
-def packed(name: str, parameters: Sequence[Parameter], arguments: Sequence[object]) -> list[bytes]:
+@dataclass(frozen=True)
+class ParameterType:
+    """As signature.h describes it."""
+
+    pointer: bool
+    kind: str
+    size: int
+
+
+def packed(
+    name: str, parameters: Sequence[ParameterType], arguments: Sequence[object]
+) -> list[bytes]:
     """The bytes of each argument."""
     if len(arguments) != len(parameters):
         raise InputError(f"{name} takes {len(parameters)} arguments, and got {len(arguments)}")
@@ -30,14 +40,14 @@ def packed(name: str, parameters: Sequence[Parameter], arguments: Sequence[objec
     return values
 
 
-def _type(parameter: Parameter) -> str:
-    kind = chr(parameter.kind)
+def _type(parameter: ParameterType) -> str:
+    kind = parameter.kind
     if kind in _KINDS:
         return f"{_KINDS[kind]}{8 * parameter.size}"
     return "bool" if kind == "b" else f"a struct of {parameter.size} bytes"
 
 
-def _pointer(parameter: Parameter, argument: object) -> bytes:
+def _pointer(parameter: ParameterType, argument: object) -> bytes:
     if argument is None or (isinstance(argument, int | np.integer) and argument == 0):
         return bytes(8)
     if not isinstance(argument, torch.Tensor):
@@ -45,10 +55,8 @@ def _pointer(parameter: Parameter, argument: object) -> bytes:
             "is a pointer: pass the torch tensor itself, so that its bounds are known, "
             f"not {type(argument).__name__}"
         )
-    if chr(parameter.kind) == "P":
-        raise Unsupported("a table of pointers cannot be emulated: their bounds are unknown")
     held = str(argument.dtype.to_real()).removeprefix("torch.")
-    if chr(parameter.kind) in "fE":
+    if parameter.kind in "fE":
         misread = held != _type(parameter)
     else:  # floats are often moved as integers or as bytes, and anything as a vector type
         misread = "int" in held and parameter.size not in (0, 1, argument.element_size())
@@ -60,8 +68,8 @@ def _pointer(parameter: Parameter, argument: object) -> bytes:
     return argument.data_ptr().to_bytes(8, sys.byteorder)
 
 
-def _value(parameter: Parameter, argument: object) -> bytes:
-    wanted, kind = _type(parameter), chr(parameter.kind)
+def _value(parameter: ParameterType, argument: object) -> bytes:
+    wanted, kind = _type(parameter), parameter.kind
     array: NDArray[Any]
     if type(argument) in _PYTHON_TYPES:
         array = np.asarray(argument, _PYTHON_TYPES[type(argument)])

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ropespec.conformance.backends.cuda.geometry import Geometry
 from ropespec.conformance.backends.cuda.source import Source
+from ropespec.conformance.backends.ptx.geometry import Geometry
 from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError
 

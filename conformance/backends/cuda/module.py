@@ -10,12 +10,11 @@ from typing import TypeVar, cast
 import torch
 
 from ropespec.conformance.backends.cuda import EMULATED, Watch, current_watch, gpu
-from ropespec.conformance.backends.cuda.emulator import emulate
-from ropespec.conformance.backends.cuda.faults import LaunchError
-from ropespec.conformance.backends.cuda.geometry import Geometry
+from ropespec.conformance.backends.cuda.arguments import packed
 from ropespec.conformance.backends.cuda.program import Program, program_for
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.conformance.backends.dry_run import sized
+from ropespec.conformance.backends.ptx import Buffer, Geometry, LaunchError, execute
 from ropespec.conformance.finding import Violation
 from ropespec.spec.storage.memory import GRID
 from ropespec.spec.validation import InputError
@@ -95,11 +94,18 @@ class Function:
     def _emulate(
         self, geometry: Geometry, args: Sequence[object], watch: Watch | None
     ) -> list[Violation]:
-        if watch is None:
-            return emulate(self.program(), self.name, geometry, args, {})
-        sample = watch.placeholders is not None and any(map(watch.placeholders.holds, args))
-        known, large = watch.trace.arguments, watch.trace.case.large
-        return emulate(self.program(), self.name, geometry, args, known, sample, large)
+        program = self.program()
+        kernel = program.kernels[self.name]
+        values = packed(self.name, kernel.parameters, args)
+        known = watch.trace.arguments if watch else {}
+        names = {tensor.data_ptr(): f" ({name})" for name, tensor in known.items()}
+        buffers = [
+            Buffer.of(f"argument {number}{names.get(tensor.data_ptr(), '')}", tensor)
+            for number, tensor in enumerate(args, 1)
+            if isinstance(tensor, torch.Tensor)
+        ]
+        sample = bool(watch and watch.placeholders and any(map(watch.placeholders.holds, args)))
+        return execute(program.module, kernel.entry, geometry, values, buffers, sample)
 
 
 def untraced(function: Called) -> Called:

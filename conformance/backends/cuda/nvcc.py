@@ -82,6 +82,17 @@ def build(source: Path, options: Sequence[str], suffix: str) -> Built:
     return built
 
 
+def saved(name: str, text: str) -> Path:
+    """Source that ropespec writes, in a file whose path depends only on what it holds."""
+    path = _cache_folder() / _digest([text]) / name
+    if not path.is_file():
+        with _scratch() as scratch:
+            Path(scratch, name).write_bytes(os.fsencode(text))
+            path.parent.mkdir(exist_ok=True)
+            Path(scratch, name).replace(path)
+    return path
+
+
 def link(objects: Sequence[Built], options: Sequence[str]) -> Built:
     """A shared library of what `build` made with `-c`."""
     arguments = ["-shared", *(str(each.path) for each in objects), *options]
@@ -109,7 +120,8 @@ def _prerequisites(rule: Path) -> list[str]:
     """Of a makefile's rule, in which nvcc writes one on each line."""
     lines = os.fsdecode(rule.read_bytes()).partition(" : ")[2].splitlines()
     names = (re.sub(r"\\(.)", r"\1", line.removesuffix("\\").strip()) for line in lines)
-    return list(dict.fromkeys(filter(None, names)))
+    # A #line directive may name a file that does not exist.
+    return [name for name in dict.fromkeys(names) if Path(name).is_file()]
 
 
 def _product(recipe: str, read: Sequence[str], suffix: str) -> Built:

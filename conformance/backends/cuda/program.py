@@ -1,72 +1,87 @@
-"""`Program`: a build that is loaded into this process."""
+"""`Program`: the PTX that nvcc makes of a `Source`, with the types of its kernels' parameters."""
 
-import ctypes
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from ropespec.conformance.backends.cuda import abi
-from ropespec.conformance.backends.cuda.build import DYNAMIC_SHARED, ENTRY_PREFIX, Build, build
-from ropespec.conformance.backends.cuda.regions import Area, dense
+import numpy as np
+
+from ropespec.conformance.backends import ptx
+from ropespec.conformance.backends.cuda import nvcc
+from ropespec.conformance.backends.cuda.arguments import ParameterType
 from ropespec.conformance.backends.cuda.source import Source
-from ropespec.conformance.backends.cuda.toolchain import run, symbols
+from ropespec.conformance.finding import MissingKernel
+from ropespec.spec.validation import InputError
+
+_OPTIONS = (
+    "-ptx",
+    "-arch=compute_90",
+    "-lineinfo",
+    "-w",
+    "--expt-relaxed-constexpr",
+    "--extended-lambda",
+)
+# What NVRTC has built in, or CuPy gives it.
+_HEADERS = ("<cassert>", "<cstdint>", "<cstring>", f'"{Path(__file__).with_name("signature.h")}"')
+_NAMES = "name_expressions"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    entry: str  # the kernel's name in the PTX
+    parameters: tuple[ParameterType, ...]
 
 
 class Program:
-    def __init__(self, source: Source, built: Build) -> None:
-        self._built = built
-        self._texts = [path.read_bytes() for path in built.files]
-        # By its soname, the library binds to the first runtime that this process loaded.
-        ctypes.CDLL(str(built.runtime))
-        library = ctypes.CDLL(str(built.library))
-        self.launch = library.ropespec_launch
-        self.launch.restype = ctypes.c_bool
-        self._shared_address = library[f"{DYNAMIC_SHARED}_address"]
-        self._shared_address.restype = ctypes.c_void_p
+    def __init__(self, source: Source) -> None:
+        names = list(source.name_expressions)
+        built = _build(source, names)
+        self.module = ptx.Module(built.path.read_text())
+        # The extern "C" kernels are known only now.
+        if plain := [name for name in self.module.entries if not name.startswith("_Z")]:
+            names = list(dict.fromkeys([*names, *plain]))
+            self.module = ptx.Module(_build(source, names).path.read_text())
+        self.kernels = {name: self._compiled(number) for number, name in enumerate(names)}
+        self._texts = {path: path.read_bytes() for path in built.files}
 
-        every = symbols(built.library, demangle=True)
-        table = {symbol.name: symbol for symbol in every}
-        self.kernels: dict[str, abi.Entry] = {}
-        for name in table:
-            if (key := name.removeprefix(ENTRY_PREFIX)) != name:
-                called = source.name_expressions[int(key)] if key.isdigit() else key
-                self.kernels[called] = abi.Entry.in_dll(library, name)
-        landmark = ctypes.cast(self._shared_address, ctypes.c_void_p).value or 0
-        self.image = landmark - table[f"{DYNAMIC_SHARED}_address"].offset
-        self._image_size = max(s.offset + s.size for s in every if s.kind == "OBJECT")
-        self._dynamic = table[DYNAMIC_SHARED]
-        self._static = [
-            symbol
-            for symbol in every
-            if symbol.kind == "TLS" and symbol.size and symbol.offset != self._dynamic.offset
-        ]
-        self._places: dict[int, str] = {}
+    def _compiled(self, number: int) -> Compiled:
+        (entry,) = self.module.initialiser(f"ropespec_kernel_{number}")
+        rows = self.module.variable(f"ropespec_signature_{number}").view(np.uint32)
+        fields = rows.reshape(-1, 3)[:-1].tolist()
+        return Compiled(entry, tuple(ParameterType(bool(p), chr(k), size) for p, k, size in fields))
 
     @property
     def stale(self) -> bool:
-        return self._texts != [path.is_file() and path.read_bytes() for path in self._built.files]
+        return any(
+            not path.is_file() or path.read_bytes() != was for path, was in self._texts.items()
+        )
 
-    def areas(self, dynamic_bytes: int) -> list[Area]:
-        """Shared memory, dynamic first, and then `__device__` and `__constant__` variables."""
-        start = self._shared_address()  # which differs between OS threads
-        areas = [Area("dynamic shared memory", dense(start, dynamic_bytes, shared=True))]
-        for symbol in self._static:
-            begin = start - self._dynamic.offset + symbol.offset
-            guard = symbol.name.startswith(("guard variable", "__tls_guard"))  # g++'s own flags
-            region = dense(begin, symbol.size, shared=not guard, constant=guard)
-            areas.append(Area(f"the shared variable {symbol.name.rpartition('::')[2]}", region))
-        return [*areas, Area("the module's variables", dense(self.image, self._image_size))]
 
-    def place(self, pc: int) -> str:
-        """The line of the user's source, and the lines from which it was called."""
-        if pc not in self._places:
-            frames = run("addr2line", "-i", "-e", self._built.library, hex(pc - self.image))
-            own = [
-                f"{Path(path).name}, line {line}"
-                for path, line in re.findall(r"^(.*):(\d+)", frames, re.MULTILINE)
-                if Path(path).resolve() in self._built.files
-            ]
-            self._places[pc] = ", called from ".join(dict.fromkeys(own)) or "an unknown line"
-        return self._places[pc]
+def _build(source: Source, names: Sequence[str], renamed: Sequence[str] = ()) -> nvcc.Built:
+    lines = [
+        *(f"#include {header}" for header in _HEADERS),
+        *(f"#define {name} own_{name}" for name in renamed),
+        f'#include "{source.path}"',
+        f'#line 1 "{_NAMES}"',
+        *(
+            f"__device__ void* ropespec_kernel_{number} = (void*)({name}); "
+            f"__device__ auto ropespec_signature_{number} = ropespec::signature({name});"
+            for number, name in enumerate(names)
+        ),
+    ]
+    unit = nvcc.saved(source.path.with_suffix(".cu").name, "\n".join(lines) + "\n")
+    try:
+        return nvcc.build(unit, [*_OPTIONS, *source.nvcc_options()], ".ptx")
+    except InputError as error:
+        # NVRTC has no <stdint.h>, so source for it declares those types, and not as the host does.
+        declared = re.findall(r'invalid redeclaration of type name "(\w+)"', str(error))
+        if declared and not renamed:
+            return _build(source, names, sorted(set(declared)))
+        first = re.search(r"^(.*)\(\d+\): error: (.*)", str(error), re.MULTILINE)
+        if first and first[1] == _NAMES:
+            raise MissingKernel(f"{source.path.name} has no such kernel: {first[2]}") from None
+        raise
 
 
 _programs: dict[Source, Program] = {}
@@ -75,5 +90,5 @@ _programs: dict[Source, Program] = {}
 def program_for(source: Source) -> Program:
     """Cheap after the first time, since wrappers may call `load` for every launch."""
     if source not in _programs or _programs[source].stale:
-        _programs[source] = Program(source, build(source))
+        _programs[source] = Program(source)
     return _programs[source]

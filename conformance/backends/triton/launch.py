@@ -19,8 +19,8 @@ from triton.runtime import interpreter
 from triton.runtime.jit import TensorWrapper, _normalize_ty, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ropespec.conformance.backends.dry_run import sampled
 from ropespec.conformance.backends.patching import replaced
+from ropespec.conformance.backends.ptx.geometry import sampled
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.language import Enough, Language
 from ropespec.conformance.backends.triton.memory import AddressSpace, BadAccess

@@ -1,0 +1,15 @@
+"""Executes PTX on the CPU, with every access checked. It is written from NVIDIA's PTX ISA.
+
+A register is one NumPy array for a whole batch of blocks, so an instruction costs one array
+operation however many threads run it. `module` reads the text, `flow` finds the basic blocks,
+`scheduler` runs them under masks, `instructions` gives each its meaning, and `memory` and `races`
+watch what they do.
+"""
+
+from ropespec.conformance.backends.ptx.buffers import Buffer
+from ropespec.conformance.backends.ptx.faults import LaunchError
+from ropespec.conformance.backends.ptx.geometry import Geometry
+from ropespec.conformance.backends.ptx.launch import execute
+from ropespec.conformance.backends.ptx.module import Module
+
+__all__ = ["Buffer", "Geometry", "LaunchError", "Module", "execute"]

@@ -1,0 +1,155 @@
+"""`Area`: one allocation or variable, as a launch sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from ropespec.conformance.backends.ptx.buffers import Buffer, bytes_at, zeros
+from ropespec.conformance.backends.ptx.lanes import Batch, Lanes
+from ropespec.conformance.backends.ptx.syntax import Array
+
+_WIDEST_ACCESS = 32
+_PAGE = 4096  # a pointer keeps its alignment up to this
+
+
+@dataclass(frozen=True)
+class Access:
+    lanes: Lanes
+    kind: str  # reads, writes, or updates for an atomic
+    indices: Array  # in units of its width
+    width: int
+    stored: Array | None = None  # with a last axis for the elements of a vector
+
+
+@dataclass(eq=False)
+class Area:
+    """Offsets from `low` up to `high` are inside it."""
+
+    low: int
+    high: int
+    accesses: list[Access] = field(default_factory=list, init=False)
+
+    def content(self, batch: Batch) -> NDArray[np.uint8]:
+        raise NotImplementedError
+
+    def indices(self, offsets: Array, batch: Batch) -> Array:
+        """Into its content."""
+        return offsets
+
+    def gaps(self, indices: Array, width: int) -> Array | None:
+        """Which of these accesses, between its ends, touch what is not its own."""
+        return None
+
+    def location(self, offset: int) -> str:
+        raise NotImplementedError
+
+    def extent(self, offset: int) -> str:
+        return f"{self.high:,} bytes"
+
+
+@dataclass(eq=False)
+class Private(Area):
+    """Each block, or each thread, has its own. It reads as NaN until it is written."""
+
+    name: str
+    per_thread: bool
+    _held: tuple[Batch, NDArray[np.uint8]] | None = None
+
+    @cached_property
+    def pitch(self) -> int:
+        return _rounded_up(self.high)
+
+    def content(self, batch: Batch) -> NDArray[np.uint8]:
+        if self._held is None or self._held[0] is not batch:
+            blocks, threads = batch.shape
+            copies = blocks * threads if self.per_thread else blocks
+            self._held = batch, np.full(copies * self.pitch, 0xFF, np.uint8)
+        return self._held[1]
+
+    def indices(self, offsets: Array, batch: Batch) -> Array:
+        copy = batch.rows * batch.shape[1] + batch.threads if self.per_thread else batch.rows
+        placed: Array = offsets + copy * self.pitch
+        return placed
+
+    def location(self, offset: int) -> str:
+        return f"byte {offset:,} of {self.name}"
+
+
+class Parameter(Area):
+    def __init__(self, name: str, value: bytes) -> None:
+        super().__init__(0, len(value))
+        self._name = name
+        self._content = np.frombuffer(value.ljust(_rounded_up(len(value))), np.uint8).copy()
+
+    def content(self, batch: Batch) -> NDArray[np.uint8]:
+        return self._content
+
+    def location(self, offset: int) -> str:
+        return f"byte {offset:,} of {self._name}"
+
+
+class Global(Area):
+    """The buffers that lie in one allocation. A sample's are too vast to have their gaps mapped."""
+
+    def __init__(self, buffers: Sequence[Buffer], sample: bool) -> None:
+        begin, end = min(b.address for b in buffers), max(b.end for b in buffers)
+        self.origin = begin - begin % _PAGE  # the real address of offset 0
+        super().__init__(begin - self.origin, end - self.origin)
+        self.buffers = buffers
+        self._content = bytes_at(self.origin, _rounded_up(self.high))
+        covers = any((b.address, b.end, b.has_gaps) == (begin, end, False) for b in buffers)
+        self._whole = covers or sample
+
+    def content(self, batch: Batch) -> NDArray[np.uint8]:
+        return self._content
+
+    @property
+    def span(self) -> NDArray[np.uint8]:
+        return self._content[self.low : self.high]
+
+    @cached_property
+    def _owned(self) -> NDArray[np.uint8]:
+        """0xFF for each byte of an element."""
+        owned = zeros(len(self._content), np.uint8)
+        for buffer in self.buffers:
+            size = min(buffer.itemsize, 8)
+            strides = [stride * buffer.itemsize for stride in buffer.strides]
+            words = owned[buffer.address - self.origin : buffer.end - self.origin].view(f"i{size}")
+            as_strided(words, (*buffer.shape, buffer.itemsize // size), (*strides, size))[...] = -1
+        return owned
+
+    def gaps(self, indices: Array, width: int) -> Array | None:
+        if self._whole:
+            return None
+        foreign = as_words(self._owned, np.dtype(f"i{min(width, 8)}"), width).take(indices, 0) != -1
+        return np.asarray(foreign.any(-1)) if foreign.any() else None
+
+    def nearest(self, offset: int) -> Buffer:
+        return min(self.buffers, key=lambda buffer: buffer.distance(self.origin + offset))
+
+    def location(self, offset: int) -> str:
+        buffer = self.nearest(offset)
+        element = (self.origin + offset - buffer.address) // buffer.itemsize
+        return f"offset {element:,} of {buffer.name}"
+
+    def extent(self, offset: int) -> str:
+        buffer = self.nearest(offset)
+        return f"shape {list(buffer.shape)} and strides {list(buffer.strides)}"
+
+    def may_have_wrapped(self, offset: int) -> bool:
+        """A signed offset that wraps leads before the start of a tensor that is large enough."""
+        return offset < self.low and self.high - self.low > 2**31
+
+
+def as_words(content: NDArray[np.uint8], dtype: np.dtype[Any], width: int) -> NDArray[Any]:
+    """A row for each aligned access of this width."""
+    return content.view(dtype).reshape(-1, width // dtype.itemsize)
+
+
+def _rounded_up(size: int) -> int:
+    return size + -size % _WIDEST_ACCESS

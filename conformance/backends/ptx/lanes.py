@@ -1,0 +1,96 @@
+"""`Lanes`: the threads that execute an instruction together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from ropespec.conformance.backends.ptx.geometry import Geometry
+from ropespec.conformance.backends.ptx.syntax import Array
+
+WARP = 32
+# The mask of every thread. It is known by its identity, which saves looking at it.
+EVERY = np.ones((1, 1), bool)
+
+
+def narrowed(mask: Array, condition: Array) -> Array | None:
+    """The threads of the mask in which the condition holds, if there are any."""
+    both = condition if mask is EVERY else mask & condition
+    count = np.count_nonzero(both)
+    return None if not count else EVERY if count == both.size else both
+
+
+def joined(one: Array, other: Array) -> Array:
+    either: Array = one | other
+    return EVERY if either.all() else either
+
+
+def at(array: Array, row: int, thread: int) -> Array:
+    """One thread's value."""
+    rows, threads = array.shape[:2]
+    value: Array = array[row if rows > 1 else 0, thread if threads > 1 else 0]
+    return value
+
+
+def first(mask: Array) -> tuple[int, int]:
+    return divmod(int(mask.argmax()), mask.shape[1])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Blocks that are run together."""
+
+    geometry: Geometry
+    blocks: Array  # their numbers in the grid, as a column
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return len(self.blocks), prod(self.geometry.block)
+
+    @cached_property
+    def rows(self) -> Array:
+        return np.arange(self.shape[0])[:, None]
+
+    @cached_property
+    def threads(self) -> Array:
+        return np.arange(self.shape[1])[None]
+
+    def name(self, row: int, thread: int) -> str:
+        return thread_name(self.geometry, thread, int(self.blocks[row, 0]))
+
+
+@dataclass(frozen=True)
+class Lanes:
+    batch: Batch
+    mask: Array
+    place: str
+    # How many barriers each thread's block has passed, and how often its warp has met.
+    barriers: Array
+    warp_meetings: Array
+
+    def filled(self, values: Array) -> Array:
+        """With an active thread's value in each idle one, so that those need no special care."""
+        if self.mask is EVERY or values.size == 1:
+            return values
+        return np.where(self.mask, values, at(values, *self._first))
+
+    @cached_property
+    def _first(self) -> tuple[int, int]:
+        return first(self.mask)
+
+    def subject(self, row: int, thread: int) -> str:
+        return f"{self.place}: {self.batch.name(row, thread)}"
+
+
+def thread_name(geometry: Geometry, thread: int, block: int | None = None) -> str:
+    of_block = "" if block is None else f" of block {_coordinates(block, geometry.grid)}"
+    return f"thread {_coordinates(thread, geometry.block)}{of_block}"
+
+
+def _coordinates(index: int, sizes: Sequence[int]) -> str:
+    x, y, z = sizes
+    if y == z == 1:
+        return str(index)
+    return str((index % x, index // x % y, index // x // y)[: 2 + (z > 1)])

@@ -1,0 +1,165 @@
+"""Runs one launch, and says what it did that it must not."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from ropespec.conformance.backends.ptx.areas import Area, Global, Private
+from ropespec.conformance.backends.ptx.buffers import Buffer
+from ropespec.conformance.backends.ptx.faults import BrokenRule, LaunchError
+from ropespec.conformance.backends.ptx.geometry import Geometry, sampled
+from ropespec.conformance.backends.ptx.lanes import EVERY, WARP, Batch
+from ropespec.conformance.backends.ptx.memory import Memory
+from ropespec.conformance.backends.ptx.module import Entry, Module
+from ropespec.conformance.backends.ptx.races import Race, find_race
+from ropespec.conformance.backends.ptx.scheduler import OutOfSteps, Scheduler
+from ropespec.conformance.backends.ptx.syntax import Array
+from ropespec.conformance.backends.ptx.threads import Threads
+from ropespec.conformance.finding import Unavailable, Unsupported, Violation
+from ropespec.spec.storage.memory import GRID, RACE
+
+# Threads in a batch: enough to hide Python's share of an instruction, and few enough for the cache.
+_BATCH_THREADS = 2**16
+# The basic blocks that a batch may run. Past them it hangs, unless it has this few for each
+# element of its arguments, and so may only be slow.
+_STEPS, _STEPS_PER_ELEMENT = 2**16, 8
+_SAMPLED_STEPS = 2**11
+# To show a race between blocks, the grid is run in this many parts, one after another.
+_PARTS = 16
+
+
+def execute(
+    module: Module,
+    name: str,
+    geometry: Geometry,
+    parameters: Sequence[bytes],
+    buffers: Sequence[Buffer],
+    sample: bool = False,
+    lockstep: bool = False,
+) -> list[Violation]:
+    """Stops at the first fault. Raises for a launch that cannot finish, or cannot be judged.
+
+    A sample runs a few blocks for a while, and looks for no race.
+
+    `lockstep` is for Triton's code, which has a warp's threads move together, and has threads load
+    values that they never use. A race then counts only if another order changes the result.
+    """
+    entry = module.kernel(name)
+    if refusal := geometry.violation() or geometry.shared_violation(entry.static_shared_bytes):
+        return [refusal]
+    if (threads := prod(geometry.block)) > entry.max_threads:
+        bounds = f"the kernel's launch bounds allow {entry.max_threads:,}"
+        return [Violation(GRID.id, f"a block has {threads:,} threads; {bounds}")]
+    values = dict(zip(entry.parameters, parameters, strict=True))
+    memory = Memory(module, values, buffers, geometry.shared_bytes, sample)
+    launch = _Launch(entry, geometry, memory, lockstep)
+    with np.errstate(all="ignore"):  # idle threads compute too
+        try:
+            return launch.sampled() if sample else launch.checked()
+        except BrokenRule as broken:
+            return [broken.violation]
+
+
+@dataclass
+class _Launch:
+    entry: Entry
+    geometry: Geometry
+    memory: Memory
+    lockstep: bool
+    _race: Race | None = None
+    _before: dict[Global, Array] = field(default_factory=dict)  # of the areas that are written
+
+    def sampled(self) -> list[Violation]:
+        grid = self.geometry.grid
+        blocks = [i + grid[0] * (j + grid[1] * k) for i, j, k in sampled(grid)]
+        with suppress(OutOfSteps):
+            self._run([np.array(blocks)], steps=_SAMPLED_STEPS)
+        return []
+
+    def checked(self) -> list[Violation]:
+        if self.lockstep:
+            self.memory.before_store = self._keep
+        try:
+            self._run(self._batches(0, prod(self.geometry.grid)))
+        except (BrokenRule, LaunchError, OutOfSteps) as fault:
+            self._search_shared()
+            if not self._race:  # which would explain whatever else went wrong
+                raise self._explained(fault) if isinstance(fault, OutOfSteps) else fault from None
+        for area in self.memory.areas:
+            self._race = self._race or find_race(area, self.lockstep)
+        if not self._race or (self.lockstep and not self._shows(self._race)):
+            return []
+        opcodes = {instruction.opcode for instruction in self.entry.instructions}
+        if opcodes & {"atom", "red"} and opcodes & {"membar", "fence"}:
+            raise _waiting(self._race.message.partition(": ")[0])
+        return [Violation(RACE.id, self._race.message)]
+
+    def _batches(self, start: int, stop: int) -> Iterator[Array]:
+        size = _BATCH_THREADS // prod(self.geometry.block)
+        return (np.arange(at, min(at + size, stop)) for at in range(start, stop, size))
+
+    def _run(
+        self, batches: Iterable[Array], turns: Sequence[Array] = (EVERY,), steps: int | None = None
+    ) -> None:
+        for blocks in batches:
+            threads = Threads(Batch(self.geometry, blocks[:, None]), self.memory)
+            allowed = steps or _STEPS * len(turns)
+            Scheduler(self.entry.blocks, threads, allowed, self._search_shared).run(turns)
+            self._search_shared()
+
+    def _search_shared(self) -> None:
+        """Triton's compiler alone uses shared memory there, and is trusted with it."""
+        for area in self.memory.areas:
+            if isinstance(area, Private):
+                if not (self._race or self.lockstep):
+                    self._race = find_race(area, lockstep=False)
+                area.accesses.clear()
+
+    def _explained(self, fault: OutOfSteps) -> Exception:
+        if fault.polls:
+            return _waiting(fault.subject)
+        areas = [area for area in self.memory.areas if isinstance(area, Global)]
+        elements = max((prod(b.shape) for area in areas for b in area.buffers), default=0)
+        if elements * _STEPS_PER_ELEMENT > _STEPS:
+            return Unsupported("too slow to emulate: its threads take too many steps at this size")
+        deed = "is still running after far more steps than its arguments explain: it seems to hang"
+        return LaunchError(f"{fault.subject} {deed}")
+
+    def _keep(self, area: Area) -> None:
+        if isinstance(area, Global) and area not in self._before:
+            if area.high > 2**30:
+                raise Unsupported("too slow to emulate: its data is spread over gigabytes")
+            self._before[area] = area.span.copy()
+
+    def _shows(self, race: Race) -> bool:
+        """Whether the result is another when warps, or blocks, take turns."""
+        results = {area: area.span.copy() for area in self._before}
+        for parts, turns in self._orders(race):
+            for area, before in self._before.items():
+                area.span[...] = before
+            self._run((batch for part in parts for batch in self._batches(*part)), turns)
+            for area, before in self._before.items():
+                if not np.array_equal(area.span, results.get(area, before)):
+                    return True
+            for area in self.memory.areas:
+                area.accesses.clear()
+        return False
+
+    def _orders(self, race: Race) -> Iterator[tuple[list[tuple[int, int]], list[Array]]]:
+        count, warp = prod(self.geometry.grid), np.arange(prod(self.geometry.block))[None] // WARP
+        warps = [warp == each for each in range(warp.max() + 1)]
+        cuts = {count * part // _PARTS for part in range(_PARTS + 1)} | {max(race.blocks)}
+        for direction in (1, -1):
+            yield [(0, count)], warps[::direction]
+            if race.blocks[0] != race.blocks[1]:
+                yield list(pairwise(sorted(cuts)))[::direction], [EVERY]
+
+
+def _waiting(subject: str) -> Unavailable:
+    return Unavailable(
+        f"{subject}: threads that wait for each other through flags or atomics cannot be emulated"
+    )

@@ -1,0 +1,243 @@
+"""`Memory`: a launch's address space. It checks each access, and records it for `races`.
+
+Each area is moved to a window of its own, far from all others. So an address shows the area that
+its pointer came from, even when it has strayed far outside.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ropespec.conformance.backends.ptx.areas import (
+    Access,
+    Area,
+    Global,
+    Parameter,
+    Private,
+    as_words,
+)
+from ropespec.conformance.backends.ptx.buffers import Buffer
+from ropespec.conformance.backends.ptx.faults import BrokenRule
+from ropespec.conformance.backends.ptx.lanes import EVERY, Lanes, at, first, narrowed
+from ropespec.conformance.backends.ptx.module import Module
+from ropespec.conformance.backends.ptx.syntax import Array, Variable
+from ropespec.conformance.finding import Unavailable
+from ropespec.spec.storage.memory import BOUNDS, OVERFLOW
+
+# Window n is centred on n times two to this power. Window 0 has the process's real addresses.
+GENERIC, SHARED = 52, 20  # an address in the shared state space must fit in 32 bits
+_LOWEST_REAL_ADDRESS = 2**22
+
+
+def window_of(address: Any, bits: int) -> Any:
+    return (address + (1 << bits - 1)) >> bits
+
+
+def converted(address: Array, source: int, target: int) -> Array:
+    """Between the shared state space and generic addresses."""
+    window = window_of(address, source)
+    moved: Array = address - (window << source) + (window << target)
+    return moved
+
+
+@dataclass(frozen=True)
+class Request:
+    """An access that is yet to be checked."""
+
+    lanes: Lanes
+    addresses: Array  # int64
+    bits: int  # GENERIC or SHARED
+    dtype: np.dtype[Any]
+    count: int = 1  # of the elements in a vector
+
+    @property
+    def width(self) -> int:
+        return self.dtype.itemsize * self.count
+
+
+class Memory:
+    def __init__(
+        self,
+        module: Module,
+        parameters: Mapping[Variable, bytes],
+        buffers: Sequence[Buffer],
+        shared_bytes: int,
+        sample: bool,
+    ) -> None:
+        self._module, self._parameters, self._sample = module, parameters, sample
+        self._buffers = [buffer for buffer in buffers if buffer.end > buffer.address]
+        self._shared_bytes = shared_bytes
+        self.areas: list[Area] = []  # that of window 1 is the first
+        self._windows: dict[object, int] = {}  # by variable, or by allocation
+        # Is told of an area before each store to it.
+        self.before_store: Callable[[Area], None] = lambda area: None
+
+    def address_of(self, variable: Variable) -> int:
+        if variable.space in ("global", "const"):
+            return self._moved(self._module.variable(variable.name).ctypes.data)
+        key = variable if variable.size else "dynamic"
+        if key not in self._windows:
+            self._add(key, self._area_for(variable))
+        return self._windows[key] << (SHARED if variable.space == "shared" else GENERIC)
+
+    def _area_for(self, variable: Variable) -> Area:
+        if variable.space == "param":
+            value = self._parameters[variable]
+            count = len(value) // 8
+            words = [self._moved(word) for word in np.frombuffer(value, "<u8", count).tolist()]
+            return Parameter("a parameter", np.array(words, "<u8").tobytes() + value[8 * count :])
+        if variable.space == "local":
+            return Private(0, variable.size, "the thread's local arrays", True)
+        if not variable.size:
+            return Private(0, self._shared_bytes, "dynamic shared memory", False)
+        return Private(0, variable.size, f"the shared variable {_plain(variable.name)}", False)
+
+    def _add(self, key: object, area: Area) -> None:
+        self.areas.append(area)
+        self._windows[key] = len(self.areas)
+
+    def _moved(self, address: int) -> int:
+        """A real address in its allocation's window. Any other number is left as it is."""
+        if address < _LOWEST_REAL_ADDRESS:
+            return address
+        variables = self._module.contents.items()
+        own = [
+            Buffer.dense(f"the variable {_plain(n)}", v.ctypes.data, v.size) for n, v in variables
+        ]
+        known = [*self._buffers, *own]
+        found = next((b for b in known if b.address <= address < b.end), None)
+        if found is None:
+            return address
+        if found.allocation not in self._windows:
+            views = [buffer for buffer in known if buffer.allocation == found.allocation]
+            self._add(found.allocation, Global(views, self._sample))
+        window = self._windows[found.allocation]
+        area = self.areas[window - 1]
+        assert isinstance(area, Global)
+        return (window << GENERIC) + address - area.origin
+
+    def load(self, request: Request) -> Array:
+        """With a last axis for the elements of a vector."""
+        loaded = None
+        for lanes, area, indices in self._checked(request, "reads"):
+            words = as_words(area.content(lanes.batch), request.dtype, request.width)
+            part = words.take(indices, 0)
+            loaded = part if loaded is None else np.where(lanes.mask[..., None], part, loaded)
+            self._record(area, Access(lanes, "reads", indices, request.width))
+        assert loaded is not None
+        return loaded
+
+    def store(self, request: Request, values: Sequence[Array]) -> None:
+        for lanes, area, indices in self._checked(request, "writes"):
+            indices, *elements = np.broadcast_arrays(indices, *map(lanes.filled, values))
+            stored = np.stack(elements, -1) if len(elements) > 1 else elements[0][..., None]
+            self.before_store(area)
+            words = as_words(area.content(lanes.batch), request.dtype, request.width)
+            if request.count == 1:  # which NumPy does several times as fast
+                words[:, 0][indices] = elements[0]
+            else:
+                words[indices] = stored
+            self._record(area, Access(lanes, "writes", indices, request.width, stored))
+
+    def update(self, request: Request, change: Callable[..., Array], *operands: Array) -> Array:
+        """Atomically, one thread after another. Gives what each found."""
+        shape = request.lanes.batch.shape
+        found = np.zeros(shape, request.dtype)
+        for lanes, area, indices in self._checked(request, "updates"):
+            self.before_store(area)
+            words = area.content(lanes.batch).view(request.dtype)
+            waiting = np.flatnonzero(np.broadcast_to(lanes.mask, shape))
+            targets, *given = (np.broadcast_to(a, shape).ravel() for a in (indices, *operands))
+            for turn in _turns(waiting, targets[waiting]):
+                found.ravel()[turn] = old = words[targets[turn]]
+                words[targets[turn]] = change(old, *(values[turn] for values in given))
+            self._record(area, Access(lanes, "updates", indices, request.width))
+        return found
+
+    def _record(self, area: Area, access: Access) -> None:
+        may_race = isinstance(area, Global) or (isinstance(area, Private) and not area.per_thread)
+        if may_race and not self._sample:
+            area.accesses.append(access)
+
+    def _checked(self, request: Request, verb: str) -> Iterator[tuple[Lanes, Area, Array]]:
+        """For each area that is reached: the threads that reach it, and the indices there."""
+        lanes, bits, width = request.lanes, request.bits, request.width
+        addresses = lanes.filled(request.addresses)
+        if addresses.size == 1:
+            low = high = mixed = addresses.item()
+        else:
+            low, high = int(addresses.min()), int(addresses.max())
+            mixed = int(np.bitwise_or.reduce(addresses, None))
+        window = window_of(low, bits)
+        if window != window_of(high, bits):
+            windows = window_of(addresses, bits)
+            for each in np.unique(windows):
+                yield from self._checked(_among(request, windows == each), verb)
+            return
+        if not 0 < window <= len(self.areas):
+            yield from self._checked(self._followed(request, addresses, low, verb), verb)
+            return
+        area, offsets = self.areas[window - 1], addresses - (window << bits)
+        if low - (window << bits) < area.low or high - (window << bits) + width > area.high:
+            _stray(lanes, area, offsets, (offsets < area.low) | (offsets + width > area.high), verb)
+        if mixed % width:
+            row, thread = first(lanes.mask & (offsets % width != 0))
+            where = area.location(int(at(offsets, row, thread)))
+            message = f"{lanes.subject(row, thread)} makes a misaligned access, at {where}"
+            raise BrokenRule(BOUNDS, message)
+        if isinstance(area, Private):  # an idle thread's own copy must stay as it is
+            offsets = lanes.filled(area.indices(offsets, lanes.batch))
+        indices = offsets >> width.bit_length() - 1
+        if (gaps := area.gaps(indices, width)) is not None:
+            _stray(lanes, area, offsets, gaps, verb)
+        yield lanes, area, indices
+
+    def _followed(self, request: Request, addresses: Array, low: int, verb: str) -> Request:
+        """For a real address, such as one from a table of pointers."""
+        is_real = request.bits == GENERIC and not window_of(low, GENERIC)
+        if is_real and (moved := self._moved(low)) != low:
+            area = self.areas[window_of(moved, GENERIC) - 1]
+            inside = addresses - low < area.high - moved % 2**GENERIC
+            return replace(
+                request, addresses=np.where(inside, addresses + (moved - low), addresses)
+            )
+        subject = request.lanes.subject(*first(request.lanes.mask & (addresses == low)))
+        if is_real and low >= _LOWEST_REAL_ADDRESS:
+            raise Unavailable(
+                f"{subject} follows a pointer into memory whose bounds are not known: "
+                "pass the tensor itself"
+            )
+        what = "a null pointer, or an empty tensor" if is_real else "a wild pointer"
+        raise BrokenRule(BOUNDS, f"{subject} {verb} through {what}")
+
+
+def _among(request: Request, condition: Array) -> Request:
+    mask = narrowed(request.lanes.mask, condition)
+    assert mask is not None and mask is not EVERY
+    return replace(request, lanes=replace(request.lanes, mask=mask))
+
+
+def _stray(lanes: Lanes, area: Area, offsets: Array, outside: Array, verb: str) -> NoReturn:
+    row, thread = first(lanes.mask & outside)
+    subject, offset = lanes.subject(row, thread), int(at(offsets, row, thread))
+    if isinstance(area, Global) and area.may_have_wrapped(offset):
+        deed = "uses an offset that has wrapped: compute offsets in 64 bits"
+        raise BrokenRule(OVERFLOW, f"{subject} {deed}")
+    where = f"{area.location(offset)}, which has {area.extent(offset)}"
+    raise BrokenRule(BOUNDS, f"{subject} {verb} out of bounds, at {where}")
+
+
+def _turns(threads: Array, targets: Array) -> list[Array]:
+    """Groups of threads, in none of which two have the same target."""
+    order = np.argsort(targets, kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
+    by_rank = threads[order[np.argsort(rank, kind="stable")]]
+    return np.split(by_rank, np.cumsum(np.bincount(rank))[:-1])
+
+
+def _plain(name: str) -> str:
+    """The last identifier of a mangled name, which follows its own length."""
+    ends = (name[-size:] for size in range(1, len(name)) if name[:-size].endswith(str(size)))
+    return next(ends, name) if name.startswith("_Z") else name

@@ -1,0 +1,169 @@
+"""Finds two accesses to one place, at least one of them a write, that nothing orders.
+
+That goes by the barriers that each thread had passed, so it needs no unlucky schedule.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ropespec.conformance.backends.ptx.areas import Access, Area, Private
+from ropespec.conformance.backends.ptx.buffers import zeros
+from ropespec.conformance.backends.ptx.lanes import WARP, thread_name
+from ropespec.conformance.backends.ptx.syntax import Array
+
+# Where threads share more places than this in one area, an even sample of them is looked at.
+_MOST_PLACES = 2**18
+
+_KINDS = {"reads": 0, "writes": 1, "updates": 2}
+_READS, _WRITES, _UPDATES = _KINDS.values()
+_EVENT = np.dtype(
+    [(name, np.int64) for name in ("place", "block", "value")]
+    + [(name, np.int32) for name in ("access", "kind", "thread", "warp", "barriers", "meetings")]
+)
+# Two events are unordered if they agree in the first fields, and differ in the last.
+_UNORDERED = (
+    (("place",), "block"),
+    (("place", "block", "barriers"), "warp"),
+    (("place", "block", "barriers", "warp", "meetings"), "thread"),
+)
+
+
+@dataclass(frozen=True)
+class Race:
+    message: str
+    blocks: tuple[int, int]
+    in_shared_memory: bool
+
+
+def find_race(area: Area, lockstep: bool) -> Race | None:
+    """Among the accesses since the last search. In lockstep, a warp's own accesses are ordered."""
+    accesses, area.accesses = area.accesses, []
+    if all(access.kind == "reads" for access in accesses):
+        return None
+    grain = min(8, *(access.width for access in accesses))
+    contested = _contested(area, accesses, WARP if lockstep else 1)
+    if contested is None:
+        return None
+    events = np.concatenate(list(_events(accesses, *contested, grain)))
+    for same, different in _UNORDERED[: 2 if lockstep else 3]:
+        if pair := _conflict(events, same, different):
+            return _described(area, accesses, grain, *pair)
+    return None
+
+
+def _cells(access: Access, size: int) -> Array:
+    """The indices of the cells of this size that each thread covers, along a last axis."""
+    count = access.width // size
+    indices = access.indices[..., None]
+    return indices if count == 1 else indices * count + np.arange(count)
+
+
+def _contested(area: Area, accesses: Sequence[Access], unit: int) -> tuple[Array, int] | None:
+    """Marks the cells that one unit of threads writes and another uses, and gives their size.
+
+    In most kernels there are none, which this shows in one pass.
+    """
+    size = min(access.width for access in accesses)
+    cells = len(area.content(accesses[0].lanes.batch)) // size
+
+    def owners(access: Access) -> tuple[Array, ...]:
+        batch = access.lanes.batch
+        units = (batch.blocks * 1024 + 1).astype(np.int32) + (batch.threads // unit).astype(
+            np.int32
+        )
+        return tuple(
+            np.broadcast_arrays(_cells(access, size), access.lanes.filled(units)[..., None])
+        )
+
+    writers = zeros(cells, np.int32)
+    for access in accesses:
+        if access.kind != "reads":
+            used, units = owners(access)
+            writers[used] = units
+    found = []
+    for access in accesses:
+        used, units = owners(access)
+        writer = writers.take(used)
+        if (differs := writer != units).any():
+            found.append(used[differs & (writer != 0)])
+    if not any(map(len, found)):
+        return None
+    places, marks = np.concatenate(found), zeros(cells, np.uint8)
+    marks[places[:: -(-len(places) // _MOST_PLACES)]] = 1
+    return marks, size
+
+
+def _events(accesses: Sequence[Access], marks: Array, size: int, grain: int) -> Iterator[Array]:
+    """One for each grain of a marked cell that a thread uses."""
+    for number, access in enumerate(accesses):
+        lanes, shape = access.lanes, (*access.lanes.batch.shape, access.width // grain)
+        places = _cells(access, grain)
+        chosen = (marks.take(places // (size // grain)) != 0) & lanes.mask[..., None]
+        where = np.nonzero(np.broadcast_to(chosen, shape))
+        events = np.zeros(len(where[0]), _EVENT)
+        events["access"], events["kind"] = number, _KINDS[access.kind]
+        events["thread"], events["warp"] = where[1], where[1] // WARP
+        fields = {
+            "place": places,
+            "block": lanes.batch.blocks[..., None],
+            "barriers": lanes.barriers[..., None],
+            "meetings": lanes.warp_meetings[..., None],
+        }
+        if access.stored is not None:
+            fields["value"] = np.ascontiguousarray(access.stored).view(f"i{grain}")
+        for name, values in fields.items():
+            events[name] = np.broadcast_to(values, shape)[where]
+        yield events
+
+
+def _conflict(events: Array, same: Sequence[str], different: str) -> tuple[Array, Array] | None:
+    """Two events that are unordered in this way, the earlier first."""
+    events = events[np.lexsort([events[name] for name in reversed(same)])]
+    begins = np.any([np.diff(events[name], prepend=-1) != 0 for name in same], 0)
+    starts = np.flatnonzero(begins)
+
+    def extremes(field: str, among: Array) -> tuple[Array, Array]:
+        limits = np.iinfo(events[field].dtype)
+        return (
+            np.minimum.reduceat(np.where(among, events[field], limits.max), starts),
+            np.maximum.reduceat(np.where(among, events[field], limits.min), starts),
+        )
+
+    kinds = events["kind"]
+    low, high = zip(*(extremes(different, kinds == kind) for kind in _KINDS.values()), strict=True)
+    least, most = extremes("value", kinds == _WRITES)
+    clashes = {(_WRITES, _WRITES): (low[_WRITES] < high[_WRITES]) & (least < most)}
+    for one, other in ((_WRITES, _READS), (_UPDATES, _READS), (_WRITES, _UPDATES)):
+        clashes[one, other] = (low[one] < high[other]) | (low[other] < high[one])
+    for (one, other), clash in clashes.items():
+        if clash.any():
+            group = events[np.cumsum(begins) - 1 == clash.argmax()]
+            for event in group[group["kind"] == one]:
+                rivals = group[(group["kind"] == other) & (group[different] != event[different])]
+                rivals = rivals[rivals["value"] != event["value"]] if one == other else rivals
+                if len(rivals):
+                    return (event, rivals[0])[
+                        :: 1 if event["access"] <= rivals[0]["access"] else -1
+                    ]
+    return None
+
+
+def _described(
+    area: Area, accesses: Sequence[Access], grain: int, earlier: Array, later: Array
+) -> Race:
+    one, other = accesses[int(later["access"])], accesses[int(earlier["access"])]
+    geometry, blocks = one.lanes.batch.geometry, (int(later["block"]), int(earlier["block"]))
+    offset = int(later["place"]) * grain
+    offset = offset % area.pitch if isinstance(area, Private) else offset
+    if blocks[0] == blocks[1]:
+        rival, cause = thread_name(geometry, int(earlier["thread"])), "with no barrier between them"
+    else:
+        rival = thread_name(geometry, int(earlier["thread"]), blocks[1])
+        cause = "and blocks run in any order"
+    message = (
+        f"{one.lanes.place}: {thread_name(geometry, int(later['thread']), blocks[0])} {one.kind} "
+        f"{area.location(offset)} in a race: {rival} {other.kind} it ({other.lanes.place}), {cause}"
+    )
+    return Race(message, blocks, isinstance(area, Private))

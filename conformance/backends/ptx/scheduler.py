@@ -1,0 +1,195 @@
+"""Runs a batch of blocks to its end.
+
+Threads that a branch parts wait at their basic blocks under masks. The earliest block runs first,
+so they join again where their paths do. At a barrier or a warp's operation they are parked until
+nothing else can run.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+
+from ropespec.conformance.backends.ptx.faults import BrokenRule, LaunchError
+from ropespec.conformance.backends.ptx.flow import BasicBlock
+from ropespec.conformance.backends.ptx.instructions import step_for
+from ropespec.conformance.backends.ptx.instructions.warps import is_barrier, members_of
+from ropespec.conformance.backends.ptx.lanes import (
+    EVERY,
+    at,
+    first,
+    joined,
+    narrowed,
+    thread_name,
+)
+from ropespec.conformance.backends.ptx.syntax import PREDICATE, U32, Array, Instruction
+from ropespec.conformance.backends.ptx.threads import Threads, reader
+from ropespec.conformance.finding import Unavailable
+from ropespec.spec.storage.memory import RACE
+
+_WHOLE_WARP = 2**32 - 1
+
+
+class OutOfSteps(Exception):
+    """Names a thread that is still running, and says whether it may be waiting for another."""
+
+    def __init__(self, subject: str, polls: bool) -> None:
+        self.subject, self.polls = subject, polls
+
+
+@dataclass
+class Scheduler:
+    code: Sequence[BasicBlock]
+    threads: Threads
+    steps: int  # the most basic blocks that may still be run
+    after_barrier: Callable[[], None]  # is called when no thread has been left behind
+    # The masks of threads, by the basic block that they are at.
+    _runnable: dict[int, Array] = field(default_factory=dict)
+    _parked: dict[int, Array] = field(default_factory=dict)
+
+    def run(self, turns: Sequence[Array] = (EVERY,)) -> None:
+        """The threads of each turn get as far as they can before those of the next start."""
+        self._send(0, EVERY)
+        while self._runnable or self._parked:
+            for turn in turns:
+                while self._advance(turn) or self._release_warps():
+                    pass
+            if self._parked and not self._runnable:
+                self._release_barriers()
+
+    def _send(self, index: int, mask: Array | None) -> None:
+        if mask is not None:
+            _add(self._parked if self.code[index].meeting else self._runnable, index, mask)
+
+    def _advance(self, turn: Array) -> bool:
+        for index in sorted(self._runnable):
+            mask: Array | None = self._runnable[index]
+            if turn is EVERY or (mask := narrowed(self._runnable[index], turn)) is not None:
+                assert mask is not None
+                _remove(self._runnable, index, mask)
+                self._execute(index, mask)
+                return True
+        return False
+
+    def _execute(self, index: int, mask: Array) -> None:
+        block, threads = self.code[index], self.threads
+        self.steps -= 1
+        if self.steps < 0 and block.targets and block.targets[0] <= index:
+            raise self._out_of_steps(self.code[block.targets[0] : index + 1], mask)
+        needs = [self.code[each].live_in for each in (*self._runnable, *self._parked)]
+        kept = needs[0] if len(needs) == 1 else frozenset[str]().union(*needs)
+        threads.active, threads.kept, registers = mask, kept, threads.registers
+        block.steps = block.steps or list(map(step_for, block.instructions))
+        for step, spent in zip(block.steps, block.spent, strict=True):
+            step(threads)
+            for name in spent:  # so that the next result can have memory that is in the cache
+                if name not in kept:
+                    registers.pop(name, None)
+        self._leave(index, mask)
+
+    def _leave(self, index: int, mask: Array) -> None:
+        block, threads = self.code[index], self.threads
+        if (last := block.last) is None:
+            self._send(index + 1, mask)
+        elif last.opcode == "trap":
+            subject = threads.lanes(last.place).subject(*first(mask))
+            raise LaunchError(f"{subject} fails an assertion, or traps")
+        elif last.opcode == "brx":
+            chosen = reader(last.operands[0], U32)(threads)
+            for number, target in enumerate(block.targets):
+                self._send(target, narrowed(mask, chosen == number))
+        elif last.guard:
+            taken = reader(last.guard, PREDICATE)(threads)
+            if taken.size == 1:
+                self._send(block.targets[0] if taken.item() else index + 1, mask)
+            else:
+                self._send(block.targets[0], narrowed(mask, taken))
+                self._send(index + 1, narrowed(mask, ~taken))
+        elif block.targets:
+            self._send(block.targets[0], mask)
+
+    def _out_of_steps(self, loop: Sequence[BasicBlock], mask: Array) -> OutOfSteps:
+        assert loop[-1].last
+        body = [instruction for block in loop for instruction in block.instructions]
+        polls = any(each.opcode == "atom" or each.has("volatile", "acquire") for each in body)
+        places = [each.place for each in (loop[-1].last, *body) if each.place]
+        subject = self.threads.lanes(next(iter(places), "an unknown line")).subject(*first(mask))
+        return OutOfSteps(subject, polls)
+
+    def _meeting(self, index: int) -> Instruction:
+        meeting = self.code[index].meeting
+        assert meeting
+        return meeting
+
+    def _release_warps(self) -> bool:
+        """Lets threads go on whose warp's other members have come, or have exited."""
+        waiting = [index for index in self._parked if not is_barrier(self._meeting(index))]
+        ready = {index: mask for index in waiting if (mask := self._ready(index)) is not None}
+        for index, mask in ready.items():
+            _remove(self._parked, index, mask)
+            _add(self._runnable, index, mask)
+        if ready:
+            met = reduce(joined, ready.values())
+            meetings = 1 if met is EVERY else self.threads.ballot(met) != 0
+            self.threads.warp_meetings = self.threads.warp_meetings + meetings
+        return bool(ready)
+
+    def _ready(self, index: int) -> Array | None:
+        threads, meeting, mask = self.threads, self._meeting(index), self._parked[index]
+        members = members_of(meeting)(threads)
+        if members.size > 1 or members.item() != _WHOLE_WARP:
+            if (stranger := narrowed(mask, (members >> threads.lane) & 1 == 0)) is not None:
+                subject = threads.lanes(meeting.place).subject(*first(stranger))
+                wanted = f"{int(at(members, *first(stranger))):#010x}"
+                raise BrokenRule(
+                    RACE, f"{subject} is not in the mask {wanted} of its own warp operation"
+                )
+        elsewhere = self._elsewhere(index)
+        if not elsewhere:
+            return mask
+        return narrowed(mask, members & threads.ballot(reduce(joined, elsewhere.values())) == 0)
+
+    def _elsewhere(self, index: int) -> dict[int, Array]:
+        """The threads that have not come to a meeting. Any two of `__syncwarp` are one meeting."""
+        is_sync = self._meeting(index).has("warp")
+        masks = dict(self._runnable)
+        for other, mask in self._parked.items():
+            if other != index and not (is_sync and self._meeting(other).has("warp")):
+                _add(masks, other, mask)
+        return masks
+
+    def _release_barriers(self) -> None:
+        """Nothing else can run, so in each block all that have not exited must be at one."""
+        present = {index: mask.any(1, keepdims=True) for index, mask in self._parked.items()}
+        for index in sorted(self._parked, key=lambda each: is_barrier(self._meeting(each))):
+            for other in self._parked.keys() - {index}:
+                if (stuck := narrowed(self._parked[index], present[other])) is not None:
+                    raise self._stuck(index, other, stuck)
+        self._runnable, self._parked = self._parked, {}
+        self.threads.barriers = self.threads.barriers + 1
+        self.after_barrier()
+
+    def _stuck(self, index: int, other: int, mask: Array) -> Exception:
+        meeting, rival, (row, thread) = self._meeting(index), self._meeting(other), first(mask)
+        subject = self.threads.lanes(meeting.place).subject(row, thread)
+        there = np.broadcast_to(self._parked[other], self.threads.batch.shape)[row]
+        name = thread_name(self.threads.batch.geometry, int(there.argmax()))
+        if is_barrier(meeting):
+            deed = "waits at a divergent barrier"
+        elif str(meeting) == str(rival):
+            return Unavailable(f"{subject}: lanes that meet at two {meeting} cannot be emulated")
+        else:
+            members = int(at(members_of(meeting)(self.threads), row, thread))
+            deed = f"waits for ever for the lanes of the mask {members:#010x}"
+        return BrokenRule(RACE, f"{subject} {deed}: {name} waits at {rival.place}")
+
+
+def _add(masks: dict[int, Array], index: int, mask: Array) -> None:
+    masks[index] = joined(masks[index], mask) if index in masks else mask
+
+
+def _remove(masks: dict[int, Array], index: int, mask: Array) -> None:
+    whole = masks.pop(index)
+    if whole is not mask and (rest := narrowed(whole, ~mask)) is not None:
+        masks[index] = rest

@@ -1,0 +1,147 @@
+"""`Threads`: the registers of a batch of blocks; and how an operand is read and a result kept."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ropespec.conformance.backends.ptx.faults import NotUnderstood
+from ropespec.conformance.backends.ptx.lanes import EVERY, WARP, Batch, Lanes
+from ropespec.conformance.backends.ptx.memory import Memory
+from ropespec.conformance.backends.ptx.syntax import (
+    SINK,
+    Array,
+    DataType,
+    Immediate,
+    Operand,
+    Register,
+    Variable,
+    unsigned,
+)
+
+_NEVER = np.zeros((1, 1), np.int32)
+
+
+@dataclass
+class Threads:
+    batch: Batch
+    memory: Memory
+    registers: dict[str, Array] = field(default_factory=dict)  # as unsigned integers, or bool
+    active: Array = field(default_factory=lambda: EVERY)
+    # The registers that idle threads will read. Any other is overwritten in them too, which is
+    # quicker, and keeps a value small that is the same in many threads.
+    kept: Container[str] = ()
+    barriers: Array = field(default_factory=lambda: _NEVER)
+    warp_meetings: Array = field(default_factory=lambda: _NEVER)
+    # Asynchronous copies: the groups that each thread has committed, and those yet to arrive.
+    committed: Array = field(default_factory=lambda: _NEVER)
+    copies: list[Any] = field(default_factory=list)
+
+    def lanes(self, place: str, mask: Array | None = None) -> Lanes:
+        mask = self.active if mask is None else mask
+        return Lanes(self.batch, mask, place, self.barriers, self.warp_meetings)
+
+    @cached_property
+    def lane(self) -> Array:
+        return (self.batch.threads % WARP).astype(np.uint32)
+
+    def ballot(self, mask: Array) -> Array:
+        """For each thread, a bit for each lane of its warp that is in the mask."""
+        bits = mask * (np.uint32(1) << self.lane)
+        warps = np.bitwise_or.reduceat(bits, np.arange(0, bits.shape[1], WARP), 1)
+        return warps.take(self.batch.threads[0] // WARP, 1)
+
+    def from_lane(self, values: Array, lane: Array) -> Array:
+        """Each thread's value from a lane of its warp. One that is absent gives any."""
+        if values.shape[1] == 1:
+            return values
+        source = np.minimum(self.batch.threads // WARP * WARP + lane, values.shape[1] - 1)
+        if len(source) == 1:
+            return values.take(source[0], 1)
+        return np.take_along_axis(np.broadcast_to(values, source.shape), source, 1)
+
+    def special(self, name: str) -> Array | None:
+        geometry, (kind, _, letter) = self.batch.geometry, name.partition(".")
+        if letter:
+            of_threads, axis = kind.endswith("%tid") or kind == "%ntid", "xyz".index(letter)
+            sizes = geometry.block if of_threads else geometry.grid
+            numbers = self.batch.threads if of_threads else self.batch.blocks
+            if kind.startswith("%n") or sizes[axis] == 1:
+                return np.full((1, 1), sizes[axis] * kind.startswith("%n"), np.uint32)
+            return np.unravel_index(numbers, sizes, "F")[axis].astype(np.uint32)
+        own = np.uint32(1) << self.lane
+        return {
+            "%laneid": self.lane,
+            "%warpid": (self.batch.threads // WARP).astype(np.uint32),
+            "%dynamic_smem_size": np.full((1, 1), geometry.shared_bytes, np.uint32),
+            "%lanemask_eq": own,
+            "%lanemask_lt": own - 1,
+            "%lanemask_le": own - 1 | own,
+            "%lanemask_gt": ~(own - 1 | own),
+            "%lanemask_ge": ~(own - 1),
+        }.get(name)
+
+
+Step = Callable[[Threads], None]
+Reader = Callable[[Threads], Array]
+Writer = Callable[[Threads, Array], None]
+
+
+def reader(operand: Operand, type: DataType) -> Reader:
+    """A register that is wider than the type gives its low bits."""
+    dtype, plain = type.storage, unsigned(type.bits)
+    if isinstance(operand, Immediate):
+        constant = _constant(operand.value, type)
+        return lambda threads: constant
+    if isinstance(operand, Variable):
+        return lambda threads: _constant(threads.memory.address_of(operand), type)
+    if not isinstance(operand, Register):
+        raise NotUnderstood
+    name, unwritten = operand.name, np.zeros((1, 1), unsigned(operand.bits))
+
+    def read(threads: Threads) -> Array:
+        value = threads.registers.get(name)
+        if value is None:
+            value = None if " " in name else threads.special(name)
+            value = threads.registers[name] = unwritten if value is None else value
+        return value
+
+    if operand.negated:
+        return lambda threads: ~read(threads)
+    if operand.bits != type.bits:
+        return lambda threads: read(threads).astype(plain).view(dtype)
+    return read if dtype == plain else lambda threads: read(threads).view(dtype)
+
+
+def writer(register: Register) -> Writer:
+    """A signed value is sign-extended into a wider register, and any other is zero-extended."""
+    if register is SINK:
+        return lambda threads, value: None
+    name, plain = register.name, unsigned(register.bits)
+
+    def write(threads: Threads, value: Array) -> None:
+        if value.itemsize != plain.itemsize:
+            is_signed = value.dtype.kind == "i"
+            value = (value if is_signed else value.view(f"u{value.itemsize}")).astype(plain)
+        elif value.dtype != plain:
+            value = value.view(plain)
+        if name in threads.kept and (old := threads.registers.get(name)) is not None:
+            value = np.where(threads.active, value, old)
+        threads.registers[name] = value
+
+    return write
+
+
+def _constant(value: int | np.floating[Any], type: DataType) -> Array:
+    if isinstance(value, int):
+        return _integer(value, type)
+    if type.is_float and type.count == 1:
+        return np.full((1, 1), value).astype(type.dtype)
+    return np.full((1, 1), value, f"f{type.bits // 8}").view(type.storage)
+
+
+@lru_cache(maxsize=4096)
+def _integer(bits: int, type: DataType) -> Array:
+    return np.full((1, 1), bits % 2**type.bits, unsigned(type.bits)).view(type.storage)
