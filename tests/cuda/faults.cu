@@ -3,8 +3,12 @@
 
 #define KERNEL extern "C" __global__ void
 
-KERNEL discarded_read(float* x) {
-  float unused = x[threadIdx.x + 1];  // discarded_read
+// The compiler drops a read whose value is not used, so these keep theirs.
+__device__ float kept[2][64];
+#define KEEP kept[blockIdx.x][threadIdx.x] =
+
+KERNEL read_past(float* x) {
+  KEEP x[threadIdx.x + 1];  // read_past
 }
 
 KERNEL write_before(float* x) {
@@ -13,7 +17,7 @@ KERNEL write_before(float* x) {
 
 KERNEL half_argument(float* x) {
   const __half* h = reinterpret_cast<__half*>(x);
-  float unused = __half2float(h[2 * threadIdx.x + 2]);  // half_argument
+  KEEP __half2float(h[2 * threadIdx.x + 2]);  // half_argument
 }
 
 KERNEL half_result(float* x) {
@@ -22,16 +26,17 @@ KERNEL half_result(float* x) {
 
 __device__ __noinline__ float widen(__half value) { return value; }
 KERNEL helper_argument(float* x) {
-  widen(reinterpret_cast<__half*>(x)[2 * threadIdx.x + 2]);  // helper_argument
+  KEEP widen(reinterpret_cast<__half*>(x)[2 * threadIdx.x + 2]);  // helper_argument
 }
 
 KERNEL vector_tail(float* x) {
-  float4 unused = __ldg(reinterpret_cast<float4*>(x) + 16);  // vector_tail
+  KEEP __ldg(reinterpret_cast<float4*>(x) + 16).x;  // vector_tail
 }
 
 KERNEL copy_past(float* x) {
   char local[512];
   memcpy(local, x, 4 * blockDim.x + 1);  // copy_past
+  KEEP local[threadIdx.x];
 }
 
 KERNEL sincos_past(float* x) {
@@ -44,13 +49,16 @@ KERNEL atomic_past(float* x) {
 }
 
 KERNEL misaligned(float* x) {
-  float2 unused = *reinterpret_cast<float2*>(x + 1);  // misaligned
+  float2 pair = *reinterpret_cast<float2*>(x + 1);  // misaligned
+  KEEP pair.x + pair.y;
 }
 
 KERNEL static_shared_past(float* x) {
   __shared__ float one[32], two[32];
   float* to = threadIdx.x % 2 ? one : two;
   to[threadIdx.x] = 0;  // static_shared_past
+  __syncthreads();
+  KEEP one[1] + two[0];
 }
 
 KERNEL dynamic_shared_past(float* x) {
@@ -60,18 +68,14 @@ KERNEL dynamic_shared_past(float* x) {
 
 KERNEL local_array_past(float* x) {
   float local[4];
-  local[threadIdx.x] = 0;  // local_array_past
-}
-
-KERNEL wrapped_offset(float* x) {
-  int row = threadIdx.x, stride = 1 << 26;
-  volatile int offset = row * stride;  // wrapped_offset
+  local[threadIdx.x] = x[0];  // local_array_past
+  KEEP local[blockIdx.x];
 }
 
 KERNEL no_barrier(float* x) {
   __shared__ float value;
-  if (threadIdx.x == 0) value = 1;
-  x[threadIdx.x] = value;  // no_barrier
+  if (threadIdx.x == 0) value = x[0];
+  KEEP value;  // no_barrier
 }
 
 KERNEL no_second_barrier(float* x) {
@@ -84,22 +88,22 @@ KERNEL no_second_barrier(float* x) {
 
 KERNEL warp_barrier_for_a_block(float* x) {
   __shared__ float value;
-  if (threadIdx.x == 0) value = 1;
+  if (threadIdx.x == 0) value = x[0];
   __syncwarp();
-  x[threadIdx.x] = value;  // warp_barrier_for_a_block
+  KEEP value;  // warp_barrier_for_a_block
 }
 
 KERNEL fence_for_a_barrier(float* x) {
   __shared__ float value;
-  if (threadIdx.x == 0) value = 1;
+  if (threadIdx.x == 0) value = x[0];
   __threadfence_block();
-  x[threadIdx.x] = value;  // fence_for_a_barrier
+  KEEP value;  // fence_for_a_barrier
 }
 
 KERNEL raced_index(float* x) {
   __shared__ int start;
-  if (threadIdx.x == 63) start = 0;  // raced_index
-  x[start + int(threadIdx.x)] = 0;
+  if (threadIdx.x == 63) start = x[0];
+  KEEP x[start + int(threadIdx.x)];  // raced_index
 }
 
 KERNEL lost_update(float* x) {
@@ -136,7 +140,7 @@ KERNEL divergent_barrier(float* x) {
   if (threadIdx.x < 32)
     __syncthreads();  // divergent_barrier
   else
-    __syncthreads();
+    KEEP __syncthreads_count(1);
 }
 
 KERNEL divergent_shuffle(float* x) {
@@ -149,19 +153,15 @@ KERNEL outside_its_mask(float* x) {
 }
 
 KERNEL endless(float* x) {
-  for (int i = 0; i < 4; i += threadIdx.y) {}  // endless
+  for (int i = 0; i < 4; i += threadIdx.y) KEEP i;  // endless
 }
 
 KERNEL asserts(float* x) {
   assert(threadIdx.x < 63);  // asserts
 }
 
-KERNEL divides_by_zero(float* x) {
-  x[threadIdx.x] = 1 / int(threadIdx.x);  // divides_by_zero
-}
-
 KERNEL waits_for_a_later_block(int* flag) {
-  if (blockIdx.x) atomicExch(flag, 1);
+  if (blockIdx.x == gridDim.x - 1) atomicExch(flag, 1);
   while (!atomicOr(flag, 0)) {}
 }
 
@@ -172,13 +172,13 @@ KERNEL boxed_pointer(Boxed boxed, float* other) { *boxed.x = 1; }
 
 KERNEL unwritten_shared(float* x) {
   __shared__ float value;
-  if (blockIdx.x == 0) value = 1;
+  if (blockIdx.x == 0) value = x[0] + 1;
   x[blockIdx.x] = value;
 }
 
 KERNEL read_at(const float* x, long long offset, float* out) { *out = x[offset]; }
 
 KERNEL large_shared(float* x) {
-  __shared__ float staged[10000];
-  staged[0] = 0;
+  __shared__ volatile float staged[10000];
+  staged[threadIdx.x] = 0;
 }

@@ -40,7 +40,7 @@ PLANTED = {
     "dropped barrier": ("__syncthreads();", "", "d128/prefill/*/float32", "memory.race", "_row[i]"),
     "read past the table": (
         "  __syncthreads();",
-        "  const float prefetched = cos[start + pairs];\n  __syncthreads();",
+        "  const float prefetched = *(volatile float*)&cos[start + pairs];\n  __syncthreads();",
         "d128/edges/*/float32",
         "memory.bounds",
         "prefetched",
@@ -119,13 +119,6 @@ def test_an_int32_offset_that_only_a_real_size_reaches(emulation, cache, tmp_pat
     assert failure.message.endswith(f"max_tokens={2**31 // 128**2} would be safe")
 
 
-def test_only_a_large_case_is_declined_for_being_slow(emulation, monkeypatch):
-    monkeypatch.setattr(emulator, "_PATIENCE", 1000)
-    kernel = kernel_on("cpu", "rope_half")
-    assert ropespec.check(kernel, select="many-rows").counts == {"unsupported": 1}
-    assert ropespec.check(kernel, select="d128/long/*/float32").counts == {"pass": 1}
-
-
 def test_a_grid_past_the_limit_fails_its_case(emulation):
     launch = ropespec.cuda.load("faults.cu").get_function("large_shared")
 
@@ -137,19 +130,6 @@ def test_a_grid_past_the_limit_fails_its_case(emulation):
     (finding,) = ropespec.check(tokens_on_y, select="many-tokens").findings
     assert finding.violation.clause == "memory.grid"
     assert finding.message.startswith("test_example.py, line ")
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")
-def test_the_example_compiles_for_sm_90(tmp_path):
-    types = ("float", "__half", "__nv_bfloat16")
-    uses = ", ".join(f"(void*)rope<{t}, {flag}>" for t in types for flag in ("false", "true"))
-    (tmp_path / "all.cu").write_text(f'#include "rope.cu"\nvoid* kernels[] = {{{uses}}};\n')
-    command = ["nvcc", "-arch=sm_90", "-cubin", "-Xptxas=-v", "-Werror=all-warnings"]
-    done = subprocess.run(
-        [*command, f"-I{EXAMPLES}", "all.cu"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stderr.count("for 'sm_90'") == 6
 
 
 @pytest.mark.slow

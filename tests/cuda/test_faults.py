@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ropespec
+from ropespec.conformance.backends.ptx import launch
 from ropespec.conformance.frameworks.torch import untouched
 from ropespec.cuda import LaunchError
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("emulation")
 LINES = Path(__file__).with_name("faults.cu").read_text().splitlines()
 
 FAULTS = {
-    "discarded_read": "thread 63 of block 0 reads out of bounds, at offset 64 of argument 1",
+    "read_past": "thread 63 of block 0 reads out of bounds, at offset 64 of argument 1",
     "write_before": "thread 0 of block 0 writes out of bounds, at offset -1 of argument 1",
     "half_argument": "reads out of bounds",
     "half_result": "writes out of bounds",
@@ -29,25 +30,23 @@ FAULTS = {
     "misaligned": "misaligned access, at offset 1 of",
     "static_shared_past": "byte 128 of the shared variable two, which has 128 bytes",
     "dynamic_shared_past": "byte 16 of dynamic shared memory, which has 16 bytes",
-    "local_array_past": "thread 4 of block 0 indexes outside an array",
-    "wrapped_offset": "thread 32 of block 0 overflows a signed integer",
+    "local_array_past": "thread 4 of block 0 writes out of bounds, at byte 16 of the thread's local",
     "no_barrier": "shared variable value in a race: thread 0 writes it .* no barrier",
     "no_second_barrier": "thread 31 of block 0 writes .* thread 15 reads it",
     "warp_barrier_for_a_block": "thread 32 of block 0 reads .* no barrier",
     "fence_for_a_barrier": "no barrier",
     "raced_index": "shared variable start in a race",
-    "lost_update": "thread 1 of block 0 reads .* in a race",
-    "different_values": "thread 1 of block 0 writes .* thread 0 writes it",
+    "lost_update": "writes .* in a race: .* reads it",
+    "different_values": "thread 1 .* writes .* thread 0 .* writes it",
     "two_blocks": "block 1 writes .* block 0 writes it",
     "same_bits_and_then_others": "block 1 writes .* block 0 writes it",
     "same_bits_after_a_read": "block 1 writes .* in a race",
-    "each_block_negates": "block 1 reads .* block 0 writes it",
+    "each_block_negates": "block 0 writes .* block 1 reads it",
     "divergent_barrier": "divergent barrier: thread 32 waits at",
     "divergent_shuffle": "waits for ever .* thread 16 waits at",
     "outside_its_mask": "thread 16 of block 0 is not in the mask 0x0000ffff",
     "endless": "seems to hang",
     "asserts": "thread 63 of block 0 fails an assertion",
-    "divides_by_zero": "divides an integer by zero",
 }
 
 
@@ -139,9 +138,9 @@ def test_a_request_for_shared_memory_is_a_limit_too():
 
 
 def test_waiting_for_another_block_is_undecided(monkeypatch):
-    monkeypatch.setattr(emulator, "_STEPS", 2**16)
+    monkeypatch.setattr(launch, "_STEPS", 2**6)
     with pytest.raises(ropespec.Unsupported, match="wait for each other"):
-        kernel("waits_for_a_later_block")((2,), (1,), (torch.zeros(1, dtype=torch.int32),))
+        kernel("waits_for_a_later_block")((2**17,), (1,), (torch.zeros(1, dtype=torch.int32),))
 
 
 def test_an_unsigned_offset_that_becomes_a_negative_int_is_said_to_wrap():

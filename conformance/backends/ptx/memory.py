@@ -150,7 +150,10 @@ class Memory:
             words = area.content(lanes.batch).view(request.dtype)
             waiting = np.flatnonzero(np.broadcast_to(lanes.mask, shape))
             targets, *given = (np.broadcast_to(a, shape).ravel() for a in (indices, *operands))
-            for turn in _turns(waiting, targets[waiting]):
+            old = words[targets[waiting]]
+            # Threads that only poll a flag change nothing, so they need not take turns.
+            polls = np.array_equal(change(old, *(values[waiting] for values in given)), old)
+            for turn in [waiting] if polls else _turns(waiting, targets[waiting]):
                 found.ravel()[turn] = old = words[targets[turn]]
                 words[targets[turn]] = change(old, *(values[turn] for values in given))
             self._record(area, Access(lanes, "updates", indices, request.width))

@@ -116,7 +116,9 @@ class Listing:
             elif found["loc"]:
                 here, *outer = re.findall(r"(?:^|inlined_at)\s*(\d+) (\d+) (\d+)", found["loc"])
                 called_from = chains.get(outer[0], [self._line(*outer[0])]) if outer else []
-                frames = chains[here] = [self._line(*here), *called_from]
+                chains[here] = [self._line(*here), *called_from]
+                # Line 0 is code that the compiler has moved or made up, most often for the last.
+                frames = chains[here] if any(chains[here]) else frames
             elif found["label"]:
                 label = found["label"]
                 scope[label] = marked = self.label()

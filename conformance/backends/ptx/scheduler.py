@@ -28,8 +28,6 @@ from ropespec.conformance.backends.ptx.threads import Threads, reader
 from ropespec.conformance.finding import Unavailable
 from ropespec.spec.storage.memory import RACE
 
-_WHOLE_WARP = 2**32 - 1
-
 
 class OutOfSteps(Exception):
     """Names a thread that is still running, and says whether it may be waiting for another."""
@@ -138,13 +136,10 @@ class Scheduler:
     def _ready(self, index: int) -> Array | None:
         threads, meeting, mask = self.threads, self._meeting(index), self._parked[index]
         members = members_of(meeting)(threads)
-        if members.size > 1 or members.item() != _WHOLE_WARP:
-            if (stranger := narrowed(mask, (members >> threads.lane) & 1 == 0)) is not None:
-                subject = threads.lanes(meeting.place).subject(*first(stranger))
-                wanted = f"{int(at(members, *first(stranger))):#010x}"
-                raise BrokenRule(
-                    RACE, f"{subject} is not in the mask {wanted} of its own warp operation"
-                )
+        if (stranger := narrowed(mask, (members >> threads.lane) & 1 == 0)) is not None:
+            subject = threads.lanes(meeting.place).subject(*first(stranger))
+            wanted = f"the mask {int(at(members, *first(stranger))):#010x}"
+            raise BrokenRule(RACE, f"{subject} is not in {wanted} of its own warp operation")
         elsewhere = self._elsewhere(index)
         if not elsewhere:
             return mask
