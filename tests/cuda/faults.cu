@@ -74,8 +74,8 @@ KERNEL local_array_past(float* x) {
 
 KERNEL no_barrier(float* x) {
   __shared__ float value;
-  if (threadIdx.x == 0) value = x[0];
-  KEEP value;  // no_barrier
+  if (threadIdx.x == 0) value = x[0];  // no_barrier
+  KEEP value;
 }
 
 KERNEL no_second_barrier(float* x) {
