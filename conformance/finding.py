@@ -144,6 +144,7 @@ class Finding:
     interpretable: bool = False
     checked_on: str | None = None
     unchecked: str | None = None
+    uncompiled: str | None = None  # why an interpreted Triton kernel could not be run from its PTX
 
     @classmethod
     def failure(cls, case: str, violation: Violation) -> "Finding":

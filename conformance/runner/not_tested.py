@@ -63,5 +63,7 @@ def _conditions(
         yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
     if summary.on_gpu and signature.whole_cache:
         yield "positions outside the table"
+    if reason := next(filter(None, (finding.uncompiled for finding in findings)), None):
+        yield f"what Triton compiles ({reason})"
     if not summary.on_gpu and Mode.TF32 in has:
         yield "TF32, and all else that needs a GPU"

@@ -15,8 +15,14 @@ from triton.runtime.interpreter import InterpreterOptions
 from ropespec.conformance.backends.triton import operations
 from ropespec.conformance.backends.triton.memory import AddressSpace
 from ropespec.conformance.backends.triton.operations import TYPES, Operation, unsigned
-from ropespec.conformance.backends.triton.values import Array, Diverged, Value, combined, narrowed
-from ropespec.conformance.finding import Unsupported
+from ropespec.conformance.backends.triton.values import (
+    Array,
+    Diverged,
+    NotInterpreted,
+    Value,
+    combined,
+    narrowed,
+)
 
 # Programs run together until one block of them all has this many elements.
 _LANES = 2**20
@@ -60,7 +66,7 @@ class Builder:
             return partial(combined, operations.SIGNED[name])
         if name in operations.PLAIN:
             return partial(_plain, operations.PLAIN[name])
-        raise Unsupported(f"the interpreter cannot run Triton's {name.removesuffix('_ty')}")
+        raise NotInterpreted(f"the interpreter cannot run Triton's {name.removesuffix('_ty')}")
 
     def use(self, value: Value) -> None:
         """Is told of each value that decides a branch or a loop."""
@@ -190,7 +196,7 @@ class Builder:
         self, library: str, path: str, symbol: str, operands: list[Value], type: Type, *_: object
     ) -> Value:
         if symbol not in operations.LIBDEVICE:
-            raise Unsupported(f"the interpreter cannot run {symbol}")
+            raise NotInterpreted(f"the interpreter cannot run {symbol}")
         return self.create_fp_ext(_plain(operations.LIBDEVICE[symbol], *operands), type)
 
     # Memory
