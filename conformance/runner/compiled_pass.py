@@ -1,7 +1,7 @@
 """Runs a few of a Triton kernel's cases again, from the PTX that Triton compiles.
 
 That shows what the interpreter cannot: a call that does not compile, a race between the warps of
-one program, and the card's approximate arithmetic. Each build takes about a second, so a case is
+one program, and the card's approximate arithmetic. A build takes much longer than a case, so a case is
 run again only if its call is of a kind that none before it was.
 """
 
@@ -42,12 +42,15 @@ class CompiledPass:
 
 
 def _kinds(case: Case) -> set[tuple[object, ...]]:
-    """What changes the code: Triton makes a constant of a size of 1, and lays out by the tile."""
+    """What changes the code. Triton makes a constant of a size of 1, and it shares a tile among
+    warps by the tile's shape and by which addresses are multiples of 16."""
     rope, probe = case.rope, case.probe
     ones = probe.batch == 1, probe.tokens == 1, probe.heads == 1
     kinds: set[tuple[object, ...]] = {("ones", *ones) if probe.tokens == 1 else ("several",)}
     if rope.head_dim >= _WIDE:
-        tile = (rope.head_dim - 1).bit_length()
-        kinds |= {("tile", tile), ("partial", rope.rotary_dim < rope.head_dim)}
+        sizes = rope.head_dim, rope.rotary_dim // 2, rope.head_dim - rope.rotary_dim
+        tile = (rope.head_dim - 1).bit_length(), *(size % 16 == 0 for size in sizes)
+        kinds |= {("tile", *tile), ("partial", rope.rotary_dim < rope.head_dim)}
+        kinds |= {("strides", probe.conditions.strides)}
         kinds |= {("dtype", case.dtype), ("many heads", probe.heads > 16)}
     return kinds | {("gradient", bool(probe.conditions.gradient), rope.head_dim >= _WIDE)}

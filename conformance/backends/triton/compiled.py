@@ -1,6 +1,7 @@
 """Runs one launch of a Triton kernel from the PTX that Triton compiles for an H100."""
 
 import struct
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -74,7 +75,8 @@ def _compiled(
         raise Unavailable("Triton compiles nothing while TRITON_INTERPRET is set")
     builds = _builds.setdefault(kernel, defaultdict(kernel.create_binder))
     try:
-        with replaced(kernel, "device_caches", builds), unpatched():
+        quietly = warnings.catch_warnings(action="ignore")  # of a build that nobody asked for
+        with replaced(kernel, "device_caches", builds), unpatched(), quietly:
             return run(kernel, *positional, grid=grid, warmup=True, **keywords)
     except (CompilationError, PTXASError):
         raise
