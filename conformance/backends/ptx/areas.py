@@ -21,7 +21,7 @@ _PAGE = 4096  # a pointer keeps its alignment up to this
 class Access:
     lanes: Lanes
     kind: str  # reads, writes, or updates for an atomic
-    indices: Array  # in units of its width
+    indices: Array  # compact, and in units of its width
     width: int
     stored: Array | None = None  # with a last axis for the elements of a vector
 
@@ -37,7 +37,7 @@ class Area:
     def content(self, batch: Batch) -> NDArray[np.uint8]:
         raise NotImplementedError
 
-    def indices(self, offsets: Array, batch: Batch) -> Array:
+    def indices(self, offsets: Array, lanes: Lanes) -> Array:
         """Into its content."""
         return offsets
 
@@ -71,9 +71,10 @@ class Private(Area):
             self._held = batch, np.full(copies * self.pitch, 0xFF, np.uint8)
         return self._held[1]
 
-    def indices(self, offsets: Array, batch: Batch) -> Array:
+    def indices(self, offsets: Array, lanes: Lanes) -> Array:
+        batch = lanes.batch
         copy = batch.rows * batch.shape[1] + batch.threads if self.per_thread else batch.rows
-        placed: Array = offsets + copy * self.pitch
+        placed: Array = offsets + lanes.compact(copy * self.pitch)
         return placed
 
     def location(self, offset: int) -> str:

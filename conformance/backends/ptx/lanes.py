@@ -70,11 +70,31 @@ class Lanes:
     barriers: Array
     warp_meetings: Array
 
-    def filled(self, values: Array) -> Array:
-        """With an active thread's value in each idle one, so that those need no special care."""
+    def compact(self, values: Array) -> Array:
+        """Only active threads' values, so that idle ones need no care.
+
+        Threads that are idle in every block are left out. Any other gets an active one's value.
+        """
         if self.mask is EVERY or values.size == 1:
             return values
-        return np.where(self.mask, values, at(values, *self._first))
+        if len(self.mask) > 1:
+            return np.where(self.mask, values, at(values, *self._first))
+        return values if values.shape[1] == 1 else values.take(self._columns, 1)
+
+    def spread(self, values: Array) -> Array:
+        """Undoes `compact`, for the active threads."""
+        if self.mask is EVERY or len(self.mask) > 1 or values.shape[1] == 1:
+            return values
+        return values.take(np.cumsum(self.mask[0]) - 1, 1)
+
+    @cached_property
+    def _columns(self) -> Array:
+        return self.mask[0].nonzero()[0]
+
+    def find(self, condition: Array, values: Array) -> tuple[str, int]:
+        """The first thread for which a compact condition holds, and its compact value."""
+        row, thread = first(self.mask & self.spread(condition))
+        return self.subject(row, thread), int(at(self.spread(values), row, thread))
 
     @cached_property
     def _first(self) -> tuple[int, int]:

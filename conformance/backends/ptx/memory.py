@@ -20,7 +20,7 @@ from ropespec.conformance.backends.ptx.areas import (
 )
 from ropespec.conformance.backends.ptx.buffers import Buffer
 from ropespec.conformance.backends.ptx.faults import BrokenRule
-from ropespec.conformance.backends.ptx.lanes import EVERY, Lanes, at, first, narrowed
+from ropespec.conformance.backends.ptx.lanes import EVERY, Lanes, first, narrowed
 from ropespec.conformance.backends.ptx.module import Module
 from ropespec.conformance.backends.ptx.syntax import Array, Variable
 from ropespec.conformance.finding import Unavailable
@@ -71,6 +71,7 @@ class Memory:
         self._shared_bytes = shared_bytes
         self.areas: list[Area] = []  # that of window 1 is the first
         self._windows: dict[object, int] = {}  # by variable, or by allocation
+        self.constants: dict[object, Array] = {}  # what has been loaded from the parameters
         # Is told of an area before each store to it.
         self.before_store: Callable[[Area], None] = lambda area: None
 
@@ -123,7 +124,7 @@ class Memory:
         loaded = None
         for lanes, area, indices in self._checked(request, "reads"):
             words = as_words(area.content(lanes.batch), request.dtype, request.width)
-            part = words.take(indices, 0)
+            part = lanes.spread(words.take(indices, 0))
             loaded = part if loaded is None else np.where(lanes.mask[..., None], part, loaded)
             self._record(area, Access(lanes, "reads", indices, request.width))
         assert loaded is not None
@@ -131,7 +132,7 @@ class Memory:
 
     def store(self, request: Request, values: Sequence[Array]) -> None:
         for lanes, area, indices in self._checked(request, "writes"):
-            indices, *elements = np.broadcast_arrays(indices, *map(lanes.filled, values))
+            indices, *elements = np.broadcast_arrays(indices, *map(lanes.compact, values))
             stored = np.stack(elements, -1) if len(elements) > 1 else elements[0][..., None]
             self.before_store(area)
             words = as_words(area.content(lanes.batch), request.dtype, request.width)
@@ -149,7 +150,9 @@ class Memory:
             self.before_store(area)
             words = area.content(lanes.batch).view(request.dtype)
             waiting = np.flatnonzero(np.broadcast_to(lanes.mask, shape))
-            targets, *given = (np.broadcast_to(a, shape).ravel() for a in (indices, *operands))
+            targets, *given = (
+                np.broadcast_to(a, shape).ravel() for a in (lanes.spread(indices), *operands)
+            )
             old = words[targets[waiting]]
             # Threads that only poll a flag change nothing, so they need not take turns.
             polls = np.array_equal(change(old, *(values[waiting] for values in given)), old)
@@ -167,7 +170,7 @@ class Memory:
     def _checked(self, request: Request, verb: str) -> Iterator[tuple[Lanes, Area, Array]]:
         """For each area that is reached: the threads that reach it, and the indices there."""
         lanes, bits, width = request.lanes, request.bits, request.width
-        addresses = lanes.filled(request.addresses)
+        addresses = lanes.compact(request.addresses)
         if addresses.size == 1:
             low = high = mixed = addresses.item()
         else:
@@ -177,22 +180,21 @@ class Memory:
         if window != window_of(high, bits):
             windows = window_of(addresses, bits)
             for each in np.unique(windows):
-                yield from self._checked(_among(request, windows == each), verb)
+                yield from self._checked(_among(request, lanes.spread(windows == each)), verb)
             return
         if not 0 < window <= len(self.areas):
-            yield from self._checked(self._followed(request, addresses, low, verb), verb)
+            yield from self._checked(
+                self._followed(request, lanes.spread(addresses), low, verb), verb
+            )
             return
         area, offsets = self.areas[window - 1], addresses - (window << bits)
         if low - (window << bits) < area.low or high - (window << bits) + width > area.high:
             _stray(lanes, area, offsets, (offsets < area.low) | (offsets + width > area.high), verb)
         if mixed % width:
-            row, thread = first(lanes.mask & (offsets % width != 0))
-            where = area.location(int(at(offsets, row, thread)))
-            message = f"{lanes.subject(row, thread)} makes a misaligned access, at {where}"
+            subject, offset = lanes.find(offsets % width != 0, offsets)
+            message = f"{subject} makes a misaligned access, at {area.location(offset)}"
             raise BrokenRule(BOUNDS, message)
-        if isinstance(area, Private):  # an idle thread's own copy must stay as it is
-            offsets = lanes.filled(area.indices(offsets, lanes.batch))
-        indices = offsets >> width.bit_length() - 1
+        indices = area.indices(offsets, lanes) >> width.bit_length() - 1
         if (gaps := area.gaps(indices, width)) is not None:
             _stray(lanes, area, offsets, gaps, verb)
         yield lanes, area, indices
@@ -223,8 +225,7 @@ def _among(request: Request, condition: Array) -> Request:
 
 
 def _stray(lanes: Lanes, area: Area, offsets: Array, outside: Array, verb: str) -> NoReturn:
-    row, thread = first(lanes.mask & outside)
-    subject, offset = lanes.subject(row, thread), int(at(offsets, row, thread))
+    subject, offset = lanes.find(outside, offsets)
     if isinstance(area, Global) and area.may_have_wrapped(offset):
         deed = "uses an offset that has wrapped: compute offsets in 64 bits"
         raise BrokenRule(OVERFLOW, f"{subject} {deed}")

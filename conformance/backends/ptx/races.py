@@ -10,7 +10,7 @@ import numpy as np
 
 from ropespec.conformance.backends.ptx.areas import Access, Area, Private
 from ropespec.conformance.backends.ptx.buffers import zeros
-from ropespec.conformance.backends.ptx.lanes import WARP, thread_name
+from ropespec.conformance.backends.ptx.lanes import WARP, Lanes, thread_name
 from ropespec.conformance.backends.ptx.syntax import Array
 
 # Where threads share more places than this in one area, an even sample of them is looked at.
@@ -68,26 +68,26 @@ def _contested(area: Area, accesses: Sequence[Access], unit: int) -> tuple[Array
     size = min(access.width for access in accesses)
     cells = len(area.content(accesses[0].lanes.batch)) // size
 
-    def owners(access: Access) -> tuple[Array, ...]:
-        batch = access.lanes.batch
-        units = (batch.blocks * 1024 + 1).astype(np.int32) + (batch.threads // unit).astype(
-            np.int32
-        )
-        return tuple(
-            np.broadcast_arrays(_cells(access, size), access.lanes.filled(units)[..., None])
-        )
+    # The threads of one batch that are active together are numbered once.
+    numbers: dict[tuple[int, int], Array] = {}
+
+    def units_of(lanes: Lanes) -> Array:
+        if (key := (id(lanes.batch), id(lanes.mask))) not in numbers:
+            units = lanes.batch.blocks * 1024 + 1 + lanes.batch.threads // unit
+            numbers[key] = lanes.compact(units.astype(np.int32))[..., None]
+        return numbers[key]
 
     writers = zeros(cells, np.int32)
     for access in accesses:
         if access.kind != "reads":
-            used, units = owners(access)
+            used, units = np.broadcast_arrays(_cells(access, size), units_of(access.lanes))
             writers[used] = units
     found = []
     for access in accesses:
-        used, units = owners(access)
+        used = _cells(access, size)
         writer = writers.take(used)
-        if (differs := writer != units).any():
-            found.append(used[differs & (writer != 0)])
+        if (differs := writer != units_of(access.lanes)).any():
+            found.append(np.broadcast_to(used, differs.shape)[differs & (writer != 0)])
     if not any(map(len, found)):
         return None
     places, marks = np.concatenate(found), zeros(cells, np.uint8)
@@ -99,7 +99,7 @@ def _events(accesses: Sequence[Access], marks: Array, size: int, grain: int) -> 
     """One for each grain of a marked cell that a thread uses."""
     for number, access in enumerate(accesses):
         lanes, shape = access.lanes, (*access.lanes.batch.shape, access.width // grain)
-        places = _cells(access, grain)
+        places = lanes.spread(_cells(access, grain))
         chosen = (marks.take(places // (size // grain)) != 0) & lanes.mask[..., None]
         where = np.nonzero(np.broadcast_to(chosen, shape))
         events = np.zeros(len(where[0]), _EVENT)
@@ -112,7 +112,7 @@ def _events(accesses: Sequence[Access], marks: Array, size: int, grain: int) -> 
             "meetings": lanes.warp_meetings[..., None],
         }
         if access.stored is not None:
-            fields["value"] = np.ascontiguousarray(access.stored).view(f"i{grain}")
+            fields["value"] = np.ascontiguousarray(lanes.spread(access.stored)).view(f"i{grain}")
         for name, values in fields.items():
             events[name] = np.broadcast_to(values, shape)[where]
         yield events

@@ -18,6 +18,7 @@ from ropespec.conformance.backends.ptx.syntax import (
     PREDICATE,
     U32,
     Array,
+    Immediate,
     Instruction,
     unsigned,
 )
@@ -151,6 +152,14 @@ def _with_counts(function: Callable[..., Array], counts: int = 0) -> Maker:
     return make
 
 
+def _shift(instruction: Instruction) -> Step:
+    type, amount = instruction.type, instruction.operands[1]
+    shift = operator.lshift if instruction.opcode == "shl" else operator.rshift
+    if isinstance(amount, Immediate) and 0 <= amount.value < type.bits:  # as it nearly always is
+        return operation(instruction, shift)
+    return operation(instruction, lambda a, count: shift(a, _amount(count, a)), [type, U32])
+
+
 def _select(instruction: Instruction) -> Step:
     type = instruction.types[0]
     if instruction.opcode == "selp":
@@ -164,8 +173,7 @@ TABLE: Table = {
     "not": _with_counts(operator.invert),
     "cnot": _with_counts(lambda a: (a == 0).astype(a.dtype)),
     "lop3": _with_counts(_any_logic),
-    "shl": _with_counts(lambda a, amount: a << _amount(amount, a), 1),
-    "shr": _with_counts(lambda a, amount: a >> _amount(amount, a), 1),
+    **dict.fromkeys(("shl", "shr"), _shift),
     "shf": _funnel,
     "prmt": _with_counts(_permute),
     "popc": _with_counts(lambda a: _each_bit(a).sum(-1, np.uint32)),

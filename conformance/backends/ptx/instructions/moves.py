@@ -75,8 +75,15 @@ def _load(instruction: Instruction) -> Step:
     writers = list(map(writer, instruction.results))
     request = _requester(instruction, len(writers))
 
+    base = getattr(instruction.operands[0], "base", None)
+    is_constant = isinstance(base, Variable) and base.space == "param"
+
     def load(threads: Threads) -> None:
-        loaded = threads.memory.load(request(threads))
+        memory = threads.memory
+        if (loaded := memory.constants.get(load)) is None:
+            loaded = memory.load(request(threads))
+            if is_constant:
+                memory.constants[load] = loaded
         for number, write in enumerate(writers):
             write(threads, loaded[..., number])
 
@@ -186,7 +193,7 @@ def _start_copy(instruction: Instruction) -> Step:
         target = Request(lanes, addresses[0](threads), SHARED, U32.dtype, count // 4)
         wanted = ~length(threads) * count if ignores else length(threads)
         loaded = np.zeros((*threads.batch.shape, count), np.uint8)  # the rest is filled with zeros
-        for each in np.unique(lanes.filled(wanted)).tolist():
+        for each in np.unique(lanes.compact(wanted)).tolist():
             mask = narrowed(lanes.mask, wanted == each)
             if not each or mask is None:
                 continue
