@@ -45,6 +45,9 @@ class Placeholders(TorchDispatchMode):
             isinstance(value, torch.Tensor) and value.untyped_storage().data_ptr() in self._storages
         )
 
+    def covers(self, address: int) -> bool:
+        return any(0 <= address - at < each.nbytes() for at, each in self._storages.items())
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         self._operations += 1

@@ -29,6 +29,8 @@ class CudaProperties:
     warp_size: int = 32
     max_threads_per_block: int = 1024
     max_threads_per_multi_processor: int = 2048
+    max_blocks_per_multi_processor: int = 32
+    reserved_shared_memory_per_block: int = 2**10
     regs_per_multiprocessor: int = 2**16
     shared_memory_per_block: int = 48 * 2**10
     shared_memory_per_block_optin: int = 227 * 2**10

@@ -35,6 +35,7 @@ class CallResult:
     limits: tuple[str, ...] = ()
     dry_run: bool = False
     interpretable: bool = False
+    circumstance: str = ""
 
 
 @dataclass
@@ -77,7 +78,7 @@ class Caller:
             ]
         violations = tuple(filter(None, [*trace.violations, broken, *damage, overwritten]))
         watched = trace.ran_on, tuple(trace.limits), trace.dry_run, trace.interpretable
-        return CallResult(results, violations, *watched)
+        return CallResult(results, violations, *watched, trace.circumstance)
 
     def function_for(self, invocation: Invocation[Any], mode: Mode = Mode.PLAIN) -> Function:
         """The kernel, ready to be called with its tensors alone."""

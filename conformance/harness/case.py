@@ -51,7 +51,7 @@ def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Find
     """Calls twice: a race, or a result that depends on the last call, may show only then."""
     case, stray = vector.case, vector.case.probe.conditions.stray
     try:
-        calls = [caller(vector) for _ in range(1 if case.large or case.probe.dry_run else 2)]
+        calls = [caller(vector) for _ in range(1 if case.called_once else 2)]
     except MissingKernel:
         raise
     except Unavailable as reason:
@@ -115,6 +115,8 @@ def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: st
     finding = judge(case.id, outputs, call.results, precision, tightest, any_dtype)
     if call.violations:  # they come first, since they often explain the wrong values
         finding = replace(Finding.failure(case.id, call.violations[0]), heat=finding.heat)
+    if call.circumstance and finding.failed:
+        finding = replace(finding, message=f"{call.circumstance}: {finding.message}")
     return replace(
         finding, ran_on=call.ran_on, dry_run=call.dry_run, interpretable=call.interpretable
     )

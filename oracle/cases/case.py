@@ -60,6 +60,10 @@ class Case:
         return probe.large or max(self.elements, scores) > 2**21
 
     @property
+    def called_once(self) -> bool:
+        return self.large or self.probe.dry_run is not None
+
+    @property
     def format(self) -> Format:
         return FORMATS[self.dtype]
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ropespec.conformance.backends.base import Backend, Trace
+from ropespec.conformance.backends.cuda.host.call import HostCall
 from ropespec.conformance.finding import Violation
 
 if TYPE_CHECKING:  # a NumPy kernel's run never loads torch
@@ -21,6 +22,7 @@ class Watch:
     trace: Trace
     violations: list[Violation]
     placeholders: "Placeholders | None" = None
+    host: HostCall = field(default_factory=HostCall)
 
 
 # Not a context variable: autograd may run a backward pass on another thread.
@@ -28,11 +30,12 @@ _watches: list[Watch] = []
 
 
 class CudaBackend(Backend):
-    """Lets launches made by `ropespec.cuda.load` report to the call that is being checked."""
+    """Lets launches made by `ropespec.cuda` report to the call that is being checked."""
 
     @contextmanager
     def watch(self, trace: Trace) -> Iterator[None]:
-        with _watching(Watch(trace, trace.violations)):
+        watch = Watch(trace, trace.violations)
+        with _watching(watch), watch.host.explaining():
             yield
         if trace.ran_on == EMULATED:
             from ropespec.conformance.backends.dry_run import dry_run

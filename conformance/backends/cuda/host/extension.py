@@ -1,0 +1,131 @@
+"""Builds a torch extension as `torch.utils.cpp_extension.load` does, for tensors on the CPU."""
+
+import re
+import shlex
+import sysconfig
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+import torch
+from torch.torch_version import TorchVersion
+from torch.utils import cpp_extension
+
+from ropespec.conformance.backends.cuda import nvcc
+from ropespec.conformance.backends.cuda.host.library import (
+    FOLDER,
+    POSITION_INDEPENDENT,
+    compiled,
+    linked,
+)
+
+_TORCH = Path(torch.__file__).parent
+_STANDARD = "-std=c++20" if TorchVersion(torch.__version__) >= "2.12" else "-std=c++17"
+# The mangled names of at::TensorBase::data_ptr<T>, const_data_ptr<T> and mutable_data_ptr<T>.
+_TYPED_POINTER = re.compile(rb"\0(_ZNK2at10TensorBase\d+(?:const_|mutable_)?data_ptrI\w+)(?=\0)")
+# Each dispatch key of the GPU, and the CPU's that is sent on to it.
+_KEYS = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU"}
+
+
+@dataclass(frozen=True)
+class Extension:
+    """The fields are named after the arguments of torch's function."""
+
+    name: str
+    sources: Sequence[Path]
+    extra_cflags: Sequence[str]
+    extra_cuda_cflags: Sequence[str]
+    extra_ldflags: Sequence[str]
+    extra_include_paths: Sequence[str]
+    is_python_module: bool
+
+    def load(self) -> ModuleType | str:
+        objects = [compiled(source, self._options(source)) for source in self.sources]
+        typed = {n.decode() for o in objects for n in _TYPED_POINTER.findall(o.path.read_bytes())}
+        wraps = [f"-Xlinker=--wrap={name}" for name in sorted(typed)]
+        before = {key: _operators(key) for key in _KEYS}
+        loaded = linked([*objects, _overrides(typed)], [*wraps, *self._libraries()], self._import)
+        for key in _KEYS:
+            for operator in _operators(key) - before[key]:
+                _send_on(operator, key)
+        return loaded
+
+    def _options(self, source: Path) -> list[str]:
+        folders = [FOLDER / "include", *cpp_extension.include_paths(), sysconfig.get_path("include")]
+        options = [
+            f"-DTORCH_EXTENSION_NAME={self.name}",
+            "-DTORCH_API_INCLUDE_EXTENSION_H",
+            f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+            *(f"-I{Path(folder).absolute()}" for folder in self.extra_include_paths),
+            *(f"-isystem={folder}" for folder in folders),
+        ]
+        # torch_overrides.cpp needs host code that is not optimised. Device code always is.
+        if source.suffix != ".cu":
+            host = [word for word in _words(self.extra_cflags) if not word.startswith("-O")]
+            return [*options, *(_passed("-Xcompiler", word) for word in (_STANDARD, *host))]
+        given = _words(self.extra_cuda_cflags)
+        standard = [] if any(re.match("--?std", word) for word in given) else [_STANDARD]
+        return [*options, *cpp_extension.COMMON_NVCC_FLAGS, *standard, *given, "-Xcompiler=-O0"]
+
+    def _libraries(self) -> Iterator[str]:
+        yield from (f"-L{_TORCH / 'lib'}", f"-Xlinker=-rpath={_TORCH / 'lib'}")
+        yield from ("-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python")
+        for word in _words(self.extra_ldflags):
+            if word.startswith("-Wl,"):
+                yield f"-Xlinker={word.removeprefix('-Wl,')}"
+            else:
+                yield _passed("-Xcompiler", word) if re.match("-[^lL]", word) else word
+
+    def _import(self, path: str) -> ModuleType | str:
+        if not self.is_python_module:
+            torch.ops.load_library(path)  # type: ignore[no-untyped-call]
+            return path
+        specification = spec_from_file_location(self.name, path)
+        assert specification and specification.loader
+        module = module_from_spec(specification)
+        specification.loader.exec_module(module)
+        return module
+
+
+def _words(flags: Sequence[str]) -> list[str]:
+    """torch joins flags into a command for the shell."""
+    return shlex.split(" ".join(flags))
+
+
+def _passed(option: str, word: str) -> str:
+    """nvcc reads a comma as the end of an option that it passes on, and gives that to a shell."""
+    return f"{option}=" + re.sub(r'([,"\\])', r"\\\1", shlex.quote(word))
+
+
+def _overrides(typed_pointers: set[str]) -> nvcc.Built:
+    listed = " ".join(f"WRAP({name})" for name in sorted(typed_pointers))
+    options = [*POSITION_INDEPENDENT, "-std=c++17", f"-DTYPED_POINTERS={listed}"]
+    return nvcc.build(FOLDER / "torch_overrides.cpp", options, ".o")
+
+
+def _operators(key: str) -> set[str]:
+    return set(torch._C._dispatch_get_registrations_for_dispatch_key(key))
+
+
+def _send_on(name: str, key: str) -> None:
+    """Has the CPU's tensors reach an operator's CUDA kernel, even if it has one for the CPU."""
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    operator = reduce(getattr, (namespace, packet, overload or "default"), torch.ops)
+    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
+
+    def kernel(*arguments: object, **keywords: object) -> object:
+        return operator.redispatch(keys, *arguments, **keywords)
+
+    with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
+        _registry(namespace).impl(operator, kernel, _KEYS[key])
+
+
+@cache
+def _registry(namespace: str) -> torch.library.Library:
+    """Its registrations last as long as it does."""
+    return torch.library.Library(namespace, "IMPL")  # type: ignore[no-untyped-call]

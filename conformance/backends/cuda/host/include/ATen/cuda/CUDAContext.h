@@ -1,0 +1,3 @@
+#include <ATen/Context.h>
+#include <c10/util/Logging.h>
+#include <torch_cuda.h>

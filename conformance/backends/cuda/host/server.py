@@ -1,0 +1,215 @@
+"""The half of the stand-in runtime that is in Python. runtime.cpp calls these methods by name."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from math import prod
+
+import torch
+
+from ropespec.conformance.backends.cuda import EMULATED, current_watch
+from ropespec.conformance.backends.cuda.host import allocations
+from ropespec.conformance.backends.cuda.host.call import HostCall
+from ropespec.conformance.backends.cuda.host.cards import Rota
+from ropespec.conformance.backends.dry_run import sized
+from ropespec.conformance.backends.ptx import Buffer, Geometry, LaunchError, Module, execute
+from ropespec.conformance.backends.stand_ins import H100
+from ropespec.conformance.finding import Unavailable, Violation
+from ropespec.conformance.frameworks.torch import untouched
+from ropespec.conformance.tracebacks import describe
+from ropespec.spec.storage.memory import BOUNDS, GRID
+
+# Values of cudaError_t.
+_SUCCESS, _INVALID_VALUE, _MEMORY_ALLOCATION, _INVALID_CONFIGURATION = 0, 1, 2, 9
+# Of a larger block, such as one for a dry run, the rest takes no memory until it is written.
+_MOST_FILLED = 2**24
+
+_Callback = ctypes.CFUNCTYPE(
+    ctypes.c_int64,
+    ctypes.c_char_p,
+    ctypes.POINTER(ctypes.c_int64),
+    ctypes.c_int,
+    ctypes.POINTER(ctypes.c_char_p),
+)
+
+
+class _Calls(threading.local):
+    failures: list[BaseException] | None = None  # of the call that ctypes is making, if any
+    message = b""  # the last that C++ was given, which must outlive the callback
+
+
+class Server:
+    def __init__(self) -> None:
+        self.callback = _Callback(self._serve)
+        self._calls = _Calls()
+        self._rota = Rota()
+        self._unchecked = HostCall()  # all that runs outside a check
+        self._blocks: dict[int, torch.Tensor] = {}  # from cudaMalloc
+
+    @contextmanager
+    def called_through_ctypes(self) -> Iterator[None]:
+        """No exception can pass through ctypes, so one is held until the call is over."""
+        outer, failures = self._calls.failures, list[BaseException]()
+        self._calls.failures = failures
+        try:
+            yield
+        finally:
+            self._calls.failures = outer
+        if failures:
+            raise failures[0]
+
+    def _serve(self, method: bytes, arguments: Sequence[int], count: int, thrown: list[bytes]) -> int:
+        try:
+            with torch._C.DisableTorchFunction():
+                return int(getattr(self, method.decode())(*arguments[:count]))
+        except BaseException as error:
+            if self._calls.failures is not None:
+                self._calls.failures.append(error)
+            else:  # torch turns C++'s exception into a RuntimeError, and a check turns that back
+                thrown[0] = self._calls.message = describe(error).encode(errors="replace")
+                if watch := current_watch():
+                    watch.host.failures.append(error)
+            return _SUCCESS  # on an error, many a launcher ends the process
+
+    def decline(self, what: int, number: int) -> int:
+        raise Unavailable(f"{_text(what)}{f' {number}' * (number >= 0)} cannot be emulated")
+
+    def set_error(self, code: int, name: int) -> int:
+        call = self._call()
+        call.last_error, call.refusal = code, call.refusal or f"CUDA returns {_text(name)}"
+        return code
+
+    def last_error(self, clear: int) -> int:
+        call = self._call()
+        code, call.last_error = call.last_error, _SUCCESS if clear else call.last_error
+        return code
+
+    def card(self, attribute: int) -> int:
+        name, watch = _text(attribute), current_watch()
+        if watch is None or watch.placeholders:
+            return int(getattr(H100, name))
+        card = watch.host.card = watch.host.card or self._rota.card_for(watch.trace)
+        if getattr(card, name) != getattr(H100, name):
+            watch.trace.circumstance = f"on a card with {card.multi_processor_count} SMs"
+        return int(getattr(card, name))
+
+    def static_shared_bytes(self, image: int, name: int) -> int:
+        return _module(image).kernel(_text(name)).static_shared_bytes
+
+    def max_threads(self, image: int, name: int) -> int:
+        return _module(image).kernel(_text(name)).max_threads
+
+    def variable(self, image: int, name: int) -> int:
+        return int(_module(image).variable(_text(name)).ctypes.data)
+
+    def address_of(self, implementation: int) -> int:
+        return allocations.address_of(torch.Tensor(cdata=implementation))  # type: ignore[call-overload]
+
+    def launch(
+        self, image: int, name: int, sizes: int, shared: int, request: int, arguments: int
+    ) -> int:
+        module, watch = _module(image), current_watch()
+        kernel = module.kernel(_text(name))
+        extents = tuple((ctypes.c_uint * 6).from_address(sizes))
+        geometry = Geometry(extents[:3], extents[3:], shared % 2**64, request)
+        if watch:
+            watch.trace.ran_on = EMULATED
+        if not prod(geometry.grid):
+            self._call().refusal = "a launch has an empty grid, which CUDA refuses"
+            return _INVALID_CONFIGURATION
+        if self._calls.failures:
+            return _SUCCESS
+        places = (ctypes.c_void_p * len(kernel.parameter_sizes)).from_address(arguments)
+        values = [*map(ctypes.string_at, places, kernel.parameter_sizes)]
+        words = (word for v in values for word in struct.unpack_from(f"{len(v) // 8}Q", v))
+        sample = any(map(_is_placeholder, words))
+        violations = execute(module, kernel.name, geometry, values, _buffers(), sample)
+        if not watch and [violation.clause for violation in violations] == [GRID.id]:
+            return _INVALID_CONFIGURATION
+        return _reported(violations)
+
+    def allocate(self, place: int, size: int) -> int:
+        if not 0 <= size <= H100.total_memory:
+            return _MEMORY_ALLOCATION
+        address = 0
+        if size:
+            block = untouched(size, torch.uint8)
+            address = allocations.address_of(block, "a block from cudaMalloc")
+            self._blocks[address] = block
+            ctypes.memset(address, 0xFF, min(size, _MOST_FILLED))  # unwritten, it reads as NaN
+        ctypes.c_void_p.from_address(place).value = address
+        return _SUCCESS
+
+    def free(self, address: int) -> int:
+        return _INVALID_VALUE if self._blocks.pop(address, None) is None else _SUCCESS
+
+    def copy(
+        self, to: int, source: int, width: int, rows: int = 1, to_pitch: int = 0, pitch: int = 0
+    ) -> int:
+        if not (width and rows) or _is_placeholder(to) or _is_placeholder(source):
+            return _SUCCESS
+        spans = (to, (rows - 1) * to_pitch + width), (source, (rows - 1) * pitch + width)
+        if violations := _overruns("cudaMemcpy", spans):
+            return _reported(violations)
+        for row in range(rows):
+            ctypes.memmove(to + row * to_pitch, source + row * pitch, width)
+        return _SUCCESS
+
+    def fill(self, to: int, value: int, count: int) -> int:
+        if not count or _is_placeholder(to):
+            return _SUCCESS
+        if violations := _overruns("cudaMemset", [(to, count)]):
+            return _reported(violations)
+        ctypes.memset(to, value, count)
+        return _SUCCESS
+
+    def _call(self) -> HostCall:
+        return watch.host if (watch := current_watch()) else self._unchecked
+
+
+def _text(address: int) -> str:
+    return ctypes.string_at(address).decode(errors="replace")
+
+
+@cache
+def _module(image: int) -> Module:
+    """A fat binary's header gives its length, and the PTX lies in it as a C string."""
+    _, _, header, size = struct.unpack("IHHQ", ctypes.string_at(image, 16))
+    content = ctypes.string_at(image + header, size)
+    text = content[content.index(b"\n.version") :].partition(b"\0")[0]
+    return Module(text.decode(errors="replace"))
+
+
+def _buffers() -> list[Buffer]:
+    watch = current_watch()
+    return allocations.known_buffers(watch.trace.arguments if watch else {})
+
+
+def _is_placeholder(address: int) -> bool:
+    watch = current_watch()
+    return bool(watch and watch.placeholders and watch.placeholders.covers(address))
+
+
+def _overruns(function: str, spans: Iterable[tuple[int, int]]) -> list[Violation]:
+    """Each is an address and a count of bytes. Only the host knows the bounds of its own memory."""
+    buffers, found = _buffers(), []
+    for start, count in spans:
+        if not start:
+            found.append(f"{function} is given a null pointer")
+        elif first := next((each for each in buffers if not each.distance(start)), None):
+            end = max(each.end for each in buffers if each.allocation == first.allocation)
+            if (excess := start + count % 2**64 - end) > 0:
+                found.append(f"{function} runs {excess:,} bytes past the end of {first.name}")
+    return [Violation(BOUNDS.id, message) for message in found]
+
+
+def _reported(violations: Sequence[Violation]) -> int:
+    """A check has failed by now, so the launcher is spared an error that would hide the cause."""
+    if watch := current_watch():
+        watch.violations.extend(sized(each, watch.trace.case) for each in violations)
+    elif violations:
+        raise LaunchError(violations[0].message)
+    return _SUCCESS
