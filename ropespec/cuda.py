@@ -1,9 +1,14 @@
-"""Launch CUDA source from Python: on a GPU through CuPy, or emulated on the CPU."""
+"""Build and run CUDA source from Python: on a GPU, or emulated on the CPU where there is none."""
 
+import ctypes
+import inspect
 import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from ropespec.conformance.backends.cuda.faults import LaunchError
 from ropespec.conformance.backends.cuda.module import Function, Module, untraced
@@ -11,7 +16,9 @@ from ropespec.conformance.backends.cuda.source import Source
 from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError, listed
 
-__all__ = ["Function", "LaunchError", "Module", "load"]
+__all__ = ["Function", "LaunchError", "Module", "load", "load_extension", "load_library"]
+
+File = str | os.PathLike[str]
 
 
 def load(
@@ -34,13 +41,73 @@ def load(
 def _load(path: object, caller: str, options: object, name_expressions: object) -> Module:
     if not isinstance(path, str | os.PathLike) or "\n" in os.fspath(path):
         raise InputError("load takes the path of a .cu file")
+    names = _strings("name_expressions", name_expressions or ())
+    return Module(Source(_found(path, caller), _strings("options", options), names))
+
+
+def load_library(sources: File | Iterable[File], options: Iterable[str] = ()) -> ctypes.CDLL:
+    """Build host and device code with these options for nvcc. Paths are found as by `load`.
+
+    library = ropespec.cuda.load_library(["rope.cu"], ["-O3"])
+    library.rope(ctypes.c_void_p(x.data_ptr()), tokens)
+    """
+    from ropespec.conformance.backends.cuda.host import library
+
+    files = _sources(sources, sys._getframe(1).f_code.co_filename)
+    return untraced(library.load_library)(files, _strings("options", options))
+
+
+def load_extension(
+    name: str,
+    sources: File | Iterable[File],
+    extra_cflags: Iterable[str] | None = None,
+    extra_cuda_cflags: Iterable[str] | None = None,
+    *,
+    extra_ldflags: Iterable[str] | None = None,
+    extra_include_paths: Iterable[File] | None = None,
+    is_python_module: bool = True,
+    **others: Any,
+) -> Any:
+    """`torch.utils.cpp_extension.load`, which also works without a GPU. Paths are as for `load`.
+
+    Emulation has no use for that function's other keywords, such as `build_directory`.
+    """
+    from torch.utils import cpp_extension
+
+    from ropespec.conformance.backends.cuda.host.extension import Extension
+
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise InputError(f"an extension's name must be an identifier, not {name!r}")
+    if unknown := others.keys() - inspect.signature(cpp_extension.load).parameters.keys():
+        raise InputError(f"torch.utils.cpp_extension.load has no argument {min(unknown)}")
+    files = _sources(sources, sys._getframe(1).f_code.co_filename)
+    given = {
+        "extra_cflags": extra_cflags,
+        "extra_cuda_cflags": extra_cuda_cflags,
+        "extra_ldflags": extra_ldflags,
+        "extra_include_paths": extra_include_paths,
+    }
+    settings: dict[str, Any] = {key: [*_strings(key, each or ())] for key, each in given.items()}
+    settings["is_python_module"] = is_python_module
+    if torch.cuda.is_available():
+        return cpp_extension.load(name, [*map(str, files)], **settings, **others)
+    return untraced(Extension(name, files, **settings).load)()
+
+
+def _sources(sources: object, caller: str) -> list[Path]:
+    paths = [sources] if isinstance(sources, str | os.PathLike) else listed("sources", sources)
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError("sources must be the paths of one or more files")
+    return [_found(path, caller) for path in paths]
+
+
+def _found(path: File, caller: str) -> Path:
     folders = Path(caller).parent, Path.cwd()
     places = dict.fromkeys((folder / path).resolve() for folder in folders)
     found = next((place for place in places if place.is_file()), None)
     if found is None:
         raise MissingKernel(f"no such file: {' or '.join(map(str, places))}")
-    names = _strings("name_expressions", name_expressions or ())
-    return Module(Source(found, _strings("options", options), names))
+    return found
 
 
 def _strings(name: str, values: object) -> tuple[str, ...]:
