@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from ropespec.conformance.backends.cuda.faults import LaunchError
 from ropespec.conformance.backends.cuda.module import Function, Module, untraced
 from ropespec.conformance.backends.cuda.source import Source
+from ropespec.conformance.backends.ptx import LaunchError
 from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError, listed
 
