@@ -61,7 +61,7 @@ def build(source: Path, options: Sequence[str], suffix: str) -> Built:
     """
     source = source.absolute()
     recipe = _digest([*_compilers(), str(source), suffix, *options])
-    listing = _cache_folder() / f"{recipe}.json"
+    listing = cache_folder() / f"{recipe}.json"
     with suppress(OSError, ValueError):
         built = _product(recipe, json.loads(listing.read_bytes()), suffix)
         if built.path.is_file():
@@ -84,7 +84,7 @@ def build(source: Path, options: Sequence[str], suffix: str) -> Built:
 
 def saved(name: str, text: str) -> Path:
     """Source that ropespec writes, in a file whose path depends only on what it holds."""
-    path = _cache_folder() / _digest([text]) / name
+    path = cache_folder() / _digest([text]) / name
     if not path.is_file():
         with _scratch() as scratch:
             Path(scratch, name).write_bytes(os.fsencode(text))
@@ -96,7 +96,7 @@ def saved(name: str, text: str) -> Path:
 def link(objects: Sequence[Built], options: Sequence[str]) -> Built:
     """A shared library of what `build` made with `-c`."""
     arguments = ["-shared", *(str(each.path) for each in objects), *options]
-    library = _cache_folder() / f"{_digest([*_compilers(), *arguments])}.so"
+    library = cache_folder() / f"{_digest([*_compilers(), *arguments])}.so"
     if not library.is_file():
         with _scratch() as scratch:
             _run("the library", [*arguments, "-o", draft := Path(scratch, library.name)])
@@ -130,7 +130,7 @@ def _product(recipe: str, read: Sequence[str], suffix: str) -> Built:
     toolkit = [file.parent for file in files if file.name == "cuda_runtime.h"]
     foreign = tuple(f"{folder}{os.sep}" for folder in (*toolkit, *_SYSTEM_FOLDERS))
     own = tuple(file for file in files if not str(file).startswith(foreign))
-    return Built(_cache_folder() / f"{name}{suffix}", own)
+    return Built(cache_folder() / f"{name}{suffix}", own)
 
 
 def _compilers() -> list[str]:
@@ -149,7 +149,7 @@ def _digest(ingredients: Iterable[str]) -> str:
 
 
 def _scratch() -> TemporaryDirectory[str]:
-    folder = _cache_folder()
+    folder = cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         return TemporaryDirectory(dir=folder)
@@ -159,6 +159,6 @@ def _scratch() -> TemporaryDirectory[str]:
         ) from None
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("ROPESPEC_CACHE") or caches / "ropespec").absolute() / "cuda"

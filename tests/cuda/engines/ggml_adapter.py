@@ -6,7 +6,7 @@ import ropespec
 src = f"{environ['ENGINE']}/llama_cpp_python-0.3.38/vendor/llama.cpp/ggml/src"
 files = [f"{src}/ggml{end}" for end in (".c", "-quants.c", "-threading.cpp", "-cuda/rope.cu")]
 folders = [f"-I{src}", f"-I{src}/../include", f"-I{environ['NEEDS']}/nvidia/cu13/include"]
-library = ropespec.cuda.load_library([*files, "ggml_adapter.cu"], [*folders, "-use_fast_math", "-D_GNU_SOURCE"])
+library = ropespec.cuda.load_library([*files, "ggml_adapter.cu"], [*folders, "-use_fast_math", "-D_GNU_SOURCE", "-I."])
 
 
 @ropespec.kernel(layout="thd", partial=True, contiguous=True, dtypes=("float32", "float16"), precision="fast-math")
