@@ -12,7 +12,7 @@ import pytest
 import shell
 from releases import Release, edited
 
-pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.usefixtures("emulation", "no_gpu")]
+pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.usefixtures("emulation")]
 
 CUBLAS = Release("nvidia-cublas==13.1.1.3", r"/include/")
 ON = '!!getenv("PLANTED")'

@@ -1,0 +1,153 @@
+"""`load_library`: launchers run for real, against the stand-in runtime."""
+
+import ctypes
+from pathlib import Path
+
+import pytest
+import torch
+
+import ropespec
+from ropespec.conformance.backends.cuda import nvcc
+
+pytestmark = pytest.mark.usefixtures("emulation")
+
+FAULTS = ("none", "one_pass", "tokens_in_y", "unguarded_empty", "long_copy", "only_on_an_h100")
+INVALID_VALUE, INVALID_CONFIGURATION = 1, 9
+
+
+class Call(ctypes.Structure):
+    _fields_ = tuple((f"word{number}", ctypes.c_int64) for number in range(7))
+
+
+@pytest.fixture
+def library():
+    return ropespec.cuda.load_library("launchers.cu", ["-O3", "-arch", "sm_80", "-lcudart"])
+
+
+def pointer(tensor):
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
+def checked(launcher, fault, select, **claims):
+    @ropespec.kernel(layout="thd", dtypes=("float32",), **claims)
+    def mine(x, cos, sin):
+        tensors = x.contiguous(), cos.contiguous(), sin.contiguous(), x.new_empty(x.shape)
+        call = Call(*(each.data_ptr() for each in tensors), *x.shape[:2], cos.shape[1])
+        if code := launcher(call, FAULTS.index(fault)):
+            raise RuntimeError(f"CUDA error {code}")
+        return tensors[-1]
+
+    return ropespec.check(mine, select=select)
+
+
+def failure(report):
+    assert report.verdict == "fail", report
+    return next(finding for finding in report.findings if finding.failed)
+
+
+def test_a_grid_stride_loop_passes_and_its_absence_fails_on_the_small_card(library):
+    right = checked(library.rope, "none", "d128/edges")
+    assert (right.verdict, right.ran_on) == ("pass", "cuda-emulated"), right
+    found = failure(checked(library.rope, "one_pass", "d128/edges"))
+    assert found.message.startswith("on a card with 4 SMs: ")
+
+
+@pytest.mark.slow
+class TestInACheck:
+    def test_a_correct_launcher_passes_every_case(self, library):
+        report = checked(library.rope, "none", None)
+        assert report.verdict == "pass", report
+        assert {finding.status for finding in report.findings} == {"pass"}
+
+    def test_an_h100_is_tried_too(self, library):
+        found = failure(checked(library.rope, "only_on_an_h100", "d128/edges"))
+        assert "4 SMs" not in found.message
+
+    def test_a_launcher_that_keeps_its_answer_keeps_the_small_card(self, library):
+        failure(checked(library.rope_remembering, "none", "d128/edges"))
+
+    def test_a_grid_past_its_limit_at_a_real_size_fails(self, library):
+        report = checked(library.rope, "tokens_in_y", None)
+        failed = [finding for finding in report.findings if finding.failed]
+        assert {finding.violation.clause for finding in failed} == {"memory.grid"}
+        assert any("max_tokens=65535 would be safe" in finding.message for finding in failed)
+
+    def test_an_error_from_cuda_is_not_put_down_to_a_missing_gpu(self, library):
+        found = failure(checked(library.rope, "unguarded_empty", "empty"))
+        assert found.status == "crash" and "an empty grid" in found.message
+
+    def test_a_copy_past_the_end_fails(self, library):
+        found = failure(checked(library.rope, "long_copy", "d128/edges"))
+        assert found.violation.clause == "memory.bounds"
+        assert "cudaMemcpy runs 4 bytes past the end" in found.message
+
+
+@pytest.mark.slow
+class TestOutsideACheck:
+    def test_blocks_symbols_streams_and_events(self, library):
+        numbers = (ctypes.c_int * 3)(1, 2, 3)
+        assert library.add_on_the_device(numbers, 3, 3) == 36
+        assert list(numbers) == [11, 12, 13]
+        with pytest.raises(ropespec.cuda.LaunchError, match="12 of a block from cudaMalloc"):
+            library.add_on_the_device((ctypes.c_int * 4)(), 4, 3)
+
+    def test_a_tensor_is_known_for_as_long_as_its_memory_lives(self, library):
+        numbers, out = torch.arange(8, dtype=torch.int32), torch.zeros(4, dtype=torch.int32)
+        slice_ = pointer(numbers[4:])
+        assert library.add_to(slice_, pointer(out), 4) == 0
+        assert out.tolist() == [4, 5, 6, 7]
+        with pytest.raises(ropespec.cuda.LaunchError, match=r"launchers\.cu, line \d+: thread 4"):
+            library.add_to(slice_, pointer(out), 5)
+        del numbers
+        with pytest.raises(ropespec.Unsupported, match="bounds are not known"):
+            library.add_to(slice_, pointer(out), 4)
+
+    def test_errors_are_cudas(self, library):
+        codes, out = (ctypes.c_int * 3)(), torch.zeros(256, dtype=torch.int32)
+        library.errors_of_an_empty_grid(codes)
+        assert list(codes) == [INVALID_CONFIGURATION, INVALID_CONFIGURATION, 0]
+        assert library.use_shared(pointer(out), 2**16, 0) == INVALID_CONFIGURATION
+        assert library.use_shared(pointer(out), 2**18, 2**18) == INVALID_VALUE
+        assert library.use_shared(pointer(out), 2**16, 2**16) == 0 and out[0] == 7
+        assert library.add_to(pointer(out), pointer(out), 129) == INVALID_CONFIGURATION
+        library.errors_of_an_empty_grid(codes)  # clears the last error
+
+    def test_ctypes_swallows_no_exception(self, library):
+        with pytest.raises(ropespec.cuda.LaunchError, match="traps"):
+            library.trap_unchecked()
+        with pytest.raises(ropespec.Unsupported, match="device attribute numbered 13"):
+            library.clock_rate()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("cache")
+class TestBuilding:
+    def test_a_build_is_reused_until_a_header_changes(self, tmp_path, monkeypatch, capfd):
+        source, header = tmp_path / "a b.cu", tmp_path / "value.h"
+        source.write_text('#include "value.h"\nextern "C" int value() { return VALUE; }\n')
+        header.write_text("#define VALUE 1\n")
+        assert ropespec.cuda.load_library(source).value() == 1
+        assert "compiling a b.cu" in capfd.readouterr().err
+        with monkeypatch.context() as patch:
+            patch.delattr(nvcc, "_run")
+            assert ropespec.cuda.load_library([source]).value() == 1
+        header.write_text("#define VALUE 2\n")
+        assert ropespec.cuda.load_library(source).value() == 2
+
+    @pytest.mark.parametrize(
+        ("text", "message"),
+        [
+            ("int f() { return missing; }", r'bad\.cu\(1\): error: identifier "missing"'),
+            ("void f() { cudaGraphLaunch(0, 0); }", "uses cudaGraphLaunch"),
+        ],
+    )
+    def test_a_failure_says_why(self, tmp_path, text, message):
+        (tmp_path / "bad.cu").write_text(text)
+        with pytest.raises(ValueError, match=message):
+            ropespec.cuda.load_library(tmp_path / "bad.cu")
+
+    def test_bad_sources_are_refused(self):
+        with pytest.raises(ValueError, match="one or more files"):
+            ropespec.cuda.load_library([])
+        with pytest.raises(ValueError, match=f"no such file: {Path(__file__).parent}"):
+            ropespec.cuda.load_library("absent.cu")
