@@ -181,7 +181,12 @@ class Memory:
             return
         area, offsets = self.areas[window - 1], addresses - (window << bits)
         if low - (window << bits) < area.low or high - (window << bits) + width > area.high:
-            _stray(lanes, area, offsets, (offsets < area.low) | (offsets + width > area.high), verb)
+            outside = (offsets < area.low) | (offsets + width > area.high)
+            if isinstance(area, Global) and self._was_set_back(area, offsets[outside].min()):
+                real = np.where(outside, offsets + area.origin, addresses)
+                yield from self._checked(replace(request, addresses=real), verb)
+                return
+            _stray(lanes, area, offsets, outside, verb)
         if mixed % width:
             row, thread = first(lanes.mask & (offsets % width != 0))
             where = area.location(int(at(offsets, row, thread)))
@@ -194,12 +199,29 @@ class Memory:
             _stray(lanes, area, offsets, gaps, verb)
         yield lanes, area, indices
 
+    def _was_set_back(self, area: Global, offset: int) -> bool:
+        """Whether a stray access is one to a buffer whose pointer only happens to be in this area.
+
+        A launcher may pass `k - q_heads * stride`, so that one head index serves for q and k.
+        """
+        values = self._parameters.values()
+        words = {w for v in values for w in np.frombuffer(v, "<u8", len(v) // 8).tolist()}
+        passed = {buffer.allocation for buffer in self._buffers if buffer.address in words}
+        passed.add(area.buffers[0].allocation)
+        inner = words - {buffer.address for buffer in area.buffers}
+        return any(area.low <= word - area.origin < area.high for word in inner) and any(
+            buffer.allocation not in passed and not buffer.distance(area.origin + int(offset))
+            for buffer in self._buffers
+        )
+
     def _followed(self, request: Request, addresses: Array, low: int, verb: str) -> Request:
         """For a real address, such as one from a table of pointers."""
         is_real = request.bits == GENERIC and not window_of(low, GENERIC)
-        if is_real and (moved := self._moved(low)) != low:
+        # What is just past the end of a buffer has overrun it.
+        places = (self._moved(low - back) + back for back in (0, 1) if is_real)
+        if moved := next((place for place in places if place != low), None):
             area = self.areas[window_of(moved, GENERIC) - 1]
-            inside = addresses - low < area.high - moved % 2**GENERIC
+            inside = addresses - low <= area.high - moved % 2**GENERIC
             return replace(
                 request, addresses=np.where(inside, addresses + (moved - low), addresses)
             )
