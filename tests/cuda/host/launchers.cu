@@ -45,6 +45,10 @@ __global__ void shared_ends(int* to, int last) {
   *to = room[last];
 }
 
+__global__ void halves(const int* first, const int* second, int* to, int half, long skip) {
+  to[threadIdx.x] = threadIdx.x < half ? first[threadIdx.x] : second[threadIdx.x + skip];
+}
+
 __global__ void trap() { __trap(); }
 
 static int sm_count() {
@@ -101,6 +105,10 @@ int add_on_the_device(int* numbers, int count, int room) {
   ten = 0, cudaMemcpyToSymbol(offset, &ten, sizeof ten);
   cudaFree(block), cudaEventDestroy(done), cudaStreamDestroy(stream);
   return sum;
+}
+
+void join(const int* first, const int* second, int* to, int half, int threads, long back) {
+  halves<<<1, threads>>>(first, second - back, to, half, back - half);
 }
 
 int use_shared(int* to, int bytes, int request) {

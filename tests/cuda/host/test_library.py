@@ -102,6 +102,16 @@ class TestOutsideACheck:
         with pytest.raises(ropespec.Unsupported, match="bounds are not known"):
             library.add_to(slice_, pointer(out), 4)
 
+    @pytest.mark.parametrize("lands_in_the_first", [False, True])
+    def test_a_pointer_may_be_set_back_from_its_tensor(self, library, lands_in_the_first):
+        first, second, out = (torch.full([n], n, dtype=torch.int32) for n in (2, 3, 6))
+        back = (second.data_ptr() - first.data_ptr()) // 4 - 1 if lands_in_the_first else 2
+        pointers = [pointer(each) for each in (first, second, out)]
+        library.join(*pointers, 2, 5, ctypes.c_long(back))
+        assert out.tolist() == [2, 2, 3, 3, 3, 6]
+        with pytest.raises(ropespec.cuda.LaunchError, match="thread 5 .* reads out of bounds"):
+            library.join(*pointers, 2, 6, ctypes.c_long(back))
+
     def test_errors_are_cudas(self, library):
         codes, out = (ctypes.c_int * 3)(), torch.zeros(256, dtype=torch.int32)
         library.errors_of_an_empty_grid(codes)
