@@ -9,6 +9,7 @@ from ropespec.conformance.harness.case import gpu_branch, run_case
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.runner import declines
 from ropespec.conformance.runner.claims import Claims
+from ropespec.conformance.runner.compiled_pass import CompiledPass
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
@@ -31,6 +32,7 @@ class Plan:
     _best_grade: str = TIGHTEST  # that the kernel can still get: no later case tries a tighter one
     # The kinds of call in which a branch for the GPU has been looked for.
     _searched: set[object] = field(default_factory=set)
+    _compiled: CompiledPass = field(default_factory=CompiledPass)
 
     @cached_property
     def cases(self) -> tuple[Case, ...]:
@@ -61,6 +63,8 @@ class Plan:
         if finding.error and finding.failed and (refused := self._refused_strides(case)):
             message = f"strides in {' or '.join(refused)} are refused: {finding.message}"
             return replace(finding, status="unsupported", message=message, error=None)
+        if finding.status == "pass" and finding.elements:
+            finding = self._compiled.follow(self.kernel, case, finding)
         if finding.status == "pass" and finding.elements:
             self._best_grade = finding.grade or self._best_grade
             return replace(finding, doubt=self._untaken_branch(case))

@@ -14,11 +14,10 @@ from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.dry_run import dry_run, sized
 from ropespec.conformance.backends.patching import replaced
 from ropespec.conformance.backends.placeholders import Placeholders
+from ropespec.conformance.backends.triton import COMPILED, INTERPRETED, is_compiling
 from ropespec.conformance.backends.triton.shims import imitating_cuda, triton_class
 from ropespec.conformance.finding import Unavailable, Unsupported, Violation
 from ropespec.oracle.cases.conditions import Mode
-
-INTERPRETED = "triton-interpreter"
 
 
 @contextmanager
@@ -32,7 +31,7 @@ def routed(trace: Trace) -> Iterator[None]:
     else:
         with _launching(trace, trace.violations):
             yield
-        if trace.ran_on == INTERPRETED:
+        if trace.ran_on in (INTERPRETED, COMPILED):
             dry_run(trace, lambda placeholders: _launching(trace, [], placeholders))
 
 
@@ -72,6 +71,9 @@ def _launching(
 ) -> Iterator[list[Violation]]:
     """Launches add to `violations`. One that is handed a placeholder is only sampled."""
 
+    jit = triton_class("jit", "JITFunction")
+    tritons_own = getattr(jit, "run", None)
+
     @contextmanager
     def interpreting() -> Iterator[None]:
         from ropespec.conformance.backends.triton.support import obstacle
@@ -79,7 +81,7 @@ def _launching(
         try:
             if reason := obstacle():
                 raise Unavailable(reason)
-            trace.ran_on = INTERPRETED
+            trace.ran_on = trace.ran_on if trace.ran_on == COMPILED else INTERPRETED
             yield
         except Unsupported as reason:
             trace.declined = trace.declined if placeholders else reason
@@ -90,12 +92,27 @@ def _launching(
             return
         with interpreting():
             from ropespec.conformance.backends.triton.launch import bind, launch
+            from ropespec.conformance.backends.triton.values import NotInterpreted
 
-            for hook in kernel.pre_run_hooks:
-                hook(*positional, **keywords)
             arguments = bind(kernel, positional, keywords)
             sample = placeholders is not None and any(map(placeholders.holds, arguments.values()))
-            if violation := launch(kernel, grid, arguments, sample, trace.case.large):
+
+            def interpret() -> Violation | None:
+                for hook in kernel.pre_run_hooks:
+                    hook(*positional, **keywords)
+                return launch(kernel, grid, arguments, sample, trace.case.large)
+
+            def execute() -> Violation | None:
+                from ropespec.conformance.backends.triton import compiled
+
+                trace.ran_on = COMPILED
+                return compiled.launch(tritons_own, kernel, grid, positional, keywords, sample)
+
+            try:
+                violation = execute() if is_compiling() else interpret()
+            except NotInterpreted:
+                violation = execute()
+            if violation:
                 violations.append(sized(violation, trace.case))
 
     def tune(tuner: Any, /, *positional: Any, **keywords: Any) -> None:
@@ -103,7 +120,7 @@ def _launching(
             _tuned(tuner, zlib.crc32(trace.case.id.encode()), *positional, **keywords)
 
     with (
-        _running(triton_class("jit", "JITFunction"), run),
+        _running(jit, run),
         _running(triton_class("interpreter", "InterpretedFunction"), run),
         _running(triton_class("autotuner", "Autotuner"), tune),
     ):
@@ -145,5 +162,5 @@ def _decline_if_triton(trace: Trace) -> None:
         copies = {name: tensor.clone() for name, tensor in trace.arguments.items()}
         with suppress(Exception), torch.compiler.set_stance("force_eager"), interpreted(trace, []):
             trace.call(copies)
-    if trace.ran_on == INTERPRETED or trace.declined:
+    if trace.ran_on in (INTERPRETED, COMPILED) or trace.declined:
         raise Unsupported("torch.compile of a Triton kernel needs a GPU")

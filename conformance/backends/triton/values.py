@@ -58,6 +58,10 @@ def narrowed(wide: Value, dtype: np.dtype[Any]) -> Value:
     return Value(data, None, wide.meant, wide.wrapped_at or source_line())
 
 
+class NotInterpreted(Unsupported):
+    """The interpreter lacks an operation, so the launch is compiled instead."""
+
+
 class Diverged(BaseException):
     """The programs cannot go on together. Those with the same key can."""
 

@@ -1,0 +1,53 @@
+"""Runs a few of a Triton kernel's cases again, from the PTX that Triton compiles.
+
+That shows what the interpreter cannot: a call that does not compile, a race between the warps of
+one program, and the card's approximate arithmetic. Each build takes about a second, so a case is
+run again only if its call is of a kind that none before it was.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from ropespec.conformance.backends.triton import INTERPRETED, compiling
+from ropespec.conformance.finding import Finding, loosest
+from ropespec.conformance.harness.case import run_case
+from ropespec.conformance.kernel import Kernel
+from ropespec.oracle.cases.case import Case
+from ropespec.spec.precision import TIGHTEST
+
+# A narrower head lies within one warp, however Triton lays a tile out.
+_WIDE = 64
+
+
+@dataclass
+class CompiledPass:
+    _tried: set[tuple[object, ...]] = field(default_factory=set)
+
+    def follow(self, kernel: Kernel, case: Case, interpreted: Finding) -> Finding:
+        """The finding of a case that has passed, with what its compiled run adds to it."""
+        plain = not (case.large or case.before or case.probe.dry_run)
+        if kernel.device != "cpu" or interpreted.ran_on != INTERPRETED or not plain:
+            return interpreted
+        if (kinds := _kinds(case)) <= self._tried:
+            return interpreted
+        self._tried |= kinds
+        with compiling():
+            compiled = run_case(kernel, case, interpreted.grade or TIGHTEST)
+        if compiled.failed:
+            message = f"compiled for an H100: {compiled.message}"
+            return replace(compiled, message=message, claims=interpreted.claims)
+        if compiled.status == "unsupported":
+            return replace(interpreted, uncompiled=compiled.doubt or compiled.message)
+        grade = loosest([interpreted.grade, compiled.grade])
+        return replace(interpreted, grade=grade, ratio=max(interpreted.ratio, compiled.ratio))
+
+
+def _kinds(case: Case) -> set[tuple[object, ...]]:
+    """What changes the code: Triton makes a constant of a size of 1, and lays out by the tile."""
+    rope, probe = case.rope, case.probe
+    ones = probe.batch == 1, probe.tokens == 1, probe.heads == 1
+    kinds: set[tuple[object, ...]] = {("ones", *ones) if probe.tokens == 1 else ("several",)}
+    if rope.head_dim >= _WIDE:
+        tile = (rope.head_dim - 1).bit_length()
+        kinds |= {("tile", tile), ("partial", rope.rotary_dim < rope.head_dim)}
+        kinds |= {("dtype", case.dtype), ("many heads", probe.heads > 16)}
+    return kinds | {("gradient", bool(probe.conditions.gradient), rope.head_dim >= _WIDE)}
