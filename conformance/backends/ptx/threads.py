@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,8 @@ class Threads:
             numbers = self.batch.threads if of_threads else self.batch.blocks
             if kind.startswith("%n") or sizes[axis] == 1:
                 return np.full((1, 1), sizes[axis] * kind.startswith("%n"), np.uint32)
-            return np.unravel_index(numbers, sizes, "F")[axis].astype(np.uint32)
+            # NumPy 2.4's unravel_index is wrong for a column of more than 8,192 numbers.
+            return (numbers // prod(sizes[:axis]) % sizes[axis]).astype(np.uint32)
         own = np.uint32(1) << self.lane
         return {
             "%laneid": self.lane,
