@@ -12,6 +12,8 @@ CLAIMS = {"dtypes": ("float16",), "table_dtype": "float32", "contiguous": ("cos_
 
 @ropespec.kernel(layout="thd", partial=True, inplace=True, precision="fp32", **CLAIMS)
 def rope(q, k, cos_sin, positions):
-    sizes = *q.shape[:2], *k.shape[1:], cos_sin.shape[1], *q.stride()[:2], *k.stride()[:2]
-    pointers = [each.data_ptr() for each in (q, k, cos_sin, positions)]
-    assert library.rope(*map(c_long, (*pointers, *sizes))) == 0
+    data = [q, k, *(x if "IN_PLACE" in environ else x.new_empty(x.shape) for x in (q, k))]
+    pointers = [c_long(each.data_ptr()) for each in (*data, cos_sin, positions)]
+    strides = (c_long * 8)(*(stride for x in data for stride in x.stride()[:2]))
+    assert library.rope(*pointers, *q.shape[:2], *k.shape[1:], cos_sin.shape[1], strides) == 0
+    return data[2:]

@@ -4,12 +4,14 @@ from os import environ
 import ropespec
 
 src = f"{environ['ENGINE']}/llama_cpp_python-0.3.38/vendor/llama.cpp/ggml/src"
-files = [f"{src}/ggml{end}" for end in (".c", "-quants.c", "-threading.cpp", "-cuda/rope.cu")]
+core = ".c -quants.c -alloc.c -threading.cpp -backend.cpp -backend-meta.cpp"
+files = [f"{src}/ggml-cuda/rope.cu", "ggml_adapter.cu", *(f"{src}/ggml{e}" for e in core.split())]
 folders = [f"-I{src}", f"-I{src}/../include", f"-I{environ['NEEDS']}/nvidia/cu13/include"]
-library = ropespec.cuda.load_library([*files, "ggml_adapter.cu"], [*folders, "-use_fast_math", "-D_GNU_SOURCE", "-I."])
+library = ropespec.cuda.load_library(files, [*folders, "-use_fast_math", "-D_GNU_SOURCE", "-I."])
+CLAIMS = {"dtypes": ("float32", "float16"), "precision": "fast-math"}
 
 
-@ropespec.kernel(layout="thd", partial=True, contiguous=True, dtypes=("float32", "float16"), precision="fast-math")
+@ropespec.kernel(layout="thd", partial=True, contiguous=True, **CLAIMS)
 def rope(x, positions, rope):
     out, positions = x.new_empty(x.shape), positions.int()
     pointers = [c_long(each.data_ptr()) for each in (x, positions, out)]

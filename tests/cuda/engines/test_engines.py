@@ -43,7 +43,10 @@ ENGINES = [
         None,
         "flashinfer/data/include/flashinfer/pos_enc.cuh",
         in_kernel=("if (bx * bdy + ty < nnz) {", "if (bx * bdy + ty < nnz + (nnz > 9)) {"),
-        in_launcher=("nblks_x = (nnz + bdy - 1) / bdy;", f"nblks_x = (nnz + bdy - 1) / bdy - {ON};"),
+        in_launcher=(
+            "nblks_x = (nnz + bdy - 1) / bdy;",
+            f"nblks_x = (nnz + bdy - 1) / bdy - {ON};",
+        ),
     ),
     Engine(
         "sglang",
@@ -62,3 +65,14 @@ ENGINES = [
         in_launcher=("block_nums(nr, ", f"block_nums(nr + {ON}, "),
     ),
 ]
+BY_NAME = {engine.name: engine for engine in ENGINES}
+
+
+def checked(engine, folder, report, *options, **variables):
+    """The verdict, and the findings by their cases."""
+    needs = str(engine.needs.unpacked()) if engine.needs else ""
+    command = "ropespec", "check", f"{engine.name}_adapter.py", "--timeout", "600", "--json", report
+    variables |= {"ENGINE": str(folder), "NEEDS": needs}
+    done = shell.run("python", "-m", *command, *options, cwd=Path(__file__).parent, **variables)
+    assert report.exists(), done.stderr
+    return json.loads(report.read_text())

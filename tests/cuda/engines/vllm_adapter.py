@@ -10,6 +10,9 @@ flags = ["-DUSE_CUDA", "-DTORCH_TARGET_VERSION=0x020B000000000000", f"-I{csrc}",
 ropespec.cuda.load_extension("engine", sources, flags, flags, is_python_module=False)
 
 
-@ropespec.kernel(layout="thd", partial=True, inplace=True, precision="fp32")
+DENSE = ("cos_sin", "positions")
+
+
+@ropespec.kernel(layout="thd", partial=True, inplace=True, precision="fp32", contiguous=DENSE)
 def rope(q, k, cos_sin, positions):
     torch.ops.engine.rope(positions, q, k, q.shape[-1], cos_sin, True, 0, False)

@@ -126,6 +126,8 @@ void errors_of_an_empty_grid(int* codes) {
 
 void trap_unchecked() { trap<<<1, 1>>>(); }
 
+void replay() { cudaGraphLaunch(nullptr, nullptr); }
+
 int clock_rate() {
   int rate;
   cudaDeviceGetAttribute(&rate, cudaDevAttrClockRate, 0);

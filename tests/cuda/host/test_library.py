@@ -127,6 +127,8 @@ class TestOutsideACheck:
             library.trap_unchecked()
         with pytest.raises(ropespec.Unsupported, match="device attribute numbered 13"):
             library.clock_rate()
+        with pytest.raises(ropespec.Unsupported, match="cudaGraphLaunch cannot be emulated"):
+            library.replay()
 
 
 @pytest.mark.slow
@@ -148,7 +150,7 @@ class TestBuilding:
         ("text", "message"),
         [
             ("int f() { return missing; }", r'bad\.cu\(1\): error: identifier "missing"'),
-            ("void f() { cudaGraphLaunch(0, 0); }", "uses cudaGraphLaunch"),
+            ('extern "C" void absent(); void f() { absent(); }', "uses absent, which"),
         ],
     )
     def test_a_failure_says_why(self, tmp_path, text, message):

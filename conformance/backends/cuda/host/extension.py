@@ -12,21 +12,20 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
-from torch.torch_version import TorchVersion
 from torch.utils import cpp_extension
 
-from ropespec.conformance.backends.cuda import nvcc
 from ropespec.conformance.backends.cuda.host.library import (
     FOLDER,
-    POSITION_INDEPENDENT,
+    supplement,
+    symbols,
     compiled,
     linked,
 )
 
 _TORCH = Path(torch.__file__).parent
-_STANDARD = "-std=c++20" if TorchVersion(torch.__version__) >= "2.12" else "-std=c++17"
+_STANDARD = "-std=c++20"
 # The mangled names of at::TensorBase::data_ptr<T>, const_data_ptr<T> and mutable_data_ptr<T>.
-_TYPED_POINTER = re.compile(rb"\0(_ZNK2at10TensorBase\d+(?:const_|mutable_)?data_ptrI\w+)(?=\0)")
+_TYPED_POINTER = rb"_ZNK2at10TensorBase\d+(?:const_|mutable_)?data_ptrI\w+"
 # Each dispatch key of the GPU, and the CPU's that is sent on to it.
 _KEYS = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU"}
 
@@ -45,10 +44,11 @@ class Extension:
 
     def load(self) -> ModuleType | str:
         objects = [compiled(source, self._options(source)) for source in self.sources]
-        typed = {n.decode() for o in objects for n in _TYPED_POINTER.findall(o.path.read_bytes())}
-        wraps = [f"-Xlinker=--wrap={name}" for name in sorted(typed)]
+        typed = symbols(objects, _TYPED_POINTER)
+        objects.append(supplement("torch_overrides.cpp", "WRAP", typed))
+        wraps = [f"-Xlinker=--wrap={name}" for name in typed]
         before = {key: _operators(key) for key in _KEYS}
-        loaded = linked([*objects, _overrides(typed)], [*wraps, *self._libraries()], self._import)
+        loaded = linked(objects, [*wraps, *self._libraries()], self._import)
         for key in _KEYS:
             for operator in _operators(key) - before[key]:
                 _send_on(operator, key)
@@ -99,12 +99,6 @@ def _words(flags: Sequence[str]) -> list[str]:
 def _passed(option: str, word: str) -> str:
     """nvcc reads a comma as the end of an option that it passes on, and gives that to a shell."""
     return f"{option}=" + re.sub(r'([,"\\])', r"\\\1", shlex.quote(word))
-
-
-def _overrides(typed_pointers: set[str]) -> nvcc.Built:
-    listed = " ".join(f"WRAP({name})" for name in sorted(typed_pointers))
-    options = [*POSITION_INDEPENDENT, "-std=c++17", f"-DTYPED_POINTERS={listed}"]
-    return nvcc.build(FOLDER / "torch_overrides.cpp", options, ".o")
 
 
 def _operators(key: str) -> set[str]:

@@ -18,7 +18,7 @@ from ropespec.spec.validation import InputError
 Loaded = TypeVar("Loaded")
 
 FOLDER = Path(__file__).parent
-POSITION_INDEPENDENT = ("-c", "-Xcompiler", "-fPIC")
+_POSITION_INDEPENDENT = ("-c", "-Xcompiler", "-fPIC")
 _NO_RUNTIME = ("-cudart", "none", "-cudadevrt", "none")
 
 _ARCHITECTURE = r"(?:-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)"
@@ -27,6 +27,8 @@ _REPLACED_WITH_VALUE = re.compile(
     rf"{_ARCHITECTURE}|--?(?:cudart|cudadevrt|compress-mode|default-stream)|-Xfatbin"
 )
 _REPLACED = re.compile(r"-G|--device-debug|-l(?:cuda|cudart|cudart_static|c10_cuda|torch_cuda)")
+
+_CUDA_FUNCTION = rb"(?:cu|cuda|cublas|cudnn|nvrtc)[A-Z]\w+"
 
 _server = Server()
 
@@ -52,7 +54,7 @@ def load_library(sources: Sequence[Path], options: Sequence[str]) -> ctypes.CDLL
     if torch.cuda.is_available():
         if not any(re.match(_ARCHITECTURE, option) for option in options):
             options = ["-arch=native", *options]
-        objects = [nvcc.build(each, [*POSITION_INDEPENDENT, *options], ".o") for each in sources]
+        objects = [nvcc.build(each, [*_POSITION_INDEPENDENT, *options], ".o") for each in sources]
         return ctypes.CDLL(str(nvcc.link(objects, options).path))
     allocations.watch_data_ptr()
     return linked([compiled(each, options) for each in sources], options, EmulatedLibrary)
@@ -64,14 +66,17 @@ def compiled(source: Path, options: Sequence[str]) -> nvcc.Built:
     ours = [f"-gencode=arch={target},code={target}", "-lineinfo", "-Xfatbin=-compress=false"]
     # Or two builds of one source would share the static variables of their templates.
     ours += ["-Xcompiler", "-fno-gnu-unique"]
-    return nvcc.build(source, [*POSITION_INDEPENDENT, *ours, *_kept(options)], ".o")
+    return nvcc.build(source, [*_POSITION_INDEPENDENT, *ours, *_kept(options)], ".o")
 
 
 def linked(
     objects: Sequence[nvcc.Built], options: Sequence[str], load: Callable[[str], Loaded]
 ) -> Loaded:
     """Links them with the stand-in runtime, and loads that."""
-    library = nvcc.link(objects, [str(_runtime()), *_NO_RUNTIME, *_kept(options)])
+    runtime = _runtime()
+    if absent := [name for name in symbols(objects, _CUDA_FUNCTION) if not hasattr(runtime, name)]:
+        objects = [*objects, supplement("absent.cpp", "ABSENT", absent)]
+    library = nvcc.link(objects, [runtime._name, *_NO_RUNTIME, *_kept(options)])
     try:
         with _server.called_through_ctypes():  # its constructors may call the runtime
             return load(str(library.path))
@@ -81,8 +86,21 @@ def linked(
             raise
         raise InputError(
             f"the build uses {reason[1]}, which is in none of its sources or libraries; "
-            "if it is part of CUDA, it cannot be emulated"
+            "if only a GPU's libraries have it, it cannot be emulated"
         ) from None
+
+
+def symbols(objects: Sequence[nvcc.Built], pattern: bytes) -> list[str]:
+    """The names in their string tables that match."""
+    entry = re.compile(rb"\0(%s)(?=\0)" % pattern)
+    return sorted({n.decode() for each in objects for n in entry.findall(each.path.read_bytes())})
+
+
+def supplement(file: str, macro: str, names: Sequence[str]) -> nvcc.Built:
+    """Builds a file of ours, in which NAMES applies the macro to each name."""
+    listed = " ".join(f"{macro}({name})" for name in names)
+    options = [*_POSITION_INDEPENDENT, "-std=c++17", f"-DNAMES={listed}"]
+    return nvcc.build(FOLDER / file, options, ".o")
 
 
 def _kept(options: Sequence[str]) -> Iterator[str]:
@@ -96,11 +114,11 @@ def _kept(options: Sequence[str]) -> Iterator[str]:
 
 
 @cache
-def _runtime() -> Path:
+def _runtime() -> ctypes.CDLL:
     """Its symbols have a version of their own, so that those of a real libcudart do not match."""
-    built = nvcc.build(FOLDER / "runtime.cpp", [*POSITION_INDEPENDENT, "-std=c++17"], ".o")
+    built = nvcc.build(FOLDER / "runtime.cpp", [*_POSITION_INDEPENDENT, "-std=c++17"], ".o")
     path = nvcc.link([built], [*_NO_RUNTIME, "-Xlinker", "--default-symver"]).path
-    serve = ctypes.CDLL(str(path)).ropespec_serve
-    serve(_server.callback)
-    atexit.register(serve, None)
-    return path
+    runtime = ctypes.CDLL(str(path))
+    runtime.ropespec_serve(_server.callback)
+    atexit.register(runtime.ropespec_serve, None)
+    return runtime

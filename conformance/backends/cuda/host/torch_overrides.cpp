@@ -106,13 +106,13 @@ int32_t torch_c10_cuda_check_msg(cudaError_t error, const char*, const char*, ui
 void torch_c10_cuda_free_error_msg(char* message) { free(message); }
 
 // `data_ptr<T>()` and its kin are in torch's library, and check the dtype. The linker wraps those
-// that the extension uses, which TYPED_POINTERS lists.
+// that the extension uses, which NAMES lists.
 #define WRAP(name)                                                       \
   [[gnu::visibility("default")]] void* __real_##name(const Tensor*);     \
   void* __wrap_##name(const Tensor* tensor) {                            \
     return address_of(tensor), __real_##name(tensor);                    \
   }
-TYPED_POINTERS
+NAMES
 
 }  // extern "C"
 #pragma GCC visibility pop
