@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +21,13 @@ ROOT = Path(__file__).parents[1]
 ROPE = ropespec.Rope(128, base=500000.0)
 FREQUENCIES = ROPE.base ** -(np.arange(0, 128, 2) / 128)
 ROWS, TOKENS = 131_072, 2048
+# The most times `import torch` that a check may take, and the most gigabytes.
 KERNELS = {
-    "examples/eager_rope.py:rope": 5,
-    **{f"benchmarks/eager_kernels.py:{name}": 5 for name in ("given_table", "whole_cache")},
-    **{f"benchmarks/eager_kernels.py:{name}": 5 for name in ("attention", "every_claim")},
+    "examples/eager_rope.py:rope": (3, 1),
+    **{f"benchmarks/eager_kernels.py:{name}": (3, 1) for name in ("given_table", "whole_cache")},
+    **{f"benchmarks/eager_kernels.py:{name}": (3, 1) for name in ("attention", "every_claim")},
+    "examples/triton_rope.py:rope_half": (8, 2),
+    "examples/cuda_rope.py:rope_half": (8, 2),
 }
 
 
@@ -65,10 +69,14 @@ def judges(tokens):
 
 
 def python(*words):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
-    return lambda: subprocess.run(
-        [sys.executable, *words], cwd=ROOT, env=environment, check=True, capture_output=True
-    )
+    """Gives the most memory that any of its processes held, in gigabytes."""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), "CUDA_VISIBLE_DEVICES": ""}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen([sys.executable, *words], cwd=ROOT, env=environment, **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"python {' '.join(words)} failed")
+    return usage.ru_maxrss * 1024 / 1e9
 
 
 def peak_mebibytes(call):
@@ -82,15 +90,21 @@ def peak_mebibytes(call):
 
 def measurements():
     """What is measured, two quantities, and the most that their ratio may be."""
+    yield from of_checks()  # first, since a child's memory is counted from this process's
     yield "table / NumPy float64, s", *fastest(*tables(ROWS), turns=9), 0.75
     yield "assert_conforms / torch float64, s", *fastest(*judges(TOKENS), turns=7), 1
     for name, rivals, size in (("table", tables, ROWS), ("assert_conforms", judges, TOKENS)):
         times = fastest(rivals(10 * size)[0], rivals(size)[0], turns=9)
         yield f"{name}, ten times the size / usual, s", *times, 12
     yield "memory for judging at ten times, MiB", peak_mebibytes(judges(10 * TOKENS)[0]), 256, 1
-    for kernel, target in KERNELS.items():
-        rivals = python("-m", "ropespec", "check", kernel), python("-c", "import torch")
-        yield f"check {kernel.split(':')[1]} / import torch, s", *fastest(*rivals, turns=3), target
+
+
+def of_checks():
+    for kernel, (times, gigabytes) in KERNELS.items():
+        name, check = Path(kernel).name, partial(python, "-m", "ropespec", "check", kernel)
+        yield f"memory for {name}, GB", check(), gigabytes, 1  # which also caches its builds
+        rivals = check, partial(python, "-c", "import torch")
+        yield f"{name} / import torch, s", *fastest(*rivals, turns=3), times
 
 
 def main():

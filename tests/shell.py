@@ -12,5 +12,6 @@ BIN = Path(sys.executable).parent
 def run(*words, cwd=ROOT, **variables):
     """The first word is looked up in the tests' own environment before anywhere else."""
     path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT / "tests"), **variables}
+    modules = os.pathsep.join([str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment = {**os.environ, "PATH": path, "PYTHONPATH": modules, **variables}
     return subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)

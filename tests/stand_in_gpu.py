@@ -15,7 +15,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 from triton.runtime.jit import JITFunction
 
 from ropespec.conformance.backends.cuda import gpu
-from ropespec.conformance.backends.cuda.emulator import emulate
 from ropespec.conformance.backends.cuda.module import Function
 from ropespec.conformance.backends.triton.launch import bind, launch
 
@@ -105,7 +104,7 @@ def _launch(kernel, *positional, grid, warmup, **keywords):
 
 def _launch_source(source, name, geometry, arguments, device):
     with torch._C.DisableTorchFunction():
-        emulate(Function(source, name).program(), name, geometry, arguments, {})
+        Function(source, name)._emulate(geometry, arguments, None)
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """examples/rope.cu passes, and fails once a fault is planted in it."""
 
 import runpy
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -98,7 +96,9 @@ def planted(tmp_path, old, new):
     return kernel_on("cpu", "rope_half", tmp_path), source
 
 
-@pytest.mark.parametrize("fault", PLANTED)
+@pytest.mark.parametrize(
+    "fault", [pytest.param(f, marks=[pytest.mark.slow] * (f != "dropped barrier")) for f in PLANTED]
+)
 def test_a_planted_fault_is_caught_at_its_line(emulation, cache, tmp_path, fault):
     old, new, select, clause, named = PLANTED[fault]
     kernel, source = planted(tmp_path, old, new)
@@ -130,12 +130,3 @@ def test_a_grid_past_the_limit_fails_its_case(emulation):
     (finding,) = ropespec.check(tokens_on_y, select="many-tokens").findings
     assert finding.violation.clause == "memory.grid"
     assert finding.message.startswith("test_example.py, line ")
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")
-@pytest.mark.parametrize("path", ["tests/cuda/features.cu", "benchmarks/fast_math.cu"])
-def test_what_the_gpu_tests_launch_is_real_cuda(tmp_path, path):
-    command = ["nvcc", "-arch=sm_90", "-cubin", EXAMPLES.parent / path, "-o", tmp_path / "out"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -191,7 +191,7 @@ class Memory:
         if low - (window << bits) < area.low or high - (window << bits) + width > area.high:
             outside = (offsets < area.low) | (offsets + width > area.high)
             if isinstance(area, Global) and self._was_set_back(area, offsets[outside].min()):
-                real = np.where(outside, offsets + area.origin, addresses)
+                real = lanes.spread(np.where(outside, offsets + area.origin, addresses))
                 yield from self._checked(replace(request, addresses=real), verb)
                 return
             _stray(lanes, area, offsets, outside, verb)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import shell
-from releases import Release, edited
+from releases import Release
 
 pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.usefixtures("emulation")]
 

@@ -16,10 +16,10 @@ from torch.utils import cpp_extension
 
 from ropespec.conformance.backends.cuda.host.library import (
     FOLDER,
-    supplement,
-    symbols,
     compiled,
     linked,
+    supplement,
+    symbols,
 )
 
 _TORCH = Path(torch.__file__).parent
@@ -55,7 +55,11 @@ class Extension:
         return loaded
 
     def _options(self, source: Path) -> list[str]:
-        folders = [FOLDER / "include", *cpp_extension.include_paths(), sysconfig.get_path("include")]
+        folders = [
+            FOLDER / "include",
+            *cpp_extension.include_paths(),
+            sysconfig.get_path("include"),
+        ]
         options = [
             f"-DTORCH_EXTENSION_NAME={self.name}",
             "-DTORCH_API_INCLUDE_EXTENSION_H",

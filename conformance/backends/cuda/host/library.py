@@ -62,7 +62,9 @@ def load_library(sources: Sequence[Path], options: Sequence[str]) -> ctypes.CDLL
 
 def compiled(source: Path, options: Sequence[str]) -> nvcc.Built:
     """With its device code as plain PTX for an H100."""
-    target = "compute_90a" if any(re.search("(sm|compute)_90a", o) for o in options) else "compute_90"
+    target = (
+        "compute_90a" if any(re.search("(sm|compute)_90a", o) for o in options) else "compute_90"
+    )
     ours = [f"-gencode=arch={target},code={target}", "-lineinfo", "-Xfatbin=-compress=false"]
     # Or two builds of one source would share the static variables of their templates.
     ours += ["-Xcompiler", "-fno-gnu-unique"]

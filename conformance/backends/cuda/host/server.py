@@ -61,7 +61,9 @@ class Server:
         if failures:
             raise failures[0]
 
-    def _serve(self, method: bytes, arguments: Sequence[int], count: int, thrown: list[bytes]) -> int:
+    def _serve(
+        self, method: bytes, arguments: Sequence[int], count: int, thrown: list[bytes]
+    ) -> int:
         try:
             with torch._C.DisableTorchFunction():
                 return int(getattr(self, method.decode())(*arguments[:count]))
