@@ -1,8 +1,8 @@
 """Runs a few of a Triton kernel's cases again, from the PTX that Triton compiles.
 
 That shows what the interpreter cannot: a call that does not compile, a race between the warps of
-one program, and the card's approximate arithmetic. A build takes much longer than a case, so a case is
-run again only if its call is of a kind that none before it was.
+one program, and the card's approximate arithmetic. A build takes much longer than a case, so
+a case is run again only if its call is of a kind that none before it was.
 """
 
 from dataclasses import dataclass, field, replace

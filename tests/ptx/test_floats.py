@@ -1,4 +1,4 @@
-"""Floating-point instructions, against exact fractions that are rounded by IEEE 754's definition."""
+"""Floating-point instructions, against exact fractions, rounded as IEEE 754 defines."""
 
 import itertools
 import math
@@ -115,6 +115,7 @@ def flush(x):
         ("add.sat.f32", lambda a, b: min(max(rounded(a + b, "f32"), 0), 1)),
         ("min.f32", min),
         ("max.f32", max),
+        ("min.xorsign.abs.f32", lambda a, b: min(abs(a), abs(b)) * (-1 if a * b < 0 else 1)),
         ("copysign.f32", lambda a, b: -abs(b) if a < 0 else abs(b)),
         ("set.gt.f32.f32", lambda a, b: a > b),
     ],

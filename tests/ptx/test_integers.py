@@ -171,7 +171,7 @@ WARPS = {
     "match.any.sync.b32 d, a, -1": lambda v, lane: sum(
         1 << i for i in range(32) if v[i] == v[lane]
     ),
-    f"{HALF} {{ .reg .pred p; setp.gt.u32 p, a, 20; vote.sync.ballot.b32 d, p, size; }} mov.b32 d, d": (
+    f"{HALF} .reg .pred p; setp.gt.u32 p, a, 20; vote.sync.ballot.b32 d, p, size": (
         lambda v, lane: sum(1 << i for i in range(lane & 16, (lane & 16) + 16) if v[i] > 20)
     ),
 }

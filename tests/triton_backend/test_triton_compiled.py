@@ -50,7 +50,7 @@ def by_rows(X, Y, C, S, heads, PAIRS: tl.constexpr, STYLE: tl.constexpr):
     u, v = tl.load(X + at), tl.load(X + at + PAIRS)
     first = u * c - v * s
     if STYLE == "assembly":
-        text = "fma.rn.f32 $0, $1, $2, $3;"
+        text: tl.constexpr = "fma.rn.f32 $0, $1, $2, $3;"
         first = tl.inline_asm_elementwise(text, "=r,r,r,r", [u, c, -v * s], tl.float32, True, 1)
     if STYLE == "through fp8":
         first = first.to(tl.float8e4nv).to(tl.float32)

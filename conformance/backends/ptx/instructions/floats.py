@@ -124,7 +124,11 @@ def _extreme(instruction: Instruction) -> Callable[..., Array]:
         first = (a < b if is_min else a > b) | ((a == b) & (np.signbit(a) == is_min))
         return np.where(first | np.isnan(a if keeps_nan else b), a, b)
 
-    return choose
+    def by_size(a: Array, b: Array) -> Array:
+        size = choose(abs(a), abs(b))
+        return np.where(np.signbit(a) != np.signbit(b), -size, size)
+
+    return by_size if instruction.has("xorsign") else choose
 
 
 def _sign_bit(a: Array) -> tuple[Array, Array]:
@@ -166,7 +170,9 @@ def _arithmetic(instruction: Instruction) -> Step:
         return clamped(function(*operands), instruction)
 
     whole = on_each_half(modified if instruction.has("ftz", "sat", "relu") else function, type)
-    return operation(instruction, whole, modifiers="rn rz rm rp approx full ftz sat relu NaN")
+    return operation(
+        instruction, whole, modifiers="rn rz rm rp approx full ftz sat relu NaN xorsign abs"
+    )
 
 
 def _test(instruction: Instruction) -> Step:
