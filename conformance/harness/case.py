@@ -57,7 +57,7 @@ def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Find
     """Calls twice: a race, or a result that depends on the last call, may show only then."""
     case, stray = vector.case, vector.case.probe.conditions.stray
     try:
-        calls = [caller(vector) for _ in range(1 if case.large or case.probe.dry_run else 2)]
+        calls = [caller(vector) for _ in range(1 if case.called_once else 2)]
     except MissingKernel:
         raise
     except Unavailable as reason:
@@ -124,6 +124,8 @@ def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: st
         stopped = not call.dry_run and any(each.clause in _STOPPING for each in call.violations)
         values = finding.faults if call.results and not stopped else ()
         finding = replace(first, heat=finding.heat, behind=(*others, *values))
+    if call.circumstance and finding.failed:
+        finding = replace(finding, message=f"{call.circumstance}: {finding.message}")
     return replace(
         finding, ran_on=call.ran_on, dry_run=call.dry_run, interpretable=call.interpretable
     )

@@ -19,14 +19,20 @@ from triton.runtime import interpreter
 from triton.runtime.jit import TensorWrapper, _normalize_ty, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ropespec.conformance.backends.dry_run import sampled
 from ropespec.conformance.backends.patching import replaced
+from ropespec.conformance.backends.ptx.geometry import sampled
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.language import Enough, Language
 from ropespec.conformance.backends.triton.memory import AddressSpace, BadAccess
 from ropespec.conformance.backends.triton.races import Races
 from ropespec.conformance.backends.triton.tracking import TrackingBuilder
-from ropespec.conformance.backends.triton.values import Array, Diverged, Turns, source_line
+from ropespec.conformance.backends.triton.values import (
+    Array,
+    Diverged,
+    NotInterpreted,
+    Turns,
+    source_line,
+)
 from ropespec.conformance.finding import Violation
 from ropespec.spec.storage.memory import GRID, GRID_LIMITS
 
@@ -44,12 +50,15 @@ def bind(kernel: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -
     return dict(bound.arguments)
 
 
+def grid_of(grid: Any, arguments: dict[str, Any]) -> tuple[int, ...]:
+    return (*map(int, grid(arguments) if callable(grid) else grid), 1, 1)[:3]
+
+
 def launch(
     kernel: Any, grid: Any, arguments: dict[str, Any], sample: bool = False, large: bool = False
 ) -> Violation | None:
     """A sample runs only a few programs. A large launch is declined if it would take too long."""
-    sizes = [int(size) for size in (grid(arguments) if callable(grid) else grid)]
-    x, y, z = sizes + [1] * (3 - len(sizes))
+    x, y, z = grid_of(grid, arguments)
     for axis, (size, limit) in enumerate(zip((x, y, z), GRID_LIMITS, strict=True)):
         if size > limit and x * y * z:
             return Violation(
@@ -61,7 +70,7 @@ def launch(
 
     def run(build: Callable[..., Builder]) -> None:
         turns = Turns(limited=large)
-        with np.errstate(all="ignore"), _unpatched():
+        with np.errstate(all="ignore"), unpatched():
             for programs in _groups((x, y, z), sample):
                 builder = partial(build, (x, y, z), memory=memory)
                 _run(kernel, builder, arguments, programs, memory, sample, turns)
@@ -70,6 +79,9 @@ def launch(
         run(Builder)
     except BadAccess as fault:
         return fault.violation
+    except NotInterpreted:
+        memory.undo(0)  # so that the launch can be made in another way
+        raise
     races = Races(memory)
     if clash := races.between_stores():
         return clash
@@ -82,7 +94,7 @@ def launch(
 
 
 @contextmanager
-def _unpatched() -> Iterator[None]:
+def unpatched() -> Iterator[None]:
     """Triton's own interpreter, if it has run, leaves its patches on `triton.language.core`."""
     with ExitStack() as stack:
         for name, value in list(vars(tl.core).items()):
