@@ -8,7 +8,7 @@ core = ".c -quants.c -alloc.c -threading.cpp -backend.cpp -backend-meta.cpp"
 files = [f"{src}/ggml-cuda/rope.cu", "ggml_adapter.cu", *(f"{src}/ggml{e}" for e in core.split())]
 folders = [f"-I{src}", f"-I{src}/../include", f"-I{environ['NEEDS']}/nvidia/cu13/include"]
 library = ropespec.cuda.load_library(files, [*folders, "-use_fast_math", "-D_GNU_SOURCE", "-I."])
-CLAIMS = {"dtypes": ("float32", "float16"), "precision": "fast-math"}
+CLAIMS = {"dtypes": ("float32", "float16"), "precision": "fast-math", "empty": False}
 
 
 @ropespec.kernel(layout="thd", partial=True, contiguous=True, **CLAIMS)

@@ -5,12 +5,14 @@ PLANTED switches on, so that one build serves both.
 """
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import shell
-from releases import Release, edited
+from downloads import Release, edited
 
 pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.usefixtures("emulation")]
 
@@ -26,6 +28,7 @@ class Engine:
     file: str
     in_kernel: tuple[str, str]
     in_launcher: tuple[str, str]
+    known: tuple[str, ...]  # its own faults, as patterns for a case and its message
 
 
 ENGINES = [
@@ -36,6 +39,7 @@ ENGINES = [
         "*/csrc/pos_encoding_kernels.cu",
         in_kernel=("i < nk;", "i < nk + (token_idx == 9);"),
         in_launcher=("dim3 grid(num_tokens);", f"dim3 grid(num_tokens + {ON});"),
+        known=("/empty/.*Floating point exception", "/mix-.*transposed.* of k"),
     ),
     Engine(
         "flashinfer",
@@ -55,6 +59,7 @@ ENGINES = [
         "sglang/kernels/jit/csrc/elementwise/rope.cuh",
         in_kernel=("idx += num_workers", "idx += num_workers + 1"),
         in_launcher=(".num_tokens = num_tokens,", f".num_tokens = num_tokens - {ON},"),
+        known=("/empty/.*an empty grid",),
     ),
     Engine(
         "ggml",
@@ -63,16 +68,48 @@ ENGINES = [
         "*/vendor/llama.cpp/ggml/src/ggml-cuda/rope.cu",
         in_kernel=("pos[i2]*powf", "pos[i2 - (i2 == 9)]*powf"),
         in_launcher=("block_nums(nr, ", f"block_nums(nr + {ON}, "),
+        known=("an offset that has wrapped",),
     ),
 ]
-BY_NAME = {engine.name: engine for engine in ENGINES}
+each_engine = pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.name)
 
 
-def checked(engine, folder, report, *options, **variables):
-    """The verdict, and the findings by their cases."""
+def checked(engine, folder, *options, **variables):
+    """The verdict, and the findings that failed."""
     needs = str(engine.needs.unpacked()) if engine.needs else ""
-    command = "ropespec", "check", f"{engine.name}_adapter.py", "--timeout", "600", "--json", report
-    variables |= {"ENGINE": str(folder), "NEEDS": needs}
-    done = shell.run("python", "-m", *command, *options, cwd=Path(__file__).parent, **variables)
-    assert report.exists(), done.stderr
-    return json.loads(report.read_text())
+    variables |= {"ENGINE": str(folder), "NEEDS": needs, "PYTHONPATH": str(shell.ROOT)}
+    with TemporaryDirectory() as scratch:
+        report = Path(scratch, "report.json")
+        command = "ropespec", "check", f"{engine.name}_adapter.py", "--json", str(report)
+        done = shell.run("python", "-m", *command, *options, cwd=Path(__file__).parent, **variables)
+        assert report.exists(), done.stderr
+        (kernel,) = json.loads(report.read_text())["kernels"]
+    assert kernel["ran_on"] == "cuda-emulated" or kernel["verdict"] == "fail"
+    return kernel["verdict"], [f for f in kernel["findings"] if f["status"] in ("fail", "crash")]
+
+
+@each_engine
+def test_as_released_it_fails_only_by_its_known_faults(engine):
+    _, failed = checked(engine, engine.release.unpacked(), "--timeout", "600")
+    faults = [
+        next((f for f in engine.known if re.search(f, f"{each['case']} {each['message']}")), each)
+        for each in failed
+    ]
+    assert [each for each in faults if each not in engine.known] == []
+    assert set(faults) == set(engine.known)
+
+
+@each_engine
+def test_a_fault_in_the_kernel_and_one_in_the_launcher_are_caught(engine):
+    released = engine.release.unpacked()
+    faulty = edited(released, engine.file, [engine.in_kernel, engine.in_launcher])
+    assert checked(engine, released, "-k", "d128/prefill")[0] == "pass"
+    assert checked(engine, faulty, "-k", "d128/prefill")[0] == "fail"
+    assert checked(engine, faulty, "-k", "d128/single")[0] == "pass"
+    assert checked(engine, faulty, "-k", "d128/single", PLANTED="1")[0] == "fail"
+
+
+def test_in_place_the_lanes_of_flashinfers_warps_race():
+    (engine,) = (each for each in ENGINES if each.name == "flashinfer")
+    _, failed = checked(engine, engine.release.unpacked(), "-k", "d128/single", IN_PLACE="1")
+    assert failed and all("with no barrier between them" in each["message"] for each in failed)

@@ -109,7 +109,7 @@ class TestOutsideACheck:
         pointers = [pointer(each) for each in (first, second, out)]
         library.join(*pointers, 2, 5, ctypes.c_long(back))
         assert out.tolist() == [2, 2, 3, 3, 3, 6]
-        with pytest.raises(ropespec.cuda.LaunchError, match="thread 5 .* reads out of bounds"):
+        with pytest.raises(ropespec.cuda.LaunchError, match=r"thread 5 .* reads out of bounds"):
             library.join(*pointers, 2, 6, ctypes.c_long(back))
 
     def test_errors_are_cudas(self, library):

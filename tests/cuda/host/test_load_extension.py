@@ -45,7 +45,7 @@ class TestEmulated:
         with pytest.raises(RuntimeError, match="CUDA error: invalid configuration argument"):
             extension.incremented(torch.ones(3), 0)
 
-    def test_a_check_is_told_of_a_launch_that_cannot_run_even_if_the_kernel_hides_it(self, extension):
+    def test_a_kernel_cannot_hide_from_a_check_that_its_launch_did_not_run(self, extension):
         @ropespec.kernel(layout="thd", dtypes=("float32",))
         def mine(x, cos, sin):
             with pytest.raises(RuntimeError):

@@ -52,7 +52,7 @@ class Release:
 
 
 def edited(folder, file, changes):
-    """A copy made of links, but for one file. Its path is always the same, so its build is cached."""
+    """A copy made of links, but for one file. Its path is fixed, so its build is cached."""
     copy = folder.with_name(f"{folder.name}-edited")
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(folder, copy, copy_function=os.link)
