@@ -1,14 +1,11 @@
 """Build and run CUDA source from Python: on a GPU, or emulated on the CPU where there is none."""
 
 import ctypes
-import inspect
 import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from ropespec.conformance.backends.cuda.module import Function, Module, untraced
 from ropespec.conformance.backends.cuda.source import Source
@@ -72,14 +69,10 @@ def load_extension(
 
     Emulation has no use for that function's other keywords, such as `build_directory`.
     """
-    from torch.utils import cpp_extension
-
     from ropespec.conformance.backends.cuda.host.extension import Extension
 
     if not (isinstance(name, str) and name.isidentifier()):
         raise InputError(f"an extension's name must be an identifier, not {name!r}")
-    if unknown := others.keys() - inspect.signature(cpp_extension.load).parameters.keys():
-        raise InputError(f"torch.utils.cpp_extension.load has no argument {min(unknown)}")
     files = _sources(sources, sys._getframe(1).f_code.co_filename)
     given = {
         "extra_cflags": extra_cflags,
@@ -87,15 +80,14 @@ def load_extension(
         "extra_ldflags": extra_ldflags,
         "extra_include_paths": extra_include_paths,
     }
-    settings: dict[str, Any] = {key: [*_strings(key, each or ())] for key, each in given.items()}
-    settings["is_python_module"] = is_python_module
-    if torch.cuda.is_available():
-        return cpp_extension.load(name, [*map(str, files)], **settings, **others)
-    return untraced(Extension(name, files, **settings).load)()
+    flags = {key: [*_strings(key, each or ())] for key, each in given.items()}
+    extension = Extension(name, files, **flags, is_python_module=is_python_module)
+    return untraced(extension.load)(others)
 
 
 def _sources(sources: object, caller: str) -> list[Path]:
-    paths = [sources] if isinstance(sources, str | os.PathLike) else listed("sources", sources)
+    single = isinstance(sources, str | os.PathLike)
+    paths: list[Any] = [sources] if single else [*listed("sources", sources)]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("sources must be the paths of one or more files")
     return [_found(path, caller) for path in paths]

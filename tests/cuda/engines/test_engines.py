@@ -51,6 +51,7 @@ ENGINES = [
             "nblks_x = (nnz + bdy - 1) / bdy;",
             f"nblks_x = (nnz + bdy - 1) / bdy - {ON};",
         ),
+        known=("/empty/.*an empty grid",),
     ),
     Engine(
         "sglang",

@@ -112,6 +112,16 @@ class TestOutsideACheck:
         with pytest.raises(ropespec.cuda.LaunchError, match=r"thread 5 .* reads out of bounds"):
             library.join(*pointers, 2, 6, ctypes.c_long(back))
 
+    @pytest.mark.filterwarnings("ignore:Dynamo does not know")
+    def test_a_call_is_hidden_from_torch_compile(self, library):
+        @torch.compile(backend="eager")
+        def doubled(numbers):
+            twice, out = 2 * numbers, torch.empty_like(numbers)
+            library.add_to(pointer(twice), pointer(out), 3)
+            return out, twice
+
+        assert doubled(torch.arange(3, dtype=torch.int32))[0].tolist() == [0, 2, 4]
+
     def test_errors_are_cudas(self, library):
         codes, out = (ctypes.c_int * 3)(), torch.zeros(256, dtype=torch.int32)
         library.errors_of_an_empty_grid(codes)

@@ -31,6 +31,11 @@ class TestEmulated:
         assert extension.greeting == "hello, world"
         assert extension.incremented(torch.arange(3.0), 3).tolist() == [1, 2, 3]
 
+    @pytest.mark.filterwarnings("ignore:Dynamo does not know")
+    def test_a_launch_is_hidden_from_torch_compile(self, extension):
+        compiled = torch.compile(lambda x: extension.incremented(2 * x, 3), backend="eager")
+        assert compiled(torch.arange(3.0)).tolist() == [1, 3, 5]
+
     def test_an_operator_runs_its_cuda_kernel_though_it_has_one_for_the_cpu(self, extension):
         assert torch.ops.ropespec_bindings.incremented(torch.arange(3.0), 3).tolist() == [1, 2, 3]
 

@@ -32,7 +32,7 @@ def watch_data_ptr() -> None:
     def data_ptr(self: torch.Tensor) -> int:
         return address_of(self)
 
-    torch.Tensor.data_ptr = data_ptr  # type: ignore[method-assign]
+    torch.Tensor.data_ptr = data_ptr  # type: ignore[assignment, method-assign]
 
 
 def known_buffers(arguments: Mapping[str, torch.Tensor]) -> list[Buffer]:

@@ -4,12 +4,14 @@ import re
 import shlex
 import sysconfig
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from importlib.util import module_from_spec, spec_from_file_location
+from inspect import signature
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch.utils import cpp_extension
@@ -21,6 +23,7 @@ from ropespec.conformance.backends.cuda.host.library import (
     supplement,
     symbols,
 )
+from ropespec.spec.validation import InputError
 
 _TORCH = Path(torch.__file__).parent
 _STANDARD = "-std=c++20"
@@ -42,7 +45,13 @@ class Extension:
     extra_include_paths: Sequence[str]
     is_python_module: bool
 
-    def load(self) -> ModuleType | str:
+    def load(self, others: Mapping[str, Any]) -> Any:
+        """`others` are that function's remaining arguments, for which emulation has no use."""
+        if unknown := others.keys() - signature(cpp_extension.load).parameters.keys():
+            raise InputError(f"torch.utils.cpp_extension.load has no argument {min(unknown)}")
+        if torch.cuda.is_available():
+            own = vars(self) | {"sources": [*map(str, self.sources)]}
+            return cpp_extension.load(**own, **others)
         objects = [compiled(source, self._options(source)) for source in self.sources]
         typed = symbols(objects, _TYPED_POINTER)
         objects.append(supplement("torch_overrides.cpp", "WRAP", typed))
@@ -113,14 +122,14 @@ def _send_on(name: str, key: str) -> None:
     """Has the CPU's tensors reach an operator's CUDA kernel, even if it has one for the CPU."""
     namespace, _, rest = name.partition("::")
     packet, _, overload = rest.partition(".")
-    operator = reduce(getattr, (namespace, packet, overload or "default"), torch.ops)
+    operator: Any = reduce(getattr, (namespace, packet, overload or "default"), torch.ops)
     keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
 
     def kernel(*arguments: object, **keywords: object) -> object:
         return operator.redispatch(keys, *arguments, **keywords)
 
     with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
-        _registry(namespace).impl(operator, kernel, _KEYS[key])
+        _registry(namespace).impl(operator, kernel, _KEYS[key])  # type: ignore[no-untyped-call]
 
 
 @cache

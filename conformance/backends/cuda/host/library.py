@@ -13,6 +13,7 @@ import torch
 from ropespec.conformance.backends.cuda import nvcc
 from ropespec.conformance.backends.cuda.host import allocations
 from ropespec.conformance.backends.cuda.host.server import Server
+from ropespec.conformance.backends.cuda.module import untraced
 from ropespec.spec.validation import InputError
 
 Loaded = TypeVar("Loaded")
@@ -44,10 +45,13 @@ class EmulatedLibrary(ctypes.CDLL):
             _flags_, _restype_ = plain._flags_, plain._restype_
 
             def __call__(self, *arguments: object) -> object:
+                return untraced(self._call)(*arguments)
+
+            def _call(self, *arguments: object) -> object:
                 with _server.called_through_ctypes():
                     return super().__call__(*arguments)
 
-        self._FuncPtr = Function  # type: ignore[assignment]
+        self._FuncPtr = Function
 
 
 def load_library(sources: Sequence[Path], options: Sequence[str]) -> ctypes.CDLL:

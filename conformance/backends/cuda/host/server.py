@@ -14,6 +14,7 @@ from ropespec.conformance.backends.cuda import EMULATED, current_watch
 from ropespec.conformance.backends.cuda.host import allocations
 from ropespec.conformance.backends.cuda.host.call import HostCall
 from ropespec.conformance.backends.cuda.host.cards import Rota
+from ropespec.conformance.backends.cuda.module import untraced
 from ropespec.conformance.backends.dry_run import sized
 from ropespec.conformance.backends.ptx import Buffer, Geometry, LaunchError, Module, execute
 from ropespec.conformance.backends.stand_ins import H100
@@ -43,7 +44,7 @@ class _Calls(threading.local):
 
 class Server:
     def __init__(self) -> None:
-        self.callback = _Callback(self._serve)
+        self.callback = _Callback(lambda *request: untraced(self._serve)(*request))
         self._calls = _Calls()
         self._rota = Rota()
         self._unchecked = HostCall()  # all that runs outside a check
