@@ -39,7 +39,8 @@ ENGINES = [
         "*/csrc/pos_encoding_kernels.cu",
         in_kernel=("i < nk;", "i < nk + (token_idx == 9);"),
         in_launcher=("dim3 grid(num_tokens);", f"dim3 grid(num_tokens + {ON});"),
-        known=("/empty/.*Floating point exception", "/mix-.*transposed.* of k"),
+        # Line 70 rotates the key, which it finds by the query's stride between heads.
+        known=("/empty/.*Floating point exception", "(sliced|transposed).*, line 70,"),
     ),
     Engine(
         "flashinfer",

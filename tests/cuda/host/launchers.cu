@@ -49,6 +49,8 @@ __global__ void halves(const int* first, const int* second, int* to, int half, l
   to[threadIdx.x] = threadIdx.x < half ? first[threadIdx.x] : second[threadIdx.x + skip];
 }
 
+__global__ void own_number(int* to) { to[blockIdx.x] = blockIdx.x; }
+
 __global__ void trap() { __trap(); }
 
 static int sm_count() {
@@ -123,6 +125,8 @@ void errors_of_an_empty_grid(int* codes) {
   trap<<<0, 1>>>();
   codes[0] = cudaPeekAtLastError(), codes[1] = cudaGetLastError(), codes[2] = cudaGetLastError();
 }
+
+void number_blocks(int* to, int blocks) { own_number<<<blocks, 1>>>(to); }
 
 void trap_unchecked() { trap<<<1, 1>>>(); }
 

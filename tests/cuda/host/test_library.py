@@ -122,6 +122,11 @@ class TestOutsideACheck:
 
         assert doubled(torch.arange(3, dtype=torch.int32))[0].tolist() == [0, 2, 4]
 
+    def test_many_blocks_of_one_thread_each_know_their_number(self, library):
+        out = torch.zeros(10_000, dtype=torch.int32)
+        library.number_blocks(pointer(out), len(out))
+        assert out.tolist() == list(range(10_000))
+
     def test_errors_are_cudas(self, library):
         codes, out = (ctypes.c_int * 3)(), torch.zeros(256, dtype=torch.int32)
         library.errors_of_an_empty_grid(codes)
