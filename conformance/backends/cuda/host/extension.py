@@ -50,7 +50,7 @@ class Extension:
         if unknown := others.keys() - signature(cpp_extension.load).parameters.keys():
             raise InputError(f"torch.utils.cpp_extension.load has no argument {min(unknown)}")
         if torch.cuda.is_available():
-            own = vars(self) | {"sources": [*map(str, self.sources)]}
+            own: dict[str, Any] = vars(self) | {"sources": [*map(str, self.sources)]}
             return cpp_extension.load(**own, **others)
         objects = [compiled(source, self._options(source)) for source in self.sources]
         typed = symbols(objects, _TYPED_POINTER)
