@@ -109,8 +109,23 @@ class TestOutsideACheck:
         pointers = [pointer(each) for each in (first, second, out)]
         library.join(*pointers, 2, 5, ctypes.c_long(back))
         assert out.tolist() == [2, 2, 3, 3, 3, 6]
-        with pytest.raises(ropespec.cuda.LaunchError, match="thread 5 .* reads out of bounds"):
+        with pytest.raises(ropespec.cuda.LaunchError, match=r"thread 5 .* reads out of bounds"):
             library.join(*pointers, 2, 6, ctypes.c_long(back))
+
+    @pytest.mark.filterwarnings("ignore:Dynamo does not know")
+    def test_a_call_is_hidden_from_torch_compile(self, library):
+        @torch.compile(backend="eager")
+        def doubled(numbers):
+            twice, out = 2 * numbers, torch.empty_like(numbers)
+            library.add_to(pointer(twice), pointer(out), 3)
+            return out, twice
+
+        assert doubled(torch.arange(3, dtype=torch.int32))[0].tolist() == [0, 2, 4]
+
+    def test_many_blocks_of_one_thread_each_know_their_number(self, library):
+        out = torch.zeros(10_000, dtype=torch.int32)
+        library.number_blocks(pointer(out), len(out))
+        assert out.tolist() == list(range(10_000))
 
     def test_errors_are_cudas(self, library):
         codes, out = (ctypes.c_int * 3)(), torch.zeros(256, dtype=torch.int32)
