@@ -120,9 +120,7 @@ class Caller:
         def forward(*data: Array) -> list[Any]:
             given = {**arrays, **dict(zip(trained, data, strict=True))}
             result = self._call(vector.invocation, conditions.mode, given)
-            if result is None and signature.inplace and signature.scope.returns_rotated:
-                return [given[name] for name in signature.data]
-            return list(result) if isinstance(result, tuple | list) else [result]
+            return signature.results_in(result, given)
 
         data = [arrays[name] for name in trained]
         if vector.upstream:

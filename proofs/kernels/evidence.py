@@ -37,6 +37,7 @@ class Suspect:
     # Elements of positions, offsets and cu_seqlens that it depends on.
     indices: Mapping[tuple[str, tuple[int, ...]], int] = field(default_factory=dict)
     tuning: int | None = None  # which of an autotuner's configs
+    answers: Mapping[str, str] = field(default_factory=dict)  # to what the kernel asked
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Evidence:
     declined: dict[str, None] = field(default_factory=dict)
     # Each invocation that the kernel serves, and the obligations that were discharged for it.
     covered: dict[Invocation[Any], set[str]] = field(default_factory=dict)
+    # What the kernel asked of its surroundings, and the answers for which it was proved.
+    asked: dict[str, dict[str, None]] = field(default_factory=dict)
     queries: dict[Query, str] = field(default_factory=dict)  # and the obligation that asked
     launched: bool = False  # whether any call launched a Triton kernel
     sources: set[str] = field(default_factory=set)

@@ -1,7 +1,6 @@
 """`Harness`: what the prover needs from the code that calls kernels, which it may not import."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ropespec.proofs.kernels.evidence import Suspect
@@ -15,10 +14,14 @@ class Harness(Protocol):
     @property
     def declines(self) -> type[Exception]: ...
 
+    @property
+    def device(self) -> str | None:
+        """The only kind of device that the kernel runs on, if it declares one."""
+
     def bind(self, invocation: Invocation[Any]) -> BoundKernel: ...
 
-    def surroundings(self) -> AbstractContextManager[object]:
-        """Is entered round each call of a wrapper that was written for a GPU."""
+    def stand_ins(self, for_all_sizes: bool) -> Sequence[Invocation[Any]]:
+        """For a kernel that declines some invocations, the nearest ones that it accepts."""
 
     def confirm(self, suspect: Suspect) -> tuple[Suspect, str] | None:
         """The call that was really made and what went wrong in it, if anything did."""

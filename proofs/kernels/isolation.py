@@ -1,16 +1,16 @@
 """Calls a kernel on tensors that hold no data, and notices whatever a trace would not show.
 
 A trace speaks for every input only if Python never learns a value, and for every call only if
-the kernel keeps no state and draws nothing at random.
+the kernel keeps no state, and learns nothing of its surroundings but the answers that it is given.
 """
 
+import dis
 import gc
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
@@ -18,15 +18,17 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ropespec.proofs.kernels import NotUnderstood
+from ropespec.proofs.kernels import NotUnderstood, purity
 from ropespec.proofs.kernels.evidence import Declined, Evidence
+from ropespec.proofs.kernels.frames import is_users, place
 from ropespec.proofs.kernels.harness import BoundKernel
+from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.schemas import is_composite
-from ropespec.proofs.kernels.state import State, is_library
+from ropespec.proofs.kernels.state import State
+from ropespec.proofs.kernels.surroundings import DEVICE, OBSERVED, Surroundings
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Operand
 
-_STANDARD = sysconfig.get_path("stdlib")
 # These reach a tensor's memory without passing through torch's dispatcher.
 _EXITS = frozenset(
     {
@@ -37,7 +39,9 @@ _EXITS = frozenset(
     }
 )
 # Ordinary Python raises and catches these. No tensor without data provokes them.
-_HARMLESS = (StopIteration, GeneratorExit, KeyError, ImportError)
+_HARMLESS = (StopIteration, GeneratorExit, KeyError)
+# Code in these only passes a question on, as `os.environ.get` and `Tensor.is_shared` do.
+_GO_BETWEENS = ("collections.abc", "torch.overrides", "torch._tensor")
 
 
 class Raised(Exception):
@@ -50,26 +54,39 @@ class LaunchesTriton(BaseException):
 
 @dataclass(frozen=True)
 class TracedCall:
-    """A result for each tensor of data, and its gradient. Either may be missing."""
+    """A result for each tensor of data, and a gradient for each that requires one, or None."""
 
     results: Sequence[Any]
-    gradients: Sequence[torch.Tensor | None] = ()
+    gradients: Mapping[str, torch.Tensor | None] = field(default_factory=dict)
 
 
-def _is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    standard = file.startswith((_STANDARD, "<frozen")) and "site-packages" not in file
-    return not standard and not is_library(frame.f_globals.get("__name__"))
+def _asker(frame: FrameType | None) -> FrameType | None:
+    """The user's frame for which this one acts, if it acts for one."""
+    while frame and frame.f_globals.get("__name__") in _GO_BETWEENS:
+        frame = frame.f_back
+    return frame if frame and is_users(frame) else None
 
 
-def _place(frame: FrameType) -> str:
-    return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
+def _is_deliberate(error: BaseException) -> bool:
+    """Whether it comes from a `raise` or an `assert` in the user's own code."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    assert last
+    instruction = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
+    return is_users(last.tb_frame) and instruction == "RAISE_VARARGS"
 
 
-def _asks_for_device(code: CodeType) -> bool:
-    names = set(code.co_names)
-    by_type = {"device", "type"} <= names and bool({"cuda", "cpu"} & set(code.co_consts))
-    return by_type or bool({"is_cuda", "is_cpu"} & names)
+@contextmanager
+def _watched(tracer: Any, profiler: Any) -> Iterator[None]:
+    before = sys.gettrace(), sys.getprofile()
+    sys.settrace(tracer)
+    sys.setprofile(profiler)
+    try:
+        yield
+    finally:
+        sys.setprofile(before[1])
+        sys.settrace(before[0])
 
 
 def _uncompiled() -> AbstractContextManager[object]:
@@ -94,8 +111,8 @@ def source_line() -> str:
     """Where the user's code now is."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code is not Isolation.call.__code__:
-        if _is_users(frame):
-            return _place(frame)
+        if is_users(frame):
+            return place(frame)
         frame = frame.f_back
     return ""
 
@@ -103,15 +120,23 @@ def source_line() -> str:
 class Isolation(TorchFunctionMode):
     """Serves one call."""
 
-    def __init__(self, evidence: Evidence, traced: type[torch.Tensor]) -> None:
+    def __init__(
+        self,
+        evidence: Evidence,
+        answers: Answers,
+        traced: type[torch.Tensor],
+        from_inputs: Callable[[Any], bool],
+    ) -> None:
+        """`from_inputs` says whether a value is a tensor that may depend on the arguments."""
         super().__init__()
-        self._evidence, self._traced = evidence, traced
+        self._evidence, self._traced, self._from_inputs = evidence, traced, from_inputs
         self._refusal: str | None = None
+        self._unanswered: str | None = None  # the first question whose answers are not known
         self._errors: list[tuple[BaseException, str]] = []
         self._seen: set[CodeType] = set()
         self._importing = False
         self.state = State()
-        self.asks_for_device: str | None = None  # the function that does
+        self._surroundings = Surroundings(answers, self.state.names)
 
     def refuse(self, what: str) -> NoReturn:
         """The refusal stands even if the kernel catches it."""
@@ -123,15 +148,11 @@ class Isolation(TorchFunctionMode):
     @contextmanager
     def aside(self) -> Iterator[None]:
         """For our own work in the middle of the call."""
-        tracer = sys.gettrace()
-        sys.settrace(None)
         try:
-            with torch._C.DisableTorchFunction():
+            with _watched(None, None), torch._C.DisableTorchFunction():
                 yield
         except NotUnderstood as error:
             self.refuse(str(error))
-        finally:
-            sys.settrace(tracer)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -139,7 +160,24 @@ class Isolation(TorchFunctionMode):
             name = getattr(func.__self__, "__name__", "") + ".__set__" * (name == "__set__")
         if name in _EXITS and any(isinstance(value, self._traced) for value in args):
             self.refuse(f"a tensor's memory reaches Python through {name}")
-        return func(*args, **(kwargs or {}))
+        asker, kwargs = _asker(sys._getframe(1)), kwargs or {}
+        if not asker or self._importing:
+            return func(*args, **kwargs)
+        if args and (answer := self._surroundings.about_tensor(name, args)) is not None:
+            return answer
+        if name == "to":
+            args = tuple(map(self._surroundings.on_cpu, args))
+        if "device" in kwargs:
+            kwargs = kwargs | {"device": self._surroundings.on_cpu(kwargs["device"])}
+        result = func(*args, **kwargs)
+        if not purity.is_about_shape(name, result):
+            self._cannot_answer(f"a tensor's {name}", asker)
+        return result
+
+    def _cannot_answer(self, question: str, asker: FrameType) -> None:
+        self._unanswered = self._unanswered or (
+            f"the kernel uses {question} ({place(asker)}), which may differ in another call"
+        )
 
     @_uncollected()
     def call(
@@ -150,30 +188,63 @@ class Isolation(TorchFunctionMode):
         declines: type,
     ) -> TracedCall:
         """Raises `NotUnderstood`, `Declined` or `Raised`."""
-        self.state.add("the kernel", lambda: bound)
-        tracer, failure = sys.gettrace(), None
-        sys.settrace(self._on_call)
-        try:
-            with _uncompiled(), self, torch.set_grad_enabled(bool(invocation.gradient)):
-                call = call_kernel(bound, invocation, tensors)
-        except (Exception, SystemExit) as error:
-            failure = error
-        finally:
-            sys.settrace(tracer)
+        state, answers = self.state, self._surroundings.answers
+        state.add("the kernel", lambda: bound)
+        failure = None
+
+        def watching_arguments(**arguments: Any) -> Any:
+            with self.aside():
+                for name, tensor in arguments.items():
+                    state.add(f"the attributes of {name}", partial(_attributes, tensor))
+            return bound(**arguments)
+
+        with _uncompiled(), self._surroundings.entered(self._traced):
+            trained = self._surroundings.trained
+            try:
+                with self, _watched(self._on_call, self._on_library_call):
+                    call = call_kernel(watching_arguments, invocation, tensors, trained)
+            except (Exception, SystemExit) as error:
+                failure = error
+            with self.aside():
+                doubt = state.doubt()
+                state.clear_caches()
         if self._refusal:
             raise NotUnderstood(self._refusal)
-        for caught, place in self._errors:
+        for caught, line in self._errors:
             if caught is not failure:
-                raise NotUnderstood(f"the kernel catches a {type(caught).__name__} ({place})")
-        if doubt := self.state.doubt():
+                raise NotUnderstood(f"the kernel catches a {type(caught).__name__} ({line})")
+        if doubt := doubt or self._unanswered:
             raise NotUnderstood(doubt)
         if isinstance(failure, declines):
             raise Declined(str(failure))
         if failure:
-            place = f" ({self._errors[0][1]})" if self._errors else ""
+            line = f" ({self._errors[0][1]})" if self._errors else ""
             text = " ".join(str(failure).split())[:200]
-            raise Raised(f"the kernel raises {type(failure).__name__}: {text}{place}")
+            what = f"the kernel raises {type(failure).__name__}{': ' * bool(text)}{text}{line}"
+            # As `assert x.is_cuda` does. Any other error may only be one of our stand-ins' making.
+            if (answers.unusual or answers.given.get(DEVICE) == "cpu") and _is_deliberate(failure):
+                raise Declined(what)
+            raise Raised(what)
         return call
+
+    def _on_library_call(self, frame: FrameType, event: str, function: Any) -> None:
+        """Sees each call from the user's code into Python's libraries, torch or C."""
+        if self._importing:
+            return
+        if event == "c_call" and is_users(frame):
+            asker, name = frame, purity.name_of_builtin(function)
+        elif event == "call" and (found := _asker(frame.f_back)) and not is_users(frame):
+            asker, name = found, purity.name_of_code(frame)
+            if asker is not frame.f_back and name.startswith("torch."):  # torch's own business
+                return
+        else:
+            return
+        if name in OBSERVED:
+            self._surroundings.answers.ask(OBSERVED[name])
+        elif name == "torch._tensor.Tensor.__hash__":
+            self._cannot_answer("a tensor's identity as a key", asker)
+        elif not purity.is_pure(name):
+            self._cannot_answer(name.removeprefix("builtins."), asker)
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         code = frame.f_code
@@ -182,13 +253,12 @@ class Isolation(TorchFunctionMode):
         if code.co_name == "_find_and_load":  # a module's own set-up is no part of the call
             self._importing = True
             return self._on_import
-        if not _is_users(frame):
+        if not is_users(frame):
             return None
         if code not in self._seen:
             self._seen.add(code)
             self._evidence.sources.add(code.co_filename)
-            if _asks_for_device(code):
-                self.asks_for_device = f"{code.co_name} ({_place(frame)})"
+            self._surroundings.prepare(code, frame.f_globals)
             with torch._C.DisableTorchFunction():
                 self.state.add_globals(code, frame.f_globals)
         frame.f_trace_lines = False
@@ -201,8 +271,15 @@ class Isolation(TorchFunctionMode):
     def _on_event(self, frame: FrameType, event: str, details: Any) -> Any:
         looks_up = frame.f_code.co_name in ("__getattr__", "__getattribute__")
         if event == "exception" and not looks_up and not issubclass(details[0], _HARMLESS):
-            self._errors.append((details[1], _place(frame)))
+            self._errors.append((details[1], place(frame)))
+        if event == "return":
+            with torch._C.DisableTorchFunction():
+                self.state.returned(frame.f_code, details, self._from_inputs)
         return self._on_event
+
+
+def _attributes(tensor: torch.Tensor) -> tuple[str, ...]:
+    return tuple(vars(tensor))
 
 
 class Dispatch(TorchDispatchMode):
@@ -242,30 +319,32 @@ def carve(operand: Operand[Any], size: Callable[[Any], Any] = int) -> torch.Tens
 
 
 def call_kernel(
-    bound: BoundKernel, invocation: Invocation[Any], tensors: Mapping[str, Any]
+    bound: BoundKernel,
+    invocation: Invocation[Any],
+    tensors: Mapping[str, Any],
+    trained: Sequence[str],
 ) -> TracedCall:
-    arguments = {name: tensors[name] for name in invocation.signature.tensors}
-    leaves = []
-    for name in invocation.upstream():
-        leaves.append(tensors[name].detach().requires_grad_())
-        # Autograd forbids overwriting a leaf.
-        arguments[name] = leaves[-1].clone() if invocation.signature.inplace else leaves[-1]
-    results = bound(**arguments)
-    if results is None and invocation.signature.inplace:
-        results = [arguments[name] for name in invocation.signature.data]
-    results = list(results) if isinstance(results, tuple | list) else [results]
-    if not leaves or wrong_results(invocation, tensors, results):
+    """The arguments that `trained` names require a gradient."""
+    signature = invocation.signature
+    leaves = {name: tensors[name].detach().requires_grad_() for name in trained}
+    arguments = {name: leaves.get(name, tensors[name]) for name in signature.tensors}
+    wanted = [name for name in signature.data if name in leaves]
+    if signature.inplace and torch.is_grad_enabled():  # autograd forbids overwriting a leaf
+        arguments |= {name: leaves[name].clone() for name in wanted}
+    results = signature.results_in(bound(**arguments), arguments)
+    if not invocation.gradient or wrong_results(invocation, tensors, results):
         return TracedCall(results)
-    if not all(result.requires_grad for result in results):
-        return TracedCall(results, [None] * len(leaves))
+    live = {n: each for n, each in zip(signature.data, results, strict=True) if each.requires_grad}
+    if not live.keys() >= set(wanted):
+        return TracedCall(results, dict.fromkeys(wanted))
     # The backward pass may overwrite a result, which is the caller's by then.
     kept = [result.detach().clone() for result in results]
-    upstream = tuple(tensors[f"grad_{name}"] for name in invocation.signature.data)
+    upstream, inputs = [tensors[f"grad_{n}"] for n in live], [leaves[n] for n in wanted]
     # torch.autograd.grad would switch this watch off, and import the compiler to compare shapes.
     gradients = torch.autograd.Variable._execution_engine.run_backward(
-        tuple(results), upstream, False, False, tuple(leaves), True, False
+        tuple(live.values()), tuple(upstream), False, False, tuple(inputs), True, False
     )
-    return TracedCall(kept, gradients)
+    return TracedCall(kept, dict(zip(wanted, gradients, strict=True)))
 
 
 def wrong_results(

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -15,48 +15,17 @@ from ropespec.proofs.kernels.eager import prove as eager
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
 from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import LaunchesTriton
-from ropespec.proofs.prove import Verdict
+from ropespec.proofs.kernels.questions import Answers, explore
+from ropespec.proofs.kernels.results import Counterexample, ObligationResult, Proof
+from ropespec.proofs.kernels.surroundings import DEVICES, possible_answers
+from ropespec.proofs.solving.solver import solver_version
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Strides
 
 _MOST_REPLAYS = 3
 
 
-@dataclass(frozen=True)
-class Counterexample:
-    suspect: Suspect
-    replay: str  # what went wrong in the real call
-    safe: Mapping[str, int] | None = None  # limits within which the whole kernel is proved
-
-
-@dataclass(frozen=True)
-class ObligationResult:
-    """What became of one obligation. Counterexamples are the smallest for each memory layout."""
-
-    name: str
-    verdict: Verdict
-    reason: str = ""
-    counterexamples: tuple[Counterexample, ...] = ()
-
-
-@dataclass(frozen=True)
-class Proof:
-    method: str  # eager, triton or none
-    obligations: tuple[ObligationResult, ...]
-    evidence: Evidence
-    limits: Mapping[str, int]
-    sources: Mapping[str, str]  # each file that ran or was compiled, and its SHA-256
-
-    @property
-    def verdict(self) -> Verdict:
-        verdicts = {result.verdict for result in self.obligations}
-        if "refuted" in verdicts:
-            return "refuted"
-        return "proved" if verdicts == {"proved"} else "unknown"
-
-
-def not_attempted(reason: str) -> Proof:
-    return Proof("none", (ObligationResult("values", "unknown", reason),), Evidence(), {}, {})
+_Method = Callable[[Invocation[Any], Evidence, Answers], set[str]]
 
 
 def prove_kernel(
@@ -84,13 +53,17 @@ def prove_kernel(
     obligations = [
         _result(n, harness, evidence, limits) for n in names if backward or n != "gradient"
     ]
-    return Proof(method, tuple(obligations), evidence, limits, sources)
+    used = ["torch", "triton"] if method == "triton" else ["torch"]
+    tools = [solver_version(), *(f"{name} {sys.modules[name].__version__}" for name in used)]
+    return Proof(method, tuple(obligations), evidence, limits, sources, ", ".join(tools))
 
 
 def _eagerly(harness: Harness, invocations: Sequence[Invocation[Any]]) -> Evidence | None:
     """None for a kernel that uses Triton."""
     with suppress(LaunchesTriton), _noticing_launches():
-        return _gather(invocations, partial(eager.prove_eager, harness))
+        devices = [harness.device] if harness.device else DEVICES
+        stand_ins = partial(harness.stand_ins, for_all_sizes=False)
+        return _gather(invocations, stand_ins, devices, partial(eager.prove_eager, harness))
     return None
 
 
@@ -101,10 +74,12 @@ def _through_triton(
     from ropespec.proofs.kernels.triton.prove import prove_triton
 
     prove = partial(prove_triton, harness, limits=limits, compiler=Compiler())
-    evidence = _gather(invocations, prove)
+    # A launch is always for a GPU, even where the CPU is declared for the interpreter's sake.
+    devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
+    evidence = _gather(invocations, partial(harness.stand_ins, for_all_sizes=True), devices, prove)
     if not evidence.launched:
         evidence.doubt(
-            "the kernel can reach a Triton kernel, but never launches one on CPU tensors: "
+            "the kernel can reach a Triton kernel, but never launches one: "
             "declare the function that does"
         )
     return evidence
@@ -122,23 +97,59 @@ def _noticing_launches() -> Iterator[None]:
 
 
 def _gather(
-    invocations: Sequence[Invocation[Any]], prove: Callable[[Invocation[Any], Evidence], set[str]]
+    invocations: Sequence[Invocation[Any]],
+    stand_ins: Callable[[], Sequence[Invocation[Any]]],
+    devices: Sequence[str],
+    prove: _Method,
 ) -> Evidence:
-    evidence = Evidence()
-    for invocation in invocations:
-        try:
-            evidence.covered[invocation] = prove(invocation, evidence)
-        except Declined as reason:
-            evidence.declined[f"{wording.call(invocation)}: {reason}"] = None
-        except NotUnderstood as error:
-            evidence.doubt(str(error))
-            break
-        except Exception as error:  # a traceback's exit status would read as refuted
-            evidence.doubt(f"the prover itself fails, with {error!r:.200}")
-            break
+    evidence, tried = Evidence(), dict.fromkeys(invocations)
+    declines: dict[tuple[str, str], list[Invocation[Any]]] = {}  # by the answers and the reason
+    try:
+        usual = [_for_each_answer(one, devices, prove, evidence, declines) for one in invocations]
+        for one in () if all(usual) else stand_ins():
+            if one not in tried:
+                tried[one] = None
+                _for_each_answer(one, devices, prove, evidence, declines)
+    except NotUnderstood as error:
+        evidence.doubt(str(error))
+    except Exception as error:  # a traceback's exit status would read as refuted
+        evidence.doubt(f"the prover itself fails, with {error!r:.200}")
+    for (answers, reason), declined in declines.items():
+        calls = ["every call"] if len(declined) == len(tried) else map(wording.sized_call, declined)
+        evidence.declined |= dict.fromkeys(f"{call}{answers}: {reason}" for call in calls)
     if not evidence.covered:
         evidence.doubt("the kernel declines every call")
     return evidence
+
+
+def _for_each_answer(
+    invocation: Invocation[Any],
+    devices: Sequence[str],
+    prove: _Method,
+    evidence: Evidence,
+    declines: dict[tuple[str, str], list[Invocation[Any]]],
+) -> bool:
+    """Whether the kernel serves the invocation when it is given the usual answers."""
+    served: list[set[str]] = []
+    usual = True
+    for answers in explore(possible_answers(invocation, devices)):
+        known = len(evidence.suspects)
+        try:
+            served.append(prove(invocation, evidence, answers))
+        except Declined as reason:
+            key = wording.answered(answers.given), str(reason)
+            declines.setdefault(key, []).append(invocation)
+            usual &= bool(answers.unusual)
+            continue
+        except NotUnderstood as error:
+            raise NotUnderstood(f"{error}{wording.answered(answers.unusual)}") from None
+        for question, answer in answers.given.items():
+            evidence.asked.setdefault(question, {})[answer] = None
+        found = evidence.suspects[known:]
+        evidence.suspects[known:] = [replace(each, answers=answers.given) for each in found]
+    if served:
+        evidence.covered[invocation] = set.intersection(*served)
+    return usual
 
 
 def _digests(evidence: Evidence) -> dict[str, str]:
@@ -183,7 +194,8 @@ def _result(
     if by_layout:
         suspect = min(next(iter(by_layout.values())), key=_tokens)
         place = f" ({suspect.line})" if suspect.line else ""
-        return ObligationResult(name, "unknown", f"no replay confirms that {suspect.what}{place}")
+        what = suspect.what + place + wording.answered(suspect.answers)
+        return ObligationResult(name, "unknown", f"no replay confirms that {what}")
     if name in evidence.doubts:
         return ObligationResult(name, "unknown", evidence.doubts[name])
     for invocation, discharged in evidence.covered.items():

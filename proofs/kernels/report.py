@@ -1,11 +1,10 @@
 """A proof about a kernel as terminal lines, JSON, SMT-LIB files and a citation."""
 
 import re
-import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,14 @@ from ropespec.proofs.citation import Citation
 from ropespec.proofs.kernels import wording
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
-from ropespec.proofs.kernels.prove import Counterexample, Proof
+from ropespec.proofs.kernels.results import Counterexample, Proof, Tested
 from ropespec.proofs.kernels.sizes import fixed_sizes
-from ropespec.proofs.solving.solver import solver_version
-from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.clause import Clause
 
-_METHODS = {"eager": "eager PyTorch", "triton": "Triton", "none": "not attempted"}
-_REACH = {"eager": "at the shapes listed", "triton": "at all sizes within the limits listed"}
+_METHODS = {"eager": "eager PyTorch", "triton": "Triton", "none": "no proof"}
+# What a default check's verdict makes of a proof, and the word for it.
+_AFTER_CHECK = {"pass": "proved", "fail": "refuted", "undecided": "unknown"}
+_CHECK_WORDS = {"pass": "tested", "fail": "failed", "undecided": "unknown"}
 _DECLINED = "Declined, and so not covered"
 _PRECONDITIONS = {
     "positions": "Every position is a row of the cache.",
@@ -45,10 +44,15 @@ class Verification:
     command: str  # that makes this proof again
     version: str
     proof: Proof
+    limits: Mapping[str, object]  # that are declared, by option
+    tested: Tested | None  # a kernel is checked once its obligations are proved
 
     @property
     def verdict(self) -> str:
-        return self.proof.verdict
+        """A proof counts only if a default check passes too."""
+        if self.proof.verdict != "proved":
+            return self.proof.verdict
+        return _AFTER_CHECK[self.tested.verdict] if self.tested else "unknown"
 
     @property
     def clauses(self) -> list[Clause]:
@@ -63,14 +67,7 @@ class Verification:
 
     @property
     def versions(self) -> str:
-        used = ["torch", "triton"] if self.proof.method == "triton" else ["torch"]
-        found = [f"{name} {sys.modules[name].__version__}" for name in used]
-        return ", ".join([f"ropespec {self.version}", solver_version(), *found])
-
-
-def _sizes(sizes: Mapping[str, int], invocation: Invocation[Any]) -> str:
-    letters = {"S": "T"} if invocation.signature.packed else {}
-    return ", ".join(f"{letters.get(name, name)} = {size:,}" for name, size in sizes.items())
+        return ", ".join(filter(None, [f"ropespec {self.version}", self.proof.tools]))
 
 
 def _limits(limits: Mapping[str, int]) -> str:
@@ -84,7 +81,9 @@ def coverage(proof: Proof) -> list[str]:
         return []
     strides: dict[tuple[str, str, str], list[str]] = {}
     for one in covered:
-        shape = "; ".join(filter(None, [_sizes(fixed_sizes(one), one), wording.geometry(one)]))
+        shape = "; ".join(
+            filter(None, [wording.sizes(fixed_sizes(one), one), wording.geometry(one)])
+        )
         extras = "int32 positions; " * (one.index_dtype == "int32") + wording.passes(one)
         strides.setdefault((shape, extras, one.dtype), []).append(wording.strides(one))
     dtypes: dict[tuple[str, str, str], list[str]] = {}
@@ -99,6 +98,10 @@ def coverage(proof: Proof) -> list[str]:
         *(
             f"{shape}; {', '.join(of)}; {extras}; {how}"
             for (shape, extras, how), of in dtypes.items()
+        ),
+        *(
+            f"as the kernel asks, {question} = {', '.join(answers)}"
+            for question, answers in proof.evidence.asked.items()
         ),
     ]
 
@@ -120,7 +123,8 @@ def assumptions(proof: Proof) -> list[str]:
         *(_PRECONDITIONS[name] for name in sorted(signature.among(_PRECONDITIONS))),
         "Arguments do not overlap in memory, and tables and positions are contiguous.",
         *["A result's gradient has the strides of its data."] * bool(invocation.gradient),
-        "Globals and the environment are as in this run.",
+        "All tensors are on one device. Globals, and whatever was settled at import or in a "
+        "constructor, are as in this run.",
         _FAITHFUL[proof.method],
         *proof.evidence.assumptions,
     ]
@@ -129,7 +133,8 @@ def assumptions(proof: Proof) -> list[str]:
 def _call(suspect: Suspect) -> str:
     invocation = suspect.invocation
     tuned = f", the autotuner's configs[{suspect.tuning}]" * (suspect.tuning is not None)
-    return f"{_sizes(suspect.sizes, invocation)}; {wording.call(invocation, '; ')}{tuned}"
+    call = wording.call(invocation, "; ") + tuned + wording.answered(suspect.answers)
+    return f"{wording.sizes(suspect.sizes, invocation)}; {call}"
 
 
 def _counterexample_lines(found: Counterexample) -> Iterator[tuple[str, str]]:
@@ -141,10 +146,33 @@ def _counterexample_lines(found: Counterexample) -> Iterator[tuple[str, str]]:
         yield "safe", f"with these strides, everything is proved up to {_limits(found.safe)}"
 
 
+def _reach(proof: Proof) -> str:
+    """What a proof covers, in one line."""
+    covered = proof.evidence.covered
+    if proof.limits:
+        geometries = "; ".join(dict.fromkeys(map(wording.geometry, covered)))
+        where = f"at every size up to {_limits(proof.limits)}, but only with {geometries}"
+    else:
+        shapes = {(*fixed_sizes(one).values(), wording.geometry(one)) for one in covered}
+        longest = max(one.sizes.tokens for one in covered)
+        where = f"but only at the {len(shapes)} shapes listed, of length {longest} at most"
+    return f" for all data, {where}" + ", and not in the calls declined" * bool(
+        proof.evidence.declined
+    )
+
+
+def _heading(verification: Verification) -> Iterator[str]:
+    proof, tested = verification.proof, verification.tested
+    reach = _reach(proof) if verification.verdict == "proved" else ""
+    if tested and tested.verdict != "pass":
+        reach = f", since a default check {'fails' if tested.verdict == 'fail' else 'is undecided'}"
+    yield f"{verification.name}: {verification.verdict}{reach} ({_METHODS[proof.method]})"
+    if limits := ", ".join(f"{name}={value}" for name, value in verification.limits.items()):
+        yield f"  within {limits}".replace("'", '"')
+
+
 def lines(verification: Verification) -> list[str]:
-    proof = verification.proof
-    reach = f" for all inputs, {_REACH[proof.method]}" if proof.verdict == "proved" else ""
-    shown = [f"{verification.name}: {proof.verdict}{reach} ({_METHODS[proof.method]})"]
+    proof, shown = verification.proof, list(_heading(verification))
     first, *others = proof.obligations
     if first.reason and all(result.reason == first.reason for result in others):
         return shown + _wrapped(first.reason, "  ") + _listed(_DECLINED, proof.evidence.declined)
@@ -157,10 +185,13 @@ def lines(verification: Verification) -> list[str]:
         for found in result.counterexamples:
             for label, text in _counterexample_lines(found):
                 shown += _wrapped(text, f"      {label:7}")
+    if tested := verification.tested:
+        shown += _wrapped(tested.summary, f"  {_CHECK_WORDS[tested.verdict]:8} {'check':9} ")
+        shown += [f"      rerun  {tested.command}"] * (tested.verdict != "pass")
     shown += _listed(_DECLINED, proof.evidence.declined)
     if any(result.verdict == "proved" for result in proof.obligations):
         shown += _listed("Covers", coverage(proof)) + _listed("Assumes", assumptions(proof))
-    if proof.verdict == "proved":
+    if verification.verdict == "proved":
         shown.append(f"  Hash {verification.digest}, over {_files(proof)}")
     return shown
 
@@ -190,7 +221,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
     proof = verification.proof
     return {
         "name": verification.name,
-        "verdict": proof.verdict,
+        "verdict": verification.verdict,
         "method": proof.method,
         "obligations": [
             {
@@ -203,12 +234,14 @@ def _entry(verification: Verification) -> dict[str, Any]:
             }
             for result in proof.obligations
         ],
+        "check": verification.tested and asdict(verification.tested),
+        "limits": dict(verification.limits),
         "covers": coverage(proof),
         "declined": list(proof.evidence.declined),
         "assumptions": assumptions(proof),
         "clauses": [clause.id for clause in verification.clauses],
         "sources": dict(proof.sources),
-        "hash": verification.digest if proof.verdict == "proved" else None,
+        "hash": verification.digest if verification.verdict == "proved" else None,
         "versions": verification.versions,
         "command": verification.command,
     }
@@ -225,6 +258,7 @@ def _example(found: Counterexample) -> dict[str, Any]:
         "dtype": invocation.dtype,
         "backward": bool(invocation.gradient),
         "autotuner_config": suspect.tuning,
+        "surroundings": dict(suspect.answers),
         "what": suspect.what,
         "line": suspect.line or None,
         "replay": found.replay,

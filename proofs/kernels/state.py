@@ -1,10 +1,12 @@
 """What a kernel can reach outside its arguments, before a call and after it."""
 
 import ctypes
+import dis
 import functools
-import gc
+import inspect
 import operator
 import random
+import re
 import sys
 import zlib
 from collections import deque
@@ -15,10 +17,9 @@ from typing import Any
 import numpy as np
 import torch
 
-# Their caches are trusted not to change a result.
-_LIBRARIES = frozenset(
-    {"ropespec", "torch", "triton", "numpy", "sympy", "mpmath", "builtins", "einops", "logging"}
-)
+from ropespec.proofs.kernels.frames import is_library
+from ropespec.proofs.kernels.purity import is_pure
+
 _CHANCE = frozenset({"random", "_random", "urandom", "secrets", "time", "datetime", "uuid"})
 _ATOMS = (int, float, complex, str, bytes, type(None))
 _CODE = (FunctionType, MethodType, staticmethod, functools.partial)
@@ -27,15 +28,12 @@ _MOST_OBJECTS = 100_000
 Getter = Callable[[], object]
 
 
-def is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
-
-
 class State:
     def __init__(self) -> None:
         self._watched: list[tuple[str, Getter, list[object]]] = []
         self._kept: list[object] = []  # so that no id is used again
-        self._cached: dict[int, list[object]] = {}
+        self._caches: dict[Any, CodeType | None] = {}  # of functools, and the code of each
+        self._texts: set[str] = set()
         self._doubt: str | None = None
         self.add("Python's random generator", random.getstate)
         self.add("NumPy's random generator", lambda: str(np.random.get_state()))
@@ -46,8 +44,27 @@ class State:
     def add_globals(self, code: CodeType, scope: Mapping[str, Any]) -> None:
         if chance := _CHANCE.intersection(code.co_names):
             self._uses(min(chance))
+        self.add("its code", lambda: code.co_consts)
         for name, get in _globals(code, scope):
             self.add(name, get)
+        for name in _settings(code, scope):
+            self._uses(name)
+
+    def returned(self, code: CodeType, value: object, from_inputs: Callable[[Any], bool]) -> None:
+        """What a cached function returns must come from its key alone, and must never change."""
+        if code in self._caches.values():
+            known = len(self._kept)
+            self.add(f"what {code.co_name} has cached", lambda: value)
+            if any(map(from_inputs, self._kept[known:])):
+                self._doubt = f"the cache of {code.co_name} keeps a tensor for the next call"
+
+    def clear_caches(self) -> None:
+        for cache in self._caches:
+            cache.cache_clear()
+
+    def names(self, word: str) -> bool:
+        """Whether any string that the kernel can reach has this word in it."""
+        return any(word in re.findall("[a-z]+", text.lower()) for text in self._texts)
 
     def doubt(self) -> str | None:
         for name, get, before in self._watched:
@@ -75,12 +92,14 @@ class State:
             value = waiting.pop()
             if type(value) in _ATOMS:
                 marks.append(repr(value))
+                if isinstance(value, str):
+                    self._texts.add(value)
             elif id(value) not in seen:
                 seen.add(id(value))
                 self._kept.append(value)
                 marks.append(type(value) if isinstance(value, tuple | MethodType) else id(value))
                 self._notice(value)
-                waiting += [*_parts(value), *self._cached.get(id(value), ())]
+                waiting += _parts(value)
             if len(marks) > _MOST_OBJECTS:
                 self._doubt = "the kernel can reach too many objects to watch for state"
                 break
@@ -93,13 +112,12 @@ class State:
         marks = vars(value) if isinstance(value, FunctionType) else {}
         if "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable"):
             self._doubt = "torch.compile's code is not traced: declare the function that it wraps"
-        # functools.cache may gain entries, but those that it holds must not change.
-        if isinstance(value, functools._lru_cache_wrapper) and id(value) not in self._cached:
-            self._cached[id(value)] = [
-                entry
-                for held in gc.get_referents(value)
-                for entry in (held.values() if isinstance(held, dict) else [held])
-            ]
+        # A cache starts each call empty, so that the trace sees how its entries are made.
+        if isinstance(value, functools._lru_cache_wrapper) and value not in self._caches:
+            value.cache_clear()
+            self._caches[value] = getattr(inspect.unwrap(value), "__code__", None)
+            if self._caches[value] is None:
+                self._uses("a cache of something that is not a Python function")
 
     def _uses(self, module: str) -> None:
         self._doubt = f"the kernel uses {module}, so one call does not speak for the next"
@@ -109,10 +127,32 @@ def _globals(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Ge
     """Those that a function names, and what it may take from the modules among them."""
     for name in code.co_names:
         yield name, functools.partial(scope.get, name)
-        module = scope.get(name)
-        if isinstance(module, ModuleType) and not is_library(module.__name__):
+        module = _module(name, code, scope)
+        if module and not is_library(module.__name__):
             for member in code.co_names:
                 yield f"{name}.{member}", functools.partial(vars(module).get, member)
+
+
+def _module(name: str, code: CodeType, scope: Mapping[str, Any]) -> ModuleType | None:
+    """One of the globals, or one that the function imports itself."""
+    imported = (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+    found = sys.modules[name] if name in sys.modules and name in imported else scope.get(name)
+    return found if isinstance(found, ModuleType) else None
+
+
+def _settings(code: CodeType, scope: Mapping[str, Any]) -> Iterator[str]:
+    """Plain values such as `sys.platform`, which a function can read without making any call."""
+    modules = list(filter(None, (_module(name, code, scope) for name in code.co_names)))
+    for module in modules:
+        home = module.__name__
+        foreign = is_library(home) or home in sys.stdlib_module_names
+        for name in vars(module).keys() & code.co_names:
+            value = vars(module)[name]
+            if isinstance(value, ModuleType) and value not in modules:
+                modules.append(value)
+            plain = type(value) in (str, bool, type(None)) or value is sys.modules
+            if plain and foreign and home != "torch" and not is_pure(f"{home}."):
+                yield f"{home}.{name}"
 
 
 def _callees(value: object) -> Iterator[object]:

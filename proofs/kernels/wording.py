@@ -1,9 +1,16 @@
 """An invocation, in the words of kernel authors."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Strides
+
+
+def sizes(values: Mapping[str, int], invocation: Invocation[Any]) -> str:
+    letters = {"S": "T"} if invocation.signature.packed else {}
+    return ", ".join(f"{letters.get(name, name)} = {size:,}" for name, size in values.items())
 
 
 def geometry(invocation: Invocation[Any]) -> str:
@@ -25,8 +32,17 @@ def passes(invocation: Invocation[Any]) -> str:
     return "forward and backward" if invocation.gradient else "forward"
 
 
+def answered(answers: Mapping[str, str]) -> str:
+    """To follow a call: what the kernel was told of its surroundings."""
+    return "".join(f", {question} = {answer}" for question, answer in answers.items())
+
+
 def call(invocation: Invocation[Any], separator: str = ", ") -> str:
     """All but the sizes. The separator follows the geometry."""
     narrow = ["int32 positions"] * (invocation.index_dtype == "int32")
     conditions = [strides(invocation), invocation.dtype, *narrow, passes(invocation)]
     return geometry(invocation) + separator + ", ".join(conditions)
+
+
+def sized_call(invocation: Invocation[Any]) -> str:
+    return ", ".join(filter(None, [sizes(fixed_sizes(invocation), invocation), call(invocation)]))

@@ -1,6 +1,5 @@
 """`ropespec verify`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -23,10 +22,13 @@ from ropespec.cli.common import (
     UNDECIDED,
     check_writable,
     complain,
+    progress,
     write_files,
     write_json,
 )
-from ropespec.spec.validation import one_of, printable
+from ropespec.spec.validation import number, one_of, printable
+
+_TIMEOUT = 300  # seconds. The slowest proof of a released kernel takes about an eighth of it.
 
 
 def verify(
@@ -43,6 +45,9 @@ def verify(
     format: Annotated[
         str, typer.Option(help="For --cite: markdown, latex or comment.")
     ] = "markdown",
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For each proof, and each case of its check.")
+    ] = _TIMEOUT,
     head_dims: HeadDims = None,
     max_tokens: MaxTokens = None,
     max_batch: MaxBatch = None,
@@ -51,27 +56,25 @@ def verify(
 ) -> None:
     """Prove a kernel itself: eager PyTorch at fixed shapes, or Triton for all sizes."""
     from ropespec.conformance.runner.options import RunOptions
-    from ropespec.conformance.targets import load_kernels
     from ropespec.proofs.citation import FORMATS
     from ropespec.proofs.kernels import report
-    from ropespec.verification.run import verify_kernel
+    from ropespec.verification.run import verify_target
 
     render = FORMATS[one_of("format", format, FORMATS)]
     declared = widths_in(head_dims), max_tokens, max_batch, max_position, converted_weights or None
     options = RunOptions(model, None, False, None, 0, *declared)
+    seconds = number("--timeout", timeout, low=0.1, high=1e6)
     check_writable(json)
     if smt2:
         write_files(smt2, [])
-    _keep_triton_compiling()
     verifications: list[report.Verification] = []
-    for kernel in load_kernels(target, like):
-        verification = verify_kernel(kernel, options)
+    for verification in verify_target(target, like, options, seconds, progress):
         if cite and verification.verdict == "proved":
             text = render(report.citation(verification)).splitlines()
         else:
             text = report.lines(verification)
             if cite:
-                complain(f"{kernel.name} is {verification.verdict}, so it cannot be cited")
+                complain(f"{verification.name} is {verification.verdict}, so it cannot be cited")
         print("\n" * bool(verifications) + "\n".join(map(printable, text)), flush=True)
         verifications.append(verification)
     if smt2:
@@ -84,14 +87,3 @@ def verify(
     if "refuted" in verdicts:
         raise typer.Exit(DOES_NOT_HOLD)
     raise typer.Exit(UNDECIDED if "unknown" in verdicts else HOLDS)
-
-
-def _keep_triton_compiling() -> None:
-    """A kernel that is defined under TRITON_INTERPRET=1 has no IR. Its own file may set that."""
-    os.environ.pop("TRITON_INTERPRET", None)
-    try:
-        import triton
-    except ImportError:  # an eager kernel does not need it
-        return
-    triton.knobs.propagate_env = False
-    triton.knobs.runtime.interpret = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, cycle
+from itertools import chain, cycle, islice
 from typing import Any
 
 from ropespec.conformance.kernel import Kernel
@@ -15,8 +15,7 @@ from ropespec.spec.call.strides import Strides, views_of
 from ropespec.spec.config import Model
 from ropespec.spec.rope import Rope
 from ropespec.spec.validation import InputError
-
-Heads = tuple[int, int]  # of queries, and of keys
+from ropespec.verification.served import Heads, Served
 
 _FEW = (4, 2)
 # By the name of the suite's setting. The first gets every stride and dtype.
@@ -34,10 +33,11 @@ _CACHE_ROWS = 71
 
 
 def invocations_for(
-    kernel: Kernel, model: Model | None
+    served: Served, model: Model | None
 ) -> tuple[list[Invocation[int]], list[Invocation[Any]]]:
     """Those for an eager function, at fixed shapes, and those for Triton."""
-    settings = settings_for(kernel.signature, kernel.capabilities, model)
+    kernel = served.kernel
+    settings = settings_for(kernel.signature, kernel.capabilities, model, served.limits)
     if model:
         # Layers that differ only in their frequencies are handed the same kind of table.
         kinds = {(s.rope.head_dim, s.rope.rotary_dim, s.rope.axes, s.heads): s for s in settings}
@@ -46,29 +46,27 @@ def invocations_for(
     elif "default" not in kernel.capabilities.scalings:
         raise InputError('without "default" among its scalings it needs --model')
     else:
-        small, large = (_spread(kernel, settings, named) for named in (_EAGER, _TRITON))
-    at_shapes, for_all_sizes = _at_shapes(kernel, small), _for_all_sizes(kernel, large)
+        small, large = (_spread(served, settings, named) for named in (_EAGER, _TRITON))
+    small, large = (
+        [(rope, heads) for rope, wanted in spread for heads in served.heads(rope, wanted)] or spread
+        for spread in (small, large)
+    )
+    at_shapes, for_all_sizes = _at_shapes(served, small), _for_all_sizes(kernel, large)
     return list(dict.fromkeys(at_shapes)), list(dict.fromkeys(for_all_sizes))
 
 
 def _spread(
-    kernel: Kernel, settings: list[Setting], named: dict[str, Heads]
+    served: Served, settings: list[Setting], named: dict[str, Heads]
 ) -> list[tuple[Rope, Heads]]:
-    """A kernel that declares its widths is proved at each of them."""
-    if not kernel.capabilities.head_dims:
+    """A kernel that declares its widths is proved at each of them, and at each head count."""
+    if not served.limits.head_dims:
         by_name = {setting.name: setting.rope for setting in settings}
         return [(by_name[name], heads) for name, heads in named.items() if name in by_name]
     ropes = {(s.rope.head_dim, s.rope.rotary_dim): s.rope for s in reversed(settings)}
     widest_first = [ropes[widths] for widths in sorted(ropes, reverse=True)]
-    first, *others = named.values()
-    return list(zip(widest_first, chain([first], cycle(others)), strict=False))
-
-
-def sizes_within(kernel: Kernel, batch: int, tokens: int, rows: int) -> dict[str, int]:
-    """The nearest sizes that the kernel's limits allow."""
-    limits = kernel.capabilities.limits(kernel.signature)
-    batch, tokens = limits.largest_call(batch, tokens)
-    return {"B": batch, "S": tokens, "P": min(rows, limits.max_position or rows)}
+    first, *others = dict.fromkeys(named.values())
+    pairs = zip(cycle(widest_first), chain([first], cycle(others)))
+    return list(islice(pairs, max(len(widest_first), 1 + len(others))))
 
 
 def _plain(kernel: Kernel, rope: Rope, heads: Heads) -> Invocation[Any]:
@@ -109,18 +107,20 @@ def _for_all_sizes(kernel: Kernel, spread: list[tuple[Rope, Heads]]) -> Iterator
     yield from _retyped(kernel, plain[0])
 
 
-def _at_shapes(kernel: Kernel, spread: list[tuple[Rope, Heads]]) -> Iterator[Invocation[int]]:
+def _at_shapes(served: Served, spread: list[tuple[Rope, Heads]]) -> Iterator[Invocation[int]]:
+    kernel, (rope, heads) = served.kernel, spread[0]
+
     def shaped(rope: Rope, heads: Heads, batch: int, tokens: int) -> Invocation[int]:
-        sizes = sizes_within(kernel, batch, tokens, _CACHE_ROWS if tokens > 7 else 11)
+        sizes = served.sizes(batch, tokens, _CACHE_ROWS if tokens > 7 else 11)
         return resized(_plain(kernel, rope, heads), sizes)
 
-    rope, heads = spread[0]
-    yield shaped(rope, (1, 1), 1, 1)
+    one, three = ((served.heads(rope, (n, n)) or [heads])[0] for n in (1, 3))
+    yield shaped(rope, one, 1, 1)
     yield (plain := shaped(rope, heads, 2, 3))
     yield from _strided(kernel, plain)
     yield from _retyped(kernel, plain)
     yield shaped(rope, heads, 3, 1)  # decoding
-    yield shaped(rope, (3, 3), 3, 3)  # where axes can be confused
-    yield shaped(rope, (1, 1), 1, 67)  # past a common size of chunk
+    yield shaped(rope, three, 3, 3)  # where axes can be confused
+    yield shaped(rope, one, 1, 67)  # past a common size of chunk
     for geometry in spread[1:]:
         yield shaped(*geometry, 2, 3)

@@ -1,6 +1,6 @@
 """A declared kernel as the prover sees it. Replays run and are judged just as in `check`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from math import prod
@@ -19,7 +19,7 @@ from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.report.wording import numbers, where
 from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.cases.case import Case
-from ropespec.oracle.cases.conditions import Conditions
+from ropespec.oracle.cases.conditions import Conditions, Mode
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.suite.selection import custom_case
 from ropespec.oracle.vector import vector_of
@@ -28,12 +28,15 @@ from ropespec.proofs.kernels.evidence import Declined, Suspect
 from ropespec.proofs.kernels.harness import BoundKernel
 from ropespec.proofs.kernels.isolation import call_kernel, operands_of
 from ropespec.proofs.kernels.sizes import fixed_sizes, resized
+from ropespec.proofs.kernels.surroundings import AUTOCAST, GRAD_MODE, MODULE_MODE
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.parameters import INDICES
 from ropespec.spec.call.strides import Operand
+from ropespec.spec.config import Model
 from ropespec.spec.rotation import INPUTS, RESULT
 from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
-from ropespec.verification.invocations import sizes_within
+from ropespec.verification.invocations import invocations_for
+from ropespec.verification.served import Served
 
 # The rule that a replay must break. For the other obligations, any failure confirms.
 _RULES = {
@@ -44,6 +47,13 @@ _RULES = {
     "bounds": BOUNDS.id,
     "disjoint": RACE.id,
 }
+# The answers that a real call can give too.
+_MODES = {
+    (GRAD_MODE, "inference_mode"): Mode.INFERENCE,
+    (GRAD_MODE, "no_grad"): Mode.EVAL,
+    (MODULE_MODE, "eval"): Mode.EVAL,
+    (AUTOCAST, "bfloat16"): Mode.AUTOCAST,
+}
 _OF_ACCESSES = (GRID.id, OVERFLOW.id, BOUNDS.id, RACE.id)
 # Past this many elements in a tensor, a call is not computed, and only its accesses are checked.
 _MOST_ELEMENTS = 2**24
@@ -52,6 +62,8 @@ _MOST_ELEMENTS = 2**24
 @dataclass(frozen=True)
 class ReplayHarness:
     kernel: Kernel
+    model: Model | None = None
+    device: str | None = None
     declines: type[Exception] = Unsupported
 
     def bind(self, invocation: Invocation[Any]) -> BoundKernel:
@@ -64,10 +76,8 @@ class ReplayHarness:
         except Exception as error:
             raise NotUnderstood(f"its constructor raises {describe(error)}") from None
 
-    def surroundings(self) -> AbstractContextManager[object]:
-        from ropespec.conformance.backends.triton.shims import imitating_cuda
-
-        return imitating_cuda()
+    def stand_ins(self, for_all_sizes: bool) -> Sequence[Invocation[Any]]:
+        return invocations_for(Served.as_shown(self.kernel, self.model), self.model)[for_all_sizes]
 
     def disagreement(self, invocation: Invocation[Any]) -> str | None:
         finding = self._replay(_case(self._at_fixed_sizes(invocation)))
@@ -81,7 +91,9 @@ class ReplayHarness:
     @property
     def _small_sizes(self) -> dict[str, int]:
         """For a real call of what was proved at all sizes. Three sequences allow an empty one."""
-        return sizes_within(self.kernel, 3 if self.kernel.signature.packed else 2, 5, 11)
+        return Served.as_declared(self.kernel).sizes(
+            3 if self.kernel.signature.packed else 2, 5, 11
+        )
 
     def _at_fixed_sizes(self, invocation: Invocation[Any]) -> Invocation[int]:
         return resized(invocation, fixed_sizes(invocation) or self._small_sizes)
@@ -91,6 +103,7 @@ class ReplayHarness:
         if rule in _OF_ACCESSES and (violation := self._dry_run(suspect, rule)):
             return suspect, f"in the interpreter, {violation.message}"
         forward = suspect.obligation == "values" and invocation.gradient is not None
+        mode = next(filter(None, map(_MODES.get, suspect.answers.items())), Mode.PLAIN)
         # One token's few small integers may agree by chance, so a larger call is tried too.
         larger = {n: max(size, self._small_sizes[n]) for n, size in suspect.sizes.items()}
         for sizes, indices in ((suspect.sizes, suspect.indices), (larger, {})):
@@ -98,7 +111,7 @@ class ReplayHarness:
                 sized = resized(call, sizes)
                 if max(prod(each.shape) for each in sized.operands().values()) > _MOST_ELEMENTS:
                     return None
-                finding = self._replay(_case(sized, indices))
+                finding = self._replay(_case(sized, indices, mode))
                 # A kernel that raises returns no result.
                 broken = finding.violation.clause if finding.violation else RESULT.id
                 if finding.failed and rule in (None, broken):
@@ -123,14 +136,16 @@ class ReplayHarness:
         trace = Trace(_case(self._at_fixed_sizes(suspect.invocation)), tensors, "cpu")
         # Missing values can upset a correct wrapper, so only the interpreter's word counts.
         with interpreted(trace, [], placeholders) as violations, placeholders, suppress(Exception):
-            call_kernel(bound, invocation, tensors)
+            call_kernel(bound, invocation, tensors, list(invocation.upstream()))
         return next((violation for violation in violations if violation.clause == rule), None)
 
 
 Elements = Mapping[tuple[str, tuple[int, ...]], int]
 
 
-def _case(invocation: Invocation[int], indices: Elements | None = None) -> Case:
+def _case(
+    invocation: Invocation[int], indices: Elements | None = None, mode: Mode = Mode.PLAIN
+) -> Case:
     """A case whose call is this invocation."""
     signature, sizes = invocation.signature, invocation.sizes
     lengths = _lengths(invocation, indices or {}) if signature.takes("cu_seqlens") else None
@@ -148,6 +163,7 @@ def _case(invocation: Invocation[int], indices: Elements | None = None) -> Case:
         data="random" if signature.takes("angles") else "integers",
         conditions=Conditions(
             invocation.strides,
+            mode,
             gradient=invocation.gradient,
             index_dtype=invocation.index_dtype,
             others=invocation.others,

@@ -1,48 +1,67 @@
-"""Verifies one declared kernel."""
+"""`ropespec verify`: a proof in one worker process, and then a default check in another."""
 
-from dataclasses import replace
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
 
-from ropespec.conformance.kernel import Kernel, redeclared
+from ropespec.conformance.report import Report
+from ropespec.conformance.report.wording import tally
+from ropespec.conformance.runner.driver import Driver, Progress, drivers_for
+from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.options import RunOptions
-from ropespec.proofs.kernels.prove import not_attempted, prove_kernel
+from ropespec.conformance.runner.session import ProcessLostError
+from ropespec.conformance.runner.worker import Worker, session_in_worker
 from ropespec.proofs.kernels.report import Verification
-from ropespec.proofs.kernels.sizes import size_names
-from ropespec.spec.validation import InputError
-from ropespec.verification.invocations import invocations_for
-from ropespec.verification.replay import ReplayHarness
+from ropespec.proofs.kernels.results import Tested, not_attempted
 from ropespec.version import __version__
 
-_CACHE_ROWS = 2**24
+
+def verify_target(
+    target: str, like: str | None, options: RunOptions, seconds: float, progress: Progress
+) -> Iterator[Verification]:
+    """Each proof may take `seconds`, and so may each case of a check."""
+    with ExitStack() as stack:
+        load = partial(_load_prover, target, like, options)
+        prover = stack.enter_context(Worker(load, target, seconds))
+        drivers: list[Driver] = []
+        for number, (name, command, limits) in enumerate(prover.ask("kernels")):
+            try:
+                proof = prover.ask("prove", number)
+            except ProcessLostError as loss:
+                advice = "; --timeout allows longer" * loss.hung
+                proof = not_attempted(f"the proof was cut short: {loss}{advice}")
+            tested = None
+            if proof.verdict == "proved":
+                if not drivers:  # its process is as fresh as that of `ropespec check`
+                    session = stack.enter_context(session_in_worker(target, like, options, seconds))
+                    drivers = drivers_for(session, options, KnownFailures.read(None))
+                tested = _tested(drivers[number].report(drivers[number].selected, progress))
+            yield Verification(name, command, __version__, proof, limits, tested)
 
 
-def verify_kernel(kernel: Kernel, options: RunOptions | None = None) -> Verification:
-    """Of the options, it reads the model and the limits."""
-    options = options or RunOptions()
-    kernel = redeclared(kernel, options.declarations)
-    if kernel.framework.name != "torch":
-        proof = not_attempted(f"only torch code can be traced, and this is {kernel.framework.name}")
-    elif not kernel.signature.scope.given_table:
-        proof = not_attempted(
-            "only the apply scope can be proved, and this kernel's is "
-            f"{kernel.signature.scope.name}: declare the part that is handed its table"
-        )
-    else:
-        model = options.read_model() or kernel.model
-        try:
-            at_shapes, for_all_sizes = invocations_for(kernel, model)
-        except InputError as error:
-            raise InputError(f"kernel {kernel.name}: {error}") from None
-        harness = ReplayHarness(replace(kernel, device="cpu"))
-        proof = prove_kernel(harness, at_shapes, for_all_sizes, _limits(kernel))
-    command = f"ropespec verify {kernel.command}{options.flags}"
-    return Verification(kernel.name, command, __version__, proof)
+def _load_prover(target: str, like: str | None, options: RunOptions) -> object:
+    """Runs in the worker, which alone imports torch."""
+    _keep_triton_compiling()
+    from ropespec.conformance.targets import load_kernels
+    from ropespec.verification.prover import Prover
+
+    return Prover(load_kernels(target, like), options)
 
 
-def _limits(kernel: Kernel) -> dict[str, int]:
-    capabilities, sizes = kernel.capabilities, size_names(kernel.signature)
-    limits = {"tokens": capabilities.max_tokens}
-    if capabilities.max_batch and "B" in sizes:
-        limits["sequences"] = capabilities.max_batch
-    if "P" in sizes:
-        limits["cache rows"] = capabilities.max_position or _CACHE_ROWS
-    return limits
+def _keep_triton_compiling() -> None:
+    """A kernel that is defined under TRITON_INTERPRET=1 has no IR. Its own file may set that."""
+    os.environ.pop("TRITON_INTERPRET", None)
+    try:
+        import triton
+    except ImportError:  # an eager kernel does not need it
+        return
+    triton.knobs.propagate_env = False
+    triton.knobs.runtime.interpret = False
+
+
+def _tested(report: Report) -> Tested:
+    for failure in report.failures[:1]:
+        summary = f"{tally(report)}; in {failure.case}, {failure.message}"
+        return Tested(report.verdict, summary, report.rerun(failure))
+    return Tested(report.verdict, "; ".join([tally(report), *report.doubts]), report.command)

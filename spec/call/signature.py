@@ -1,8 +1,9 @@
 """`Signature`: the parameters that a kernel takes, and the form in which it takes them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from ropespec.spec.call.parameters import (
     COUNTS,
@@ -97,6 +98,12 @@ class Signature:
     def table_axes(self) -> str:
         """The axes of a table that has one row for each token."""
         return "td" if self.packed else "bsd"
+
+    def results_in(self, returned: Any, arguments: Mapping[str, Any]) -> list[Any]:
+        """A call's results. A kernel that works in place may return nothing."""
+        if returned is None and self.inplace and self.scope.returns_rotated:
+            return [arguments[name] for name in self.data]
+        return list(returned) if isinstance(returned, tuple | list) else [returned]
 
     def axes_of(self, name: str) -> str:
         """The axes of a tensor of data or of weights, or of a result."""

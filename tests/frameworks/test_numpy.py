@@ -7,11 +7,10 @@ from frameworks import numpy_kernels
 from frameworks.numpy_kernels import rotate
 from numpy.lib.stride_tricks import as_strided
 from shell import run
+from verify.verifying import proof_of
 
 import ropespec
 from ropespec.conformance.detect import detect
-from ropespec.conformance.kernel import declaration_of
-from ropespec.verification.run import verify_kernel
 
 in_numpy = ropespec.kernel(framework="numpy", dtypes=(np.float32, ml_dtypes.bfloat16))
 
@@ -112,4 +111,4 @@ def test_bad_declarations_are_refused(options, cause):
 def test_detect_keeps_the_framework_and_verify_says_unknown():
     found = detect(numpy_kernels.declared, "declared")
     assert (found.verdict, found.options["framework"]) == ("pass", "numpy")
-    assert verify_kernel(declaration_of(numpy_kernels.in_place_in_storage)).verdict == "unknown"
+    assert proof_of(numpy_kernels.in_place_in_storage).verdict == "unknown"

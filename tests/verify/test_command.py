@@ -3,7 +3,6 @@
 import json
 import re
 from hashlib import sha256
-from importlib import import_module
 
 import pytest
 from golden.files import ropespec
@@ -43,11 +42,7 @@ rope = serving()
 
 
 @pytest.fixture
-def file(tmp_path, monkeypatch):
-    # That changes Triton's settings for the whole process.
-    monkeypatch.setattr(
-        import_module("ropespec.cli.verify"), "_keep_triton_compiling", lambda: None
-    )
+def file(tmp_path):
     path = tmp_path / f"kernels_{tmp_path.name}.py"
     path.write_text(KERNELS)
     return path

@@ -8,15 +8,15 @@ from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.targets import load_kernels
 from ropespec.proofs.kernels.prove import prove_kernel
 from ropespec.verification.invocations import invocations_for
+from ropespec.verification.prover import Prover
 from ropespec.verification.replay import ReplayHarness
-from ropespec.verification.run import verify_kernel
+from ropespec.verification.served import Served
 
 EXAMPLE = ROOT / "examples" / "triton_rope.py"
 
 
 def proof_of(target, like=None, model=None):
-    (kernel,) = load_kernels(target, like)
-    return verify_kernel(kernel, RunOptions(model)).proof
+    return Prover(load_kernels(target, like), RunOptions(model)).prove(0)
 
 
 def in_transformers(model, function="apply_rotary_pos_emb"):
@@ -89,7 +89,7 @@ def test_the_mrope_preset_s_own_lookup_is_understood(liger):
 
 def test_the_last_head_s_offset_wraps_in_liger_s_strided_kernel(liger):
     (kernel,) = load_kernels(liger("LigerStridedRopeFunction"), "liger-strided")
-    at_shapes, for_all_sizes = invocations_for(kernel, None)
+    at_shapes, for_all_sizes = invocations_for(Served.as_declared(kernel), None)
     head_major = next(each for each in for_all_sizes if each.strides == "head-major")
     proof = prove_kernel(ReplayHarness(kernel), at_shapes, [head_major], {"tokens": 2**22})
     (found,) = outcome(proof, "overflow").counterexamples

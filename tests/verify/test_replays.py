@@ -10,12 +10,10 @@ from verify.verifying import SMALL, outcome, proof_of, reasons
 
 import ropespec
 from ropespec.conformance import backends
-from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.targets import load_kernels
 from ropespec.oracle.vector import vector_of
 from ropespec.proofs.kernels import evidence, isolation
 from ropespec.verification.replay import ReplayHarness
-from ropespec.verification.run import verify_kernel
 
 
 def place(tensor):
@@ -26,9 +24,9 @@ def record_traces(monkeypatch):
     """Gives the list of what the prover hands a kernel: each argument's shape and strides."""
     traced, original = [], isolation.call_kernel
 
-    def call_kernel(bound, invocation, tensors):
+    def call_kernel(bound, invocation, tensors, trained):
         traced.append({name: place(tensor) for name, tensor in tensors.items()})
-        return original(bound, invocation, tensors)
+        return original(bound, invocation, tensors, trained)
 
     monkeypatch.setattr(isolation, "call_kernel", call_kernel)
     return traced
@@ -59,9 +57,9 @@ def test_the_strides_that_are_proved_are_the_strides_that_are_replayed(
             replayed.append({name: place(tensor) for name, tensor in trace.arguments.items()})
             yield
 
-    def grad(results, leaves, sent, **keywords):
+    def grad(results, leaves, sent, *others, **keywords):
         replayed[-1] |= {f"grad_{n}": place(each) for n, each in zip("qk", sent, strict=True)}
-        return autograd(results, leaves, sent, **keywords)
+        return autograd(results, leaves, sent, *others, **keywords)
 
     autograd = torch.autograd.grad
     monkeypatch.setattr(torch.autograd, "grad", grad)
@@ -91,9 +89,7 @@ def test_a_fault_that_only_head_major_data_meets_is_refuted_and_fails():
 
 def triton_example():
     pytest.importorskip("triton")
-    return verify_kernel(
-        load_kernels(f"{ROOT}/examples/triton_rope.py:rope_half")[0], RunOptions(SMALL)
-    ).proof
+    return proof_of(*load_kernels(f"{ROOT}/examples/triton_rope.py:rope_half"), SMALL)
 
 
 def eager_example():
@@ -116,7 +112,7 @@ def test_so_are_the_strides_that_a_triton_proof_has_for_all_sizes(monkeypatch):
     pytest.importorskip("triton")
     traced, replayed, original = set(), set(), isolation.call_kernel
 
-    def call_kernel(bound, invocation, tensors):
+    def call_kernel(bound, invocation, tensors, trained):
         x = tensors["x"]
         if all(isinstance(size, torch.SymInt) for size in x.shape[:2]):  # B and S, from 2 on
             sizes = {size.node.expr: n for size, n in zip(x.shape[:2], (2, 5), strict=True)}
@@ -124,7 +120,7 @@ def test_so_are_the_strides_that_a_triton_proof_has_for_all_sizes(monkeypatch):
                 n.node.expr.subs(sizes) if isinstance(n, torch.SymInt) else n for n in x.stride()
             )
             traced.add(tuple(map(int, steps)))
-        return original(bound, invocation, tensors)
+        return original(bound, invocation, tensors, trained)
 
     def confirm(harness, case):
         replayed.add(vector_of(case).invocation.operands()["x"].strides)

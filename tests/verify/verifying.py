@@ -6,16 +6,16 @@ import pytest
 from recipes import over_heads, turn
 
 import ropespec
-from ropespec.conformance.kernel import declaration_of
 from ropespec.conformance.runner.options import RunOptions
-from ropespec.verification.run import verify_kernel
+from ropespec.conformance.targets import kernel_of
+from ropespec.verification.prover import Prover
 
 # 3 heads of 12: quick to prove, and neither size is a power of two.
 SMALL = str(Path(__file__).with_name("small.json"))
 
 
 def proof_of(kernel, model=None, **options):
-    return verify_kernel(declaration_of(kernel), RunOptions(model, **options)).proof
+    return Prover([kernel_of(kernel)], RunOptions(model, **options)).prove(0)
 
 
 def outcome(proof, obligation):

@@ -10,7 +10,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from ropespec.proofs.kernels import NotUnderstood
-from ropespec.proofs.kernels.eager.memory import Symbolic, places, read
+from ropespec.proofs.kernels.eager.memory import Symbolic, depends, places, read
 from ropespec.proofs.kernels.eager.operations import Complex, Values
 from ropespec.proofs.kernels.eager.tracing import Tracer
 from ropespec.proofs.kernels.evidence import Evidence, Suspect
@@ -26,6 +26,7 @@ from ropespec.proofs.kernels.isolation import (
 )
 from ropespec.proofs.kernels.polynomial import Poly, element, evaluate, poly, unknown, wave
 from ropespec.proofs.kernels.queries import identity
+from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.proofs.terms import substitute
 from ropespec.spec.call.invocation import Invocation
@@ -56,14 +57,16 @@ def _whole(term: Expr, *at: tuple[Symbol, Any]) -> int:
     return int(substitute(term, dict(at)))
 
 
-def prove_eager(harness: Harness, invocation: Invocation[Any], evidence: Evidence) -> set[str]:
+def prove_eager(
+    harness: Harness, invocation: Invocation[Any], evidence: Evidence, answers: Answers
+) -> set[str]:
     """What it discharges. Raises `NotUnderstood`, `Declined` or `LaunchesTriton`."""
     signature, sizes = invocation.signature, fixed_sizes(invocation)
 
     def suspect(obligation: str, what: str, line: str = "") -> None:
         evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line))
 
-    isolation = Isolation(evidence, Symbolic)
+    isolation = Isolation(evidence, answers, Symbolic, depends)
     tracer = Tracer(isolation, sizes.get("P", 0))
     laid_out = operands_of(invocation)
     originals = {name: _unknowns(invocation, name, each) for name, each in laid_out.items()}
@@ -83,8 +86,6 @@ def prove_eager(harness: Harness, invocation: Invocation[Any], evidence: Evidenc
     finally:
         if isolation.state.reaches_triton():
             raise LaunchesTriton
-    if place := isolation.asks_for_device:
-        raise NotUnderstood(f"{place} asks which device it is on, and only a CPU's path is traced")
     if wrong := wrong_results(invocation, tensors, call.results):
         evidence.doubt(wrong, "inputs", "values", "gradient")
         suspect("result", wrong)
@@ -103,8 +104,9 @@ def prove_eager(harness: Harness, invocation: Invocation[Any], evidence: Evidenc
             suspect("inputs", f"the kernel changes {name}", _line(tensors[name], changed.argmax()))
     discharged.add("inputs")
     rows: set[Poly] = set()
-    for obligation, results in (("values", call.results), ("gradient", call.gradients)):
-        for name, result in zip(invocation.signature.data, results, strict=False):
+    forward = dict(zip(signature.data, call.results, strict=True))
+    for obligation, results in (("values", forward), ("gradient", call.gradients)):
+        for name, result in results.items():
             if result is None:
                 suspect(obligation, f"no gradient reaches {name}")
                 continue

@@ -114,7 +114,8 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
                 raise NotUnderstood(f"{func} reads the bits of a {base.dtype} in another way")
             if twin.untyped_storage() is not base.twin.untyped_storage():
                 raise NotUnderstood(f"{func} copies where a view was expected")
-            return Symbolic.of(twin, base.memory)
+            with torch.inference_mode(base.is_inference()):  # a view is of its base's kind
+                return Symbolic.of(twin, base.memory)
 
         return tree_map_only(torch.Tensor, viewed, result)
 

@@ -2,16 +2,25 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
+from unittest.mock import patch
 
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
+from triton.language import target_info
 
 from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.triton.ir import IrFunction, parse
 
 _TARGET = GPUTarget("cuda", 90, 32)
+
+
+class _NoDriver:
+    """With no GPU, `tl.target_info` would say that the target is none of those that it knows."""
+
+    def __getattr__(self, _: str) -> NoReturn:
+        raise NotUnderstood("it asks tl.target_info, and only one target's IR is proved")
 
 
 class Compiler:
@@ -28,7 +37,8 @@ class Compiler:
         key = (kernel, *signature.items(), *typed)
         if key not in self._known:
             try:
-                text = _text(ASTSource(kernel, dict(signature), dict(constants)))
+                with patch.object(target_info, "driver", _NoDriver()):
+                    text = _text(ASTSource(kernel, dict(signature), dict(constants)))
             except Exception as error:
                 while error.__cause__:
                     error = error.__cause__  # type: ignore[assignment]

@@ -16,6 +16,7 @@ from ropespec.proofs.kernels.formulas import Formula, at_least, equal, every, in
 from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import Raised, TracedCall, operands_of, wrong_results
 from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
+from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import resized, size_names
 from ropespec.proofs.kernels.triton.compiling import Compiler
 from ropespec.proofs.kernels.triton.integers import Integers
@@ -47,6 +48,7 @@ def prove_triton(
     harness: Harness,
     invocation: Invocation[Any],
     evidence: Evidence,
+    answers: Answers,
     limits: Mapping[str, int],
     compiler: Compiler,
 ) -> set[str]:
@@ -58,7 +60,7 @@ def prove_triton(
     sizes = {name: unknown(name) for name in size_names(invocation.signature)}
     choice, choices = 0, 1
     served: list[set[str]] = []
-    declined: dict[str, None] = {}
+    declined: dict[str, str] = {}  # each with its reason
     while choice < choices:
         explorer = Integers(sizes, _within(invocation, sizes, limits), invocation.signature.packed)
         explorer.obligation = "sizes"
@@ -70,19 +72,20 @@ def prove_triton(
                     "does if it takes int() of a size, or len() of a tensor"
                 )
             hints = {name: model[name] for name in sizes}
-            run = _Run(invocation, evidence, hints, limits, compiler, choice)
+            run = _Run(invocation, evidence, answers, hints, limits, compiler, choice)
             try:
                 served.append(run.prove(harness))
             except Declined as reason:
                 where = " and ".join(run.conditions) or "any size"
-                declined[f"{wording.call(invocation)}, {where}: {reason}"] = None
+                call = wording.call(invocation) + wording.answered(answers.unusual)
+                declined[f"{call}, {where}: {reason}"] = str(reason)
             choices = max(choices, run.launcher.choices)
             left.append(negation(run.range_in(explorer)))
         evidence.queries |= explorer.queries
         choice += 1
     if not served:
-        raise Declined(next(iter(declined)).rpartition(": ")[2])
-    evidence.declined |= declined
+        raise Declined(next(iter(declined.values())))
+    evidence.declined |= dict.fromkeys(declined)
     return set.intersection(*served)
 
 
@@ -91,6 +94,7 @@ class _Run:
         self,
         invocation: Invocation[Any],
         evidence: Evidence,
+        answers: Answers,
         hints: Mapping[str, int],
         limits: Mapping[str, int],
         compiler: Compiler,
@@ -103,7 +107,7 @@ class _Run:
         self._integers = Integers(
             sizes, facts + _within(invocation, sizes, limits), invocation.signature.packed
         )
-        self._recorder = Recorder(self._integers, hints, evidence)
+        self._recorder = Recorder(self._integers, hints, evidence, answers)
         self.launcher = Launcher(self._recorder, compiler, evidence, choice)
 
     @property
@@ -138,14 +142,14 @@ class _Run:
         before = {name: recorder.view(tensor) for name, tensor in kept.items()}
         bound, call, wrong = harness.bind(invocation), TracedCall([]), None
         try:
-            with harness.surroundings(), self.launcher.installed(), recorder.recording():
+            with self.launcher.installed(), recorder.recording():
                 call = recorder.isolation.call(bound, invocation, tensors, harness.declines)
         except Raised as error:
             wrong = str(error)
         tuning = self.launcher.choice if self.launcher.choices > 1 else None
         wrong = wrong or wrong_results(invocation, tensors, call.results)
-        views: list[Any] = [] if wrong else [*call.results, *call.gradients]
-        views = [tensor if tensor is None else recorder.view(tensor) for tensor in views]
+        outputs = [] if wrong else [*call.results, *call.gradients.values()]
+        views = [None if tensor is None else recorder.view(tensor) for tensor in outputs]
         integers.facts += self._guards(integers)
         # Facts that nothing meets would prove anything.
         pinned = [equal(integers.sizes[name], hint) for name, hint in self._hints.items()]
@@ -167,14 +171,13 @@ class _Run:
         safety.accesses(recorder.steps)
         for name, view in before.items():
             values.unchanged(name, view, recorder.view(kept[name]))
-        for number, (name, view) in enumerate(
-            zip(invocation.signature.data * 2, views, strict=False)
-        ):
-            if view is None:
+        names = [*signature.data, *call.gradients]
+        for number, (name, result) in enumerate(zip(names, views, strict=True)):
+            if result is None:
                 what = f"no gradient reaches {name}"
                 lost = Suspect("gradient", invocation, self._hints, what, tuning=tuning)
                 self._evidence.suspects.append(lost)
             else:
-                values.result(name, view, gradient=number >= len(invocation.signature.data))
+                values.result(name, result, gradient=number >= len(signature.data))
         self._evidence.queries |= integers.queries
         return search.discharged

@@ -19,6 +19,7 @@ from ropespec.proofs.kernels.expected import Index, served_pair
 from ropespec.proofs.kernels.formulas import TRUE, below
 from ropespec.proofs.kernels.isolation import Dispatch, Isolation, carve, source_line
 from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, poly
+from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.schemas import (
     UNINITIALISED,
     by_name,
@@ -45,8 +46,10 @@ from ropespec.spec.channels import column
 class Recorder(Dispatch):  # type: ignore[no-untyped-call]
     """Serves one call. Each branch that the wrapper takes on a size is kept as a guard."""
 
-    def __init__(self, integers: Integers, hints: Mapping[str, int], evidence: Evidence) -> None:
-        super().__init__(Isolation(evidence, FakeTensor))
+    def __init__(
+        self, integers: Integers, hints: Mapping[str, int], evidence: Evidence, answers: Answers
+    ) -> None:
+        super().__init__(Isolation(evidence, answers, FakeTensor, torch.is_tensor))
         self.integers = integers
         self.contents: dict[Buffer, Content] = {}
         # In order. The accesses of one step run at the same time.

@@ -1,0 +1,60 @@
+"""Proves declared kernels in this process. The command line keeps a `Prover` in a worker."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ropespec.conformance.kernel import Kernel, redeclared
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.proofs.kernels.prove import prove_kernel
+from ropespec.proofs.kernels.results import Proof, not_attempted
+from ropespec.proofs.kernels.sizes import size_names
+from ropespec.spec.validation import InputError
+from ropespec.verification.invocations import invocations_for
+from ropespec.verification.replay import ReplayHarness
+from ropespec.verification.served import Served
+
+_CACHE_ROWS = 2**24
+
+
+class Prover:
+    """Of the options, it reads the model and the limits."""
+
+    def __init__(self, kernels: Sequence[Kernel], options: RunOptions) -> None:
+        self._kernels = [redeclared(kernel, options.declarations) for kernel in kernels]
+        self._flags, self._model = options.flags, options.read_model()
+
+    def kernels(self) -> list[tuple[str, str, Mapping[str, object]]]:
+        """Each one's name, the command that verifies it, and the limits that it declares."""
+        return [
+            (k.name, f"ropespec verify {k.command}{self._flags}", k.capabilities.declared_limits)
+            for k in self._kernels
+        ]
+
+    def prove(self, number: int) -> Proof:
+        kernel = self._kernels[number]
+        framework, scope = kernel.framework.name, kernel.signature.scope
+        if framework != "torch":
+            return not_attempted(f"only torch code can be traced, and this is {framework}")
+        if not scope.given_table:
+            return not_attempted(
+                f"only the apply scope can be proved, and this kernel's is {scope.name}: "
+                "declare the part that is handed its table"
+            )
+        model = self._model or kernel.model
+        try:
+            at_shapes, for_all_sizes = invocations_for(Served.as_declared(kernel), model)
+        except InputError as error:
+            raise InputError(f"kernel {kernel.name}: {error}") from None
+        device = kernel.device.partition(":")[0] if "device" in kernel.stated else None
+        harness = ReplayHarness(replace(kernel, device="cpu"), model, device)
+        return prove_kernel(harness, at_shapes, for_all_sizes, _limits(kernel))
+
+
+def _limits(kernel: Kernel) -> dict[str, int]:
+    capabilities, sizes = kernel.capabilities, size_names(kernel.signature)
+    limits = {"tokens": capabilities.max_tokens}
+    if capabilities.max_batch and "B" in sizes:
+        limits["sequences"] = capabilities.max_batch
+    if "P" in sizes:
+        limits["cache rows"] = capabilities.max_position or _CACHE_ROWS
+    return limits
