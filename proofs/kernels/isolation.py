@@ -193,6 +193,7 @@ class Isolation(TorchFunctionMode):
         failure = None
 
         def watching_arguments(**arguments: Any) -> Any:
+            self._surroundings.arguments = arguments
             with self.aside():
                 for name, tensor in arguments.items():
                     state.add(f"the attributes of {name}", partial(_attributes, tensor))
@@ -240,7 +241,7 @@ class Isolation(TorchFunctionMode):
         else:
             return
         if name in OBSERVED:
-            self._surroundings.answers.ask(OBSERVED[name])
+            self._surroundings.answers.ask(*OBSERVED[name])
         elif name == "torch._tensor.Tensor.__hash__":
             self._cannot_answer("a tensor's identity as a key", asker)
         elif not purity.is_pure(name):

@@ -20,6 +20,7 @@ _PURE = (
     *("logging.getLogger", "logging.debug", "logging.info", "logging.warning"),
     *(f"logging.Logger.{name}" for name in ("debug", "info", "warn", "error", "log")),
     *("numpy.", "sympy.", "mpmath.", "einops.", "ropespec."),
+    "_contextvars.ContextVar.",  # which is watched as a global is
     # torch's operations, whose results `is_about_shape` judges, and the code that they call back
     *("torch._VariableFunctionsClass.", "torch._tensor.", "torch.functional.", "torch._ops."),
     *("torch._C._nn.", "torch._C._linalg.", "torch._C._special.", "torch._C._fft.", "torch._VF."),

@@ -11,14 +11,22 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from contextvars import ContextVar
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
 import torch
 
 from ropespec.proofs.kernels.frames import is_library
-from ropespec.proofs.kernels.purity import is_pure
+from ropespec.proofs.kernels.purity import is_pure, name_of_builtin
 
 _CHANCE = frozenset({"random", "_random", "urandom", "secrets", "time", "datetime", "uuid"})
 _ATOMS = (int, float, complex, str, bytes, type(None))
@@ -44,11 +52,11 @@ class State:
     def add_globals(self, code: CodeType, scope: Mapping[str, Any]) -> None:
         if chance := _CHANCE.intersection(code.co_names):
             self._uses(min(chance))
+        for name in _settings(code, scope):
+            self._uses(name)
         self.add("its code", lambda: code.co_consts)
         for name, get in _globals(code, scope):
             self.add(name, get)
-        for name in _settings(code, scope):
-            self._uses(name)
 
     def returned(self, code: CodeType, value: object, from_inputs: Callable[[Any], bool]) -> None:
         """What a cached function returns must come from its key alone, and must never change."""
@@ -63,8 +71,9 @@ class State:
             cache.cache_clear()
 
     def names(self, word: str) -> bool:
-        """Whether any string that the kernel can reach has this word in it."""
-        return any(word in re.findall("[a-z]+", text.lower()) for text in self._texts)
+        """Whether any string, integer or device that the kernel can reach has this word in it."""
+        texts = (text.lower() for text in self._texts)
+        return any(word in text and word in re.findall(r"[a-z]+|\d+", text) for text in texts)
 
     def doubt(self) -> str | None:
         for name, get, before in self._watched:
@@ -90,10 +99,10 @@ class State:
         waiting, seen = [root], set()
         while waiting:
             value = waiting.pop()
+            if type(value) in (str, int, torch.device):
+                self._texts.add(str(value))
             if type(value) in _ATOMS:
                 marks.append(repr(value))
-                if isinstance(value, str):
-                    self._texts.add(value)
             elif id(value) not in seen:
                 seen.add(id(value))
                 self._kept.append(value)
@@ -109,6 +118,9 @@ class State:
         home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
         if isinstance(home, str) and (home in _CHANCE or home.startswith("numpy.random")):
             self._uses(home)
+        builtin = value.func if isinstance(value, functools.partial) else None  # called unseen
+        if isinstance(builtin, BuiltinFunctionType) and not is_pure(name_of_builtin(builtin)):
+            self._uses(name_of_builtin(builtin))
         marks = vars(value) if isinstance(value, FunctionType) else {}
         if "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable"):
             self._doubt = "torch.compile's code is not traced: declare the function that it wraps"
@@ -120,7 +132,8 @@ class State:
                 self._uses("a cache of something that is not a Python function")
 
     def _uses(self, module: str) -> None:
-        self._doubt = f"the kernel uses {module}, so one call does not speak for the next"
+        doubt = f"the kernel uses {module}, so one call does not speak for the next"
+        self._doubt = self._doubt or doubt
 
 
 def _globals(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Getter]]:
@@ -183,6 +196,8 @@ def _parts(value: Any) -> Iterator[object]:
         yield from (*value.keys(), *value.values())
     elif isinstance(value, list | tuple | set | frozenset | deque):
         yield from value
+    elif isinstance(value, ContextVar):
+        yield value.get(None)
     elif isinstance(value, MethodType):
         yield from (value.__self__, value.__func__)
     elif isinstance(value, staticmethod | classmethod):

@@ -6,7 +6,7 @@ the answer, while torch goes on seeing tensors on the CPU.
 
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial, partialmethod
@@ -64,14 +64,11 @@ _FLAGS = (
     "torch.are_deterministic_algorithms_enabled",
 )
 # These need no stand-in, since their mode is really set.
-OBSERVED = {
-    "torch.is_grad_enabled": GRAD_MODE,
-    "torch.is_inference_mode_enabled": GRAD_MODE,
-    **{
-        f"torch.{name}": AUTOCAST
-        for kind in ("", "_cpu", "_gpu")
-        for name in (f"is_autocast{kind}_enabled", f"get_autocast{kind}_dtype")
-    },
+OBSERVED: dict[str, tuple[str, View]] = {
+    "torch.is_grad_enabled": (GRAD_MODE, "enable_grad".__eq__),
+    "torch.is_inference_mode_enabled": (GRAD_MODE, "inference_mode".__eq__),
+    **{f"torch.is_autocast{on}_enabled": (AUTOCAST, "off".__eq__) for on in ("", "_cpu")},
+    **{f"torch.get_autocast{on}_dtype": (AUTOCAST, str) for on in ("", "_cpu", "_gpu")},
 }
 
 
@@ -90,7 +87,7 @@ def possible_answers(
         EXECUTION: ("eager", "compiled", "exported", "traced", "scripted"),
         BUILD: ("CUDA", "ROCm", "neither"),
         DEVICE: tuple(devices),
-        ORDINAL: tuple(map(str, range(64))),
+        ORDINAL: tuple(map(str, range(16))),
         GPU: tuple(_GPUS),
         **dict.fromkeys(_FLAGS, ("False", "True")),
     }
@@ -101,6 +98,7 @@ class Surroundings:
 
     def __init__(self, answers: Answers, names: Callable[[str], bool]) -> None:
         self.answers, self.names = answers, names
+        self.arguments: Mapping[str, Any] = {}  # once the kernel is handed them
         self._stack = ExitStack()
         self._replacements: dict[int, object] = {}  # by the id of what each replaces
 
@@ -145,8 +143,16 @@ class Surroundings:
                 self._stack.callback(scope.__setitem__, name, scope[name])
                 scope[name] = stand_in
         if "needs_input_grad" in code.co_names:  # whose reading cannot be watched
-            self.answers.ask(GRAD_MODE)
+            self._ask_requires_grad(None)
+
+    def _ask_requires_grad(self, tensor: object) -> None:
+        """For any tensor but an argument, the answer depends on all arguments and on the mode."""
+        name = next((name for name, each in self.arguments.items() if each is tensor), None)
+        if name:
+            self.answers.ask(REQUIRES_GRAD, lambda trained: name in trained.split("+"))
+        else:
             self.answers.ask(REQUIRES_GRAD)
+            self.answers.ask(GRAD_MODE, "enable_grad".__eq__)
 
     def about_tensor(self, name: str, arguments: Sequence[Any]) -> Any:
         """The answer, if this attribute or method of a tensor is a question. Otherwise None."""
@@ -155,7 +161,7 @@ class Surroundings:
                 return _DEVICE
             return torch.device(*arguments)
         if name == "requires_grad":
-            self.answers.ask(REQUIRES_GRAD)
+            self._ask_requires_grad(arguments[0])
             return arguments[0].requires_grad
         if name == "get_device":
             return -1 if _ask(DEVICE, "cpu".__eq__) else _Ordinal()
@@ -178,6 +184,16 @@ def _ask(question: str, view: View = str) -> Any:
     return current.answers.ask(question, view)
 
 
+def _told(question: str, *always: str) -> str:
+    """The answer, as a plain value whose uses cannot be watched.
+
+    Each answer that the kernel has a name for gets a run, and one more run stands for the rest.
+    """
+    names = _CURRENT.get().names
+    _ask(question, lambda answer: answer if answer in always or names(answer) else None)
+    return _CURRENT.get().answers[question]
+
+
 def _for_users(stand_in: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
     def either(*arguments: Any, **keywords: Any) -> Any:
         told = _CURRENT.get(None) and is_users(sys._getframe(1))
@@ -198,25 +214,26 @@ class _Device(str):
 
     @property
     def type(self) -> str:
-        # A string is not watched. One run stands for all devices that the kernel has no name for.
-        names = _CURRENT.get().names
-        _ask(DEVICE, lambda kind: kind if kind in ("cpu", "cuda") or names(kind) else None)
-        return _CURRENT.get().answers[DEVICE]
+        return _told(DEVICE, "cpu", "cuda")
 
     @property
-    def index(self) -> "_Ordinal":  # type: ignore[override]
-        return _Ordinal()
+    def index(self) -> "_Ordinal | None":  # type: ignore[override]
+        """A Triton wrapper, which is on a GPU to begin with, passes this on at no cost."""
+        on_cpu = _CURRENT.get().answers[DEVICE] == "cpu"
+        _ask(DEVICE, lambda kind: on_cpu and kind == "cpu")
+        return None if on_cpu else _Ordinal()
 
     def __eq__(self, other: object) -> bool:
         if other is self or not isinstance(other, torch.device):
             return other is self
-        return _ask(DEVICE, other.type.__eq__) and other.index in (None, self.index)
+        return bool(_ask(DEVICE, other.type.__eq__) and self.index == other.index)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __hash__(self) -> int:
-        return 0
+        """As a key it can match only a device that the kernel has a name for."""
+        return hash(torch.device(str(self))) if _CURRENT.get().names(_told(DEVICE)) else 0
 
     def __str__(self) -> str:
         return "cpu" if self.type == "cpu" else f"{self.type}:{self.index}"
@@ -254,9 +271,7 @@ class _Ordinal:
         return int(self)
 
     def __index__(self) -> int:
-        # The number itself is not watched, so the first device is told from the others.
-        _ask(ORDINAL, "0".__eq__)
-        return int(_CURRENT.get().answers[ORDINAL])
+        return int(_told(ORDINAL, "0"))
 
     def __repr__(self) -> str:
         return str(int(self))

@@ -95,12 +95,12 @@ def half_a_position(x, cos, sin, positions):
     return rope(x, cos[rows], sin[rows])
 
 
-@declared(OPAQUE, "which device")
+@declared(OPAQUE, "device = cuda")
 def wrong_on_a_gpu(x, cos, sin):
     return rope(x, cos, -sin if x.is_cuda else sin)
 
 
-@declared(OPAQUE, "which device")
+@declared(OPAQUE, "device = cuda")
 def right_on_a_cpu(x, cos, sin):
     return rope(x, cos, sin if x.device.type == "cpu" else -sin)
 

@@ -5,10 +5,11 @@ import re
 from hashlib import sha256
 
 import pytest
+import torch
 from golden.files import ropespec
 from second_solver import cvc5_answer
 from shell import ROOT, run
-from verify.verifying import SMALL
+from verify.verifying import SMALL, slow
 
 KERNELS = """
 import torch
@@ -42,7 +43,7 @@ rope = serving()
 
 
 @pytest.fixture
-def file(tmp_path):
+def file(tmp_path, no_workers):
     path = tmp_path / f"kernels_{tmp_path.name}.py"
     path.write_text(KERNELS)
     return path
@@ -76,6 +77,71 @@ def test_json(file, tmp_path):
     assert [name for name, kernel in kernels.items() if kernel["hash"]] == ["right"]
 
 
+# Each is right at every shape that a proof lists, and over the reals.
+FAILS_A_CHECK = {
+    "long": ("turn(x, cos, -sin if len(x) > 100 else sin)", 1, "refuted, since a default check"),
+    "rounded": ("turn(x.half(), cos.half(), sin.half()).float()", 1, "refuted, since a default"),
+    "undecided": ("turn(x, sin, cos) if GPU else turn(x, cos, sin)", 3, "unknown, since a default"),
+}
+
+
+@pytest.mark.parametrize("name", FAILS_A_CHECK)
+def test_a_kernel_is_proved_only_if_a_default_check_passes(file, tmp_path, name):
+    code, status, words = FAILS_A_CHECK[name]
+    if name == "undecided" and torch.cuda.is_available():
+        pytest.skip("with a GPU, the branch is taken")
+    kernel = f"GPU = torch.cuda.is_available()\n@declare\ndef mine(x, cos, sin): return {code}"
+    file.write_text(KERNELS + kernel)
+    options = ["--model", SMALL, "--cite", "--json", tmp_path / "out.json"]
+    done = ropespec("verify", f"{file}:mine", *options)
+    assert done.status == status and done.out.startswith(f"mine: {words}"), done.out
+    assert "rerun  ropespec check" in done.out and "cannot be cited" in done.err
+    (entry,) = json.loads((tmp_path / "out.json").read_text())["kernels"]
+    assert {each["verdict"] for each in entry["obligations"]} == {"proved"}
+    assert entry["hash"] is None and words.startswith(entry["verdict"])
+
+
+DYING = """
+import ctypes, os
+
+@declare
+def segfaults(x, cos, sin):
+    ctypes.string_at(0)
+
+@declare
+def exits(x, cos, sin):
+    os._exit(7)
+
+@declare
+def hangs(x, cos, sin):
+    while True: pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "words"),
+    [
+        ("segfaults", 300, "the process was killed: Segmentation fault (mine.py, line"),
+        slow("exits", 300, "the process exited with status 7"),
+        slow("hangs", 1, "gave no result in 1 s"),
+    ],
+)
+def test_a_kernel_that_dies_or_hangs_is_unknown(tmp_path, name, seconds, words):
+    (tmp_path / "mine.py").write_text(KERNELS + DYING)
+    done = ropespec("verify", f"{tmp_path}/mine.py:{name}", "--timeout", seconds)
+    assert done.status == 3
+    assert words in " ".join(done.out.split())
+
+
+@pytest.mark.slow
+def test_the_kernels_after_one_that_dies_are_still_verified(tmp_path):
+    dies = "import os\n@declare\ndef dies(x, cos, sin): os.abort()\n"
+    (tmp_path / "mine.py").write_text(KERNELS.replace("@declare", dies + "@declare", 1))
+    done = run("ropespec", "verify", "mine.py", "--model", SMALL, cwd=tmp_path)
+    verdicts = re.findall(r"^\w+: (\w+)", done.stdout, re.MULTILINE)
+    assert (verdicts, done.stderr) == (["unknown", "proved", "refuted", "unknown"], "")
+
+
 def test_a_citation_is_tied_to_the_source(file):
     def cited(path):
         done = ropespec("verify", f"{path}:right", "--model", SMALL, "--cite")
@@ -102,6 +168,7 @@ def test_only_a_proof_is_cited(file):
         (["{file}:absent"], "absent"),
         (["{file}.missing.py"], "missing.py"),
         (["{file}", "--max-tokens", "0"], "max_tokens"),
+        (["{file}", "--timeout", "0"], "--timeout"),
         (["{file}", "--format", "pdf"], "pdf"),
         (["{file}", "--model", "{file}"], "JSON"),
         (["{file}:right", "--like", "hf-lama"], "hf-llama"),

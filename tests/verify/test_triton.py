@@ -4,6 +4,7 @@ import inspect
 from functools import partial
 
 import pytest
+import torch
 from verify import triton_kernels as kernels
 from verify import triton_styles as styles
 from verify import triton_traps as traps
@@ -127,7 +128,9 @@ def test_a_planted_fault_is_refuted(make, obligation):
         (partial(trap, "through-floats"), "arith.fptosi"),
         (partial(trap, "carried-sign"), "a loop leaves behind"),
         (partial(trap, "atomic"), "tt.atomic_rmw"),
-        (traps.triton_on_a_gpu, "never launches"),
+        (traps.triton_on_a_gpu, "device = cuda"),
+        slow(traps.wrong_fallback, "device = cpu"),
+        (traps.by_target, "tl.target_info"),
         slow(partial(by_token, "undefined-lanes"), "an undefined value"),
         slow(partial(by_token, "every-size-apart"), "ranges of sizes"),
         slow(partial(trap, "unsigned"), "read as unsigned"),
@@ -148,6 +151,35 @@ def test_an_overflow_has_its_line_and_is_proved_absent_up_to_its_safe_size():
     assert found.suspect.line == f"triton_traps.py, line {line}"
     assert found.safe == {"tokens": found.suspect.sizes["S"] - 1}
     assert proof_of(kernel, SMALL, max_tokens=found.safe["tokens"]).verdict == "proved"
+
+
+def asking(question, fault):
+    def rotate(x, cos, sin):
+        assert x.is_cuda
+        return kernels.launch_by_token(x, cos, sin, fault if question(x) else "")
+
+    return kernels.declare(rotate)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda x: torch.is_inference_mode_enabled(),
+        slow(lambda x: torch.is_autocast_enabled()),
+        slow(lambda x: torch.compiler.is_compiling()),
+        slow(lambda x: x.requires_grad),
+        slow(lambda x: x.device.index == 3),
+        slow(lambda x: torch.cuda.get_device_capability(x.device)[0] < 8),
+    ],
+)
+def test_a_wrapper_is_proved_for_each_answer(question):
+    right, wrong = (proof_of(asking(question, fault), SMALL) for fault in ("", "sign"))
+    assert right.verdict == "proved", reasons(right)
+    assert [call.partition(":")[0] for call in right.evidence.declined] == [
+        "every call, device = cpu"
+    ]
+    assert wrong.verdict != "proved"
+    assert {suspect.obligation for suspect in wrong.evidence.suspects} == {"values"}
 
 
 def test_declined_sizes_are_listed_and_not_claimed():

@@ -142,6 +142,26 @@ def triton_when_long():
     return declare(rotate)
 
 
+def wrong_fallback():
+    def rotate(x, cos, sin):
+        return launch_by_token(x, cos, sin) if x.is_cuda else _in_torch(x, cos, -sin)
+
+    return declare(rotate)
+
+
+@triton.jit
+def _negated_on_cuda(x, out, count, step, BLOCK: tl.constexpr):
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    sign = -1.0 if tl.target_info.is_cuda() else 1.0
+    tl.store(out + at, tl.load(x + at, mask=at < count) * sign, mask=at < count)
+
+
+def by_target():
+    return declare(
+        lambda x, cos, sin: _copied(_negated_on_cuda, launch_by_token(x, cos, sin), 0, BLOCK=64)
+    )
+
+
 def triton_on_a_gpu():
     def rotate(x, cos, sin):
         return (_wrongly_in_triton if x.device.type == "cuda" else _in_torch)(x, cos, sin)
