@@ -13,7 +13,7 @@ from ropespec.proofs.citation import Citation
 from ropespec.proofs.kernels import wording
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
-from ropespec.proofs.kernels.results import Counterexample, Proof, Tested
+from ropespec.proofs.kernels.results import Counterexample, Proof, Subject, Tested
 from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.spec.clause import Clause
 
@@ -40,11 +40,9 @@ _APPLIED = ("rotation", "window", "pairing", "output", "table.", "axes", "positi
 
 @dataclass(frozen=True)
 class Verification:
-    name: str
-    command: str  # that makes this proof again
+    kernel: Subject
     version: str
     proof: Proof
-    limits: Mapping[str, object]  # that are declared, by option
     tested: Tested | None  # a kernel is checked once its obligations are proved
 
     @property
@@ -166,8 +164,8 @@ def _heading(verification: Verification) -> Iterator[str]:
     reach = _reach(proof) if verification.verdict == "proved" else ""
     if tested and tested.verdict != "pass":
         reach = f", since a default check {'fails' if tested.verdict == 'fail' else 'is undecided'}"
-    yield f"{verification.name}: {verification.verdict}{reach} ({_METHODS[proof.method]})"
-    if limits := ", ".join(f"{name}={value}" for name, value in verification.limits.items()):
+    yield f"{verification.kernel.name}: {verification.verdict}{reach} ({_METHODS[proof.method]})"
+    if limits := ", ".join(f"{name}={value}" for name, value in verification.kernel.limits.items()):
         yield f"  within {limits}".replace("'", '"')
 
 
@@ -220,7 +218,7 @@ def document(verifications: Iterable[Verification]) -> dict[str, Any]:
 def _entry(verification: Verification) -> dict[str, Any]:
     proof = verification.proof
     return {
-        "name": verification.name,
+        "name": verification.kernel.name,
         "verdict": verification.verdict,
         "method": proof.method,
         "obligations": [
@@ -235,7 +233,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
             for result in proof.obligations
         ],
         "check": verification.tested and asdict(verification.tested),
-        "limits": dict(verification.limits),
+        "limits": dict(verification.kernel.limits),
         "covers": coverage(proof),
         "declined": list(proof.evidence.declined),
         "assumptions": assumptions(proof),
@@ -243,7 +241,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
         "sources": dict(proof.sources),
         "hash": verification.digest if verification.verdict == "proved" else None,
         "versions": verification.versions,
-        "command": verification.command,
+        "command": verification.kernel.command,
     }
 
 
@@ -269,7 +267,7 @@ def _example(found: Counterexample) -> dict[str, Any]:
 def certificates(verification: Verification) -> dict[str, str]:
     """A file for each query that a proved obligation may rest on, by file name."""
     files, counts = {}, Counter[str]()
-    stem = re.sub(r"[^\w.-]", "_", verification.name, flags=re.ASCII)
+    stem = re.sub(r"[^\w.-]", "_", verification.kernel.name, flags=re.ASCII)
     for query, obligation in verification.proof.evidence.queries.items():
         counts[obligation] += 1
         purpose = OBLIGATIONS.get(obligation, "the runs of the wrapper cover every size")
@@ -293,7 +291,7 @@ def citation(verification: Verification) -> Citation:
         "": [text.replace("`", "").removesuffix(".") for text in assumptions(proof)],
     }
     return Citation(
-        f"kernel.{verification.name}",
+        f"kernel.{verification.kernel.name}",
         f"For all real data and tables, in the calls that are covered: {claims}.",
         tuple((label, text) for label, texts in labelled.items() for text in texts),
         (
@@ -303,5 +301,5 @@ def citation(verification: Verification) -> Citation:
         ),
         verification.versions,
         verification.digest,
-        verification.command,
+        verification.kernel.command,
     )

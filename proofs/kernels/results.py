@@ -46,6 +46,16 @@ def not_attempted(reason: str) -> Proof:
 
 
 @dataclass(frozen=True)
+class Subject:
+    """A kernel, as far as a report needs it."""
+
+    name: str
+    command: str  # that verifies it
+    limits: Mapping[str, object]  # that it declares, by option
+    check_on: str | None  # the device for its check, if this machine lacks the one it declares
+
+
+@dataclass(frozen=True)
 class Tested:
     """What a default `check` found. It is a test, and no part of the proof."""
 

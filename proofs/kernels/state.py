@@ -30,6 +30,7 @@ from ropespec.proofs.kernels.purity import is_pure, name_of_builtin
 
 _CHANCE = frozenset({"random", "_random", "urandom", "secrets", "time", "datetime", "uuid"})
 _ATOMS = (int, float, complex, str, bytes, type(None))
+_SETTINGS = (str, bool, type(None))
 _CODE = (FunctionType, MethodType, staticmethod, functools.partial)
 _MOST_OBJECTS = 100_000
 
@@ -124,6 +125,9 @@ class State:
         marks = vars(value) if isinstance(value, FunctionType) else {}
         if "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable"):
             self._doubt = "torch.compile's code is not traced: declare the function that it wraps"
+        scripted = isinstance(value, torch.jit.ScriptFunction) and str(value.inlined_graph)
+        if scripted and re.search("prim::If|::is_", scripted):
+            self._doubt = "what TorchScript asks is not seen: declare the function that it compiles"
         # A cache starts each call empty, so that the trace sees how its entries are made.
         if isinstance(value, functools._lru_cache_wrapper) and value not in self._caches:
             value.cache_clear()
@@ -163,7 +167,7 @@ def _settings(code: CodeType, scope: Mapping[str, Any]) -> Iterator[str]:
             value = vars(module)[name]
             if isinstance(value, ModuleType) and value not in modules:
                 modules.append(value)
-            plain = type(value) in (str, bool, type(None)) or value is sys.modules
+            plain = value is sys.modules or (type(value) in _SETTINGS and name[:2] != "__")
             if plain and foreign and home != "torch" and not is_pure(f"{home}."):
                 yield f"{home}.{name}"
 

@@ -74,7 +74,9 @@ def verify(
         else:
             text = report.lines(verification)
             if cite:
-                complain(f"{verification.name} is {verification.verdict}, so it cannot be cited")
+                complain(
+                    f"{verification.kernel.name} is {verification.verdict}, so it cannot be cited"
+                )
         print("\n" * bool(verifications) + "\n".join(map(printable, text)), flush=True)
         verifications.append(verification)
     if smt2:

@@ -1,12 +1,12 @@
 """Proves declared kernels in this process. The command line keeps a `Prover` in a worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ropespec.conformance.kernel import Kernel, redeclared
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.proofs.kernels.prove import prove_kernel
-from ropespec.proofs.kernels.results import Proof, not_attempted
+from ropespec.proofs.kernels.results import Proof, Subject, not_attempted
 from ropespec.proofs.kernels.sizes import size_names
 from ropespec.spec.validation import InputError
 from ropespec.verification.invocations import invocations_for
@@ -23,11 +23,15 @@ class Prover:
         self._kernels = [redeclared(kernel, options.declarations) for kernel in kernels]
         self._flags, self._model = options.flags, options.read_model()
 
-    def kernels(self) -> list[tuple[str, str, Mapping[str, object]]]:
-        """Each one's name, the command that verifies it, and the limits that it declares."""
+    def subjects(self) -> list[Subject]:
         return [
-            (k.name, f"ropespec verify {k.command}{self._flags}", k.capabilities.declared_limits)
-            for k in self._kernels
+            Subject(
+                kernel.name,
+                f"ropespec verify {kernel.command}{self._flags}",
+                kernel.capabilities.declared_limits,
+                "cpu" if kernel.framework.lacks(kernel.device) else None,
+            )
+            for kernel in self._kernels
         ]
 
     def prove(self, number: int) -> Proof:

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 from ropespec.conformance.report import Report
 from ropespec.conformance.report.wording import tally
@@ -24,8 +25,15 @@ def verify_target(
     with ExitStack() as stack:
         load = partial(_load_prover, target, like, options)
         prover = stack.enter_context(Worker(load, target, seconds))
-        drivers: list[Driver] = []
-        for number, (name, command, limits) in enumerate(prover.ask("kernels")):
+
+        @cache
+        def drivers(device: str | None) -> list[Driver]:
+            """Their process is as fresh as that of `ropespec check`: nothing was traced in it."""
+            asked = replace(options, device=device)
+            session = stack.enter_context(session_in_worker(target, like, asked, seconds))
+            return drivers_for(session, asked, KnownFailures.read(None))
+
+        for number, kernel in enumerate(prover.ask("subjects")):
             try:
                 proof = prover.ask("prove", number)
             except ProcessLostError as loss:
@@ -33,11 +41,9 @@ def verify_target(
                 proof = not_attempted(f"the proof was cut short: {loss}{advice}")
             tested = None
             if proof.verdict == "proved":
-                if not drivers:  # its process is as fresh as that of `ropespec check`
-                    session = stack.enter_context(session_in_worker(target, like, options, seconds))
-                    drivers = drivers_for(session, options, KnownFailures.read(None))
-                tested = _tested(drivers[number].report(drivers[number].selected, progress))
-            yield Verification(name, command, __version__, proof, limits, tested)
+                driver = drivers(kernel.check_on)[number]
+                tested = _tested(driver.report(driver.selected, progress))
+            yield Verification(kernel, __version__, proof, tested)
 
 
 def _load_prover(target: str, like: str | None, options: RunOptions) -> object:

@@ -253,6 +253,17 @@ def test_gradients_are_proved_for_each_argument_alone(fault):
     assert ("no gradient reaches k" in reasons(proof)) == fault
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_branch_in_torchscript_is_unknown():
+    @torch.jit.script
+    def signed(table):
+        return -table if table.is_cuda else table
+
+    proof = proof_of(declare(lambda x, cos, sin: rope(x, cos, signed(sin))), SMALL)
+    assert (proof.verdict, "TorchScript" in reasons(proof)) == ("unknown", True)
+
+
 def test_to_allocate_on_the_device_takes_no_other_run():
     def kernel(x, cos, sin):
         assert isinstance(x.device, torch.device) and x.device == cos.device

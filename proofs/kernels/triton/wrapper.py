@@ -58,7 +58,7 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
         self.symbols: dict[Symbol, Poly] = {}
         self._shapes = ShapeEnv(duck_shape=False)
         self._fake = FakeTensorMode(shape_env=self._shapes)
-        self._buffers: dict[int, tuple[Buffer, torch.Tensor]] = {}
+        self._buffers: dict[torch.UntypedStorage, tuple[Buffer, torch.Tensor]] = {}
         self._sizes = {
             name: self._symbol(name, hints[name])
             for name, size in integers.sizes.items()
@@ -141,15 +141,13 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
         return tensor
 
     def _register(self, tensor: torch.Tensor, buffer: Buffer, content: Content) -> None:
-        self._buffers[tensor.untyped_storage()._cdata] = buffer, tensor  # which keeps it alive
+        self._buffers[tensor.untyped_storage()] = buffer, tensor
         self.contents[buffer] = content
 
     def view(self, tensor: torch.Tensor) -> View:
         if tensor.is_complex():
             raise NotUnderstood("complex arithmetic beside a Triton kernel")
-        known = isinstance(tensor, FakeTensor) and self._buffers.get(
-            tensor.untyped_storage()._cdata
-        )
+        known = isinstance(tensor, FakeTensor) and self._buffers.get(tensor.untyped_storage())
         if not known or tensor.dtype != known[1].dtype or tensor.is_neg():
             raise NotUnderstood("a tensor that was not made from the arguments in this call")
         shape, strides = (tuple(map(self.size, sizes)) for sizes in (tensor.shape, tensor.stride()))
