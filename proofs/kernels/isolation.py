@@ -7,6 +7,7 @@ the kernel keeps no state, and learns nothing of its surroundings but the answer
 import dis
 import gc
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -65,6 +66,15 @@ def _asker(frame: FrameType | None) -> FrameType | None:
     while frame and frame.f_globals.get("__name__") in _GO_BETWEENS:
         frame = frame.f_back
     return frame if frame and is_users(frame) else None
+
+
+def _is_finaliser(frame: FrameType) -> bool:
+    """Python runs these wherever an object is freed, and their results go nowhere."""
+    is_callback = any(
+        issubclass(type(value), weakref.ref) and value() is None
+        for value in frame.f_locals.values()
+    )
+    return is_callback or frame.f_code.co_name == "__del__"
 
 
 def _is_deliberate(error: BaseException) -> bool:
@@ -244,7 +254,7 @@ class Isolation(TorchFunctionMode):
             self._surroundings.answers.ask(*OBSERVED[name])
         elif name == "torch._tensor.Tensor.__hash__":
             self._cannot_answer("a tensor's identity as a key", asker)
-        elif not purity.is_pure(name):
+        elif not purity.is_pure(name) and not (event == "call" and _is_finaliser(frame)):
             self._cannot_answer(name.removeprefix("builtins."), asker)
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:

@@ -262,7 +262,7 @@ class _Ordinal:
             return function(0, 0)
         return _ask(ORDINAL, lambda index: function(int(index), *others))
 
-    __eq__ = partialmethod(_seen, operator.eq)  # type: ignore[assignment]
+    __eq__ = partialmethod(_seen, operator.eq)
     __lt__, __le__ = partialmethod(_seen, operator.lt), partialmethod(_seen, operator.le)
     __gt__, __ge__ = partialmethod(_seen, operator.gt), partialmethod(_seen, operator.ge)
     __mod__, __bool__ = partialmethod(_seen, operator.mod), partialmethod(_seen, bool)

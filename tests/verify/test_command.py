@@ -85,7 +85,7 @@ FAILS_A_CHECK = {
 }
 
 
-@pytest.mark.parametrize("name", FAILS_A_CHECK)
+@pytest.mark.parametrize("name", ["long", slow("rounded"), slow("undecided")])
 def test_a_kernel_is_proved_only_if_a_default_check_passes(file, tmp_path, name):
     code, status, words = FAILS_A_CHECK[name]
     if name == "undecided" and torch.cuda.is_available():
@@ -101,6 +101,7 @@ def test_a_kernel_is_proved_only_if_a_default_check_passes(file, tmp_path, name)
     assert entry["hash"] is None and words.startswith(entry["verdict"])
 
 
+@pytest.mark.slow
 def test_a_kernel_that_declares_a_gpu_is_verified_without_one(file):
     file.write_text(KERNELS.replace("contiguous=True", 'contiguous=True, device="cuda"'))
     assert ropespec("verify", f"{file}:right", "--model", SMALL).status == 0

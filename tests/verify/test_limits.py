@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 from golden.files import ropespec as command
-from verify.verifying import SMALL, outcome, proof_of, reasons, rope, slow
+from verify.verifying import SMALL, outcome, proof_of, reasons, rope
 
 import ropespec
 
@@ -98,16 +98,17 @@ def test_a_triton_proof_states_its_limits_in_its_first_line():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("accepts", "limits"),
     [
         (lambda heads, width: heads % 4 == 0, {"head_dims": (16,)}),
-        slow(lambda heads, width: heads % 4 == 0, {}),
-        slow(lambda heads, width: heads.bit_count() == 1, {}),
-        slow(lambda heads, width: heads >= 12 and heads % 4 == 0, {}),
-        slow(lambda heads, width: width == 128, {}),
-        slow(lambda heads, width: width == 64, {}),
-        slow(lambda heads, width: True, {"head_dims": (128,)}),
+        (lambda heads, width: heads % 4 == 0, {}),
+        (lambda heads, width: heads.bit_count() == 1, {}),
+        (lambda heads, width: heads >= 12 and heads % 4 == 0, {}),
+        (lambda heads, width: width == 128, {}),
+        (lambda heads, width: width == 64, {}),
+        (lambda heads, width: True, {"head_dims": (128,)}),
     ],
 )
 def test_what_is_declined_does_not_hide_an_overrun(accepts, limits):

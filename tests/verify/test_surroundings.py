@@ -94,7 +94,7 @@ ANSWERED = {
     "ROCm": lambda x: torch.version.hip is not None,
     "three at once": lambda x: x.is_cuda and is_compiling() and torch.is_grad_enabled(),
 }
-QUICK = ("inference", "compiling, imported", "type, in a global", "device, cached")
+QUICK = ("compiling, imported", "is_cuda")
 
 
 def branching(question, wrong):

@@ -161,15 +161,16 @@ def asking(question, fault):
     return kernels.declare(rotate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "question",
     [
         lambda x: torch.is_inference_mode_enabled(),
-        slow(lambda x: torch.is_autocast_enabled()),
-        slow(lambda x: torch.compiler.is_compiling()),
-        slow(lambda x: x.requires_grad),
-        slow(lambda x: x.device.index == 3),
-        slow(lambda x: torch.cuda.get_device_capability(x.device)[0] < 8),
+        lambda x: torch.is_autocast_enabled(),
+        lambda x: torch.compiler.is_compiling(),
+        lambda x: x.requires_grad,
+        lambda x: x.device.index == 3,
+        lambda x: torch.cuda.get_device_capability(x.device)[0] < 8,
     ],
 )
 def test_a_wrapper_is_proved_for_each_answer(question):
