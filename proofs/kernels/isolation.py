@@ -6,6 +6,7 @@ the kernel keeps no state, and learns nothing of its surroundings but the answer
 
 import dis
 import gc
+import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -144,7 +145,7 @@ class Isolation(TorchFunctionMode):
         self._unanswered: str | None = None  # the first question whose answers are not known
         self._errors: list[tuple[BaseException, str]] = []
         self._seen: set[CodeType] = set()
-        self._importing = False
+        self._elsewhere = False  # in an import, or in a handler of logs
         self.state = State()
         self._surroundings = Surroundings(answers, self.state.names)
 
@@ -171,7 +172,7 @@ class Isolation(TorchFunctionMode):
         if name in _EXITS and any(isinstance(value, self._traced) for value in args):
             self.refuse(f"a tensor's memory reaches Python through {name}")
         asker, kwargs = _asker(sys._getframe(1)), kwargs or {}
-        if not asker or self._importing:
+        if not asker or self._elsewhere:
             return func(*args, **kwargs)
         if args and (answer := self._surroundings.about_tensor(name, args)) is not None:
             return answer
@@ -240,7 +241,7 @@ class Isolation(TorchFunctionMode):
 
     def _on_library_call(self, frame: FrameType, event: str, function: Any) -> None:
         """Sees each call from the user's code into Python's libraries, torch or C."""
-        if self._importing:
+        if self._elsewhere:
             return
         if event == "c_call" and is_users(frame):
             asker, name = frame, purity.name_of_builtin(function)
@@ -259,11 +260,12 @@ class Isolation(TorchFunctionMode):
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         code = frame.f_code
-        if self._importing:
+        if self._elsewhere:
             return None
-        if code.co_name == "_find_and_load":  # a module's own set-up is no part of the call
-            self._importing = True
-            return self._on_import
+        # A module's own set-up is no part of the call, and nor is what becomes of a log record.
+        if code.co_name == "_find_and_load" or code is logging.Logger.handle.__code__:
+            self._elsewhere = True
+            return self._until_return
         if not is_users(frame):
             return None
         if code not in self._seen:
@@ -275,9 +277,9 @@ class Isolation(TorchFunctionMode):
         frame.f_trace_lines = False
         return self._on_event
 
-    def _on_import(self, frame: FrameType, event: str, _: object) -> Any:
-        self._importing = event != "return"
-        return self._on_import
+    def _until_return(self, frame: FrameType, event: str, _: object) -> Any:
+        self._elsewhere = event != "return"
+        return self._until_return
 
     def _on_event(self, frame: FrameType, event: str, details: Any) -> Any:
         looks_up = frame.f_code.co_name in ("__getattr__", "__getattribute__")

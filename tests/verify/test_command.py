@@ -143,9 +143,9 @@ def test_a_kernel_that_dies_or_hangs_is_unknown(tmp_path, name, seconds, words):
 def test_the_kernels_after_one_that_dies_are_still_verified(tmp_path):
     dies = "import os\n@declare\ndef dies(x, cos, sin): os.abort()\n"
     (tmp_path / "mine.py").write_text(KERNELS.replace("@declare", dies + "@declare", 1))
-    done = run("ropespec", "verify", "mine.py", "--model", SMALL, cwd=tmp_path)
-    verdicts = re.findall(r"^\w+: (\w+)", done.stdout, re.MULTILINE)
-    assert (verdicts, done.stderr) == (["unknown", "proved", "refuted", "unknown"], "")
+    done = ropespec("verify", tmp_path / "mine.py", "--model", SMALL)
+    verdicts = re.findall(r"^\w+: (\w+)", done.out, re.MULTILINE)
+    assert verdicts == ["unknown", "proved", "refuted", "unknown"]
 
 
 def test_a_citation_is_tied_to_the_source(file):

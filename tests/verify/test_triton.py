@@ -153,14 +153,6 @@ def test_an_overflow_has_its_line_and_is_proved_absent_up_to_its_safe_size():
     assert proof_of(kernel, SMALL, max_tokens=found.safe["tokens"]).verdict == "proved"
 
 
-def asking(question, fault):
-    def rotate(x, cos, sin):
-        assert x.is_cuda
-        return kernels.launch_by_token(x, cos, sin, fault if question(x) else "")
-
-    return kernels.declare(rotate)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "question",
@@ -174,7 +166,7 @@ def asking(question, fault):
     ],
 )
 def test_a_wrapper_is_proved_for_each_answer(question):
-    right, wrong = (proof_of(asking(question, fault), SMALL) for fault in ("", "sign"))
+    right, wrong = (proof_of(traps.asking(question, fault), SMALL) for fault in ("", "sign"))
     assert right.verdict == "proved", reasons(right)
     assert [call.partition(":")[0] for call in right.evidence.declined] == [
         "every call, device = cpu"

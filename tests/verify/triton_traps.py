@@ -142,6 +142,14 @@ def triton_when_long():
     return declare(rotate)
 
 
+def asking(question, fault):
+    def rotate(x, cos, sin):
+        assert x.is_cuda
+        return launch_by_token(x, cos, sin, fault if question(x) else "")
+
+    return declare(rotate)
+
+
 def wrong_fallback():
     def rotate(x, cos, sin):
         return launch_by_token(x, cos, sin) if x.is_cuda else _in_torch(x, cos, -sin)
