@@ -202,7 +202,9 @@ def _listed(heading: str, items: Iterable[str]) -> list[str]:
 def _wrapped(text: str, lead: str) -> list[str]:
     """An element's index stays on one line."""
     glued = re.sub(r"\[.*?\]", lambda index: index[0].replace(" ", "\N{NBSP}"), text)
-    wrapper = textwrap.TextWrapper(100, lead, " " * len(lead), break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(
+        100, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
+    )
     return [line.replace("\N{NBSP}", " ") for line in wrapper.wrap(glued)]
 
 

@@ -28,7 +28,7 @@ from ropespec.cli.common import (
 )
 from ropespec.spec.validation import number, one_of, printable
 
-_TIMEOUT = 300  # seconds. The slowest proof of a released kernel takes about an eighth of it.
+_TIMEOUT = 300  # seconds. A kernel is proved again for each answer that it asks for.
 
 
 def verify(
@@ -54,7 +54,7 @@ def verify(
     max_position: MaxPosition = None,
     converted_weights: ConvertedWeights = False,
 ) -> None:
-    """Prove a kernel itself: eager PyTorch at fixed shapes, or Triton for all sizes."""
+    """Prove a kernel itself: eager PyTorch at listed shapes, or Triton for all lengths."""
     from ropespec.conformance.runner.options import RunOptions
     from ropespec.proofs.citation import FORMATS
     from ropespec.proofs.kernels import report
