@@ -13,7 +13,7 @@ from ropespec.proofs.citation import Citation
 from ropespec.proofs.kernels import wording
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
-from ropespec.proofs.kernels.results import Counterexample, Proof, Subject, Tested
+from ropespec.proofs.kernels.results import Counterexample, KernelLabel, Proof, Tested
 from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.spec.clause import Clause
 
@@ -40,7 +40,7 @@ _APPLIED = ("rotation", "window", "pairing", "output", "table.", "axes", "positi
 
 @dataclass(frozen=True)
 class Verification:
-    kernel: Subject
+    kernel: KernelLabel
     version: str
     proof: Proof
     tested: Tested | None  # a kernel is checked once its obligations are proved

@@ -46,7 +46,7 @@ def not_attempted(reason: str) -> Proof:
 
 
 @dataclass(frozen=True)
-class Subject:
+class KernelLabel:
     """A kernel, as far as a report needs it."""
 
     name: str

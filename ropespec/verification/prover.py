@@ -6,7 +6,7 @@ from dataclasses import replace
 from ropespec.conformance.kernel import Kernel, redeclared
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.proofs.kernels.prove import prove_kernel
-from ropespec.proofs.kernels.results import Proof, Subject, not_attempted
+from ropespec.proofs.kernels.results import KernelLabel, Proof, not_attempted
 from ropespec.proofs.kernels.sizes import size_names
 from ropespec.spec.validation import InputError
 from ropespec.verification.invocations import invocations_for
@@ -23,9 +23,9 @@ class Prover:
         self._kernels = [redeclared(kernel, options.declarations) for kernel in kernels]
         self._flags, self._model = options.flags, options.read_model()
 
-    def subjects(self) -> list[Subject]:
+    def labels(self) -> list[KernelLabel]:
         return [
-            Subject(
+            KernelLabel(
                 kernel.name,
                 f"ropespec verify {kernel.command}{self._flags}",
                 kernel.capabilities.declared_limits,

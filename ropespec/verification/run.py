@@ -33,7 +33,7 @@ def verify_target(
             session = stack.enter_context(session_in_worker(target, like, asked, seconds))
             return drivers_for(session, asked, KnownFailures.read(None))
 
-        for number, kernel in enumerate(prover.ask("subjects")):
+        for number, kernel in enumerate(prover.ask("labels")):
             try:
                 proof = prover.ask("prove", number)
             except ProcessLostError as loss:
