@@ -19,6 +19,7 @@ from ropespec.proofs.kernels.expected import Index, served_pair
 from ropespec.proofs.kernels.formulas import TRUE, below
 from ropespec.proofs.kernels.isolation import Dispatch, Isolation, carve, source_line
 from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, poly
+from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.schemas import (
     UNINITIALISED,
     by_name,
@@ -45,8 +46,10 @@ from ropespec.spec.channels import column
 class Recorder(Dispatch):  # type: ignore[no-untyped-call]
     """Serves one call. Each branch that the wrapper takes on a size is kept as a guard."""
 
-    def __init__(self, integers: Integers, hints: Mapping[str, int], evidence: Evidence) -> None:
-        super().__init__(Isolation(evidence, FakeTensor))
+    def __init__(
+        self, integers: Integers, hints: Mapping[str, int], evidence: Evidence, answers: Answers
+    ) -> None:
+        super().__init__(Isolation(evidence, answers, FakeTensor, torch.is_tensor))
         self.integers = integers
         self.contents: dict[Buffer, Content] = {}
         # In order. The accesses of one step run at the same time.
@@ -55,7 +58,7 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
         self.symbols: dict[Symbol, Poly] = {}
         self._shapes = ShapeEnv(duck_shape=False)
         self._fake = FakeTensorMode(shape_env=self._shapes)
-        self._buffers: dict[int, tuple[Buffer, torch.Tensor]] = {}
+        self._buffers: dict[torch.UntypedStorage, tuple[Buffer, torch.Tensor]] = {}
         self._sizes = {
             name: self._symbol(name, hints[name])
             for name, size in integers.sizes.items()
@@ -138,15 +141,13 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
         return tensor
 
     def _register(self, tensor: torch.Tensor, buffer: Buffer, content: Content) -> None:
-        self._buffers[tensor.untyped_storage()._cdata] = buffer, tensor  # which keeps it alive
+        self._buffers[tensor.untyped_storage()] = buffer, tensor
         self.contents[buffer] = content
 
     def view(self, tensor: torch.Tensor) -> View:
         if tensor.is_complex():
             raise NotUnderstood("complex arithmetic beside a Triton kernel")
-        known = isinstance(tensor, FakeTensor) and self._buffers.get(
-            tensor.untyped_storage()._cdata
-        )
+        known = isinstance(tensor, FakeTensor) and self._buffers.get(tensor.untyped_storage())
         if not known or tensor.dtype != known[1].dtype or tensor.is_neg():
             raise NotUnderstood("a tensor that was not made from the arguments in this call")
         shape, strides = (tuple(map(self.size, sizes)) for sizes in (tensor.shape, tensor.stride()))
