@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 from ropespec.cli.check import Device
-from ropespec.cli.common import DOES_NOT_HOLD, HOLDS, UNDECIDED, check_writable, write_json
+from ropespec.cli.common import (
+    DOES_NOT_HOLD,
+    HOLDS,
+    UNDECIDED,
+    check_writable,
+    tidy_on_sigterm,
+    write_json,
+)
 from ropespec.spec.validation import MAX_WIDTH, InputError, one_of, whole
 
 _TARGET_HELP = "file.py, file.py:name or package.module:name. It need not be declared."
@@ -14,6 +21,7 @@ _HEAD_HELP = "The head's width, for a kernel that takes only an unusual one."
 _LAYOUT_HELP = "The layout to pin, for a kernel that fits several."
 
 
+@tidy_on_sigterm()
 def detect(
     target: Annotated[str, typer.Argument(help=_TARGET_HELP, show_default=False)],
     head_dim: Annotated[int | None, typer.Option(metavar="N", help=_HEAD_HELP)] = None,

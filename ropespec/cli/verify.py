@@ -23,6 +23,7 @@ from ropespec.cli.common import (
     check_writable,
     complain,
     progress,
+    tidy_on_sigterm,
     write_files,
     write_json,
 )
@@ -31,6 +32,7 @@ from ropespec.spec.validation import number, one_of, printable
 _TIMEOUT = 300  # seconds. A kernel is proved again for each answer that it asks for.
 
 
+@tidy_on_sigterm()
 def verify(
     target: Annotated[str, typer.Argument(help=TARGET_HELP, show_default=False)],
     like: Annotated[

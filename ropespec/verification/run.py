@@ -59,11 +59,11 @@ def _keep_triton_compiling() -> None:
     """A kernel that is defined under TRITON_INTERPRET=1 has no IR. Its own file may set that."""
     os.environ.pop("TRITON_INTERPRET", None)
     try:
-        import triton
-    except ImportError:  # an eager kernel does not need it
+        from triton import knobs
+    except ImportError:  # an eager kernel needs no Triton, and torch may bring one without knobs
         return
-    triton.knobs.propagate_env = False
-    triton.knobs.runtime.interpret = False
+    knobs.propagate_env = False
+    knobs.runtime.interpret = False
 
 
 def _tested(report: Report) -> Tested:

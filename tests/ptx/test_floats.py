@@ -191,6 +191,15 @@ def test_fp8_saturates_and_widens_exactly(device, name):
     assert [value(pair >> 16, "f16") for pair in pairs] == [value(code, name) for code in finite]
 
 
+@pytest.mark.parametrize(
+    ("mode", "kept"), [("rna", [1, 2, 1]), ("rn", [0, 2, 1]), ("rz", [0, 1, 0])]
+)
+def test_tf32_keeps_ten_digits(device, mode, kept):
+    rows = [0x3F800000 + last for last in (0x1000, 0x3000, 0x1001)]  # two ties, and just past one
+    got = run(f"cvt.{mode}.tf32.f32 d, a", [32, 32], rows, device)
+    assert [(bits - 0x3F800000) >> 13 for bits in got] == kept
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_between_floats_and_integers(device, mode):
     floats = [*samples("f32", 60), 0x4F000000, 0xCF000001, 0x40200000, 0xC0600000]

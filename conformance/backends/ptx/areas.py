@@ -74,8 +74,7 @@ class Private(Area):
     def indices(self, offsets: Array, lanes: Lanes) -> Array:
         batch = lanes.batch
         copy = batch.rows * batch.shape[1] + batch.threads if self.per_thread else batch.rows
-        placed: Array = offsets + lanes.compact(copy * self.pitch)
-        return placed
+        return offsets + lanes.compact(copy * self.pitch)
 
     def location(self, offset: int) -> str:
         return f"byte {offset:,} of {self.name}"

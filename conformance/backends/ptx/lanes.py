@@ -30,8 +30,7 @@ def joined(one: Array, other: Array) -> Array:
 def at(array: Array, row: int, thread: int) -> Array:
     """One thread's value."""
     rows, threads = array.shape[:2]
-    value: Array = array[row if rows > 1 else 0, thread if threads > 1 else 0]
-    return value
+    return array[row if rows > 1 else 0, thread if threads > 1 else 0]
 
 
 def first(mask: Array) -> tuple[int, int]:

@@ -145,8 +145,8 @@ class _Launch:
             for area, before in self._before.items():
                 if not np.array_equal(area.span, results.get(area, before)):
                     return True
-            for area in self.memory.areas:
-                area.accesses.clear()
+            for each in self.memory.areas:
+                each.accesses.clear()
         return False
 
     def _orders(self, race: Race) -> Iterator[tuple[list[tuple[int, int]], list[Array]]]:

@@ -38,8 +38,7 @@ def window_of(address: Any, bits: int) -> Any:
 def converted(address: Array, source: int, target: int) -> Array:
     """Between the shared state space and generic addresses."""
     window = window_of(address, source)
-    moved: Array = address - (window << source) + (window << target)
-    return moved
+    return address - (window << source) + (window << target)
 
 
 @dataclass(frozen=True)

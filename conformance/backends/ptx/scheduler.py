@@ -136,7 +136,7 @@ class Scheduler:
     def _ready(self, index: int) -> Array | None:
         threads, meeting, mask = self.threads, self._meeting(index), self._parked[index]
         members = members_of(meeting)(threads)
-        if (stranger := narrowed(mask, (members >> threads.lane) & 1 == 0)) is not None:
+        if (stranger := narrowed(mask, np.equal((members >> threads.lane) & 1, 0))) is not None:
             subject = threads.lanes(meeting.place).subject(*first(stranger))
             wanted = f"the mask {int(at(members, *first(stranger))):#010x}"
             raise BrokenRule(RACE, f"{subject} is not in {wanted} of its own warp operation")

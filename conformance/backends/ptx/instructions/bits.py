@@ -31,14 +31,13 @@ _ORDERS |= {"lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": opera
 
 
 def _unordered(a: Array, b: Array) -> Array:
-    either: Array = np.isnan(a) | np.isnan(b)
-    return either
+    return np.isnan(a) | np.isnan(b)
 
 
 _COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
     **_ORDERS,
     **{
-        f"{name}u": lambda a, b, order=_ORDERS[name]: order(a, b) | _unordered(a, b)  # type: ignore[misc]
+        f"{name}u": lambda a, b, order=_ORDERS[name]: order(a, b) | _unordered(a, b)
         for name in ("eq", "ne", "lt", "le", "gt", "ge")
     },
     "nan": _unordered,
@@ -74,12 +73,11 @@ def _compare(instruction: Instruction) -> Step:
 
 def _amount(amount: Array, like: Array) -> Array:
     """NumPy too lets a shift by the whole width clear every bit, or fill it with the sign."""
-    return np.asarray(np.minimum(amount, 8 * like.itemsize).astype(like.dtype))
+    return np.minimum(amount, 8 * like.itemsize).astype(like.dtype)
 
 
 def _ones(length: Array, like: Array) -> Array:
-    ones: Array = ~(~np.zeros((1, 1), like.dtype) << _amount(length, like))
-    return ones
+    return ~(~np.zeros((1, 1), like.dtype) << _amount(length, like))
 
 
 def _each_bit(a: Array) -> Array:
@@ -90,7 +88,7 @@ def _each_bit(a: Array) -> Array:
 def _length(a: Array) -> Array:
     """Up to its highest bit that is set."""
     places = np.arange(1, 8 * a.itemsize + 1, dtype=np.uint8)
-    return np.asarray((_each_bit(a) * places).max(-1).astype(np.uint32))
+    return (_each_bit(a) * places).max(-1).astype(np.uint32)
 
 
 def _find(instruction: Instruction) -> Step:
@@ -112,15 +110,14 @@ def _extract(a: Array, position: Array, length: Array) -> Array:
 def _insert(a: Array, b: Array, position: Array, length: Array) -> Array:
     shift = _amount(position & 0xFF, a)
     field = _ones(length & 0xFF, a) << shift
-    inserted: Array = b & ~field | a << shift & field
-    return inserted
+    return b & ~field | a << shift & field
 
 
 def _funnel(instruction: Instruction) -> Step:
     def shift(low: Array, high: Array, amount: Array) -> Array:
         amount = np.minimum(amount, 32) if instruction.has("clamp") else amount & 31
         both = packed([low, high]) >> (32 - amount if instruction.has("l") else amount)
-        return np.asarray(both.astype(np.uint32))
+        return both.astype(np.uint32)
 
     return operation(instruction, shift, modifiers="l r clamp wrap")
 

@@ -42,7 +42,8 @@ def _to_tf32(instruction: Instruction) -> Callable[[Array], Array]:
 
     def convert(values: Array) -> Array:
         bits = values.view(np.uint32)
-        nudge = {"rna": dropped // 2, "rn": dropped // 2 - 1 + bits // dropped % 2, "rz": 0}[mode]
+        stays_at_a_tie = (mode == "rn") & (bits // dropped % 2 == 0)
+        nudge = (np.uint32(dropped // 2) - stays_at_a_tie) * (mode != "rz")
         near = ((bits + nudge) // dropped * dropped).view(np.float32)
         return np.where(np.isnan(values), values, near)
 

@@ -47,7 +47,8 @@ def _exact(opcode: str, dtype: np.dtype[Any]) -> Callable[..., Exact]:
     if opcode in ("add", "sub"):
         return exact_sum if opcode == "add" else lambda a, b: exact_sum(a, -b)
     if dtype == np.float64:
-        return {"mul": exact_product, "fma": _fused_doubles}[opcode]
+        of_doubles: dict[str, Callable[..., Exact]] = {"mul": exact_product, "fma": _fused_doubles}
+        return of_doubles[opcode]
     if opcode == "fma":
         return lambda a, b, c: exact_sum(a * b, c)
     # A float64 holds a product of narrower numbers. Their quotient or root is either exact, or
@@ -65,8 +66,7 @@ def _correctly_rounded(instruction: Instruction) -> Callable[..., Array]:
 
 
 def _in_steps_of(step: float, values: Array) -> Array:
-    stepped: Array = np.trunc(values / step) * step
-    return stepped
+    return np.trunc(values / step) * step
 
 
 def _of_turns(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -102,7 +102,7 @@ def _approximate(instruction: Instruction) -> Callable[..., Array]:
         def divide(a: Array, b: Array) -> Array:
             fraction, exponent = np.frexp(b)
             reciprocal = np.ldexp(np.reciprocal(fraction).astype(float), -exponent)
-            return np.asarray((a * reciprocal * (abs(reciprocal) >= smallest)).astype(dtype))
+            return (a * reciprocal * (abs(reciprocal) >= smallest)).astype(dtype)
 
         return divide
     function = _APPROXIMATE[instruction.opcode]

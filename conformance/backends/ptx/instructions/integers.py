@@ -20,8 +20,7 @@ def _widened(a: Array) -> Array:
 
 
 def _wide_product(a: Array, b: Array) -> Array:
-    product: Array = _widened(a) * _widened(b)
-    return product
+    return _widened(a) * _widened(b)
 
 
 def _high_product(a: Array, b: Array) -> Array:
@@ -31,8 +30,7 @@ def _high_product(a: Array, b: Array) -> Array:
     middle = a_high * b_low + (a_low * b_low >> 32)
     high = a_high * b_high + (middle >> 32) + (a_low * b_high + middle % 2**32 >> 32)
     # A negative factor, read as unsigned, is too large by 2^64.
-    signed: Array = high.view(a.dtype) - (a < 0) * b - (b < 0) * a
-    return signed
+    return high.view(a.dtype) - (a < 0) * b - (b < 0) * a
 
 
 def _product(instruction: Instruction) -> Callable[[Array, Array], Array]:
@@ -40,7 +38,7 @@ def _product(instruction: Instruction) -> Callable[[Array, Array], Array]:
         shift = 16 * instruction.has("hi")
         return lambda a, b: (_wide_product(a << 8 >> 8, b << 8 >> 8) >> shift).astype(a.dtype)
     products = {"lo": operator.mul, "hi": _high_product, "wide": _wide_product}
-    return products[instruction.choice(*products) or ""]  # type: ignore[return-value]
+    return products[instruction.choice(*products) or ""]
 
 
 def _multiply(instruction: Instruction) -> Step:
@@ -53,8 +51,7 @@ def _sum(instruction: Instruction, first: Callable[..., Array], types: list[Data
     combine = operator.sub if subtracts else operator.add
 
     def plain(*operands: Array) -> Array:
-        total: Array = combine(first(*operands[:-1]), operands[-1])
-        return total
+        return combine(first(*operands[:-1]), operands[-1])
 
     def carrying(*operands: Array) -> tuple[Array, Array]:
         *others, last = operands[:-1] if carries_in else operands
@@ -100,8 +97,7 @@ def _quotient(a: Array, b: Array) -> Array:
 
 
 def _remainder(a: Array, b: Array) -> Array:
-    remainder: Array = a - _quotient(a, b) * b
-    return remainder
+    return a - _quotient(a, b) * b
 
 
 def _dot_product(instruction: Instruction) -> Step:

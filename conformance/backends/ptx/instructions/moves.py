@@ -123,6 +123,10 @@ def _is_in_space(instruction: Instruction) -> Step:
     return test
 
 
+def _swapped(old: Array, expected: Array, new: Array) -> Array:
+    return np.where(old == expected, new, old)
+
+
 _UPDATES: dict[str, Callable[..., Array]] = {
     "add": operator.add,
     "and": operator.and_,
@@ -131,7 +135,7 @@ _UPDATES: dict[str, Callable[..., Array]] = {
     "min": np.minimum,
     "max": np.maximum,
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": _swapped,
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }

@@ -56,7 +56,7 @@ def to_odd(nearest: Array, rest: Array) -> Array:
     if not inexact.any():
         return nearest
     towards_zero = inexact & ((rest < 0) != (nearest < 0))
-    return np.asarray((nearest.view(np.int64) - towards_zero | inexact).view(np.float64))
+    return (nearest.view(np.int64) - towards_zero | inexact).view(np.float64)
 
 
 def rounded(exact: Exact, dtype: np.dtype[Any], mode: str) -> Array:
@@ -77,4 +77,4 @@ def rounded(exact: Exact, dtype: np.dtype[Any], mode: str) -> Array:
     low = -largest if mode in ("rz", "rp") else -np.inf
     high = largest if mode in ("rz", "rm") else np.inf
     near = near if mode == "rn" else np.where(np.isinf(values), values, near.clip(low, high))
-    return np.asarray(near.astype(dtype))
+    return near.astype(dtype)

@@ -142,7 +142,7 @@ def _match(instruction: Instruction) -> Step:
 
 def _elect(threads: Threads, members: Array) -> list[Array]:
     present = members & threads.ballot(threads.active)
-    leader = np.log2(present & -present).astype(np.uint32)
+    leader = np.log2(present & ~(present - 1)).astype(np.uint32)
     return [leader, leader == threads.lane]
 
 
