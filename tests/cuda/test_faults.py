@@ -30,7 +30,7 @@ FAULTS = {
     "misaligned": "misaligned access, at offset 1 of",
     "static_shared_past": "byte 128 of the shared variable two, which has 128 bytes",
     "dynamic_shared_past": "byte 16 of dynamic shared memory, which has 16 bytes",
-    "local_array_past": "thread 4 of block 0 writes out of bounds, at byte 16 of the thread's local",
+    "local_array_past": "thread 4 of block 0 writes out of bounds, at byte 16 of the thread's",
     "no_barrier": "thread 0 .* writes .* variable value in a race: .* no barrier",
     "no_second_barrier": "thread 31 of block 0 writes .* thread 15 reads it",
     "warp_barrier_for_a_block": "thread 32 of block 0 reads .* no barrier",

@@ -136,7 +136,7 @@ class Scheduler:
     def _ready(self, index: int) -> Array | None:
         threads, meeting, mask = self.threads, self._meeting(index), self._parked[index]
         members = members_of(meeting)(threads)
-        if (stranger := narrowed(mask, np.equal((members >> threads.lane) & 1, 0))) is not None:
+        if (stranger := narrowed(mask, ~((members >> threads.lane) & 1).astype(bool))) is not None:
             subject = threads.lanes(meeting.place).subject(*first(stranger))
             wanted = f"the mask {int(at(members, *first(stranger))):#010x}"
             raise BrokenRule(RACE, f"{subject} is not in {wanted} of its own warp operation")
@@ -156,7 +156,7 @@ class Scheduler:
 
     def _release_barriers(self) -> None:
         """Nothing else can run, so in each block all that have not exited must be at one."""
-        present = {index: mask.any(1, keepdims=True) for index, mask in self._parked.items()}
+        present = {index: mask.max(1, keepdims=True) for index, mask in self._parked.items()}
         for index in sorted(self._parked, key=lambda each: is_barrier(self._meeting(each))):
             for other in self._parked.keys() - {index}:
                 if (stuck := narrowed(self._parked[index], present[other])) is not None:
