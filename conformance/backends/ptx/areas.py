@@ -33,6 +33,7 @@ class Area:
     low: int
     high: int
     accesses: list[Access] = field(default_factory=list, init=False)
+    start: int = field(default=0, init=False)  # where offset 0 lies in its window
 
     def content(self, batch: Batch) -> NDArray[np.uint8]:
         raise NotImplementedError
@@ -100,6 +101,9 @@ class Global(Area):
         begin, end = min(b.address for b in buffers), max(b.end for b in buffers)
         self.origin = begin - begin % _PAGE  # the real address of offset 0
         super().__init__(begin - self.origin, end - self.origin)
+        # An int and the padding after it can look like a pointer. So moving one to its window
+        # leaves its low half as it is.
+        self.start = self.origin % 2**32
         self.buffers = buffers
         self._content = bytes_at(self.origin, _rounded_up(self.high))
         covers = any((b.address, b.end, b.has_gaps) == (begin, end, False) for b in buffers)

@@ -116,7 +116,7 @@ class Memory:
         window = self._windows[found.allocation]
         area = self.areas[window - 1]
         assert isinstance(area, Global)
-        return (window << GENERIC) + address - area.origin
+        return (window << GENERIC) + area.start + address - area.origin
 
     def load(self, request: Request) -> Array:
         """With a last axis for the elements of a vector."""
@@ -186,8 +186,10 @@ class Memory:
                 self._followed(request, lanes.spread(addresses), low, verb), verb
             )
             return
-        area, offsets = self.areas[window - 1], addresses - (window << bits)
-        if low - (window << bits) < area.low or high - (window << bits) + width > area.high:
+        area = self.areas[window - 1]
+        start = (window << bits) + area.start
+        offsets = addresses - start
+        if low - start < area.low or high - start + width > area.high:
             outside = (offsets < area.low) | (offsets + width > area.high)
             if isinstance(area, Global) and self._was_set_back(area, offsets[outside].min()):
                 real = lanes.spread(np.where(outside, offsets + area.origin, addresses))
@@ -225,7 +227,7 @@ class Memory:
         places = (self._moved(low - back) + back for back in (0, 1) if is_real)
         if moved := next((place for place in places if place != low), None):
             area = self.areas[window_of(moved, GENERIC) - 1]
-            inside = addresses - low <= area.high - moved % 2**GENERIC
+            inside = addresses - low <= area.start + area.high - moved % 2**GENERIC
             return replace(
                 request, addresses=np.where(inside, addresses + (moved - low), addresses)
             )
