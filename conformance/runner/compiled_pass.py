@@ -7,7 +7,7 @@ a case is run again only if its call is of a kind that none before it was.
 
 from dataclasses import dataclass, field, replace
 
-from ropespec.conformance.backends.triton import INTERPRETED, compiling
+from ropespec.conformance.backends.triton.ways import INTERPRETED, compiling
 from ropespec.conformance.finding import Finding, loosest
 from ropespec.conformance.harness.case import run_case
 from ropespec.conformance.kernel import Kernel

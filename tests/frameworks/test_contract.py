@@ -13,7 +13,8 @@ from ropespec.spec.call.signature import Signature
 from ropespec.spec.call.strides import Strides
 
 DTYPES = ["float64", "float32", "float16", ml_dtypes.bfloat16, "complex64", "int64", "int32"]
-OF_DATA = [strides for strides in Strides if strides != Strides.BROADCAST]
+# With a stride of 0, elements cannot have values of their own.
+OF_DATA = [strides for strides in Strides if strides not in (Strides.BROADCAST, Strides.EXPANDED)]
 
 
 @pytest.fixture(params=frameworks.NAMES)

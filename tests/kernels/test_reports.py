@@ -19,7 +19,7 @@ def report():
     def kernel(x, positions, config):
         if x.shape[-1] == 6:
             raise RuntimeError(MARKUP)
-        if x.shape[-1] == 2:
+        if x.shape[-1] < 6:
             raise ropespec.Unsupported(MARKUP)
         result = rotate(x, positions, config)
         result[..., -1] = result[..., -1].where(positions[:, None] < 1024, float("nan"))

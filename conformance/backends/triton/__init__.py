@@ -1,31 +1,11 @@
 """Triton kernels: run as they are on a GPU, and interpreted, with every access checked, without."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from ropespec.conformance.backends.base import Backend, Trace
 from ropespec.conformance.backends.patching import once_imported
 from ropespec.oracle.cases.conditions import Mode
-
-INTERPRETED, COMPILED = "triton-interpreter", "triton-ptx"
-
-# Not a context variable: autograd may run a backward pass on another thread.
-_compiling: list[None] = []
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Launches on the CPU are compiled for an H100, and run from their PTX."""
-    _compiling.append(None)
-    try:
-        yield
-    finally:
-        _compiling.pop()
-
-
-def is_compiling() -> bool:
-    return bool(_compiling)
 
 
 class TritonBackend(Backend):

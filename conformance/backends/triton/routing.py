@@ -14,8 +14,8 @@ from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.dry_run import dry_run, sized
 from ropespec.conformance.backends.patching import replaced
 from ropespec.conformance.backends.placeholders import Placeholders
-from ropespec.conformance.backends.triton import COMPILED, INTERPRETED, is_compiling
 from ropespec.conformance.backends.triton.shims import imitating_cuda, triton_class
+from ropespec.conformance.backends.triton.ways import COMPILED, INTERPRETED, is_compiling
 from ropespec.conformance.finding import Unavailable, Unsupported, Violation
 from ropespec.oracle.cases.conditions import Mode
 
