@@ -60,6 +60,14 @@ def test_a_known_failure_file_gives_the_same_report(tmp_path):
     target = "tests/released/kernels.py:narrow_positions"
     run("ropespec", "check", target, *options, "--json", tmp_path / "report.json")
     old, new = (json.loads((folder / "report.json").read_text()) for folder in (STORED, tmp_path))
-    del old["kernels"][0]["not_tested"]  # which counts the cases that -k leaves out
-    assert within(old["kernels"], new["kernels"]) == old["kernels"]
+    (was,), (now,) = old["kernels"], new["kernels"]
+    # Cases now stand in for the declined ones, and budgets allow for an approximate division.
+    cases = {finding["case"] for finding in was["findings"]}
+    now["findings"] = [finding for finding in now["findings"] if finding["case"] in cases]
+    for cause in now["causes"]:
+        cause["cases"] = [case for case in cause["cases"] if case in cases]
+    for finding in was["findings"]:
+        finding.pop("uninformative", None)
+    del was["not_tested"]  # which counts the cases that -k leaves out
+    assert within(was, now) == was
     assert new["format"] == old["format"]
