@@ -5,11 +5,11 @@ formulas both stand. `first_release.json` was written by commit a957749, and nev
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 
-from sympy import Symbol
+from sympy import Symbol, true
 
 from ropespec.proofs.hashing import HASH_DIGITS, short_hash
 from ropespec.proofs.theorem import Claim, Enumeration, Theorem
@@ -30,8 +30,10 @@ ERRATA = {
     "between their bounds were proved.",
     "compound-error": "It allowed any total below 1, but holds only up to 1 - 2^-64.",
     "decode-equals-prefill": "Its claim about the rotation compared a formula with itself.",
+    "mla-score": "That the first d - r channels pass through unchanged was assumed, not proved.",
     "myth-invariants-suffice": "It did not show that only the reference tells such kernels apart.",
     "myth-random-decay": "It did not show that decay needs correlation or a mean other than 0.",
+    "ntk-vllm": "The fastest pair is slowed only if alpha > 1.",
     "output-order": "It did not show that a query and a key keep their score.",
     "permuted-weights": "Its claim had no weights in it. The statement is false if a projection's "
     "bias, or a norm's weight, is not permuted too.",
@@ -41,6 +43,8 @@ ERRATA = {
     "formulas a scaling selects.",
     "table-broadcast": "Its claims compared shapes that were equal by construction.",
     "xpos-decay-rates": "It showed that the factor on a score decays, and not that the score does.",
+    "yarn-dialects": "ggml's ramp is transformers' only between the same whole ends, so it can "
+    "differ where a config turns truncation off.",
 }
 
 # Rewordings that still say all that the release's statement did, by `short_hash` of the new words.
@@ -90,7 +94,9 @@ def changed_formulas(cited: Theorem | Clause, then: Released) -> list[str]:
         if now.get(name) != released("clauses")[name].hash
     ]
     claims = () if isinstance(cited, Clause) else cited.claims()
-    if gone := set(then.claims) - set(map(_claim_hash, claims)):
+    # That release hashed a goal as True if sympy had decided it.
+    decided = (replace(claim, goal=true) for claim in claims)
+    if gone := set(then.claims) - set(map(_claim_hash, (*claims, *decided))):
         changes.append(f"{len(gone)} of its {len(then.claims)} claims changed")
     return changes
 

@@ -26,12 +26,8 @@ def product(one: Expr, one_bound: Expr, other: Expr, other_bound: Expr) -> Fact:
 @theorem("square-bound")
 def square_bound(spec: Spec) -> Iterator[Claim]:
     """A square is not negative, and if f^2 <= F^2 with F >= 0, then |f| <= F."""
-    yield Claim("sign", f**2 >= 0, twin=f**2 > 0, general=Ge(f**2, 0, evaluate=False))
+    yield Claim("sign", Ge(f**2, 0, evaluate=False), twin=f**2 > 0)
     yield Claim("root", within(f, F), twin=within(f, F / 2), given=(F >= 0, f**2 <= F**2))
-
-
-def square(term: Expr) -> Fact:
-    return square_bound.instance("sign", {f: term})
 
 
 def root(term: Expr, bound: Expr) -> Fact:
@@ -41,7 +37,7 @@ def root(term: Expr, bound: Expr) -> Fact:
 @theorem("cauchy-schwarz", lemmas=(product_bound, square_bound))
 def cauchy_schwarz(spec: Spec) -> Iterator[Claim]:
     """In the plane, if |f| <= F and |g| <= G, then |<f, g>| <= F G."""
-    along, across = f_0 * g_0 + f_1 * g_1, f_0 * g_1 - f_1 * g_0
+    along = f_0 * g_0 + f_1 * g_1
     f_square, g_square = f_0**2 + f_1**2, g_0**2 + g_1**2
     yield Claim(
         "bound",
@@ -49,7 +45,6 @@ def cauchy_schwarz(spec: Spec) -> Iterator[Claim]:
         twin=within(along, F * G / 2),
         given=(F >= 0, G >= 0, f_square <= F**2, g_square <= G**2),
         by=(
-            *map(square, (f_0, f_1, g_0, g_1, across)),
             product(f_square, F**2, g_square, G**2),
             product(0, F, 0, G),
             root(along, F * G),

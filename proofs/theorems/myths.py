@@ -219,3 +219,10 @@ def dynamic_cache(spec: Spec) -> Iterator[Claim]:
             twin=equal(now, variant(omega, {n: n_later + 1})),
             given=(b > 1, r >= 4, *steady),
         )
+        if name == "longrope":  # NTK has no width of 2
+            yield Claim(
+                "longrope-one-pair",
+                equal(now, later),
+                twin=equal(now, variant(omega, {n: n_later + 1})),
+                given=(b > 1, equal(r, 2), *steady),
+            )

@@ -175,6 +175,11 @@ def test_a_first_hash_survives_only_the_rewording_that_was_found_harmless(monkey
     assert run(*command).exit_code == 1
 
 
+def test_a_first_hash_survives_a_goal_that_sympy_no_longer_decides():
+    first = released("theorems")["square-bound"].hash
+    assert run("prove", "square-bound", "--expect", first).exit_code == 0
+
+
 def test_an_erratum_is_shown_and_fails_the_first_hash(monkeypatch):
     monkeypatch.setitem(ERRATA, "relative-position", "It said too much.")
     outcome = run("prove", "relative-position", "--expect", FIRST_HASH)

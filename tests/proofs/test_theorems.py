@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from second_solver import cvc5_answer
+from sympy import true
 
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.clauses import Spec
@@ -37,6 +38,11 @@ def test_a_theorem_lists_exactly_the_clauses_that_it_reads():
         names = [claim.name for claim in theorem.build(spec)]
         assert spec.read == {clause.id for clause in theorem.clauses}, theorem.id
         assert len(set(names)) == len(names), theorem.id
+
+
+def test_no_goal_is_decided_before_a_solver_can_see_it(results):
+    claims = ((name, o.claim) for name, result in results.items() for o in result.outcomes)
+    assert [(name, claim.name) for name, claim in claims if claim.goal == true] == []
 
 
 def test_every_clause_with_formulas_has_a_theorem():

@@ -247,10 +247,11 @@ def no_positions_no_order(spec: Spec) -> Iterator[Claim]:
     def masses(variant: Spec, frequency: Expr, asking: Expr, places: Pair) -> Iterator[Expr]:
         for pair, place in zip(keys, places, strict=True):
             at = {p_q: asking, p_k: place, seq_k: seq_q}
-            turned = (
+            asked, answering = (
                 turn(variant, *each, {omega: frequency}) for each in ((Q, asking), (pair, place))
             )
-            own = scored(variant, {**at, query: 0}, dot(*turned) + other_channels)
+            rest = asked[1] * answering[1] + other_channels
+            own = scored(variant, {**at, query: asked[0], key: answering[0]}, rest)
             yield variant(mass, {**at, score: own}, keep=[peak])
 
     def output(variant: Spec, frequency: Expr, asking: Expr, *places: Expr) -> Expr:

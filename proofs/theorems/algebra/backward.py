@@ -92,8 +92,8 @@ def attention_gradient(spec: Spec) -> Iterator[Claim]:
 )
 def budget_attention_backward(spec: Spec) -> Iterator[Claim]:
     """d_score_err covers the errors of d_score's factors, and a term of d_value_err covers one term
-    of d_value. Assumed: the errors of the weight, d_weight and d_mean, and every count of
-    roundings. `budget-data-gradients` covers d_query and d_key."""
+    of d_value. Assumed: the errors of the weight, d_weight and d_mean, every count of roundings,
+    and that nothing underflows. `budget-data-gradients` covers d_query and d_key."""
     off, off_gap, rounding = reals("weight_off gap_off rounding")
     gap, gap_err = d_weight - d_mean, d_weight_err + d_mean_err
     error = (weight + off) * (gap + off_gap) + rounding - spec.definition(d_score)

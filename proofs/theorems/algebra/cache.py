@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sympy import And, Expr
+from sympy import And, Expr, Gt
 
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, reals
@@ -54,12 +54,13 @@ def move_cached_key(spec: Spec) -> Iterator[Claim]:
 @theorem("decode-equals-prefill", *TURNING, CONSECUTIVE, CAUSAL, NONCAUSAL, SOFTMAX)
 def decode_equals_prefill(spec: Spec) -> Iterator[Claim]:
     """Decoding against a cache gives a query the output that one prefill gives it. Assume that all
-    calls have the same frequencies and amplitude, as under a static scaling, and that a call's
-    offset counts the tokens before it. Then a token has the same position and rotation in every
-    call, and so each key has one `score`. The cache holds the first `held` keys, among them the
-    query's own, `asking`. By induction over the prefill's keys, each taken in under the causal
-    mask at its own call's positions, the two have the same peak, then the same total mass, and
-    then the same output. Without that mask, a key that only the prefill holds has mass."""
+    calls have the same frequencies and amplitude, as under a static scaling, that they give a token
+    the same unrotated query, key and value, and that a call's offset counts the tokens before it.
+    Then a token has the same position and rotation in every call, and so each key has one `score`.
+    The cache holds the first `held` keys, among them the query's own, `asking`. By induction over
+    the prefill's keys, each taken in under the causal mask at its own call's positions, the two
+    have the same peak, then the same total mass, and then the same output. Without that mask, a key
+    that only the prefill holds has mass."""
     asking, held, before_query, before_key = integers("asking held before_query before_key")
 
     def position(index: Expr, before: Expr = 0) -> Expr:
@@ -117,4 +118,9 @@ def decode_equals_prefill(spec: Spec) -> Iterator[Claim]:
                 given=(*hypothesis, *given, in_range(asking, held), token >= 0),
             )
     later = selected(spec, sample(causal=False))(mass, in_prefill, keep=[peak])
-    yield Claim("unmasked", later > 0, twin=equal(later, 0), given=(token >= held, held > asking))
+    yield Claim(
+        "unmasked",
+        Gt(later, 0, evaluate=False),
+        twin=equal(later, 0),
+        given=(token >= held, held > asking),
+    )

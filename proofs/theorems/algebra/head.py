@@ -63,9 +63,8 @@ def basis_image(spec: Spec, source: Expr, origin: Expr = 0) -> Pair:
 def block_diagonal(spec: Spec) -> Iterator[Claim]:
     """For every even width, R under the interleaved pairing is RoFormer's block-diagonal matrix:
     cos on the diagonal, -sin right of it in even rows, sin left of it in odd rows, and 0 elsewhere.
-    Under the half pairing it is not block-diagonal: -sin and sin lie r/2 right and left of the
-    diagonal. A row has its own pair's angle. R[a, c] is channel a of the image of the basis
-    vector c."""
+    Under the half pairing, -sin and sin lie r/2 right and left of the diagonal. A row has its own
+    pair's angle. R[a, c] is channel a of the image of the basis vector c."""
     angle = p * omega
 
     def entry(row: Expr, upper: Boolean, reach: Expr) -> Expr:

@@ -41,8 +41,9 @@ LATENT = reals("c_0 c_1")
 @of_ropes({"mla": sample(**_MLA), "deinterleaved": sample(**_MLA, output="deinterleaved")})
 def mla_score(spec: Spec) -> Iterator[Claim]:
     """With a trailing window and the interleaved pairing, as in MLA, no pair reads one of the first
-    d - r channels. As those pass through unchanged, the dot product is theirs, `content`, plus the
-    sum of <q, R_(n-m) k> over the pairs."""
+    d - r channels. The pairs add the sum of <q, R_(n-m) k> to the dot product of those channels,
+    `content`. Assumed: they pass through unchanged, which the window's clause says only in
+    words."""
     places = channels(spec, i, spec(start, EVEN))
     yield Claim(
         "content",

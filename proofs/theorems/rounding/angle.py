@@ -14,7 +14,6 @@ from ropespec.proofs.theorems.inequalities import (
     product,
     product_bound,
     root,
-    square,
     square_bound,
 )
 from ropespec.proofs.theorems.pairs import TURNING, turn
@@ -99,7 +98,6 @@ def chord(spec: Spec) -> Iterator[Claim]:
         by=(
             trusted.small_angle(slip),
             product(slip, D, slip, D),
-            *map(square, (cos(slip), rise)),
             root(cos(slip), 1),
             root(rise, 1),
         ),
@@ -111,9 +109,7 @@ def slipped(spec: Spec) -> Expr:
     return turn(spec, (y, y_mate), slip, {omega: 1})[0]
 
 
-@theorem(
-    "budget-phase", *TURNING, PHASE, lemmas=(chord, cauchy_schwarz, product_bound, square_bound)
-)
+@theorem("budget-phase", *TURNING, PHASE, lemmas=(chord, cauchy_schwarz, product_bound))
 def budget_phase(spec: Spec) -> Iterator[Claim]:
     """Turning the exact pair on by an angle of at most D moves a channel by at most `phase`."""
     fall, rise = cos(slip) - 1, sin(slip)
@@ -127,7 +123,6 @@ def budget_phase(spec: Spec) -> Iterator[Claim]:
             chord.instance("bounds"),
             product(y_mate, size(y_mate), rise, least(D, 1)),
             product(y, size(y), fall, least(D**2 / 2, 2)),
-            *map(square, (y, y_mate)),
             aside(
                 equal(rho, sqrt(y**2 + y_mate**2)), And(rho >= 0, equal(y**2 + y_mate**2, rho**2))
             ),

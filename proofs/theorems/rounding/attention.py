@@ -92,9 +92,11 @@ def with_another_key(term: Expr) -> Expr:
 def budget_score(spec: Spec) -> Iterator[Claim]:
     """For any head width, a computed score is within score_err of the exact one, if the rotated
     query and key are within their budgets and the bias within bias_err. The roundings must come to
-    at most 1/4. ALiBi's bias, and the slope times either position,
-    are at most bias_max, and are computed within bias_err. Assumed: a kernel takes no more
-    roundings and underflows than the assumptions list."""
+    at most 1/4. ALiBi's bias, and the slope times either position, are at most bias_max, and are
+    computed within bias_err, if the slope's exponent is at most 8 in size, k_exponent is at most
+    64, and their roundings come to at most 1 - 2^-64. Assumed: a kernel takes no more roundings and
+    underflows than the assumptions list, and if it splits the scale, what it applies after an
+    underflow is at most the whole scale, or 1."""
     allowed = spec.under(SCORE_BUDGET)(score_err, keep=[bias_max, bias_err])
     recipe, gain = _scoring(empty(allowed, sum_channels))
     exact, off = recipe.error("exact_bias", bias_max), recipe.error("bias_error", bias_err)

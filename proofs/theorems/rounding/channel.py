@@ -174,8 +174,8 @@ def budget_arithmetic(spec: Spec) -> Iterator[Claim]:
     """Loading the data, two products, their sum, a late amplitude and the store, each rounded as
     the standard model with underflow allows, leave a channel within E - E_oracle of the exact
     rotation by the computed angle. Assumed: the table is as `budget-table` shows, that rotation is
-    within `phase` of y, and the late amplitude drifts by at most n_amp roundoffs and underflows at
-    most n_amp times. Overflow is not modelled."""
+    within `phase` of y, and the late amplitude drifts by at most n_amp roundoffs, which come to at
+    most 1 - 2^-64, and underflows at most n_amp times. Overflow is not modelled."""
     # 0 is never further away than the rounding.
     loading = [
         [rounded(LOAD, datum, error), within(error, size(datum))]

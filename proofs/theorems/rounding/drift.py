@@ -70,7 +70,8 @@ def compounded(drifts: Expr, bound: Expr) -> Fact:
 def compound_size(spec: Spec) -> Iterator[Claim]:
     """For 0 <= total <= limit <= 1/2, compound(total) lies between total and total / (1 - limit).
     For a total of at most 1/8, adding up to three quarters of it at most doubles the compound. A
-    further relative error compounds with a total to no more than their sum does."""
+    further relative error compounds with a total to no more than their sum does, if that is at most
+    1 - 2^-64."""
     yield Claim(
         "bounds",
         And(total <= compound(total), compound(total) * (1 - limit) <= total),

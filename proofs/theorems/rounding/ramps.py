@@ -85,8 +85,10 @@ def budget_ramps(spec: Spec) -> Iterator[Claim]:
     an unrounded end of YaRN's by 1.0002 end_err. The blended frequency is then off by a factor
     within kappa_w + kappa_s roundoffs, to all orders, if ramp_err <= 1024 or the pair lies twice
     that error outside the ramp. The ramp must run forwards and be well conditioned, as the
-    assumptions say. Assumed: a kernel takes no more roundings than they list, none underflows, and
-    taking complements moves the share t by at most 1/2 + 2 t roundoffs and keeps it in [0, 1]."""
+    assumptions say. The roundoff and the library's constants are limited as in `budget-frequency`,
+    and the kappa roundoffs must come to at most 1 - 2^-64. Assumed: a kernel takes no more
+    roundings than they list, none underflows, and taking complements moves the share t by at most
+    1/2 + 2 t roundoffs and keeps it in [0, 1]."""
     yield _blend(spec.under(BLEND, BLEND_BUDGET))
     yield from _turns(spec.under(TURNS_RAMP, TURNS_RAMP_BUDGET))
     yarn = spec.under(YARN, YARN_BUDGET)

@@ -8,7 +8,7 @@ from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import between, reals
 from ropespec.proofs.theorem import Claim, Fact, aside, theorem
-from ropespec.proofs.theorems.inequalities import product, product_bound, root, square, square_bound
+from ropespec.proofs.theorems.inequalities import product, product_bound, root, square_bound
 from ropespec.spec.budget import rounding
 from ropespec.spec.budget.angle import PHASE, D, compound, phase, rho, y, y_mate
 from ropespec.spec.budget.rounding import (
@@ -137,8 +137,6 @@ def budget_screen(spec: Spec) -> Iterator[Claim]:
         given=(D >= 0, E_floor <= E),
         where=spec.definitions(rho, phase, r.budget, per_y_mate, budget_floor),
         by=(
-            square(y),
-            square(D),
             root(y_mate, rho),
             _at_least_zero(size(y), least(D**2 / 2, 2)),
             product(size(y_mate), rho, least(D, 1), least(D, 2)),

@@ -14,7 +14,6 @@ from ropespec.proofs.theorems.inequalities import (
     product,
     product_bound,
     root,
-    square,
     square_bound,
     triangle,
 )
@@ -60,11 +59,11 @@ _NEAR = {x: 3, x_mate: 4, _WAVES[0]: Rational(3, 5), _WAVES[1]: Rational(4, 5)}
 )
 def budget_shift(spec: Spec) -> Iterator[Claim]:
     """For a key that is moved in two rotations, angles that each err as `budget-angle` allows add
-    up to an error of at most D. One rotation's roundings leave a channel within turn_relative
-    times its input's norm, plus turn_absolute. Two such rotations leave it within E - E_oracle of
-    the exact turn by the computed angles. Assumed: a kernel takes no more roundings than the
-    assumptions list, and an underflow is enlarged by at most two factors of the amplitude or its
-    inverse, which `lift` covers."""
+    up to an error of at most D. One rotation's roundings leave a channel within turn_relative times
+    its input's norm, plus turn_absolute. Two such rotations leave it within E - E_oracle of the
+    exact turn by the computed angles. Assumed: a kernel takes no more roundings than the
+    assumptions list, one rotation's relative errors come to at most 1 - 2^-64, and an underflow is
+    enlarged by at most two factors of the amplitude or its inverse, which `lift` covers."""
     recipe = Recipe(D, where=spec.definitions(D))
     undo, redo = (
         recipe.error(name, omega * size(place) * compound(kappa * eps_angle))
@@ -155,7 +154,6 @@ def _two_rotations(spec: Spec) -> Claim:
     recipe.where |= {name: sqrt(value) for name, value in squares.items()}
     second = recipe.error("redo_error", turn_relative * norm_in + turn_absolute)
     recipe.by += [
-        *map(square, (*_DATA, *between_turns)),
         *(root_of(name, value) for name, value in squares.items()),
         *(product(error, each, error, each) for error in first),
         product(0, sqrt(2), 0, each),

@@ -12,8 +12,6 @@ from ropespec.proofs.theorems.inequalities import (
     norm_change,
     product,
     product_bound,
-    square,
-    square_bound,
     triangle,
 )
 from ropespec.proofs.theorems.pairs import TURNING, dot
@@ -211,7 +209,7 @@ def _from_frequency(spec: Spec) -> Claim:
     )
 
 
-@theorem("budget-norm", NORM, PHASE, lemmas=(triangle, product_bound, square_bound))
+@theorem("budget-norm", NORM, PHASE, lemmas=(triangle, product_bound))
 def budget_norm(spec: Spec) -> Iterator[Claim]:
     """If the channels are within E and E_mate of any pair of norm rho, such as the exact rotation
     by the computed angle, the result's norm is within norm_budget of rho. What is left over is at
@@ -230,7 +228,6 @@ def budget_norm(spec: Spec) -> Iterator[Claim]:
         ),
         where={norm: sqrt(dot(result, result)), **spec.definitions(rho, norm_budget)},
         by=(
-            *map(square, (y, y_mate, E, E_mate, *result)),
             *(
                 root_of(name, value)
                 for name, value in (
@@ -257,11 +254,12 @@ def budget_norm(spec: Spec) -> Iterator[Claim]:
     lemmas=(power_error, product_bound, quotient_bound, relative_drift),
 )
 def budget_amplitude(spec: Spec) -> Iterator[Claim]:
-    """An amplitude that is a ratio of two values 1 + 0.1 m ln s, with m from 0 to 30 and ln s from
-    0 to 35, drifts by at most kappa_a roundoffs on its way into the table. Rounding it and applying
-    it later drifts by n_amp. `lift` is at least 1 and at least N, and n_amp and kappa_a are 0
-    exactly for an amplitude of 1. The library's constants are limited as in `budget-frequency`.
-    Assumed: no other amplitude, such as LongRoPE's, errs by more."""
+    """An amplitude other than 1 that is a ratio of two values 1 + 0.1 m ln s, with m from 0 to 30
+    and ln s from 0 to 35, drifts by at most kappa_a roundoffs on its way into the table. Rounding
+    it and applying it later drifts by n_amp. `lift` is at least 1 and at least N, and n_amp and
+    kappa_a are 0 exactly for an amplitude of 1. The roundoff and the library's constants are
+    limited as in `budget-frequency`. Assumed: a kernel takes no more roundings than the assumptions
+    list, none underflows, and no other amplitude, such as LongRoPE's, errs by more."""
     costs = [spec(cost) for cost in (n_amp, kappa_a)]
     yield Claim(
         "constants",

@@ -36,8 +36,8 @@ from ropespec.spec.scalings.yarn import (
 
 @theorem("scalings-share-ladder", LADDER)
 def scalings_share_ladder(spec: Spec) -> Iterator[Claim]:
-    """In every dialect, every scaling starts from RoFormer's frequencies w = b^(-2i/r). All but
-    `Yarn` and `LongRope` have the amplitude 1."""
+    """In every dialect, under every scaling, the symbol w stands for RoFormer's frequency
+    b^(-2i/r). All but `Yarn` and `LongRope` have the amplitude 1."""
 
     def ladder(variant: Spec) -> Iterator[Claim]:
         right, wrong = (equal(variant(w), b ** (-step * i / r)) for step in (2, 1))

@@ -92,7 +92,7 @@ def ntk_between(spec: Spec) -> Iterator[Claim]:
 @theorem("ntk-vllm", LADDER, NTK_VLLM)
 @of_ropes(scaled(Ntk, only=VLLM))
 def ntk_vllm(spec: Spec) -> Iterator[Claim]:
-    """In vLLM's dialects, `Ntk` also divides the slowest pair by exactly alpha, but it does not
+    """In vLLM's dialects, `Ntk` also divides the slowest pair by exactly alpha, but it need not
     keep the fastest: pair i is multiplied by rung i + 1 of a ladder whose base is alpha."""
     slowest, plain = spec(omega, _SLOWEST), spec(w, _SLOWEST)
     yield Claim(

@@ -233,9 +233,11 @@ def _bound(spec: Spec, name: str, rope: Rope, binding: Binding, keys: Mapping[st
 
 @theorem("rope-parameters")
 def rope_parameters(spec: Spec) -> Iterator[Claim]:
-    """For each `Rope` shown, every field reaches the symbol that the clauses read for it, and one
-    that is left out has the default shown. The same holds once it is written as a config and read
-    back. The claims are at these numbers only. A switch_length of 0 means that there is none."""
+    """For each `Rope` shown, the fields that its goal names reach the symbols that the clauses read
+    for them, and one that is left out has the default shown. Python takes each symbol's value from
+    the `Rope`, and again once it is written as a config and read back; that gets a goal of its own
+    only if a value differs. The claims are at these numbers only. A switch_length of 0 means that
+    there is none."""
     for label, binding in BINDINGS.items():
         for k, keys in enumerate(binding.examples, 1):
             rope = binding.rope(keys)

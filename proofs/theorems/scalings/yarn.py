@@ -167,8 +167,8 @@ def yarn_dialects(spec: Spec) -> Iterator[Claim]:
     """Let gain(k) be 1 + k log(s) / 10 for s > 1, and else 1. Three dialects of `Yarn` read no
     attention_factor. SGLang's amplitude is gain(mscale) / gain(mscale_all_dim) if both keys are
     present, even as 0, and else gain(1). That of vLLM's DeepSeek class is always that ratio, with 1
-    and 0 for absent keys. The paper's is gain(1). ggml's ramp is transformers' unless that would
-    run backwards, where it is a thousandth of a pair long."""
+    and 0 for absent keys. The paper's is gain(1). Between the same whole ends, ggml's ramp is
+    transformers' unless that would run backwards, where it is a thousandth of a pair long."""
     sglang, deepseek, paper, ggml = (
         selected(spec, sample(scaling=SAMPLES[Yarn], dialect=dialect))
         for dialect in ("sglang", _DEEPSEEK, _PAPER, "ggml")
