@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from ropespec.conformance.backends.ptx.parsing import LABEL, skipping
@@ -22,7 +23,7 @@ class BasicBlock:
     spent: list[list[str]] = field(default_factory=list)
     steps: Any = None  # its instructions as functions, once it has been run
 
-    @property
+    @cached_property
     def meeting(self) -> Instruction | None:
         """Its first instruction, if threads wait there for others."""
         first = self.instructions[0] if self.instructions else None

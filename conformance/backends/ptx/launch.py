@@ -114,7 +114,7 @@ class _Launch:
     def _search_shared(self) -> None:
         """Triton's compiler alone uses shared memory there, and is trusted with it."""
         for area in self.memory.areas:
-            if isinstance(area, Private):
+            if area.accesses and isinstance(area, Private):
                 if not (self._race or self.lockstep):
                     self._race = find_race(area, lockstep=False)
                 area.accesses.clear()

@@ -29,7 +29,7 @@ _NEVER = np.zeros((1, 1), np.int32)
 class Threads:
     batch: Batch
     memory: Memory
-    registers: dict[str, Array] = field(default_factory=dict)  # as unsigned integers, or bool
+    registers: dict[str, Array] = field(default_factory=dict)  # in any dtype of their width
     active: Array = field(default_factory=lambda: EVERY)
     # The registers that idle threads will read. Any other is overwritten in them too, which is
     # quicker, and keeps a value small that is the same in many threads.
@@ -103,18 +103,21 @@ def reader(operand: Operand, type: DataType) -> Reader:
         raise NotUnderstood
     name, unwritten = operand.name, np.zeros((1, 1), unsigned(operand.bits))
 
+    whole = dtype if operand.bits == type.bits else unwritten.dtype
+
     def read(threads: Threads) -> Array:
-        value = threads.registers.get(name)
-        if value is None:
-            value = None if " " in name else threads.special(name)
-            value = threads.registers[name] = unwritten if value is None else value
-        return value
+        try:
+            value = threads.registers[name]
+        except KeyError:
+            special = None if " " in name else threads.special(name)
+            value = threads.registers[name] = unwritten if special is None else special
+        return value if value.dtype is whole else value.view(whole)
 
     if operand.negated:
         return lambda threads: ~read(threads)
     if operand.bits != type.bits:
         return lambda threads: read(threads).astype(plain).view(dtype)
-    return read if dtype == plain else lambda threads: read(threads).view(dtype)
+    return read
 
 
 def writer(register: Register) -> Writer:
@@ -122,15 +125,14 @@ def writer(register: Register) -> Writer:
     if register is SINK:
         return lambda threads, value: None
     name, plain = register.name, unsigned(register.bits)
+    size = plain.itemsize
 
     def write(threads: Threads, value: Array) -> None:
-        if value.itemsize != plain.itemsize:
+        if value.itemsize != size:
             is_signed = value.dtype.kind == "i"
             value = (value if is_signed else value.view(f"u{value.itemsize}")).astype(plain)
-        elif value.dtype != plain:
-            value = value.view(plain)
         if name in threads.kept and (old := threads.registers.get(name)) is not None:
-            value = np.where(threads.active, value, old)
+            value = np.where(threads.active, value.view(plain), old.view(plain))
         threads.registers[name] = value
 
     return write

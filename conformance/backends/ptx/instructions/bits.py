@@ -62,13 +62,15 @@ def _compare(instruction: Instruction) -> Step:
             holds.append(~holds[0])
         holds = [_LOGIC[logic](each, *other) for each in holds] if logic else holds
         if instruction.opcode == "setp":
-            return holds
+            return holds if len(holds) > 1 else holds[0]
         plain = unsigned(result.bits // len(holds))
         values = [h.astype(result.dtype) if result.is_float else -h.astype(plain) for h in holds]
         return packed(values)
 
     types = [type, type, *[PREDICATE] * bool(logic)]
-    return operation(instruction, compare, types, f"ftz {instruction.modifiers[0]} {logic}")
+    is_plain = instruction.opcode == "setp" and len(instruction.results) == 1 and not logic
+    function = comparison if is_plain and not type.is_float else compare
+    return operation(instruction, function, types, f"ftz {instruction.modifiers[0]} {logic}")
 
 
 def _amount(amount: Array, like: Array) -> Array:

@@ -43,6 +43,17 @@ def _fused_doubles(a: Array, b: Array, c: Array) -> Exact:
     return np.where(np.isfinite(total) & (small != 0), nearest, total), rest
 
 
+def _fused_singles(a: Array, b: Array, c: Array) -> Array:
+    """Rounding twice is right, unless the first gives a tie, or the second has fewer digits."""
+    product = a.astype(float) * b
+    total = product + c
+    result = total.astype(np.float32)
+    ties = total.view(np.uint64) << 35 == 2**63
+    if ties.any() or ((abs(result) <= 2.0**-126) & (total != 0)).any():
+        return rounded(exact_sum(product, c.astype(float)), result.dtype, "rn")
+    return result
+
+
 def _exact(opcode: str, dtype: np.dtype[Any]) -> Callable[..., Exact]:
     if opcode in ("add", "sub"):
         return exact_sum if opcode == "add" else lambda a, b: exact_sum(a, -b)
@@ -61,6 +72,8 @@ def _correctly_rounded(instruction: Instruction) -> Callable[..., Array]:
     opcode = "fma" if instruction.opcode == "mad" else instruction.opcode
     if opcode in _NATIVE and mode == "rn" and dtype.itemsize >= 4:
         return _NATIVE[opcode]
+    if (opcode, mode, dtype) == ("fma", "rn", np.float32):
+        return _fused_singles
     exact = _exact(opcode, dtype)
     return lambda *operands: rounded(exact(*(a.astype(np.float64) for a in operands)), dtype, mode)
 

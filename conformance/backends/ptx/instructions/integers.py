@@ -53,11 +53,13 @@ def _sum(instruction: Instruction, first: Callable[..., Array], types: list[Data
     def plain(*operands: Array) -> Array:
         return combine(first(*operands[:-1]), operands[-1])
 
-    def carrying(*operands: Array) -> tuple[Array, Array]:
+    def carrying(*operands: Array) -> Array | tuple[Array, Array]:
         *others, last = operands[:-1] if carries_in else operands
         a, b = _unsigned(first(*others)), _unsigned(last)
         partial = combine(a, b)
         total = combine(partial, operands[-1]) if carries_in else partial
+        if not instruction.has("cc"):
+            return total
         if subtracts:
             return total, (a < b) | (total > partial)
         return total, (partial < a) | (total < partial)

@@ -1,6 +1,8 @@
 """Makes a step of a function over arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from ropespec.conformance.backends.ptx.faults import NotUnderstood
 from ropespec.conformance.backends.ptx.syntax import (
@@ -11,7 +13,7 @@ from ropespec.conformance.backends.ptx.syntax import (
     leaves,
     unsigned,
 )
-from ropespec.conformance.backends.ptx.threads import Step, Threads, reader, writer
+from ropespec.conformance.backends.ptx.threads import Step, Threads, Writer, reader, writer
 
 Maker = Callable[[Instruction], Step]
 Table = dict[str, Maker]  # by opcode
@@ -19,11 +21,13 @@ Table = dict[str, Maker]  # by opcode
 
 def operation(
     instruction: Instruction,
-    function: Callable[..., Array | Sequence[Array]],
+    function: Callable[..., Any],
     types: Sequence[DataType] | None = None,
     modifiers: str = "",
 ) -> Step:
-    """The operands have these types, or else the instruction's.
+    """The function gives an array, or a list of them if the instruction has several results.
+
+    The operands have these types, or else the instruction's.
 
     Only the `modifiers` are allowed beside types, so that none is ignored that changes the result.
     """
@@ -33,15 +37,20 @@ def operation(
         raise NotUnderstood
     readers, writers = list(map(reader, operands, types)), list(map(writer, instruction.results))
 
-    def step(threads: Threads) -> None:
-        results = function(*[read(threads) for read in readers])
-        if isinstance(results, tuple | list):
-            for write, result in zip(writers, results, strict=False):
-                write(threads, result)
-        else:
-            writers[0](threads, results)  # type: ignore[arg-type]
+    write = writers[0] if len(writers) == 1 else partial(_write_each, writers)
+    # Most instructions have one of these two forms, and a list would cost as much as their work.
+    if len(readers) == 1:
+        (a,) = readers
+        return lambda threads: write(threads, function(a(threads)))
+    if len(readers) == 2:
+        a, b = readers
+        return lambda threads: write(threads, function(a(threads), b(threads)))
+    return lambda threads: write(threads, function(*[read(threads) for read in readers]))
 
-    return step
+
+def _write_each(writers: Sequence[Writer], threads: Threads, results: Any) -> None:
+    for write, result in zip(writers, results, strict=True):
+        write(threads, result)
 
 
 def unpacked(word: Array, type: DataType, count: int = 2) -> list[Array]:
