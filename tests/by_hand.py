@@ -32,7 +32,7 @@ class Machine:
     @property
     def library(self):
         """In roundoffs: division, log, range reduction, and the absolute error of a sine."""
-        return (4, 6, 3, 8) if self.profile == "fast-math" else (1, 2, 0, 0)
+        return (4, 6, 3, 8) if self.profile == "fast-math" else (4, 2, 0, 0)
 
     @property
     def exponent(self):

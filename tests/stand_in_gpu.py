@@ -21,7 +21,7 @@ from ropespec.conformance.backends.triton.launch import bind, launch
 NAME = "stand-in GPU"
 ASSERTED = "CUDA error: device-side assert triggered"
 _MIXED = "Expected all tensors to be on the same device, but found cuda:0 and cpu!"
-_TENSOR = torch.Tensor
+_TENSOR, _TRITONS_OWN = torch.Tensor, JITFunction.run
 # These take tensors from both sides.
 _CROSSING = (
     _TENSOR.copy_,
@@ -99,7 +99,10 @@ class Card(TorchFunctionMode):
 
 def _launch(kernel, *positional, grid, warmup, **keywords):
     with torch._C.DisableTorchFunction():
+        if warmup:  # which only compiles
+            return _TRITONS_OWN(kernel, *positional, grid=grid, warmup=True, **keywords)
         launch(kernel, grid, bind(kernel, positional, keywords))
+        return None
 
 
 def _launch_source(source, name, geometry, arguments, device):

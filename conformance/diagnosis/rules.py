@@ -135,8 +135,10 @@ def named_by_rule(run: Run) -> Iterator[tuple[Name, list[Case]]]:
         # The same error in a call that the mistake leaves alone has some other cause.
         elsewhere = {error_of(finding) for case, finding in shown if case.id not in expected}
         cases = [c for c, f in shown if c.id in expected and error_of(f) not in elsewhere]
+        # A call that returned, rightly or wrongly, shows that it does not crash the kernel.
+        spared = ("pass",) if mistake.is_distinctive else ("pass", "fail")
         contradicted = mistake.always and any(
-            finding.status == "pass" and case.id in expected for case, finding in run
+            finding.status in spared and case.id in expected for case, finding in run
         )
         # A bare crash says what it is about only beside calls that do not crash.
         contrasted = mistake.is_distinctive or any(

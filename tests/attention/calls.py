@@ -30,8 +30,8 @@ def sized(kernel, rope, dtype, batch, heads, kv_heads, tokens, gradient=None, ca
     """A case of any size."""
     sizes = batch, tokens, heads, kv_heads
     conditions = Conditions(gradient=gradient)
-    probe = Probe("large", "", *sizes, "prefill", tokens + cached, "random", cached, conditions)
-    probe = replace(probe, many_heads=True)
+    probe = Probe("large", "", *sizes, "prefill", tokens + cached, "random", cached)
+    probe = replace(probe, conditions=conditions, many_heads=True)
     return Case(declaration_of(kernel).signature, "any", rope, probe, dtype, "")
 
 

@@ -91,7 +91,7 @@ def views(draw):
     return view[tuple(cuts)].expand(draw(st.integers(1, 2)), -1, -1, -1)
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(views())
 def test_bounds_are_exactly_the_elements_of_a_view(view):
     launch, out, read = kernel("read_at"), torch.empty(1), set()

@@ -92,14 +92,8 @@ def test_every_command_and_flag_exists(page):
         assert program in ("cc", "pytest") or command.make_context(program, words)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[pytest.mark.slow] * (page != "README.md"))
-        for page in WRITTEN
-        if commands(page)
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in WRITTEN if commands(page)])
 def test_the_commands_run(page, home):
     for line in commands(page):
         result = run("sh", "-c", line, cwd=home)

@@ -15,7 +15,6 @@ import ropespec
 from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES
 from ropespec.conformance.diagnosis.rules import named_by_rule
 from ropespec.conformance.diagnosis.search import CauseSearch
-from ropespec.conformance.harness.case import run_case
 from ropespec.conformance.kernel import declaration_of
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import plan_for
@@ -201,7 +200,8 @@ def test_a_broken_rule_is_named_whatever_its_message_says(id):
     inputs, options = way_for(id)
     broken = next(mistake for mistake in CONTRACT_MISTAKES if mistake.id == id)
     kernel = declaration_of(kernel_making([broken], inputs, **options))
-    cases = [c for c in plan_for(kernel, RunOptions()).cases if c.setting in ("d8", "d6", "d128")]
+    plan = plan_for(kernel, RunOptions())
+    cases = [c for c in plan.cases if c.setting in ("d8", "d6", "d128")]
     cases = [c for c in cases if c.dtype != "float16" and (id == "grid-limit" or not c.probe.large)]
 
     def reworded(finding):
@@ -209,5 +209,5 @@ def test_a_broken_rule_is_named_whatever_its_message_says(id):
         return replace(finding, message="", violation=violation)
 
     with sharing_vectors():
-        run = [(case, reworded(run_case(kernel, case))) for case in cases]
+        run = [(case, reworded(plan.run(case))) for case in cases]
     assert [name.id for name, named in named_by_rule(run) if named] == [id]

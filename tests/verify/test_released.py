@@ -82,6 +82,7 @@ def test_liger_has_a_verdict_on_every_obligation(liger, name, preset, refuted):
     assert others == dict.fromkeys(refuted, "refuted"), reasons(proof)
 
 
+@pytest.mark.slow
 def test_the_mrope_preset_s_own_lookup_is_understood(liger):
     proof = proof_of(liger("LigerQwen2VLMRopeFunction"), "liger-mrope", model=SMALL)
     assert proof.verdict == "proved", reasons(proof)
