@@ -11,6 +11,7 @@ from ropespec.conformance.backends.ptx.geometry import Geometry
 from ropespec.conformance.backends.ptx.syntax import Array
 
 WARP = 32
+TILES = (32, 16, 8, 4, 2)  # the sizes of the aligned parts of a warp that may meet alone
 # The mask of every thread. It is known by its identity, which saves looking at it.
 EVERY = np.ones((1, 1), bool)
 
@@ -65,7 +66,8 @@ class Lanes:
     batch: Batch
     mask: Array
     place: str
-    # How many barriers each thread's block has passed, and how often its warp has met.
+    # How many barriers each thread's block has passed, and how often its warp has met. The second
+    # has a last axis for `TILES`, of size 1 while only whole warps have met.
     barriers: Array
     warp_meetings: Array
 

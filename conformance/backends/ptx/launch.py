@@ -11,22 +11,23 @@ import numpy as np
 from ropespec.conformance.backends.ptx.areas import Area, Global, Private
 from ropespec.conformance.backends.ptx.buffers import Buffer
 from ropespec.conformance.backends.ptx.faults import BrokenRule, LaunchError
+from ropespec.conformance.backends.ptx.flow import BasicBlock
 from ropespec.conformance.backends.ptx.geometry import Geometry, sampled
 from ropespec.conformance.backends.ptx.lanes import EVERY, WARP, Batch
 from ropespec.conformance.backends.ptx.memory import Memory
 from ropespec.conformance.backends.ptx.module import Entry, Module
+from ropespec.conformance.backends.ptx.progress import Progress
 from ropespec.conformance.backends.ptx.races import Race, find_race
 from ropespec.conformance.backends.ptx.scheduler import OutOfSteps, Scheduler
 from ropespec.conformance.backends.ptx.syntax import Array
 from ropespec.conformance.backends.ptx.threads import Threads
+from ropespec.conformance.backends.ptx.wraps import watching_for_wraps
 from ropespec.conformance.finding import Unavailable, Unsupported, Violation
 from ropespec.spec.storage.memory import GRID, RACE
 
 # Threads in a batch: enough to hide Python's share of an instruction, and few enough for the cache.
 _BATCH_THREADS = 2**16
-# The basic blocks that a batch may run. Past them it hangs, unless it has this few for each
-# element of its arguments, and so may only be slow.
-_STEPS, _STEPS_PER_ELEMENT = 2**16, 8
+_STEPS = 2**16  # the basic blocks that a batch may run
 _SAMPLED_STEPS = 2**11
 # To show a race between blocks, the grid is run in this many parts, one after another.
 _PARTS = 16
@@ -56,7 +57,8 @@ def execute(
         return [Violation(GRID.id, f"a block has {threads:,} threads; {bounds}")]
     values = dict(zip(entry.parameters, parameters, strict=True))
     memory = Memory(module, values, buffers, geometry.shared_bytes, sample)
-    launch = _Launch(entry, geometry, memory, lockstep)
+    code = watching_for_wraps(entry) if sample else entry.blocks
+    launch = _Launch(entry, code, geometry, memory, lockstep)
     with np.errstate(all="ignore"):  # idle threads compute too
         try:
             return launch.sampled() if sample else launch.checked()
@@ -67,10 +69,12 @@ def execute(
 @dataclass
 class _Launch:
     entry: Entry
+    code: Sequence[BasicBlock]
     geometry: Geometry
     memory: Memory
     lockstep: bool
     _race: Race | None = None
+    _progress: Progress = field(init=False)  # of the latest batch
     _before: dict[Global, Array] = field(default_factory=dict)  # of the areas that are written
 
     def sampled(self) -> list[Violation]:
@@ -106,10 +110,15 @@ class _Launch:
         self, batches: Iterable[Array], turns: Sequence[Array] = (EVERY,), steps: int | None = None
     ) -> None:
         for blocks in batches:
-            threads = Threads(Batch(self.geometry, blocks[:, None]), self.memory)
-            allowed = steps or _STEPS * len(turns)
-            Scheduler(self.entry.blocks, threads, allowed, self._search_shared).run(turns)
+            self._run_batch(blocks, turns, steps or _STEPS * len(turns))
             self._search_shared()
+
+    def _run_batch(self, blocks: Array, turns: Sequence[Array], steps: int) -> None:
+        threads = Threads(Batch(self.geometry, blocks[:, None]), self.memory)
+        scheduler = Scheduler(self.code, threads, steps, self._search_shared)
+        self._progress = Progress(lambda: steps - scheduler.steps)
+        self.memory.is_kept = self._progress.note
+        scheduler.run(turns)
 
     def _search_shared(self) -> None:
         """Triton's compiler alone uses shared memory there, and is trusted with it."""
@@ -120,13 +129,11 @@ class _Launch:
                 area.accesses.clear()
 
     def _explained(self, fault: OutOfSteps) -> Exception:
+        if not self._progress.stalled:
+            return Unsupported("too slow to emulate: its threads take too many steps at this size")
         if fault.polls:
             return _waiting(fault.subject)
-        areas = [area for area in self.memory.areas if isinstance(area, Global)]
-        elements = max((prod(b.shape) for area in areas for b in area.buffers), default=0)
-        if elements * _STEPS_PER_ELEMENT > _STEPS:
-            return Unsupported("too slow to emulate: its threads take too many steps at this size")
-        deed = "is still running after far more steps than its arguments explain: it seems to hang"
+        deed = "is still running long after its last new access: it seems to hang"
         return LaunchError(f"{fault.subject} {deed}")
 
     def _keep(self, area: Area) -> None:

@@ -73,6 +73,8 @@ class Memory:
         self.constants: dict[object, Array] = {}  # what has been loaded from the parameters
         # Is told of an area before each store to it.
         self.before_store: Callable[[Area], None] = lambda area: None
+        # Is told of each access that may race, and says whether to record it.
+        self.is_kept: Callable[[Area, Access], bool] = lambda area, access: True
 
     def address_of(self, variable: Variable) -> int:
         if variable.space in ("global", "const"):
@@ -107,7 +109,9 @@ class Memory:
             Buffer.dense(f"the variable {_plain(n)}", v.ctypes.data, v.size) for n, v in variables
         ]
         known = [*self._buffers, *own]
-        found = next((b for b in known if b.address <= address < b.end), None)
+        inside = (b for b in known if b.address <= address < b.end)
+        # A pointer to the end of a buffer must still compare with those into it.
+        found = next(inside, None) or next((b for b in known if address == b.end), None)
         if found is None:
             return address
         if found.allocation not in self._windows:
@@ -163,7 +167,7 @@ class Memory:
 
     def _record(self, area: Area, access: Access) -> None:
         may_race = isinstance(area, Global) or (isinstance(area, Private) and not area.per_thread)
-        if may_race and not self._sample:
+        if may_race and not self._sample and self.is_kept(area, access):
             area.accesses.append(access)
 
     def _checked(self, request: Request, verb: str) -> Iterator[tuple[Lanes, Area, Array]]:
@@ -213,7 +217,7 @@ class Memory:
         passed = {buffer.allocation for buffer in self._buffers if buffer.address in words}
         passed.add(area.buffers[0].allocation)
         inner = words - {buffer.address for buffer in area.buffers}
-        return any(area.low <= word - area.origin < area.high for word in inner) and any(
+        return any(area.low <= word - area.origin <= area.high for word in inner) and any(
             buffer.allocation not in passed and not buffer.distance(area.origin + int(offset))
             for buffer in self._buffers
         )
@@ -221,9 +225,7 @@ class Memory:
     def _followed(self, request: Request, addresses: Array, low: int, verb: str) -> Request:
         """For a real address, such as one from a table of pointers."""
         is_real = request.bits == GENERIC and not window_of(low, GENERIC)
-        # What is just past the end of a buffer has overrun it.
-        places = (self._moved(low - back) + back for back in (0, 1) if is_real)
-        if moved := next((place for place in places if place != low), None):
+        if is_real and (moved := self._moved(low)) != low:
             area = self.areas[window_of(moved, GENERIC) - 1]
             inside = addresses - low <= area.high - moved % 2**GENERIC
             return replace(
@@ -245,11 +247,15 @@ def _among(request: Request, condition: Array) -> Request:
     return replace(request, lanes=replace(request.lanes, mask=mask))
 
 
+def wrapped(subject: str) -> BrokenRule:
+    deed = "uses an offset that has wrapped: compute offsets in 64 bits"
+    return BrokenRule(OVERFLOW, f"{subject} {deed}")
+
+
 def _stray(lanes: Lanes, area: Area, offsets: Array, outside: Array, verb: str) -> NoReturn:
     subject, offset = lanes.find(outside, offsets)
     if isinstance(area, Global) and area.may_have_wrapped(offset):
-        deed = "uses an offset that has wrapped: compute offsets in 64 bits"
-        raise BrokenRule(OVERFLOW, f"{subject} {deed}")
+        raise wrapped(subject)
     where = f"{area.location(offset)}, which has {area.extent(offset)}"
     raise BrokenRule(BOUNDS, f"{subject} {verb} out of bounds, at {where}")
 

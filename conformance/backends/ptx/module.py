@@ -30,7 +30,7 @@ _VARIABLE = re.compile(
 _BRACE = re.compile("[{}]")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     """A kernel."""
 

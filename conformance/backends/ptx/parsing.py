@@ -59,6 +59,8 @@ class Listing:
     variables: Mapping[str, Variable]  # the module's
     files: Mapping[int, str]
     instructions: list[Instruction] = field(default_factory=list)
+    # A function that is inlined twice still has one of each of its shared variables.
+    _shared: dict[tuple[str, int], list[Variable]] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=count)
 
     def label(self) -> Name:
@@ -130,6 +132,8 @@ class Listing:
             elif space := re.match(r"\.(shared|local|param)\b", text):
                 # What is passed to a function lies in the thread's own memory.
                 own = declared(text, "shared" if space[1] == "shared" else "local")
+                if space[1] == "shared":
+                    own = self._shared.setdefault((name, found.start()), own)
                 scope.update({variable.name: variable for variable in own})
             elif text and not text.startswith("."):
                 yield text, scope, frames

@@ -10,7 +10,7 @@ import numpy as np
 
 from ropespec.conformance.backends.ptx.areas import Access, Area, Private
 from ropespec.conformance.backends.ptx.buffers import zeros
-from ropespec.conformance.backends.ptx.lanes import WARP, Lanes, thread_name
+from ropespec.conformance.backends.ptx.lanes import TILES, WARP, Lanes, thread_name
 from ropespec.conformance.backends.ptx.syntax import Array
 
 # Where threads share more places than this in one area, an even sample of them is looked at.
@@ -21,13 +21,14 @@ _READS, _WRITES, _UPDATES = _KINDS.values()
 _EVENT = np.dtype(
     [(name, np.int64) for name in ("place", "block", "value")]
     + [(name, np.int32) for name in ("access", "kind", "thread", "warp", "barriers", "meetings")]
+    + [(name, np.int16) for name in ("tile", "part")]
 )
 # Two events are unordered if they agree in the first fields, and differ in the last.
 _UNORDERED = (
     (("place",), "block"),
     (("place", "block", "barriers"), "warp"),
-    (("place", "block", "barriers", "warp", "meetings"), "thread"),
 )
+_IN_A_TILE = ("place", "block", "barriers", "tile", "meetings")
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,18 @@ def find_race(area: Area, lockstep: bool) -> Race | None:
     contested = _contested(area, accesses, WARP if lockstep else 1)
     if contested is None:
         return None
-    events = np.concatenate(list(_events(accesses, *contested, grain)))
-    for same, different in _UNORDERED[: 2 if lockstep else 3]:
-        if pair := _conflict(events, same, different):
-            return _described(area, accesses, grain, *pair)
+    # Lanes are compared in the smallest tile that holds both, if any tile has met alone.
+    tiled = not lockstep and any(access.lanes.warp_meetings.shape[2] > 1 for access in accesses)
+    for level, size in enumerate(TILES if tiled else [WARP]):
+        events = np.concatenate(list(_events(accesses, *contested, grain, level)))
+        events["tile"] = events["thread"] // size
+        events["part"] = events["thread"] // (size // 2 if tiled else 1)
+        for same, different in [
+            *_UNORDERED * (not level),
+            *[(_IN_A_TILE, "part")] * (not lockstep),
+        ]:
+            if pair := _conflict(events, same, different):
+                return _described(area, accesses, grain, *pair)
     return None
 
 
@@ -95,7 +104,9 @@ def _contested(area: Area, accesses: Sequence[Access], unit: int) -> tuple[Array
     return marks, size
 
 
-def _events(accesses: Sequence[Access], marks: Array, size: int, grain: int) -> Iterator[Array]:
+def _events(
+    accesses: Sequence[Access], marks: Array, size: int, grain: int, level: int
+) -> Iterator[Array]:
     """One for each grain of a marked cell that a thread uses."""
     for number, access in enumerate(accesses):
         lanes, shape = access.lanes, (*access.lanes.batch.shape, access.width // grain)
@@ -109,7 +120,7 @@ def _events(accesses: Sequence[Access], marks: Array, size: int, grain: int) -> 
             "place": places,
             "block": lanes.batch.blocks[..., None],
             "barriers": lanes.barriers[..., None],
-            "meetings": lanes.warp_meetings[..., None],
+            "meetings": lanes.warp_meetings.take([level], -1, mode="clip"),
         }
         if access.stored is not None:
             fields["value"] = np.ascontiguousarray(lanes.spread(access.stored)).view(f"i{grain}")

@@ -14,7 +14,12 @@ import numpy as np
 from ropespec.conformance.backends.ptx.faults import BrokenRule, LaunchError
 from ropespec.conformance.backends.ptx.flow import BasicBlock
 from ropespec.conformance.backends.ptx.instructions import step_for
-from ropespec.conformance.backends.ptx.instructions.warps import is_barrier, members_of
+from ropespec.conformance.backends.ptx.instructions.warps import (
+    are_one_barrier,
+    is_barrier,
+    is_counted,
+    members_of,
+)
 from ropespec.conformance.backends.ptx.lanes import (
     EVERY,
     at,
@@ -127,10 +132,7 @@ class Scheduler:
         for index, mask in ready.items():
             _remove(self._parked, index, mask)
             _add(self._runnable, index, mask)
-        if ready:
-            met = reduce(joined, ready.values())
-            meetings = 1 if met is EVERY else self.threads.ballot(met) != 0
-            self.threads.warp_meetings = self.threads.warp_meetings + meetings
+            self.threads.count_meeting(mask, members_of(self._meeting(index))(self.threads))
         return bool(ready)
 
     def _ready(self, index: int) -> Array | None:
@@ -140,25 +142,27 @@ class Scheduler:
             subject = threads.lanes(meeting.place).subject(*first(stranger))
             wanted = f"the mask {int(at(members, *first(stranger))):#010x}"
             raise BrokenRule(RACE, f"{subject} is not in {wanted} of its own warp operation")
-        elsewhere = self._elsewhere(index)
-        if not elsewhere:
-            return mask
-        return narrowed(mask, members & threads.ballot(reduce(joined, elsewhere.values())) == 0)
+        absent = [threads.ballot(each) for each in self._runnable.values()]
+        absent += [self._apart(index, other, members) for other in self._parked if other != index]
+        return narrowed(mask, members & reduce(np.bitwise_or, absent) == 0) if absent else mask
 
-    def _elsewhere(self, index: int) -> dict[int, Array]:
-        """The threads that have not come to a meeting. Any two of `__syncwarp` are one meeting."""
-        is_sync = self._meeting(index).has("warp")
-        masks = dict(self._runnable)
-        for other, mask in self._parked.items():
-            if other != index and not (is_sync and self._meeting(other).has("warp")):
-                _add(masks, other, mask)
-        return masks
+    def _apart(self, index: int, other: int, members: Array) -> Array:
+        """The lanes that wait at another meeting. Two of `__syncwarp` with one mask are one."""
+        threads, mask, rival = self.threads, self._parked[other], self._meeting(other)
+        lanes = threads.ballot(mask)
+        if self._meeting(index).has("warp") and rival.has("warp"):
+            theirs = members_of(rival)(threads)
+            for each in np.unique(theirs * mask):
+                lanes = np.where(members == each, threads.ballot(mask & (theirs != each)), lanes)
+        return lanes
 
     def _release_barriers(self) -> None:
         """Nothing else can run, so in each block all that have not exited must be at one."""
         present = {index: mask.any(1, keepdims=True) for index, mask in self._parked.items()}
         for index in sorted(self._parked, key=lambda each: is_barrier(self._meeting(each))):
             for other in self._parked.keys() - {index}:
+                if are_one_barrier(self._meeting(index), self._meeting(other)):
+                    continue
                 if (stuck := narrowed(self._parked[index], present[other])) is not None:
                     raise self._stuck(index, other, stuck)
         self._runnable, self._parked = self._parked, {}
@@ -171,8 +175,10 @@ class Scheduler:
         there = np.broadcast_to(self._parked[other], self.threads.batch.shape)[row]
         name = thread_name(self.threads.batch.geometry, int(there.argmax()))
         if is_barrier(meeting):
+            if is_counted(meeting) or is_counted(rival):
+                return Unavailable(f"{subject}: a barrier for part of a block is not emulated")
             deed = "waits at a divergent barrier"
-        elif str(meeting) == str(rival):
+        elif str(meeting) == str(rival) and not meeting.has("warp"):
             return Unavailable(f"{subject}: lanes that meet at two {meeting} cannot be emulated")
         else:
             members = int(at(members_of(meeting)(self.threads), row, thread))

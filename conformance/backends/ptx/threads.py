@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ropespec.conformance.backends.ptx.faults import NotUnderstood
-from ropespec.conformance.backends.ptx.lanes import EVERY, WARP, Batch, Lanes
+from ropespec.conformance.backends.ptx.lanes import EVERY, TILES, WARP, Batch, Lanes
 from ropespec.conformance.backends.ptx.memory import Memory
 from ropespec.conformance.backends.ptx.syntax import (
     SINK,
@@ -35,10 +35,11 @@ class Threads:
     # quicker, and keeps a value small that is the same in many threads.
     kept: Container[str] = ()
     barriers: Array = field(default_factory=lambda: _NEVER)
-    warp_meetings: Array = field(default_factory=lambda: _NEVER)
+    warp_meetings: Array = field(default_factory=lambda: _NEVER[..., None])
     # Asynchronous copies: the groups that each thread has committed, and those yet to arrive.
     committed: Array = field(default_factory=lambda: _NEVER)
     copies: list[Any] = field(default_factory=list)
+    unwrapped: dict[str, Array] = field(default_factory=dict)  # in a sample; see `wraps`
 
     def lanes(self, place: str, mask: Array | None = None) -> Lanes:
         mask = self.active if mask is None else mask
@@ -53,6 +54,21 @@ class Threads:
         bits = mask * (np.uint32(1) << self.lane)
         warps = np.bitwise_or.reduceat(bits, np.arange(0, bits.shape[1], WARP), 1)
         return warps.take(self.batch.threads[0] // WARP, 1)
+
+    def count_meeting(self, mask: Array, members: Array) -> None:
+        """It counts for each tile in which a lane meets one from outside its half of the tile."""
+        if (members == 2**WARP - 1).all():
+            met: Any = 1 if mask is EVERY else (self.ballot(mask) != 0)[..., None]
+        else:
+            tiles = [
+                self.ballot(mask & (members & ~self._tile(size // 2) != 0)) & self._tile(size) != 0
+                for size in TILES
+            ]
+            met = np.stack(tiles, -1)
+        self.warp_meetings = self.warp_meetings + met
+
+    def _tile(self, size: int) -> Array:
+        return np.uint32(2**size - 1) << self.lane // size * size
 
     def from_lane(self, values: Array, lane: Array) -> Array:
         """Each thread's value from a lane of its warp. One that is absent gives any."""

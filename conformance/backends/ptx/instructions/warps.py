@@ -32,6 +32,18 @@ def is_barrier(instruction: Instruction) -> bool:
     return instruction.opcode in ("bar", "barrier") and not instruction.has("warp")
 
 
+def is_counted(barrier: Instruction) -> bool:
+    """Whether it says how many threads it is for."""
+    return len(barrier.operands) > 1 + barrier.has("red")
+
+
+def are_one_barrier(one: Instruction, other: Instruction) -> bool:
+    """Only `__syncthreads` and its like need every thread to be at the same instruction."""
+    anywhere = is_counted(one) or (one.opcode == "barrier" and not one.has("aligned"))
+    alike = (str(one), one.operands) == (str(other), other.operands)
+    return is_barrier(one) and one.has("sync") and anywhere and alike
+
+
 def members_of(instruction: Instruction) -> Reader:
     """The lanes that must arrive before a warp's operation can run."""
     named = instruction.has("sync") and not instruction.has("aligned")
@@ -60,8 +72,7 @@ def _barrier(instruction: Instruction) -> Step:
         return lambda threads: None
     if instruction.has("arrive", "cluster"):
         raise NotUnderstood
-    votes = instruction.has("red")
-    counted = len(instruction.operands) > 1 + votes
+    votes, counted = instruction.has("red"), is_counted(instruction)
 
     def meet(threads: Threads, _: Array, *operands: Array) -> list[Array]:
         if counted and (operands[0] < prod(threads.batch.geometry.block)).any():

@@ -1,0 +1,173 @@
+"""Whole launches of short PTX kernels: how their threads meet, and how they end."""
+
+import numpy as np
+import pytest
+import torch
+
+import ropespec
+from ropespec.conformance.backends import ptx
+from ropespec.conformance.backends.ptx import launch
+from ropespec.conformance.finding import Unavailable
+from ropespec.conformance.frameworks.torch import untouched
+
+KERNEL = """
+{functions}
+.visible .entry test(.param .u64 first, .param .u64 last) {{
+  .reg .b64 begin, end, own, at;
+  .reg .b32 t, i, v, mask, cell;
+  .reg .pred p;
+  .shared .align 4 .b8 row[256];
+  ld.param.u64 begin, [first];
+  ld.param.u64 end, [last];
+  mov.u32 t, %tid.x;
+  mad.wide.u32 own, t, 4, begin;
+  {body}
+  ret;
+}}
+"""
+# Each thread puts its number in the row; and it takes another's from there.
+PUT = "mov.u32 cell, row; mad.lo.u32 cell, t, 4, cell; st.shared.u32 [cell], t;"
+TAKE = """xor.b32 i, t, {}; mov.u32 cell, row; mad.lo.u32 cell, i, 4, cell;
+    ld.shared.u32 v, [cell]; st.u32 [own], v;"""
+
+
+def run(body, threads, size=None, functions=""):
+    """The words of its one buffer, and the messages of its violations."""
+    words = np.zeros(size or threads, np.uint32)
+    buffer = ptx.Buffer.dense("the words", words.ctypes.data, words.nbytes)
+    module = ptx.Module(KERNEL.format(body=body, functions=functions))
+    ends = [each.to_bytes(8, "little") for each in (buffer.address, buffer.end)]
+    found = ptx.execute(module, "test", ptx.Geometry.of((1,), (threads,), 0, 0), ends, [buffer])
+    return words.tolist(), [violation.message for violation in found]
+
+
+FILL = "L: st.u32 [own], 7; add.u64 own, own, 4; setp.lt.u64 p, own, end; @p bra L;"
+
+
+def test_a_pointer_to_the_end_of_a_buffer_bounds_a_loop():
+    assert run(FILL, 1, 5) == ([7] * 5, [])
+    (message,) = run("st.u32 [end], 7;", 1)[1]
+    assert "writes out of bounds" in message
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    monkeypatch.setattr(launch, "_STEPS", 2**11)
+
+
+def test_a_slow_launch_on_a_small_buffer_is_no_hang(few_steps):
+    dawdle = "mov.u32 i, 0; M: add.u32 i, i, 1; setp.lt.u32 p, i, 100; @p bra M;"
+    with pytest.raises(ropespec.Unsupported, match="too slow"):
+        run(FILL.replace("L:", f"L: {dawdle}"), 1, 64)
+
+
+def test_a_hang_on_a_large_buffer_is_not_declined_and_does_not_fill_the_memory(
+    few_steps, monkeypatch
+):
+    kept = []
+    monkeypatch.setattr(
+        launch._Launch, "_search_shared", lambda self: kept.extend(self.memory.areas)
+    )
+    wraps = """mov.u32 i, 0; L: mad.wide.u32 at, i, 4, begin; st.u32 [at], 7;
+        add.u32 i, i, 1; and.b32 i, i, 255; setp.lt.u32 p, i, 65536; @p bra L;"""
+    with pytest.raises(ptx.LaunchError, match="seems to hang"):
+        run(wraps, 1, 2**16)
+    assert 256 < sum(len(area.accesses) for area in kept) < 2**10
+
+
+def test_a_whole_warp_waits_for_lanes_that_first_meet_among_themselves():
+    body = f"""setp.ge.u32 p, t, 16; @p bra J; bar.warp.sync 0xffff;
+        J: {PUT} bar.warp.sync -1; {TAKE.format(16)}"""
+    assert run(body, 32) == ([t ^ 16 for t in range(32)], [])
+
+
+def branches(one, other, threads):
+    return f"{PUT} setp.ge.u32 p, t, {threads}; @p bra E; {one}; bra J; E: {other}; J: "
+
+
+@pytest.mark.parametrize(
+    ("meeting", "half"), [("bar.warp.sync -1", 16), ("bar.sync 1, 64", 32), ("barrier.sync 0", 32)]
+)
+def test_threads_may_meet_from_two_branches(meeting, half):
+    body = branches(meeting, meeting, half) + TAKE.format(half)
+    assert run(body, 2 * half) == ([t ^ half for t in range(2 * half)], [])
+
+
+def test_syncthreads_in_two_branches_is_divergent():
+    (message,) = run(branches("bar.sync 0", "bar.sync 0", 32), 64)[1]
+    assert "divergent barrier" in message
+
+
+@pytest.mark.parametrize("other", ["bar.sync 2, 32", "bar.sync 0", "bar.arrive 1, 64"])
+def test_barriers_for_parts_of_a_block_are_undecided(other):
+    with pytest.raises(Unavailable, match="part of a block"):
+        run(branches("bar.sync 1, 32", other, 32), 64)
+
+
+def test_two_calls_of_a_function_share_its_shared_variable():
+    function = """.func relay() { .reg .b32 t, v; .reg .pred p; .shared .align 4 .b8 value[4];
+        mov.u32 t, %tid.x; setp.eq.u32 p, t, 0; @p st.shared.u32 [value], t;
+        bar.sync 0; ld.shared.u32 v, [value]; ret; }"""
+    assert not run("call relay; bar.sync 0; call relay;", 64, functions=function)[1]
+    (message,) = run("call relay; call relay;", 64, functions=function)[1]
+    assert "in a race" in message
+
+
+@pytest.mark.parametrize("tile", [2, 8, 16, 32])
+@pytest.mark.parametrize("distance", [1, 4, 8, 16])
+def test_a_tile_of_a_warp_orders_only_its_own_lanes(tile, distance):
+    sync = f"and.b32 i, t, {32 - tile}; shl.b32 mask, {2**tile - 1}, i; bar.warp.sync mask;"
+    _, messages = run(PUT + sync + TAKE.format(distance), 64)
+    assert ["in a race" in each for each in messages] == [True] * (distance >= tile)
+
+
+def test_lanes_are_ordered_through_a_third():
+    body = f"""{PUT} and.b32 i, t, 15; setp.ne.u32 p, i, 0; @p bra A; bar.warp.sync 0x10001;
+        A: shl.b32 mask, 1, t; and.b32 mask, mask, 0x10002; setp.eq.u32 p, mask, 0; @p bra B;
+        bar.warp.sync 0x10002; setp.ne.u32 p, t, 1; @p bra B; {TAKE.format(1)} B:"""
+    assert not run(body, 32)[1]
+
+
+def wraps(index, blocks):
+    """Whether a sample finds a wrap in `at`, the index of a byte. `i` is the block's number."""
+    vast = untouched(2**34, torch.uint8)
+    body = f"mov.u32 i, %ctaid.x; {index}; add.u64 at, begin, at; st.u8 [at], 0;"
+    module = ptx.Module(KERNEL.format(body=body, functions=""))
+    geometry, pointers = ptx.Geometry.of((blocks,), (32,), 0, 0), [vast.data_ptr()] * 2
+    values = [each.to_bytes(8, "little") for each in pointers]
+    found = ptx.execute(module, "test", geometry, values, [ptx.Buffer.of("x", vast)], sample=True)
+    assert all(violation.clause == "memory.overflow" for violation in found)
+    return bool(found)
+
+
+WIDE = "mul.wide.u32 own, i, 4096; cvt.u32.u64 v, own"
+WRAPPING = {
+    "product": "mad.lo.u32 v, i, 4096, t; cvt.u64.u32 at, v",
+    "shift": "shl.b32 v, i, 12; or.b32 v, v, t; mul.wide.u32 at, v, 2",
+    "quotient": "mul.lo.u32 v, i, 4096; div.u32 v, v, 96; mul.wide.u32 at, v, 96",
+    "truncation": f"{WIDE}; cvt.u64.u32 at, v",
+    "in some lanes": """shl.b32 v, i, 12; setp.eq.u32 p, t, 3; @p bra J; mov.u32 v, 0;
+        J: cvt.u64.u32 at, v""",
+}
+HARMLESS = {
+    "wide": "mul.wide.u32 at, i, 4096",
+    "remainder": f"""{WIDE}; div.u64 at, own, 96; cvt.u32.u64 i, at; mul.lo.u32 i, i, 96;
+        sub.u32 v, v, i; cvt.u64.u32 at, v""",
+    "low bits": "mad.lo.u32 v, i, 4096, t; cvt.u64.u32 at, v; and.b64 at, at, 127",
+    "shortened mask": f"""{WIDE}; and.b64 own, own, 0xffffffc0; cvt.u32.u64 i, own;
+        sub.u32 v, v, i; cvt.u64.u32 at, v""",
+    "exact division": "mul.lo.u32 v, i, 7; mul.lo.u32 v, v, 0xb6db6db7; cvt.u64.u32 at, v",
+    "overwritten": "shl.b32 v, i, 12; setp.ge.u32 p, i, 9; @p mov.u32 v, 0; cvt.u64.u32 at, v",
+    "unused": "shl.b32 v, i, 12; setp.ge.u32 p, i, 9; cvt.u64.u32 at, v; @p ret",
+}
+
+
+@pytest.mark.parametrize("name", WRAPPING)
+def test_an_unsigned_offset_fails_from_the_first_block_in_which_it_wraps(name):
+    assert not wraps(WRAPPING[name], 2**20)
+    assert wraps(WRAPPING[name], 2**20 + 1)
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_a_wrap_that_changes_no_address_is_no_fault(name):
+    assert not wraps(HARMLESS[name], 2**22 - 3)
