@@ -171,3 +171,47 @@ def test_an_unsigned_offset_fails_from_the_first_block_in_which_it_wraps(name):
 @pytest.mark.parametrize("name", HARMLESS)
 def test_a_wrap_that_changes_no_address_is_no_fault(name):
     assert not wraps(HARMLESS[name], 2**22 - 3)
+
+
+def strided(count, offset, advance="add.u32 i, i, mask", test="setp.lt.s32 p, i, {}"):
+    """A grid-stride loop over `count` rows, in which `i` is the row."""
+    start = f"mov.u32 mask, %nctaid.x; cvt.u64.u32 own, i; mov.u32 cell, 0; L: {offset};"
+    store = "add.u64 at, begin, at; st.u8 [at], 0;"
+    return f"{start} {store} {advance}; {test.format(count)}; @p bra L; mov.u64 at, 0"
+
+
+NARROW = "shl.b32 v, i, 12; cvt.u64.u32 at, v"
+LOOPS = {
+    "plain": lambda n: strided(n, NARROW),
+    "in two steps": lambda n: strided(n, NARROW, "add.u32 cell, i, mask; add.u32 i, cell, 0"),
+    "with an offset of its own": lambda n: strided(
+        n,
+        "shl.b32 v, %ctaid.x, 12; add.u32 v, v, cell; cvt.u64.u32 at, v",
+        "add.u32 i, i, mask; add.u32 cell, cell, 32768",
+    ),
+    "with a wide bound": lambda n: strided(
+        n * 2**11,
+        "mov.u64 at, own",
+        "add.u32 i, i, mask; cvt.s64.s32 own, i",
+        "setp.lt.s64 p, own, {}",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_sample_reaches_the_last_turn_of_a_grid_stride_loop(name):
+    assert not wraps(LOOPS[name](2**20 - 1), 8)
+    assert wraps(LOOPS[name](2**20 + 1), 8)
+
+
+@pytest.mark.parametrize(
+    "offset",
+    [
+        "mul.wide.u32 at, i, 4096",
+        f"setp.ge.u32 p, i, 65536; @p ret; {NARROW}",
+        "sub.u32 v, i, cell; shl.b32 v, v, 12; cvt.u64.u32 at, v; mov.u32 cell, i",
+    ],
+    ids=["wide", "another way out", "more than counters"],
+)
+def test_no_turn_is_made_up(offset):
+    assert not wraps(strided(2**22, offset), 8)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ropespec.conformance.backends.ptx.parsing import LABEL, skipping
-from ropespec.conformance.backends.ptx.syntax import Instruction, Name, leaves
+from ropespec.conformance.backends.ptx.syntax import Address, Instruction, Name, Register, leaves
 
 BRANCHES = ("bra", "brx")
 ENDINGS = ("exit", "trap")
@@ -54,6 +54,23 @@ def basic_blocks(instructions: Sequence[Instruction]) -> list[BasicBlock]:
     return blocks
 
 
+def successors(blocks: Sequence[BasicBlock], index: int) -> list[int]:
+    block = blocks[index]
+    falls_through = not block.last or block.last.guard
+    return [*block.targets, *([index + 1] if falls_through else [])]
+
+
+def sources_of(names: set[str], instructions: Sequence[Instruction]) -> set[str]:
+    """These registers, and all that they are computed from, as far back as loads."""
+    found, count = set(names), 0
+    while count < (count := len(found)):
+        for each in reversed(instructions):
+            if any(result.name in found for result in each.results):
+                parts = leaves(tuple(p for p in each.operands if not isinstance(p, Address)))
+                found |= {p.name for p in parts if isinstance(p, Register) and p.bits > 1}
+    return found
+
+
 def _labels(instruction: Instruction | None) -> list[Name]:
     if instruction is None or instruction.opcode not in BRANCHES:
         return []
@@ -77,9 +94,7 @@ def _find_live_registers(blocks: Sequence[BasicBlock]) -> None:
     while changed:
         changed = False
         for index, block in reversed(list(enumerate(blocks))):
-            falls_through = not block.last or block.last.guard
-            following = [*block.targets, *([index + 1] if falls_through else [])]
-            live = set[str]().union(*(blocks[each].live_in for each in following))
+            live = set[str]().union(*(blocks[each].live_in for each in successors(blocks, index)))
             live |= block.last.reads if block.last else set()
             block.spent = []
             for instruction in reversed(block.instructions):

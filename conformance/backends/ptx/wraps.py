@@ -11,11 +11,12 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.flow import BasicBlock, basic_blocks
+from ropespec.conformance.backends.ptx.flow import BasicBlock, basic_blocks, sources_of
 from ropespec.conformance.backends.ptx.instructions import step_for
 from ropespec.conformance.backends.ptx.lanes import first, narrowed
 from ropespec.conformance.backends.ptx.memory import wrapped
 from ropespec.conformance.backends.ptx.module import Entry
+from ropespec.conformance.backends.ptx.shortcuts import shortcut
 from ropespec.conformance.backends.ptx.syntax import (
     PREDICATE,
     TYPES,
@@ -49,9 +50,14 @@ _PLAIN = {"lo", "wide", "to", "global", *(kind + bits for kind in "bus" for bits
 
 @lru_cache(maxsize=64)
 def watching_for_wraps(entry: Entry) -> list[BasicBlock]:
-    blocks, sources = basic_blocks(entry.instructions), _sources(entry.instructions)
-    for block in blocks:
+    """The kernel's code for a sample."""
+    pointers = {base.name for each in entry.instructions for base in _pointers(each)}
+    blocks, sources = basic_blocks(entry.instructions), sources_of(pointers, entry.instructions)
+    for index, block in enumerate(blocks):
         block.steps = [_watched(instruction, sources) for instruction in block.instructions]
+        if leap := shortcut(blocks, index):
+            block.steps.append(leap)
+            block.spent.append([])
     return blocks
 
 
@@ -60,16 +66,6 @@ def _pointers(instruction: Instruction) -> list[Register]:
         return []
     bases = (each.base for each in instruction.operands if isinstance(each, Address))
     return [base for base in bases if isinstance(base, Register) and base.bits == 64]
-
-
-def _sources(instructions: Sequence[Instruction]) -> set[str]:
-    """The registers that addresses are computed from."""
-    found, count = {base.name for each in instructions for base in _pointers(each)}, 0
-    while count < (count := len(found)):
-        for each in reversed(instructions):
-            if any(result.name in found for result in each.results):
-                found |= {part.name for part in _numbers(each) if isinstance(part, Register)}
-    return found
 
 
 def _numbers(instruction: Instruction) -> list[Operand]:
