@@ -156,6 +156,10 @@ HARMLESS = {
     "low bits": "mad.lo.u32 v, i, 4096, t; cvt.u64.u32 at, v; and.b64 at, at, 127",
     "shortened mask": f"""{WIDE}; and.b64 own, own, 0xffffffc0; cvt.u32.u64 i, own;
         sub.u32 v, v, i; cvt.u64.u32 at, v""",
+    "difference in wide registers": """shl.b32 v, i, 12; cvt.u64.u32 at, v;
+        mul.wide.u32 own, i, 4096; sub.u64 at, at, own; cvt.s64.s32 at, at""",
+    "negative, widened and cut": """sub.u32 v, 0, t; cvt.u64.u32 at, v; add.u64 at, at, 64;
+        cvt.s64.s32 at, at""",
     "exact division": "mul.lo.u32 v, i, 7; mul.lo.u32 v, v, 0xb6db6db7; cvt.u64.u32 at, v",
     "overwritten": "shl.b32 v, i, 12; setp.ge.u32 p, i, 9; @p mov.u32 v, 0; cvt.u64.u32 at, v",
     "unused": "shl.b32 v, i, 12; setp.ge.u32 p, i, 9; cvt.u64.u32 at, v; @p ret",
@@ -193,7 +197,7 @@ LOOPS = {
         n * 2**11,
         "mov.u64 at, own",
         "add.u32 i, i, mask; cvt.s64.s32 own, i",
-        "setp.lt.s64 p, own, {}",
+        "setp.gt.s64 p, {}, own",
     ),
 }
 

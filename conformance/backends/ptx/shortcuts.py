@@ -24,6 +24,7 @@ from ropespec.conformance.backends.ptx.syntax import (
 from ropespec.conformance.backends.ptx.threads import Threads, reader, writer
 
 _INTEGERS = {kind + bits for kind in "bus" for bits in ("32", "64")}
+_ORDERS: dict[tuple[str, ...], int] = {("lt",): 1, ("gt",): -1}  # of a counter and its bound
 
 
 @dataclass(frozen=True)
@@ -41,17 +42,18 @@ class Counter:
 
 @dataclass(frozen=True)
 class Shortcut:
-    """A step for the end of a loop, which goes on while `tested` is below its bound."""
+    """A step for the end of a loop, which goes on while `tested` is below `bound`."""
 
     counters: tuple[Counter, ...]
     tested: Counter
+    bound: Operand
     test: Instruction
 
     def __call__(self, threads: Threads) -> None:
         going = narrowed(threads.active, reader(self.test.results[0], PREDICATE)(threads))
         if going is None:
             return
-        bound = _number(self.test.operands[1], self.test.type.bits, threads)
+        bound = _number(self.bound, self.test.type.bits, threads)
         # What is tested or widened is taken no further than to where it wraps.
         widened = [each for each in self.counters if each.bits < each.register.bits]
         ends = [(each, 2 ** (each.bits - 1) - 1) for each in (self.tested, *widened)]
@@ -96,10 +98,10 @@ def shortcut(blocks: Sequence[BasicBlock], index: int) -> Shortcut | None:
                 counters[result] = copy if result.name in carried else source
         elif result.name in carried and (terms := _terms(result, writes, carried)):
             counters[result] = Counter(result, terms, result.bits)
-        elif result == last.guard and each.opcode == "setp" and each.modifiers[:-1] == ("lt",):
-            left, bound = each.operands
+        elif result == last.guard and each.opcode == "setp" and each.modifiers[:-1] in _ORDERS:
+            left, bound = each.operands[:: _ORDERS[each.modifiers[:-1]]]
             if left in counters and _is_fixed(bound, writes):
-                tested = counters[left], each
+                tested = counters[left], bound, each
     own = {counter.register.name: counter for counter in counters.values()}
     if tested is None or own.keys() != carried:
         return None

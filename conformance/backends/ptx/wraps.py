@@ -2,11 +2,11 @@
 
 Each register that an address depends on is given the value that it would have if nothing wrapped.
 A wrap alone is no fault: the compiler computes `i - i / n * n` in 32 bits, however large `i` is.
-It is one once a number that does not fit is widened or divided, and an address is made of that.
+It is one if an address falls short of its unwrapped value, or is made of a quotient of what did.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from ropespec.conformance.backends.ptx.flow import BasicBlock, basic_blocks, sources_of
 from ropespec.conformance.backends.ptx.instructions import step_for
 from ropespec.conformance.backends.ptx.lanes import first, narrowed
-from ropespec.conformance.backends.ptx.memory import wrapped
+from ropespec.conformance.backends.ptx.memory import GENERIC, wrapped
 from ropespec.conformance.backends.ptx.module import Entry
 from ropespec.conformance.backends.ptx.shortcuts import shortcut
 from ropespec.conformance.backends.ptx.syntax import (
@@ -22,6 +22,7 @@ from ropespec.conformance.backends.ptx.syntax import (
     TYPES,
     Address,
     Array,
+    DataType,
     Immediate,
     Instruction,
     Operand,
@@ -32,6 +33,7 @@ from ropespec.conformance.backends.ptx.threads import Step, Threads, reader
 
 # Unwrapped values are float64, so that these two pass through arithmetic.
 _UNKNOWN, _SPOILED = np.nan, np.inf
+_EXACT = 2**50
 _MAGIC = 2**24  # a larger constant is a hash's or a reciprocal, whose products are meant to wrap
 
 # What gives the same low bits, whether or not its operands have wrapped.
@@ -74,7 +76,7 @@ def _numbers(instruction: Instruction) -> list[Operand]:
 
 
 def _watched(instruction: Instruction, sources: set[str]) -> Step:
-    step, pointers, numbers = step_for(instruction), _pointers(instruction), _numbers(instruction)
+    step, pointers = step_for(instruction), _pointers(instruction)
     results = [each for each in instruction.results if each.name in sources]
     if not (pointers or results):
         return step
@@ -84,12 +86,13 @@ def _watched(instruction: Instruction, sources: set[str]) -> Step:
         if (mask := narrowed(threads.active, guard(threads))) is None:
             return
         for pointer in pointers:
-            if (astray := narrowed(mask, np.isinf(_unwrapped(pointer, threads)))) is not None:
+            lost = _lost(pointer, TYPES["s64"], threads)
+            if (astray := narrowed(mask, lost >= 2**32)) is not None:
                 raise wrapped(threads.lanes(instruction.place).subject(*first(astray)))
-        operands = [_unwrapped(each, threads) for each in numbers if results]
+        rules = [_rule(instruction, threads) for _ in results]
         step(threads)
-        for result in results:
-            value = _result(instruction, operands, _held(result, threads))
+        for result, rule in zip(results, rules, strict=True):
+            value = rule(_as_it_is(result, threads))
             if result.name in threads.kept or instruction.guard:
                 value = np.where(mask, value, threads.unwrapped.get(result.name, _UNKNOWN))
             threads.unwrapped[result.name] = value
@@ -97,33 +100,43 @@ def _watched(instruction: Instruction, sources: set[str]) -> Step:
     return watch
 
 
-def _held(register: Register, threads: Threads) -> Array:
-    """A negative number may be a large unsigned one, and a float64 does not hold a pointer."""
-    value = reader(register, TYPES[f"s{register.bits}"])(threads)
-    return np.where((value >= 0) & (value < 2.0**50), value, _UNKNOWN).astype(float)
+def _held(register: Operand, type: DataType, threads: Threads) -> Array:
+    """A pointer's is its place in its window, which a float64 can hold."""
+    value = reader(register, type)(threads).astype(np.int64)
+    return (value << 64 - GENERIC >> 64 - GENERIC).astype(float)
+
+
+def _as_it_is(register: Register, threads: Threads) -> Array:
+    """A negative number may be a large unsigned one."""
+    value = _held(register, TYPES[f"s{register.bits}"], threads)
+    return np.where(value >= 0, value, _UNKNOWN)
 
 
 def _unwrapped(operand: Operand, threads: Threads) -> Array:
     if isinstance(operand, Register):
         known = threads.unwrapped.get(operand.name)
-        return _held(operand, threads) if known is None else known
-    small = isinstance(operand, Immediate) and abs(operand.value) < _MAGIC
-    return np.full((1, 1), operand.value if small else _UNKNOWN, float)  # type: ignore[union-attr]
+        return _as_it_is(operand, threads) if known is None else known
+    value = operand.value if isinstance(operand, Immediate) else _UNKNOWN
+    return np.full((1, 1), value if -_MAGIC < value < _MAGIC else _UNKNOWN, float)
 
 
-def _result(instruction: Instruction, operands: Sequence[Array], held: Array) -> Array:
-    opcode, types = instruction.opcode, instruction.types
-    packs = len(instruction.results) > 1 or len(operands) != len(instruction.operands)
+def _lost(operand: Operand, type: DataType, threads: Threads) -> Array:
+    return _unwrapped(operand, threads) - _held(operand, type, threads)
+
+
+def _rule(instruction: Instruction, threads: Threads) -> Callable[[Array], Array]:
+    """Reads the operands now. It then gives the unwrapped result, from the one that is held."""
+    opcode, types, numbers = instruction.opcode, instruction.types, _numbers(instruction)
+    operands = [_unwrapped(each, threads) for each in numbers]
+    packs = len(instruction.results) > 1 or len(numbers) != len(instruction.operands)
     plain = _PLAIN.issuperset(instruction.modifiers) and bool(types) and not packs
-    divides = plain and (opcode == "div" or (opcode == "shr" and types[0].bits == 64))
-    if not (divides or (plain and opcode in _POLYNOMIALS)):
-        # Such as a mask, which may have been cut down to the bits that are kept later.
-        fit = reduce(operator.and_, (abs(each) < 2**31 for each in operands), np.True_)
-        return np.where(fit, held, _UNKNOWN)
-    spoiled = reduce(operator.or_, map(np.isinf, operands))
-    widens = instruction.has("wide") or types[0].bits > types[-1].bits
-    if not (widens or divides):
-        return np.where(spoiled, _SPOILED, _POLYNOMIALS[opcode](*operands))
-    if types[-1].bits == 32:
-        spoiled = reduce(operator.or_, (each >= 2**32 for each in operands[:2]), spoiled)
-    return np.where(spoiled, _SPOILED, held + 0 * sum(operands))  # unknown, if any of them is
+    if plain and opcode in _POLYNOMIALS:
+        spoiled = reduce(operator.or_, map(np.isinf, operands))
+        value = _POLYNOMIALS[opcode](*operands)
+        return lambda _: np.where(spoiled, _SPOILED, np.where(abs(value) < _EXACT, value, _UNKNOWN))
+    if plain and (opcode == "div" or (opcode == "shr" and types[0].bits == 64)):
+        lost = _lost(numbers[0], types[0], threads)
+        return lambda held: np.where(lost >= 2**32, _SPOILED, np.where(lost == 0, held, _UNKNOWN))
+    # Such as a mask, which may have been cut down to the bits that are kept later.
+    fit = reduce(operator.and_, (abs(each) < 2**31 for each in operands), np.True_)
+    return lambda held: np.where(fit, held, _UNKNOWN)
