@@ -1,0 +1,142 @@
+"""Finds an offset that has wrapped past 2^32, and so still leads to a place inside its tensor.
+
+Each register that an address depends on is given the value that it would have if nothing wrapped.
+A wrap alone is no fault: the compiler computes `i - i / n * n` in 32 bits, however large `i` is.
+It is one if an address falls short of its unwrapped value, or is made of a quotient of what did.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import lru_cache, reduce
+
+import numpy as np
+
+from ropespec.conformance.backends.ptx.flow import BasicBlock, basic_blocks, sources_of
+from ropespec.conformance.backends.ptx.instructions import step_for
+from ropespec.conformance.backends.ptx.lanes import first, narrowed
+from ropespec.conformance.backends.ptx.memory import GENERIC, wrapped
+from ropespec.conformance.backends.ptx.module import Entry
+from ropespec.conformance.backends.ptx.shortcuts import shortcut
+from ropespec.conformance.backends.ptx.syntax import (
+    PREDICATE,
+    TYPES,
+    Address,
+    Array,
+    DataType,
+    Immediate,
+    Instruction,
+    Operand,
+    Register,
+    leaves,
+)
+from ropespec.conformance.backends.ptx.threads import Step, Threads, reader
+
+# Unwrapped values are float64, so that these two pass through arithmetic.
+_UNKNOWN, _SPOILED = np.nan, np.inf
+_EXACT = 2**50
+_MAGIC = 2**24  # a larger constant is a hash's or a reciprocal, whose products are meant to wrap
+
+# What gives the same low bits, whether or not its operands have wrapped.
+_POLYNOMIALS: dict[str, Callable[..., Array]] = {
+    **dict.fromkeys(("mov", "cvt", "cvta"), operator.pos),
+    "neg": operator.neg,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "mad": lambda a, b, c: a * b + c,
+    "shl": lambda a, count: a * 2**count,
+    "or": lambda a, b: np.where(a.astype(np.int64) & b.astype(np.int64), _UNKNOWN, a + b),
+}
+_PLAIN = {"lo", "wide", "to", "global", *(kind + bits for kind in "bus" for bits in ("32", "64"))}
+
+
+@lru_cache(maxsize=64)
+def watching_for_wraps(entry: Entry) -> list[BasicBlock]:
+    """The kernel's code for a sample."""
+    pointers = {base.name for each in entry.instructions for base in _pointers(each)}
+    blocks, sources = basic_blocks(entry.instructions), sources_of(pointers, entry.instructions)
+    for index, block in enumerate(blocks):
+        block.steps = [_watched(instruction, sources) for instruction in block.instructions]
+        if leap := shortcut(blocks, index):
+            block.steps.append(leap)
+            block.spent.append([])
+    return blocks
+
+
+def _pointers(instruction: Instruction) -> list[Register]:
+    if instruction.opcode not in ("ld", "st", "atom", "red", "cp"):  # a prefetch may go anywhere
+        return []
+    bases = (each.base for each in instruction.operands if isinstance(each, Address))
+    return [base for base in bases if isinstance(base, Register) and base.bits == 64]
+
+
+def _numbers(instruction: Instruction) -> list[Operand]:
+    parts = leaves(tuple(each for each in instruction.operands if not isinstance(each, Address)))
+    return [part for part in parts if not (isinstance(part, Register) and part.bits < 16)]
+
+
+def _watched(instruction: Instruction, sources: set[str]) -> Step:
+    step, pointers = step_for(instruction), _pointers(instruction)
+    results = [each for each in instruction.results if each.name in sources]
+    if not (pointers or results):
+        return step
+    guard = reader(instruction.guard or Immediate(1), PREDICATE)
+
+    def watch(threads: Threads) -> None:
+        if (mask := narrowed(threads.active, guard(threads))) is None:
+            return
+        for pointer in pointers:
+            lost = _lost(pointer, TYPES["s64"], threads)
+            if (astray := narrowed(mask, lost >= 2**32)) is not None:
+                raise wrapped(threads.lanes(instruction.place).subject(*first(astray)))
+        rules = [_rule(instruction, threads) for _ in results]
+        step(threads)
+        for result, rule in zip(results, rules, strict=True):
+            value = rule(_as_it_is(result, threads))
+            if result.name in threads.kept or instruction.guard:
+                value = np.where(mask, value, threads.unwrapped.get(result.name, _UNKNOWN))
+            threads.unwrapped[result.name] = value
+
+    return watch
+
+
+def _held(register: Operand, type: DataType, threads: Threads) -> Array:
+    """A pointer's is its place in its window, which a float64 can hold."""
+    value = reader(register, type)(threads).astype(np.int64)
+    return (value << 64 - GENERIC >> 64 - GENERIC).astype(float)
+
+
+def _as_it_is(register: Register, threads: Threads) -> Array:
+    """A negative number may be a large unsigned one."""
+    value = _held(register, TYPES[f"s{register.bits}"], threads)
+    return np.where(value >= 0, value, _UNKNOWN)
+
+
+def _unwrapped(operand: Operand, threads: Threads) -> Array:
+    if isinstance(operand, Register):
+        known = threads.unwrapped.get(operand.name)
+        return _as_it_is(operand, threads) if known is None else known
+    value = operand.value if isinstance(operand, Immediate) else _UNKNOWN
+    return np.full((1, 1), value if -_MAGIC < value < _MAGIC else _UNKNOWN, float)
+
+
+def _lost(operand: Operand, type: DataType, threads: Threads) -> Array:
+    return _unwrapped(operand, threads) - _held(operand, type, threads)
+
+
+def _rule(instruction: Instruction, threads: Threads) -> Callable[[Array], Array]:
+    """Reads the operands now. It then gives the unwrapped result, from the one that is held."""
+    opcode, types, numbers = instruction.opcode, instruction.types, _numbers(instruction)
+    operands = [_unwrapped(each, threads) for each in numbers]
+    packs = len(instruction.results) > 1 or len(numbers) != len(instruction.operands)
+    plain = _PLAIN.issuperset(instruction.modifiers) and bool(types) and not packs
+    if plain and opcode in _POLYNOMIALS:
+        spoiled = reduce(operator.or_, map(np.isinf, operands))
+        value = _POLYNOMIALS[opcode](*operands)
+        return lambda _: np.where(spoiled, _SPOILED, np.where(abs(value) < _EXACT, value, _UNKNOWN))
+    if plain and (opcode == "div" or (opcode == "shr" and types[0].bits == 64)):
+        lost = _lost(numbers[0], types[0], threads)
+        return lambda held: np.where(lost >= 2**32, _SPOILED, np.where(lost == 0, held, _UNKNOWN))
+    # Such as a mask, which may have been cut down to the bits that are kept later.
+    fit = reduce(operator.and_, (abs(each) < 2**31 for each in operands), np.True_)
+    return lambda held: np.where(fit, held, _UNKNOWN)
