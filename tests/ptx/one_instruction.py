@@ -49,9 +49,9 @@ def run(body, widths, rows, device="cpu"):
 
 def _emulated(text, table):
     geometry, address = ptx.Geometry.of((len(table) // BLOCK,), (BLOCK,), 0, 0), table.ctypes.data
-    buffer = ptx.Buffer.dense("the table", address, table.nbytes)
+    buffer = ptx.TensorView.dense("the table", address, table.nbytes)
     parameters = [address.to_bytes(8, "little")]
-    assert ptx.execute(ptx.Module(text), "test", geometry, parameters, [buffer]) == []
+    assert ptx.execute(ptx.PtxModule(text), "test", geometry, parameters, [buffer]) == []
 
 
 def _on_a_card(text, table):

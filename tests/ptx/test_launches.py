@@ -34,8 +34,8 @@ TAKE = """xor.b32 i, t, {}; mov.u32 cell, row; mad.lo.u32 cell, i, 4, cell;
 def run(body, threads, size=None, functions=""):
     """The words of its one buffer, and the messages of its violations."""
     words = np.zeros(size or threads, np.uint32)
-    buffer = ptx.Buffer.dense("the words", words.ctypes.data, words.nbytes)
-    module = ptx.Module(KERNEL.format(body=body, functions=functions))
+    buffer = ptx.TensorView.dense("the words", words.ctypes.data, words.nbytes)
+    module = ptx.PtxModule(KERNEL.format(body=body, functions=functions))
     ends = [each.to_bytes(8, "little") for each in (buffer.address, buffer.end)]
     found = ptx.execute(module, "test", ptx.Geometry.of((1,), (threads,), 0, 0), ends, [buffer])
     return words.tolist(), [violation.message for violation in found]
@@ -132,10 +132,12 @@ def wraps(index, blocks):
     """Whether a sample finds a wrap in `at`, the index of a byte. `i` is the block's number."""
     vast = untouched(2**34, torch.uint8)
     body = f"mov.u32 i, %ctaid.x; {index}; add.u64 at, begin, at; st.u8 [at], 0;"
-    module = ptx.Module(KERNEL.format(body=body, functions=""))
+    module = ptx.PtxModule(KERNEL.format(body=body, functions=""))
     geometry, pointers = ptx.Geometry.of((blocks,), (32,), 0, 0), [vast.data_ptr()] * 2
     values = [each.to_bytes(8, "little") for each in pointers]
-    found = ptx.execute(module, "test", geometry, values, [ptx.Buffer.of("x", vast)], sample=True)
+    found = ptx.execute(
+        module, "test", geometry, values, [ptx.TensorView.of("x", vast)], sample=True
+    )
     assert all(violation.clause == "memory.overflow" for violation in found)
     return bool(found)
 

@@ -14,7 +14,7 @@ from ropespec.conformance.backends.cuda.arguments import packed
 from ropespec.conformance.backends.cuda.program import Program, program_for
 from ropespec.conformance.backends.cuda.source import Source
 from ropespec.conformance.backends.dry_run import sized
-from ropespec.conformance.backends.ptx import Buffer, Geometry, LaunchError, execute
+from ropespec.conformance.backends.ptx import Geometry, LaunchError, TensorView, execute
 from ropespec.conformance.finding import Violation
 from ropespec.spec.storage.memory import GRID
 from ropespec.spec.validation import InputError
@@ -100,7 +100,7 @@ class Function:
         known = watch.trace.arguments if watch else {}
         names = {tensor.data_ptr(): f" ({name})" for name, tensor in known.items()}
         buffers = [
-            Buffer.of(f"argument {number}{names.get(tensor.data_ptr(), '')}", tensor)
+            TensorView.of(f"argument {number}{names.get(tensor.data_ptr(), '')}", tensor)
             for number, tensor in enumerate(args, 1)
             if isinstance(tensor, torch.Tensor)
         ]

@@ -6,10 +6,10 @@ operation however many threads run it. `module` reads the text, `flow` finds the
 watch what they do.
 """
 
-from ropespec.conformance.backends.ptx.buffers import Buffer
+from ropespec.conformance.backends.ptx.buffers import TensorView
 from ropespec.conformance.backends.ptx.faults import LaunchError
 from ropespec.conformance.backends.ptx.geometry import Geometry
 from ropespec.conformance.backends.ptx.launch import execute
-from ropespec.conformance.backends.ptx.module import Module
+from ropespec.conformance.backends.ptx.module import PtxModule
 
-__all__ = ["Buffer", "Geometry", "LaunchError", "Module", "execute"]
+__all__ = ["Geometry", "LaunchError", "PtxModule", "TensorView", "execute"]

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ropespec.conformance.backends.ptx.buffers import Buffer, bytes_at, zeros
-from ropespec.conformance.backends.ptx.lanes import Batch, Lanes
+from ropespec.conformance.backends.ptx.buffers import TensorView, bytes_at, zeros
+from ropespec.conformance.backends.ptx.lanes import ActiveThreads, Batch
 from ropespec.conformance.backends.ptx.syntax import Array
 
 _WIDEST_ACCESS = 32
@@ -18,8 +18,8 @@ _PAGE = 4096  # a pointer keeps its alignment up to this
 
 
 @dataclass(frozen=True)
-class Access:
-    lanes: Lanes
+class MemoryAccess:
+    lanes: ActiveThreads
     kind: str  # reads, writes, or updates for an atomic
     indices: Array  # compact, and in units of its width
     width: int
@@ -32,13 +32,13 @@ class Area:
 
     low: int
     high: int
-    accesses: list[Access] = field(default_factory=list, init=False)
+    accesses: list[MemoryAccess] = field(default_factory=list, init=False)
     start: int = field(default=0, init=False)  # where offset 0 lies in its window
 
     def content(self, batch: Batch) -> NDArray[np.uint8]:
         raise NotImplementedError
 
-    def indices(self, offsets: Array, lanes: Lanes) -> Array:
+    def indices(self, offsets: Array, lanes: ActiveThreads) -> Array:
         """Into its content."""
         return offsets
 
@@ -72,7 +72,7 @@ class Private(Area):
             self._held = batch, np.full(copies * self.pitch, 0xFF, np.uint8)
         return self._held[1]
 
-    def indices(self, offsets: Array, lanes: Lanes) -> Array:
+    def indices(self, offsets: Array, lanes: ActiveThreads) -> Array:
         batch = lanes.batch
         copy = batch.rows * batch.shape[1] + batch.threads if self.per_thread else batch.rows
         return offsets + lanes.compact(copy * self.pitch)
@@ -97,7 +97,7 @@ class Parameter(Area):
 class Global(Area):
     """The buffers that lie in one allocation. A sample's are too vast to have their gaps mapped."""
 
-    def __init__(self, buffers: Sequence[Buffer], sample: bool) -> None:
+    def __init__(self, buffers: Sequence[TensorView], sample: bool) -> None:
         begin, end = min(b.address for b in buffers), max(b.end for b in buffers)
         self.origin = begin - begin % _PAGE  # the real address of offset 0
         super().__init__(begin - self.origin, end - self.origin)
@@ -133,7 +133,7 @@ class Global(Area):
         foreign = as_words(self._owned, np.dtype(f"i{min(width, 8)}"), width).take(indices, 0) != -1
         return np.asarray(foreign.any(-1)) if foreign.any() else None
 
-    def nearest(self, offset: int) -> Buffer:
+    def nearest(self, offset: int) -> TensorView:
         return min(self.buffers, key=lambda buffer: buffer.distance(self.origin + offset))
 
     def location(self, offset: int) -> str:

@@ -1,4 +1,4 @@
-"""`Buffer`: memory that a kernel may touch."""
+"""`TensorView`: memory that a kernel may touch."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from ropespec.conformance.frameworks.base import unreserved
 
 
 @dataclass(frozen=True)
-class Buffer:
+class TensorView:
     """A tensor's own elements, and not the gaps between them. Strides count elements."""
 
     name: str
@@ -23,12 +23,12 @@ class Buffer:
     allocation: int  # the same for views of one storage, between which a pointer may move
 
     @classmethod
-    def of(cls, name: str, tensor: Any) -> "Buffer":
+    def of(cls, name: str, tensor: Any) -> "TensorView":
         layout = tensor.element_size(), tuple(tensor.shape), tensor.stride()
         return cls(name, tensor.data_ptr(), *layout, tensor.untyped_storage().data_ptr())
 
     @classmethod
-    def dense(cls, name: str, address: int, size: int) -> "Buffer":
+    def dense(cls, name: str, address: int, size: int) -> "TensorView":
         return cls(name, address, 1, (size,), (1,), address)
 
     @cached_property

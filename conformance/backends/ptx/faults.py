@@ -13,5 +13,5 @@ class BrokenRule(Exception):
         self.violation = Violation(clause.id, message)
 
 
-class NotUnderstood(Exception):
+class UnknownForm(Exception):
     """An instruction, or this form of it, that the executor does not have."""

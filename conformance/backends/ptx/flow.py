@@ -6,7 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from ropespec.conformance.backends.ptx.parsing import LABEL, skipping
-from ropespec.conformance.backends.ptx.syntax import Address, Instruction, Name, Register, leaves
+from ropespec.conformance.backends.ptx.syntax import (
+    Address,
+    Identifier,
+    Instruction,
+    Register,
+    leaves,
+)
 
 BRANCHES = ("bra", "brx")
 ENDINGS = ("exit", "trap")
@@ -71,17 +77,17 @@ def sources_of(names: set[str], instructions: Sequence[Instruction]) -> set[str]
     return found
 
 
-def _labels(instruction: Instruction | None) -> list[Name]:
+def _labels(instruction: Instruction | None) -> list[Identifier]:
     if instruction is None or instruction.opcode not in BRANCHES:
         return []
-    return [each for each in leaves(instruction.operands) if isinstance(each, Name)]
+    return [each for each in leaves(instruction.operands) if isinstance(each, Identifier)]
 
 
 def _unguarded(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
     """A guard on anything that steers threads becomes a branch round it."""
     for number, instruction in enumerate(instructions):
         if instruction.guard and instruction.opcode in (*_MEETINGS, *ENDINGS, "brx"):
-            after = Name(f"after {number}")
+            after = Identifier(f"after {number}")
             yield skipping(instruction, after)
             yield replace(instruction, guard=None)
             yield Instruction(LABEL, operands=(after,))

@@ -1,4 +1,4 @@
-"""`Lanes`: the threads that execute an instruction together."""
+"""`ActiveThreads`: the threads that execute an instruction together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Lanes:
+class ActiveThreads:
     batch: Batch
     mask: Array
     place: str

@@ -9,13 +9,13 @@ from math import prod
 import numpy as np
 
 from ropespec.conformance.backends.ptx.areas import Area, Global, Private
-from ropespec.conformance.backends.ptx.buffers import Buffer
+from ropespec.conformance.backends.ptx.buffers import TensorView
 from ropespec.conformance.backends.ptx.faults import BrokenRule, LaunchError
 from ropespec.conformance.backends.ptx.flow import BasicBlock
 from ropespec.conformance.backends.ptx.geometry import Geometry, sampled
 from ropespec.conformance.backends.ptx.lanes import EVERY, WARP, Batch
-from ropespec.conformance.backends.ptx.memory import Memory
-from ropespec.conformance.backends.ptx.module import Entry, Module
+from ropespec.conformance.backends.ptx.memory import LaunchMemory
+from ropespec.conformance.backends.ptx.module import Entry, PtxModule
 from ropespec.conformance.backends.ptx.progress import Progress
 from ropespec.conformance.backends.ptx.races import Race, find_race
 from ropespec.conformance.backends.ptx.scheduler import OutOfSteps, Scheduler
@@ -34,11 +34,11 @@ _PARTS = 16
 
 
 def execute(
-    module: Module,
+    module: PtxModule,
     name: str,
     geometry: Geometry,
     parameters: Sequence[bytes],
-    buffers: Sequence[Buffer],
+    buffers: Sequence[TensorView],
     sample: bool = False,
     lockstep: bool = False,
 ) -> list[Violation]:
@@ -56,7 +56,7 @@ def execute(
         bounds = f"the kernel's launch bounds allow {entry.max_threads:,}"
         return [Violation(GRID.id, f"a block has {threads:,} threads; {bounds}")]
     values = dict(zip(entry.parameters, parameters, strict=True))
-    memory = Memory(module, values, buffers, geometry.shared_bytes, sample)
+    memory = LaunchMemory(module, values, buffers, geometry.shared_bytes, sample)
     code = watching_for_wraps(entry) if sample else entry.blocks
     launch = _Launch(entry, code, geometry, memory, lockstep)
     with np.errstate(all="ignore"):  # idle threads compute too
@@ -71,7 +71,7 @@ class _Launch:
     entry: Entry
     code: Sequence[BasicBlock]
     geometry: Geometry
-    memory: Memory
+    memory: LaunchMemory
     lockstep: bool
     _race: Race | None = None
     _progress: Progress = field(init=False)  # of the latest batch

@@ -1,4 +1,4 @@
-"""`Memory`: a launch's address space. It checks each access, and records it for `races`.
+"""`LaunchMemory`: a launch's address space. It checks each access, and records it for `races`.
 
 Each area is moved to a window of its own, far from all others. So an address shows the area that
 its pointer came from, even when it has strayed far outside.
@@ -11,17 +11,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ropespec.conformance.backends.ptx.areas import (
-    Access,
     Area,
     Global,
+    MemoryAccess,
     Parameter,
     Private,
     as_words,
 )
-from ropespec.conformance.backends.ptx.buffers import Buffer
+from ropespec.conformance.backends.ptx.buffers import TensorView
 from ropespec.conformance.backends.ptx.faults import BrokenRule
-from ropespec.conformance.backends.ptx.lanes import EVERY, Lanes, first, narrowed
-from ropespec.conformance.backends.ptx.module import Module
+from ropespec.conformance.backends.ptx.lanes import EVERY, ActiveThreads, first, narrowed
+from ropespec.conformance.backends.ptx.module import PtxModule
 from ropespec.conformance.backends.ptx.syntax import Array, Variable
 from ropespec.conformance.finding import Unavailable
 from ropespec.spec.storage.memory import BOUNDS, OVERFLOW
@@ -45,7 +45,7 @@ def converted(address: Array, source: int, target: int) -> Array:
 class Request:
     """An access that is yet to be checked."""
 
-    lanes: Lanes
+    lanes: ActiveThreads
     addresses: Array  # int64
     bits: int  # GENERIC or SHARED
     dtype: np.dtype[Any]
@@ -56,12 +56,12 @@ class Request:
         return self.dtype.itemsize * self.count
 
 
-class Memory:
+class LaunchMemory:
     def __init__(
         self,
-        module: Module,
+        module: PtxModule,
         parameters: Mapping[Variable, bytes],
-        buffers: Sequence[Buffer],
+        buffers: Sequence[TensorView],
         shared_bytes: int,
         sample: bool,
     ) -> None:
@@ -74,7 +74,7 @@ class Memory:
         # Is told of an area before each store to it.
         self.before_store: Callable[[Area], None] = lambda area: None
         # Is told of each access that may race, and says whether to record it.
-        self.is_kept: Callable[[Area, Access], bool] = lambda area, access: True
+        self.is_kept: Callable[[Area, MemoryAccess], bool] = lambda area, access: True
 
     def address_of(self, variable: Variable) -> int:
         if variable.space in ("global", "const"):
@@ -106,7 +106,8 @@ class Memory:
             return address
         variables = self._module.contents.items()
         own = [
-            Buffer.dense(f"the variable {_plain(n)}", v.ctypes.data, v.size) for n, v in variables
+            TensorView.dense(f"the variable {_plain(n)}", v.ctypes.data, v.size)
+            for n, v in variables
         ]
         known = [*self._buffers, *own]
         inside = (b for b in known if b.address <= address < b.end)
@@ -129,7 +130,7 @@ class Memory:
             words = as_words(area.content(lanes.batch), request.dtype, request.width)
             part = lanes.spread(words.take(indices, 0))
             loaded = part if loaded is None else np.where(lanes.mask[..., None], part, loaded)
-            self._record(area, Access(lanes, "reads", indices, request.width))
+            self._record(area, MemoryAccess(lanes, "reads", indices, request.width))
         assert loaded is not None
         return loaded
 
@@ -143,7 +144,7 @@ class Memory:
                 words[:, 0][indices] = elements[0]
             else:
                 words[indices] = stored
-            self._record(area, Access(lanes, "writes", indices, request.width, stored))
+            self._record(area, MemoryAccess(lanes, "writes", indices, request.width, stored))
 
     def update(self, request: Request, change: Callable[..., Array], *operands: Array) -> Array:
         """Atomically, one thread after another. Gives what each found."""
@@ -162,15 +163,15 @@ class Memory:
             for turn in [waiting] if polls else _turns(waiting, targets[waiting]):
                 found.ravel()[turn] = old = words[targets[turn]]
                 words[targets[turn]] = change(old, *(values[turn] for values in given))
-            self._record(area, Access(lanes, "updates", indices, request.width))
+            self._record(area, MemoryAccess(lanes, "updates", indices, request.width))
         return found
 
-    def _record(self, area: Area, access: Access) -> None:
+    def _record(self, area: Area, access: MemoryAccess) -> None:
         may_race = isinstance(area, Global) or (isinstance(area, Private) and not area.per_thread)
         if may_race and not self._sample and self.is_kept(area, access):
             area.accesses.append(access)
 
-    def _checked(self, request: Request, verb: str) -> Iterator[tuple[Lanes, Area, Array]]:
+    def _checked(self, request: Request, verb: str) -> Iterator[tuple[ActiveThreads, Area, Array]]:
         """For each area that is reached: the threads that reach it, and the indices there."""
         lanes, bits, width = request.lanes, request.bits, request.width
         addresses = lanes.compact(request.addresses)
@@ -254,7 +255,7 @@ def wrapped(subject: str) -> BrokenRule:
     return BrokenRule(OVERFLOW, f"{subject} {deed}")
 
 
-def _stray(lanes: Lanes, area: Area, offsets: Array, outside: Array, verb: str) -> NoReturn:
+def _stray(lanes: ActiveThreads, area: Area, offsets: Array, outside: Array, verb: str) -> NoReturn:
     subject, offset = lanes.find(outside, offsets)
     if isinstance(area, Global) and area.may_have_wrapped(offset):
         raise wrapped(subject)

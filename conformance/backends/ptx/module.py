@@ -1,4 +1,4 @@
-"""`Module`: the kernels and the variables in a PTX file. Each is read when it is first used."""
+"""`PtxModule`: the kernels and the variables in a PTX file. Each is read when it is first used."""
 
 import re
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ class Entry:
         return basic_blocks(self.instructions)
 
 
-class Module:
+class PtxModule:
     def __init__(self, text: str) -> None:
         files = re.findall(r'^\s*\.file\s+(\d+)\s+"([^"]*)"', text, re.MULTILINE)
         self._files = {int(number): path for number, path in files}

@@ -16,9 +16,9 @@ from ropespec.conformance.backends.ptx.syntax import (
     SINK,
     TYPES,
     Address,
+    Identifier,
     Immediate,
     Instruction,
-    Name,
     Operand,
     Register,
     Variable,
@@ -63,8 +63,8 @@ class Listing:
     _shared: dict[tuple[str, int], list[Variable]] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=count)
 
-    def label(self) -> Name:
-        return Name(f"label {next(self._numbers)}")
+    def label(self) -> Identifier:
+        return Identifier(f"label {next(self._numbers)}")
 
     def add(
         self, name: str, given: Mapping[str, Operand], callers: tuple[str, ...] = (), site: str = ""
@@ -73,7 +73,7 @@ class Listing:
         statements = list(self._statements(name, ChainMap(dict(given), {**self.variables})))
         end = self.label()
         for statement, scope, frames in statements:
-            if isinstance(statement, Name):
+            if isinstance(statement, Identifier):
                 self._mark(statement)
                 continue
             place = ", called from ".join(dict.fromkeys(filter(None, [*frames, site])))
@@ -86,11 +86,11 @@ class Listing:
                 self.instructions.append(instruction)
         self._mark(end)
 
-    def _mark(self, label: Name) -> None:
+    def _mark(self, label: Identifier) -> None:
         self.instructions.append(Instruction(LABEL, operands=(label,)))
 
     def _call(self, call: Instruction, callers: tuple[str, ...]) -> None:
-        name = next((each.text for each in call.operands if isinstance(each, Name)), "")
+        name = next((each.text for each in call.operands if isinstance(each, Identifier)), "")
         actual = [part for each in call.operands if isinstance(each, tuple) for part in each]
         function = self.functions.get(name)
         if name == "__assertfail":
@@ -106,7 +106,9 @@ class Listing:
         elif name != "vprintf":  # it is left for the executor to refuse, if a thread gets there
             self.instructions.append(replace(call, opcode=f"call {name}".strip(), modifiers=()))
 
-    def _statements(self, name: str, scope: Scope) -> Iterator[tuple[str | Name, Scope, list[str]]]:
+    def _statements(
+        self, name: str, scope: Scope
+    ) -> Iterator[tuple[str | Identifier, Scope, list[str]]]:
         """A scope is whole only after the last of them, since a branch may precede its label."""
         frames: list[str] = []
         chains: dict[tuple[str, ...], list[str]] = {}
@@ -126,7 +128,7 @@ class Listing:
                 scope[label] = marked = self.label()
                 yield marked, scope, frames
             elif text.startswith(".branchtargets"):
-                scope[label] = tuple(map(Name, re.findall(r"[\w$%]+", text)[1:]))
+                scope[label] = tuple(map(Identifier, re.findall(r"[\w$%]+", text)[1:]))
             elif text.startswith(".reg"):
                 scope.update(_registers(text, next(self._numbers)))
             elif space := re.match(r"\.(shared|local|param)\b", text):
@@ -144,7 +146,7 @@ class Listing:
         return f"{PurePath(path).name}, line {line}" if own else ""
 
 
-def skipping(instruction: Instruction, label: Name) -> Instruction:
+def skipping(instruction: Instruction, label: Identifier) -> Instruction:
     """The branch that the threads take for which an instruction's guard is false."""
     assert instruction.guard
     unless = replace(instruction.guard, negated=not instruction.guard.negated)
@@ -213,7 +215,7 @@ def _operand(text: str, scope: Scope) -> Operand:
         return tuple(scope[each.text] for each in known) if is_table else known  # type: ignore[union-attr]
     if _SPECIAL.fullmatch(text):
         return Register(text, 32)
-    return SINK if text == "_" else immediate(text) or Name(text)
+    return SINK if text == "_" else immediate(text) or Identifier(text)
 
 
 def immediate(text: str) -> Immediate | None:

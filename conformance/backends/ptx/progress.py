@@ -6,7 +6,7 @@ Memory is finite, so one that hangs soon does nothing but repeat its accesses, o
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ropespec.conformance.backends.ptx.areas import Access, Area
+from ropespec.conformance.backends.ptx.areas import Area, MemoryAccess
 
 # In basic blocks. Most batches end within the first of these, and so pay nothing.
 _UNWATCHED, _RECORDED_REPEATS = 2**7, 2**9
@@ -18,7 +18,7 @@ class Progress:
     _seen: set[tuple[Area, str, str, int]] = field(default_factory=set)
     _last_new: int = 0
 
-    def note(self, area: Area, access: Access) -> bool:
+    def note(self, area: Area, access: MemoryAccess) -> bool:
         """Says whether to keep it for the search for races. A hang's would fill the memory."""
         if (now := self.clock()) < _UNWATCHED:
             return True

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.areas import Access, Area, Private
+from ropespec.conformance.backends.ptx.areas import Area, MemoryAccess, Private
 from ropespec.conformance.backends.ptx.buffers import zeros
-from ropespec.conformance.backends.ptx.lanes import TILES, WARP, Lanes, thread_name
+from ropespec.conformance.backends.ptx.lanes import TILES, WARP, ActiveThreads, thread_name
 from ropespec.conformance.backends.ptx.syntax import Array
 
 # Where threads share more places than this in one area, an even sample of them is looked at.
@@ -62,14 +62,14 @@ def find_race(area: Area, lockstep: bool) -> Race | None:
     return None
 
 
-def _cells(access: Access, size: int) -> Array:
+def _cells(access: MemoryAccess, size: int) -> Array:
     """The indices of the cells of this size that each thread covers, along a last axis."""
     count = access.width // size
     indices = access.indices[..., None]
     return indices if count == 1 else indices * count + np.arange(count)
 
 
-def _contested(area: Area, accesses: Sequence[Access], unit: int) -> tuple[Array, int] | None:
+def _contested(area: Area, accesses: Sequence[MemoryAccess], unit: int) -> tuple[Array, int] | None:
     """Marks the cells that one unit of threads writes and another uses, and gives their size.
 
     In most kernels there are none, which this shows in one pass.
@@ -80,7 +80,7 @@ def _contested(area: Area, accesses: Sequence[Access], unit: int) -> tuple[Array
     # The threads of one batch that are active together are numbered once.
     numbers: dict[tuple[int, int], Array] = {}
 
-    def units_of(lanes: Lanes) -> Array:
+    def units_of(lanes: ActiveThreads) -> Array:
         if (key := (id(lanes.batch), id(lanes.mask))) not in numbers:
             units = lanes.batch.blocks * 1024 + 1 + lanes.batch.threads // unit
             numbers[key] = lanes.compact(units.astype(np.int32))[..., None]
@@ -105,7 +105,7 @@ def _contested(area: Area, accesses: Sequence[Access], unit: int) -> tuple[Array
 
 
 def _events(
-    accesses: Sequence[Access], marks: Array, size: int, grain: int, level: int
+    accesses: Sequence[MemoryAccess], marks: Array, size: int, grain: int, level: int
 ) -> Iterator[Array]:
     """One for each grain of a marked cell that a thread uses."""
     for number, access in enumerate(accesses):
@@ -162,7 +162,7 @@ def _conflict(events: Array, same: Sequence[str], different: str) -> tuple[Array
 
 
 def _described(
-    area: Area, accesses: Sequence[Access], grain: int, earlier: Array, later: Array
+    area: Area, accesses: Sequence[MemoryAccess], grain: int, earlier: Array, later: Array
 ) -> Race:
     one, other = accesses[int(later["access"])], accesses[int(earlier["access"])]
     geometry, blocks = one.lanes.batch.geometry, (int(later["block"]), int(earlier["block"]))

@@ -85,14 +85,14 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Name:
+class Identifier:
     """A label, a function, or text that is not understood."""
 
     text: str
 
 
 # A tuple is a list in braces.
-Operand = Register | Immediate | Variable | Address | Name | tuple["Operand", ...]
+Operand = Register | Immediate | Variable | Address | Identifier | tuple["Operand", ...]
 
 # Takes a result that is not wanted.
 SINK = Register("_", 0)

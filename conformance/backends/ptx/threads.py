@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.faults import NotUnderstood
-from ropespec.conformance.backends.ptx.lanes import EVERY, TILES, WARP, Batch, Lanes
-from ropespec.conformance.backends.ptx.memory import Memory
+from ropespec.conformance.backends.ptx.faults import UnknownForm
+from ropespec.conformance.backends.ptx.lanes import EVERY, TILES, WARP, ActiveThreads, Batch
+from ropespec.conformance.backends.ptx.memory import LaunchMemory
 from ropespec.conformance.backends.ptx.syntax import (
     SINK,
     Array,
@@ -28,7 +28,7 @@ _NEVER = np.zeros((1, 1), np.int32)
 @dataclass
 class Threads:
     batch: Batch
-    memory: Memory
+    memory: LaunchMemory
     registers: dict[str, Array] = field(default_factory=dict)  # in any dtype of their width
     active: Array = field(default_factory=lambda: EVERY)
     # The registers that idle threads will read. Any other is overwritten in them too, which is
@@ -41,9 +41,9 @@ class Threads:
     copies: list[Any] = field(default_factory=list)
     unwrapped: dict[str, Array] = field(default_factory=dict)  # in a sample; see `wraps`
 
-    def lanes(self, place: str, mask: Array | None = None) -> Lanes:
+    def lanes(self, place: str, mask: Array | None = None) -> ActiveThreads:
         mask = self.active if mask is None else mask
-        return Lanes(self.batch, mask, place, self.barriers, self.warp_meetings)
+        return ActiveThreads(self.batch, mask, place, self.barriers, self.warp_meetings)
 
     @cached_property
     def lane(self) -> Array:
@@ -116,7 +116,7 @@ def reader(operand: Operand, type: DataType) -> Reader:
     if isinstance(operand, Variable):
         return lambda threads: _constant(threads.memory.address_of(operand), type)
     if not isinstance(operand, Register):
-        raise NotUnderstood
+        raise UnknownForm
     name, unwritten = operand.name, np.zeros((1, 1), unsigned(operand.bits))
 
     whole = dtype if operand.bits == type.bits else unwritten.dtype

@@ -25,7 +25,7 @@ _FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "fl
 
 # Each kernel's builds for the stand-in card, apart from any that it has for a real one.
 _builds: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-_modules: WeakKeyDictionary[Any, ptx.Module] = WeakKeyDictionary()
+_modules: WeakKeyDictionary[Any, ptx.PtxModule] = WeakKeyDictionary()
 
 
 def launch(
@@ -39,7 +39,7 @@ def launch(
     """`run` is Triton's own. It raises for a kernel that does not compile, as it would on a GPU."""
     built = _compiled(run, kernel, grid, positional, keywords)
     if built not in _modules:
-        _modules[built] = ptx.Module(built.asm["ptx"])
+        _modules[built] = ptx.PtxModule(built.asm["ptx"])
     module, metadata, arguments = (
         _modules[built],
         built.metadata,
@@ -55,7 +55,7 @@ def launch(
         for each in _flattened(name, type, arguments[name])
     ]
     buffers = [
-        ptx.Buffer.of(name, _tensor(value)) for name, type, value in passed if type[0] == "*"
+        ptx.TensorView.of(name, _tensor(value)) for name, type, value in passed if type[0] == "*"
     ]
     values = [_bytes(type, value) for _, type, value in passed]
     # The last parameters point to scratch memory, which such a kernel does not use.

@@ -17,6 +17,7 @@ from ropespec.conformance.finding import (
 )
 from ropespec.conformance.tracebacks import KernelError
 from ropespec.oracle.cases.case import Case
+from ropespec.spec.call.invocation import Sizes
 from ropespec.spec.call.strides import Strides
 
 Symptom = Callable[[Detail | None], bool]
@@ -60,7 +61,12 @@ def _is_twice_or_half(detail: Detail | None) -> bool:
 
 
 def _is_strided(case: Case) -> bool:
-    return any(map(case.probe.conditions.is_strided, case.signature.data))
+    """A view of one head or one token may be contiguous after all."""
+    probe, signature = case.probe, case.signature
+    tokens = probe.tokens * (probe.batch if signature.packed else 1)
+    sizes = Sizes(probe.batch, tokens, probe.heads, probe.kv_heads, 1, tokens + probe.cached)
+    operands = case.invocation(sizes).operands()
+    return not all(operands[name].is_contiguous for name in signature.data)
 
 
 CONTRACT_MISTAKES = (

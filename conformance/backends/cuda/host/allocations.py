@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ropespec.conformance.backends.ptx import Buffer
+from ropespec.conformance.backends.ptx import TensorView
 
 # Each storage that is still alive, with the size of its elements and the name for messages.
 _storages: WeakKeyDictionary[torch.UntypedStorage, tuple[int, str]] = WeakKeyDictionary()
@@ -35,15 +35,15 @@ def watch_data_ptr() -> None:
     torch.Tensor.data_ptr = data_ptr  # type: ignore[assignment, method-assign]
 
 
-def known_buffers(arguments: Mapping[str, torch.Tensor]) -> list[Buffer]:
+def known_buffers(arguments: Mapping[str, torch.Tensor]) -> list[TensorView]:
     """Of a check's arguments, only their own elements. Of any other tensor, its whole storage.
 
     A pointer to a slice may rightly be used for all the tensor that it was cut from.
     """
-    buffers = [Buffer.of(name, tensor) for name, tensor in arguments.items()]
+    buffers = [TensorView.of(name, tensor) for name, tensor in arguments.items()]
     guarded = {buffer.allocation for buffer in buffers}
     for storage, (itemsize, name) in list(_storages.items()):
         if (address := storage.data_ptr()) not in guarded:
             count = storage.nbytes() // itemsize
-            buffers.append(Buffer(name, address, itemsize, (count,), (1,), address))
+            buffers.append(TensorView(name, address, itemsize, (count,), (1,), address))
     return buffers

@@ -16,7 +16,7 @@ from ropespec.conformance.backends.cuda.host.call import HostCall
 from ropespec.conformance.backends.cuda.host.cards import Rota
 from ropespec.conformance.backends.cuda.module import untraced
 from ropespec.conformance.backends.dry_run import sized
-from ropespec.conformance.backends.ptx import Buffer, Geometry, LaunchError, Module, execute
+from ropespec.conformance.backends.ptx import Geometry, LaunchError, PtxModule, TensorView, execute
 from ropespec.conformance.backends.stand_ins import H100
 from ropespec.conformance.finding import Unavailable, Violation
 from ropespec.conformance.frameworks.torch import untouched
@@ -178,15 +178,15 @@ def _text(address: int) -> str:
 
 
 @cache
-def _module(image: int) -> Module:
+def _module(image: int) -> PtxModule:
     """A fat binary's header gives its length, and the PTX lies in it as a C string."""
     _, _, header, size = struct.unpack("IHHQ", ctypes.string_at(image, 16))
     content = ctypes.string_at(image + header, size)
     text = content[content.index(b"\n.version") :].partition(b"\0")[0]
-    return Module(text.decode(errors="replace"))
+    return PtxModule(text.decode(errors="replace"))
 
 
-def _buffers() -> list[Buffer]:
+def _buffers() -> list[TensorView]:
     watch = current_watch()
     return allocations.known_buffers(watch.trace.arguments if watch else {})
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ropespec.conformance.backends.ptx.faults import NotUnderstood
+from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.instructions import (
     bits,
     conversions,
@@ -24,7 +24,7 @@ def step_for(instruction: Instruction) -> Step:
     """One that is not understood is refused only when a thread executes it."""
     try:
         step = _maker(instruction)(instruction)
-    except (NotUnderstood, LookupError):  # such as a type or a modifier that no table has
+    except (UnknownForm, LookupError):  # such as a type or a modifier that no table has
         step = _refusal(instruction)
     return _guarded(instruction, step) if instruction.guard else step
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.faults import NotUnderstood
+from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.instructions.floats import clamped
 from ropespec.conformance.backends.ptx.instructions.operation import (
     Table,
@@ -48,7 +48,7 @@ def _to_tf32(instruction: Instruction) -> Callable[[Array], Array]:
         return np.where(np.isnan(values), values, near)
 
     if not mode or instruction.has("satfinite"):
-        raise NotUnderstood
+        raise UnknownForm
     return convert
 
 
@@ -73,7 +73,7 @@ def _of_one_element(instruction: Instruction) -> Callable[[Array], Array]:
             return lambda a: to_integer(a.astype(float)).astype(dtype)
         return lambda a: _saturated(to_integer(a.astype(float)), dtype)
     if not target.is_float:
-        raise NotUnderstood
+        raise UnknownForm
     if instruction.has("satfinite"):
         largest = limits(dtype)[1]
         return lambda a: rounded((a.astype(float).clip(-largest, largest), None), dtype, mode)
@@ -84,7 +84,7 @@ def _of_one_element(instruction: Instruction) -> Callable[[Array], Array]:
 
 def _convert(instruction: Instruction) -> Step:
     if len(instruction.types) != 2:
-        raise NotUnderstood
+        raise UnknownForm
     (target, source), convert = instruction.types, _of_one_element(instruction)
     clamps = target.is_float and instruction.has("sat", "relu")
     flushes = instruction.has("ftz")

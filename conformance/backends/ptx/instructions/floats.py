@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.faults import NotUnderstood
+from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.instructions.operation import Table, on_each_half, operation
 from ropespec.conformance.backends.ptx.instructions.rounding import (
     MODES,
@@ -48,7 +48,7 @@ def _fused_singles(a: Array, b: Array, c: Array) -> Array:
     product = a.astype(float) * b
     total = product + c
     result = total.astype(np.float32)
-    ties = total.view(np.uint64) << 35 == 2**63
+    ties = np.equal(total.view(np.uint64) << 35, 2**63)
     if ties.any() or ((abs(result) <= 2.0**-126) & (total != 0)).any():
         return rounded(exact_sum(product, c.astype(float)), result.dtype, "rn")
     return result
@@ -72,7 +72,7 @@ def _correctly_rounded(instruction: Instruction) -> Callable[..., Array]:
     opcode = "fma" if instruction.opcode == "mad" else instruction.opcode
     if opcode in _NATIVE and mode == "rn" and dtype.itemsize >= 4:
         return _NATIVE[opcode]
-    if (opcode, mode, dtype) == ("fma", "rn", np.float32):
+    if (opcode, mode, dtype.name) == ("fma", "rn", "float32"):
         return _fused_singles
     exact = _exact(opcode, dtype)
     return lambda *operands: rounded(exact(*(a.astype(np.float64) for a in operands)), dtype, mode)
@@ -167,7 +167,7 @@ def clamped(values: Array, instruction: Instruction) -> Array:
 def _arithmetic(instruction: Instruction) -> Step:
     opcode, type = instruction.opcode, instruction.type
     if len(instruction.types) > 1 or (opcode in ("min", "max") and len(instruction.operands) > 2):
-        raise NotUnderstood
+        raise UnknownForm
     if opcode in _SIGNS:
         function = _SIGNS[opcode]
     elif opcode in ("min", "max"):

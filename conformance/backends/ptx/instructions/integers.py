@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.faults import NotUnderstood
+from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.instructions.operation import Table, operation
 from ropespec.conformance.backends.ptx.syntax import PREDICATE, Array, DataType, Instruction
 from ropespec.conformance.backends.ptx.threads import Step
@@ -104,7 +104,7 @@ def _remainder(a: Array, b: Array) -> Array:
 
 def _dot_product(instruction: Instruction) -> Step:
     if len(instruction.types) != 2:
-        raise NotUnderstood
+        raise UnknownForm
 
     def dot(a: Array, b: Array, c: Array) -> Array:
         for shift in (0, 8, 16, 24):

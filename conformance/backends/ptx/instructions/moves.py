@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ropespec.conformance.backends.ptx.areas import Global, Private
-from ropespec.conformance.backends.ptx.faults import NotUnderstood
+from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.instructions.operation import (
     Table,
     on_each_half,
@@ -51,7 +51,7 @@ def _move(instruction: Instruction) -> Step:
 
 def address_reader(operand: Operand, bits: int) -> Reader:
     if not isinstance(operand, Address):
-        raise NotUnderstood
+        raise UnknownForm
     base, offset = operand.base, operand.offset
     if isinstance(base, Register) and base.bits == 32:
         narrow = reader(base, TYPES["s32"])
@@ -64,7 +64,7 @@ def address_reader(operand: Operand, bits: int) -> Reader:
 
 def _requester(instruction: Instruction, count: int = 1) -> Callable[[Threads], Request]:
     if instruction.has("shared::cluster", "async", "bulk"):
-        raise NotUnderstood
+        raise UnknownForm
     bits = SHARED if instruction.has(*_SHARED_SPACES) else GENERIC
     address, dtype = address_reader(instruction.operands[0], bits), instruction.type.storage
     place = instruction.place

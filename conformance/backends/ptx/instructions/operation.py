@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ropespec.conformance.backends.ptx.faults import NotUnderstood
+from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.syntax import (
     TYPES,
     Array,
@@ -34,7 +34,7 @@ def operation(
     operands = list(leaves(instruction.operands))
     types = [instruction.type] * len(operands) if types is None else types
     if len(types) != len(operands) or set(instruction.modifiers) - {*TYPES, *modifiers.split()}:
-        raise NotUnderstood
+        raise UnknownForm
     readers, writers = list(map(reader, operands, types)), list(map(writer, instruction.results))
 
     write = writers[0] if len(writers) == 1 else partial(_write_each, writers)

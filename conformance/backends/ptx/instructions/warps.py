@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.faults import NotUnderstood
+from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.instructions.moves import address_reader
 from ropespec.conformance.backends.ptx.instructions.operation import Table, packed, unpacked
 from ropespec.conformance.backends.ptx.lanes import WARP
@@ -55,7 +55,7 @@ def _together(
 ) -> Step:
     """The function takes the threads, and then the operands."""
     if len(types) != len(instruction.operands):
-        raise NotUnderstood
+        raise UnknownForm
     readers = list(map(reader, instruction.operands, types))
     writers = list(map(writer, instruction.results))
 
@@ -71,7 +71,7 @@ def _barrier(instruction: Instruction) -> Step:
     if instruction.has("warp"):
         return lambda threads: None
     if instruction.has("arrive", "cluster"):
-        raise NotUnderstood
+        raise UnknownForm
     votes, counted = instruction.has("red"), is_counted(instruction)
 
     def meet(threads: Threads, _: Array, *operands: Array) -> list[Array]:
@@ -129,7 +129,7 @@ def _reduce(instruction: Instruction) -> Step:
     operations |= {"min": np.minimum, "max": np.maximum}
     combine = operations[instruction.choice(*operations) or ""]
     if instruction.type.is_float:
-        raise NotUnderstood
+        raise UnknownForm
 
     def total(threads: Threads, values: Array, members: Array) -> list[Array]:
         result = values
@@ -160,7 +160,7 @@ def _elect(threads: Threads, members: Array) -> list[Array]:
 def _matrix(instruction: Instruction) -> Step:
     """Each eight lanes give the rows of an 8 by 8 matrix, of which every lane holds two entries."""
     if not instruction.has("m8n8") or not instruction.has("b16"):
-        raise NotUnderstood
+        raise UnknownForm
     bits = SHARED if instruction.has("shared", "shared::cta") else GENERIC
     rows, half = address_reader(instruction.operands[0], bits), TYPES["b16"]
     writers = list(map(writer, instruction.results))
