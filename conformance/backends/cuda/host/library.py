@@ -41,7 +41,7 @@ class EmulatedLibrary(ctypes.CDLL):
         super().__init__(path)
         plain: Any = self._FuncPtr
 
-        class Function(plain):  # type: ignore[misc]
+        class HostFunction(plain):  # type: ignore[misc]
             _flags_, _restype_ = plain._flags_, plain._restype_
 
             def __call__(self, *arguments: object) -> object:
@@ -51,7 +51,7 @@ class EmulatedLibrary(ctypes.CDLL):
                 with _server.called_through_ctypes():
                     return super().__call__(*arguments)
 
-        self._FuncPtr = Function
+        self._FuncPtr = HostFunction
 
 
 def load_library(sources: Sequence[Path], options: Sequence[str]) -> ctypes.CDLL:
