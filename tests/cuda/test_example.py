@@ -16,10 +16,10 @@ PAIRINGS = ("rope_half", "rope_interleaved")
 PLANTED = {
     "missing mask": (
         "i < pairs; i += blockDim.x * blockDim.y",
-        "i == thread; i += blockDim.x * blockDim.y",
+        "i <= pairs; i += blockDim.x * blockDim.y",
         "edges/*/float32",
         "memory.race",  # the cosines overrun into the sines
-        "cos_row[i] =",
+        "_row[i] =",
     ),
     "wrong stride": (
         "token * strides.token",
@@ -33,7 +33,7 @@ PLANTED = {
         "x + int(batch) * int(strides.batch)",
         "d128/spread",
         "memory.overflow",
-        "const T* from",
+        "from[first]",
     ),
     "dropped barrier": ("__syncthreads();", "", "d128/prefill/*/float32", "memory.race", "_row[i]"),
     "read past the table": (
