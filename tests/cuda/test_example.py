@@ -18,8 +18,8 @@ PLANTED = {
         "i < pairs; i += blockDim.x * blockDim.y",
         "i <= pairs; i += blockDim.x * blockDim.y",
         "edges/*/float32",
-        "memory.race",  # the cosines overrun into the sines
-        "_row[i] =",
+        "memory.bounds",
+        "cos_row[i] =",
     ),
     "wrong stride": (
         "token * strides.token",
