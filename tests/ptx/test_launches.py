@@ -179,6 +179,19 @@ def test_a_wrap_that_changes_no_address_is_no_fault(name):
     assert not wraps(HARMLESS[name], 2**22 - 3)
 
 
+COUNTS = {
+    "narrow": "setp.ge.s32 p, i, v",
+    "widened": "cvt.s64.s32 own, v; cvt.u64.u32 at, i; setp.ge.s64 p, at, own",
+}
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_a_count_that_wraps_and_leaves_work_undone_fails(name):
+    body = f"mul.lo.s32 v, %nctaid.x, 4096; {COUNTS[name]}; @p ret; cvt.u64.u32 at, i"
+    assert not wraps(body, 2**19 - 1)
+    assert wraps(body, 2**19) and wraps(body, 2**20)
+
+
 def strided(count, offset, advance="add.u32 i, i, mask", test="setp.lt.s32 p, i, {}"):
     """A grid-stride loop over `count` rows, in which `i` is the row."""
     start = f"mov.u32 mask, %nctaid.x; cvt.u64.u32 own, i; mov.u32 cell, 0; L: {offset};"

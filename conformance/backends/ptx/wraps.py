@@ -3,6 +3,7 @@
 Each register that an address depends on is given the value that it would have if nothing wrapped.
 A wrap alone is no fault: the compiler computes `i - i / n * n` in 32 bits, however large `i` is.
 It is one if an address falls short of its unwrapped value, or is made of a quotient of what did.
+It is one too if a count that all threads share has wrapped, and so changes a comparison.
 """
 
 import operator
@@ -11,6 +12,7 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
+from ropespec.conformance.backends.ptx.faults import BrokenRule
 from ropespec.conformance.backends.ptx.flow import BasicBlock, basic_blocks, sources_of
 from ropespec.conformance.backends.ptx.instructions import step_for
 from ropespec.conformance.backends.ptx.lanes import first, narrowed
@@ -30,6 +32,7 @@ from ropespec.conformance.backends.ptx.syntax import (
     leaves,
 )
 from ropespec.conformance.backends.ptx.threads import Step, Threads, reader
+from ropespec.spec.storage.memory import OVERFLOW
 
 # Unwrapped values are float64, so that these two pass through arithmetic.
 _UNKNOWN, _SPOILED = np.nan, np.inf
@@ -47,14 +50,15 @@ _POLYNOMIALS: dict[str, Callable[..., Array]] = {
     "shl": lambda a, count: a * 2**count,
     "or": lambda a, b: np.where(a.astype(np.int64) & b.astype(np.int64), _UNKNOWN, a + b),
 }
+_ORDERS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
 _PLAIN = {"lo", "wide", "to", "global", *(kind + bits for kind in "bus" for bits in ("32", "64"))}
 
 
 @lru_cache(maxsize=64)
 def watching_for_wraps(entry: Entry) -> list[BasicBlock]:
     """The kernel's code for a sample."""
-    pointers = {base.name for each in entry.instructions for base in _pointers(each)}
-    blocks, sources = basic_blocks(entry.instructions), sources_of(pointers, entry.instructions)
+    used = {r.name for each in entry.instructions for r in (*_pointers(each), *_compared(each))}
+    blocks, sources = basic_blocks(entry.instructions), sources_of(used, entry.instructions)
     for index, block in enumerate(blocks):
         block.steps = [_watched(instruction, sources) for instruction in block.instructions]
         if leap := shortcut(blocks, index):
@@ -70,6 +74,26 @@ def _pointers(instruction: Instruction) -> list[Register]:
     return [base for base in bases if isinstance(base, Register) and base.bits == 64]
 
 
+def _compared(instruction: Instruction) -> list[Register]:
+    """The two registers that an instruction puts in order, as integers."""
+    orders = instruction.opcode == "setp" and instruction.choice(*_ORDERS)
+    registers = [each for each in instruction.operands[:2] if isinstance(each, Register)]
+    integers = instruction.has("s32", "u32", "s64", "u64")
+    return registers if orders and integers and len(registers) == 2 else []
+
+
+def _misled(instruction: Instruction, threads: Threads) -> Array:
+    """The threads whose comparison comes out otherwise, because a shared count has wrapped."""
+    registers, type = _compared(instruction), instruction.type
+    order = _ORDERS[instruction.modifiers[0]]
+    held = [_held(each, type, threads) for each in registers]
+    true = [_unwrapped(each, threads) for each in registers]
+    lost = [
+        t.size == 1 and 2**32 <= (t - h).max() < _EXACT for t, h in zip(true, held, strict=True)
+    ]
+    return (order(*true) != order(*held)) & np.isfinite(true[0] + true[1]) & any(lost)
+
+
 def _numbers(instruction: Instruction) -> list[Operand]:
     parts = leaves(tuple(each for each in instruction.operands if not isinstance(each, Address)))
     return [part for part in parts if not (isinstance(part, Register) and part.bits < 16)]
@@ -78,7 +102,8 @@ def _numbers(instruction: Instruction) -> list[Operand]:
 def _watched(instruction: Instruction, sources: set[str]) -> Step:
     step, pointers = step_for(instruction), _pointers(instruction)
     results = [each for each in instruction.results if each.name in sources]
-    if not (pointers or results):
+    compares = bool(_compared(instruction))
+    if not (pointers or results or compares):
         return step
     guard = reader(instruction.guard or Immediate(1), PREDICATE)
 
@@ -89,6 +114,11 @@ def _watched(instruction: Instruction, sources: set[str]) -> Step:
             lost = _lost(pointer, TYPES["s64"], threads)
             if (astray := narrowed(mask, lost >= 2**32)) is not None:
                 raise wrapped(threads.lanes(instruction.place).subject(*first(astray)))
+        if compares and (astray := narrowed(mask, _misled(instruction, threads))) is not None:
+            subject = threads.lanes(instruction.place).subject(*first(astray))
+            raise BrokenRule(
+                OVERFLOW, f"{subject} uses a count that has wrapped: compute it in 64 bits"
+            )
         rules = [_rule(instruction, threads) for _ in results]
         step(threads)
         for result, rule in zip(results, rules, strict=True):
