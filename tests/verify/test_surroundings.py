@@ -132,7 +132,8 @@ UNANSWERED = {
     "platform.machine": lambda x: platform.machine() == "vax",
     "pathlib": lambda x: Path("fast-rope").exists(),
     "threading": lambda x: threading.current_thread().name == "server",
-    "the kernel uses": lambda x: importlib.util.find_spec("a_fast_path"),
+    # Which step of the search is named depends on what Python has cached.
+    "the kernel": lambda x: importlib.util.find_spec("a_fast_path"),
     "ModuleNotFoundError": imports_a_fast_path,
     "isEnabledFor": lambda x: LOG.isEnabledFor(1),
     "get_default_dtype": lambda x: torch.get_default_dtype() == torch.bfloat16,
