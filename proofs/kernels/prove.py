@@ -70,8 +70,13 @@ def _eagerly(harness: Harness, invocations: Sequence[Invocation[Any]]) -> Eviden
 def _through_triton(
     harness: Harness, invocations: Sequence[Invocation[Any]], limits: Mapping[str, int]
 ) -> Evidence:
-    from ropespec.proofs.kernels.triton.compiling import Compiler
-    from ropespec.proofs.kernels.triton.prove import prove_triton
+    try:
+        from ropespec.proofs.kernels.triton.compiling import Compiler
+        from ropespec.proofs.kernels.triton.prove import prove_triton
+    except ImportError as error:  # the prover leans on parts of Triton that old releases lack
+        evidence = Evidence()
+        evidence.doubt(f"the prover cannot use triton {sys.modules['triton'].__version__}: {error}")
+        return evidence
 
     prove = partial(prove_triton, harness, limits=limits, compiler=Compiler())
     # A launch is always for a GPU, even where the CPU is declared for the interpreter's sake.
