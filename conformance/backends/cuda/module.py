@@ -28,7 +28,7 @@ class Module:
 
     def __post_init__(self) -> None:
         if not torch.cuda.is_available():
-            program_for(self.source)  # so that source that cannot be emulated is refused now
+            program_for(self.source)  # so that source that does not compile is refused now
 
     def get_function(self, name: str) -> "Function":
         """An extern "C" kernel, or any other by an expression such as `rope<float>`."""

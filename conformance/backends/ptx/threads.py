@@ -82,7 +82,7 @@ class Threads:
     def special(self, name: str) -> Array | None:
         geometry, (kind, _, letter) = self.batch.geometry, name.partition(".")
         if letter:
-            of_threads, axis = kind.endswith("%tid") or kind == "%ntid", "xyz".index(letter)
+            of_threads, axis = kind in ("%tid", "%ntid"), "xyz".index(letter)
             sizes = geometry.block if of_threads else geometry.grid
             numbers = self.batch.threads if of_threads else self.batch.blocks
             if kind.startswith("%n") or sizes[axis] == 1:
