@@ -10,7 +10,7 @@ from ropespec.conformance.report.wording import details
 from ropespec.conformance.targets import kernel_of, load_kernels
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.suite.selection import custom_case
-from ropespec.spec.call.signature import dtype_name
+from ropespec.spec.precision import dtype_name
 from ropespec.spec.rope import Rope
 from ropespec.spec.validation import InputError, one_of, whole
 

@@ -7,7 +7,8 @@ from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.cases.limits import MAX_TOKENS, Limits
 from ropespec.spec.call.parameters import PARAMETERS, SETTINGS
 from ropespec.spec.call.scopes import scopes_allowing
-from ropespec.spec.call.signature import Signature, dtype_name
+from ropespec.spec.call.signature import Signature
+from ropespec.spec.precision import dtype_name
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.scalings import SCALINGS
 from ropespec.spec.validation import (

@@ -1,12 +1,13 @@
 """`Invocation`: one call of a kernel, in all but its values."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, Generic
 
-from ropespec.spec.call.parameters import NORM_WEIGHTS, OF_KEYS, POSITIONS, PROJECTIONS, WEIGHTS
+from ropespec.spec.call.parameters import NORM_WEIGHTS, OF_KEYS, POSITIONS, PROJECTIONS
 from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.stages.base import Extents, shape_of
 from ropespec.spec.call.strides import Operand, Size, Strides, lay_out
 from ropespec.spec.channels import TABLE_FORMS, columns
 from ropespec.spec.rope import Rope
@@ -21,6 +22,11 @@ class Sizes(Generic[Size]):
     kv_heads: int
     cache_rows: Size | None = None  # of a whole cache
     key_tokens: Size | None = None  # where attention has cached keys
+    # For the stages of a fused kernel.
+    blocks: Size | int = 1  # of a KV cache
+    block_size: int = 1
+    latent: int | None = None  # the width of `v`, beside MLA's shared key
+    cp_size: int = 1  # the ranks that share `tokens`
 
 
 @dataclass(frozen=True)
@@ -34,14 +40,20 @@ class Invocation(Generic[Size]):
     index_dtype: str = "int64"
     # Tensors with strides of their own. Otherwise all but the data is contiguous.
     others: tuple[tuple[str, Strides], ...] = ()
+    numbers: tuple[tuple[str, float], ...] = ()  # what its stages are handed, such as eps
 
     def operands(self) -> dict[str, Operand[Size]]:
         """Every tensor that the kernel takes, by the name of its parameter."""
         signature = self.signature
         operands: dict[str, Operand[Size]] = {}
         strides = dict.fromkeys(signature.data, self.strides) | dict(self.others)
+        for name in signature.tensors:
+            if stage := signature.owner_of(name):
+                dtype = signature.dtype_of(name, self.dtype, self.index_dtype)
+                kind = strides.pop(name, Strides.CONTIGUOUS)
+                operands[name] = stage.operand(name, replace(self.extents, dtype=dtype), kind)
         for kind in dict.fromkeys(strides.values()):
-            operands |= self._data(kind, [name for name in signature.data if strides[name] == kind])
+            operands |= self._data(kind, [n for n in signature.data if strides.get(n) == kind])
         for name in signature.tensors:
             if name not in operands:
                 dtype = signature.dtype_of(name, self.dtype, self.index_dtype)
@@ -54,7 +66,7 @@ class Invocation(Generic[Size]):
         if not self.gradient:
             return {}
         # Each result has the shape of the data in its place: attention's has the query's.
-        names = dict(zip(self.signature.data, self.signature.results, strict=False))
+        names = dict(zip(self.signature.unpacked, self.signature.results, strict=False))
         return {names[name]: each for name, each in self._data(self.gradient, names).items()}
 
     def constants(self) -> dict[str, Any]:
@@ -64,7 +76,33 @@ class Invocation(Generic[Size]):
             "config": self.rope.to_config(),
             "heads": self.sizes.heads,
             "kv_heads": self.heads_of("k"),
+            **dict(self.numbers),
         }
+
+    def results_in(self, returned: Any, arguments: Mapping[str, Any]) -> list[Any]:
+        """A call's results, and then its caches. A kernel may return new ones in their place."""
+        signature = self.signature
+        results = signature.results_in(returned, arguments)
+        caches = [arguments[name] for name in signature.caches]
+        last = results[max(len(results) - len(caches), 0) :]
+        if list(map(shape_of, last)) == list(map(shape_of, caches)):
+            results, caches = results[: len(results) - len(caches)], last
+        for stage in signature.stages:
+            results = stage.read(signature, results, arguments, self.extents)
+        return results + caches
+
+    @cached_property
+    def extents(self) -> Extents:
+        signature, sizes, tokens = self.signature, self.sizes, self._share_of("q")
+        return Extents(
+            self.dtype,
+            signature.layout,
+            (tokens,) if signature.packed else (sizes.batch, tokens),
+            {name: self.heads_of(name) for name in signature.unpacked},
+            {name: self._width_of(name) for name in signature.unpacked},
+            sizes.blocks,
+            sizes.block_size,
+        )
 
     def heads_of(self, name: str) -> int:
         if name not in OF_KEYS:
@@ -75,10 +113,20 @@ class Invocation(Generic[Size]):
         cached = self.sizes.key_tokens
         return cached if name in OF_KEYS and cached is not None else self.sizes.tokens
 
+    def _share_of(self, name: str) -> Size:
+        """The tokens that the data holds."""
+        tokens: Any = self._tokens_of(name)
+        share: Size = tokens if self.sizes.cp_size == 1 else tokens // self.sizes.cp_size
+        return share
+
+    def _width_of(self, name: str) -> int:
+        latent = self.sizes.latent if name == "v" else None
+        return latent or self.signature.rope_of(name, self.rope).head_dim
+
     def _data(self, strides: Strides, names: Iterable[str]) -> dict[str, Operand[Size]]:
         signature, shapes = self.signature, {}
         for name in names:
-            tokens, width = self._tokens_of(name), signature.rope_of(name, self.rope).head_dim
+            tokens, width = self._share_of(name), self._width_of(name)
             size = {"b": self.sizes.batch, "s": tokens, "t": tokens}
             size_of: dict[str, Any] = {**size, "h": self.heads_of(name), "d": width}
             shapes[name] = [size_of[letter] for letter in signature.layout]
@@ -88,7 +136,7 @@ class Invocation(Generic[Size]):
         signature, rope = self.signature, self.rope
         rows: Any = 1 if signature.shared_table else self.sizes.batch
         tokens = (self._tokens_of(name),) if signature.packed else (rows, self._tokens_of(name))
-        if name in WEIGHTS:
+        if name in signature.permuted:
             channels = rope.head_dim * (1 if name in NORM_WEIGHTS else self.heads_of(name))
             return (channels, self.sizes.tokens) if name in PROJECTIONS else (channels,)
         if name in POSITIONS:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from ropespec.spec.call.parameters import DATA, PLACES, PROJECTIONS, TABLES, WEIGHTS
+from ropespec.spec.call.parameters import CACHES, DATA, PLACES, PROJECTIONS, TABLES, WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Scope:
     options: tuple[str, ...]  # of those that make sense in some scopes only
     results: tuple[str, ...] = ()  # none, for a kernel that returns each data tensor rotated
     mixes_tokens: bool = False  # a token's result depends on other tokens, in the order of position
+    has_stages: bool = False  # a kernel may fuse other work with it, such as a norm
 
     @property
     def given_table(self) -> bool:
@@ -86,6 +87,7 @@ APPLY = Scope(
     others=(*TABLES, *PLACES),
     table="given",
     options=("axes", "backward", "output"),
+    has_stages=True,
 )
 ROTATE = Scope(
     "rotate",
@@ -94,6 +96,7 @@ ROTATE = Scope(
     others=PLACES,
     table="computed",
     options=("axes", "xpos", "backward", "output", "real_positions"),
+    has_stages=True,
 )
 TABLE = Scope(
     "table",
@@ -110,6 +113,8 @@ SCOPES = (PERMUTE, ATTENTION, SHIFT, APPLY, ROTATE, TABLE)
 
 
 def scope_of(parameters: Collection[str]) -> Scope:
+    if any(name in parameters for name in (*CACHES, "slots")):  # `v` is then only stored
+        parameters = [name for name in parameters if name != "v"]
     selected = (scope for scope in SCOPES if any(name in parameters for name in scope.selected_by))
     return next(selected, SCOPES[-1])
 

@@ -1,35 +1,47 @@
 """`Signature`: the parameters that a kernel takes, and the form in which it takes them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from math import lcm
+from typing import Any, TypeVar
 
 from ropespec.spec.call.parameters import (
     BIASES,
-    COUNTS,
+    CACHES,
     DATA,
     INDICES,
     NORM_WEIGHTS,
-    PARAMETERS,
+    NUMBERS,
     PLACES,
     PROJECTIONS,
+    RANKS,
+    SCALE_CACHES,
     SETTINGS,
     TABLE_KINDS,
     TABLES,
+    TENSORS,
     WEIGHTS,
 )
 from ropespec.spec.call.scopes import Scope, scope_of, scopes_allowing
+from ropespec.spec.call.stages import STAGE_OPTIONS, stages_of
+from ropespec.spec.call.stages.base import Stage
+from ropespec.spec.call.stages.cache import CacheWrite
+from ropespec.spec.call.stages.packing import PARTS
+from ropespec.spec.call.stages.quantisation import Quantisation
+from ropespec.spec.call.strides import Strides, views_of
 from ropespec.spec.channels import TABLE_FORMS
-from ropespec.spec.precision import FLOAT32, FORMATS, Format
+from ropespec.spec.precision import FLOAT32, FORMATS, Format, dtype_name
 from ropespec.spec.rope import Rope
 from ropespec.spec.storage.layout import LAYOUTS
 from ropespec.spec.validation import InputError, flag, one_of, settle
 
+AnyStage = TypeVar("AnyStage", bound=Stage)
+
 
 @dataclass(frozen=True)
 class Signature:
-    """Every field but the first is an option of `@ropespec.kernel`."""
+    """Every field but the first and the last is an option of `@ropespec.kernel`."""
 
     parameters: frozenset[str]
     layout: str = "bhsd"
@@ -39,6 +51,20 @@ class Signature:
     shared_key: bool = False
     real_positions: bool = False
     inplace: bool = False
+    stages: tuple[Stage, ...] = ()
+
+    @classmethod
+    def options(cls) -> tuple[str, ...]:
+        return (*(each.name for each in fields(cls)[1:-1]), *STAGE_OPTIONS)
+
+    @classmethod
+    def declared(cls, parameters: Iterable[str], **options: Any) -> "Signature":
+        """With the stages that these parameters and options select."""
+        taken = frozenset(parameters)
+        own = {name: value for name, value in options.items() if name not in STAGE_OPTIONS}
+        usual = {"layout": "thd"} if "qkv" in taken else {}
+        stated = {name: value for name, value in options.items() if value is not None}
+        return cls(taken, **usual | own, stages=stages_of(taken, stated))
 
     def __post_init__(self) -> None:
         one_of("layout", self.layout, LAYOUTS)
@@ -64,15 +90,72 @@ class Signature:
 
     @cached_property
     def tensors(self) -> tuple[str, ...]:
-        return self.among(name for name in PARAMETERS if name not in (*SETTINGS, *COUNTS))
+        return self.among(TENSORS)
 
     @cached_property
     def data(self) -> tuple[str, ...]:
         return self.among(DATA)
 
-    @property
+    @cached_property
+    def unpacked(self) -> tuple[str, ...]:
+        """The data, with a packed projection as its parts."""
+        return PARTS if self.takes("qkv") else self.data
+
+    @cached_property
+    def rotated(self) -> tuple[str, ...]:
+        return tuple(name for name in self.unpacked if name != "v")
+
+    @cached_property
+    def returned(self) -> tuple[str, ...]:
+        """The rotated data, but for a key that goes only to the cache."""
+        cache = self.stage(CacheWrite)
+        kept = cache.cached if cache and cache.key == "cached" else ()
+        return tuple(name for name in self.rotated if name not in kept)
+
+    @cached_property
+    def cached(self) -> Mapping[str, str]:
+        """The cache that each tensor of data is written to, if any."""
+        cache = self.stage(CacheWrite)
+        return cache.cached if cache else {}
+
+    @cached_property
+    def caches(self) -> tuple[str, ...]:
+        return self.among((*CACHES, *SCALE_CACHES))
+
+    @cached_property
+    def permuted(self) -> tuple[str, ...]:
+        """The weights that the kernel converts, as opposed to those that it multiplies by."""
+        return () if self.scope.has_data else self.among(WEIGHTS)
+
+    @cached_property
     def results(self) -> tuple[str, ...]:
-        return self.among(WEIGHTS) or self.scope.results or self.data
+        """The V of a packed projection counts as one, since it must come through unchanged."""
+        quantisation = self.stage(Quantisation)
+        scales = quantisation.returned_scales(self) if quantisation else ()
+        fused = (*self.returned, *["v"] * self.takes("qkv"), *scales)
+        return self.permuted or self.scope.results or fused
+
+    @property
+    def writable(self) -> tuple[str, ...]:
+        """The arguments that a call may change."""
+        data = [name for name in self.data if name != "v" or not self.cached]
+        return (*data * self.inplace, *self.caches)
+
+    @property
+    def views(self) -> tuple[Strides, ...]:
+        """The strided data that the kernel must take, unless it declares `contiguous`."""
+        return (Strides.SLICED,) if self.takes("qkv") else views_of(self.layout)
+
+    @property
+    def width_step(self) -> int:
+        return lcm(*(stage.width_step() for stage in self.stages))
+
+    def stage(self, kind: type[AnyStage]) -> AnyStage | None:
+        return next((stage for stage in self.stages if isinstance(stage, kind)), None)
+
+    def owner_of(self, name: str) -> Stage | None:
+        """The stage that a parameter belongs to."""
+        return next((stage for stage in self.stages if name in stage.parameters), None)
 
     @property
     def table_kind(self) -> str | None:
@@ -95,7 +178,7 @@ class Signature:
 
     @property
     def from_zero(self) -> bool:
-        return self.takes("cu_seqlens") and not self.takes("positions", "offsets", *TABLES)
+        return self.takes("cu_seqlens", *RANKS) and not self.takes("positions", "offsets", *TABLES)
 
     @property
     def table_axes(self) -> str:
@@ -104,13 +187,13 @@ class Signature:
 
     def results_in(self, returned: Any, arguments: Mapping[str, Any]) -> list[Any]:
         """A call's results. A kernel that works in place may return nothing."""
-        if returned is None and self.inplace and self.scope.returns_rotated:
-            return [arguments[name] for name in self.data]
+        if returned is None and (self.inplace or not self.results) and self.scope.returns_rotated:
+            return [arguments[name] for name in self.among((*self.returned, "qkv"))]
         return list(returned) if isinstance(returned, tuple | list) else [returned]
 
     def axes_of(self, name: str) -> str:
         """The axes of a tensor of data or of weights, or of a result."""
-        if name in WEIGHTS:
+        if name in self.permuted:
             return "td" if name in PROJECTIONS else "t"
         return self.table_axes if name in TABLES else self.layout
 
@@ -130,24 +213,33 @@ class Signature:
             return "float32" if self.real_positions else index_dtype
         if name == "freqs_cis":
             return "complex64"
+        if name in CACHES and (quantisation := self.stage(Quantisation)):
+            return quantisation.cache_dtype or dtype
         return self.table_format(dtype).name if name in TABLES else dtype
 
     def _problems(self) -> Iterator[str]:
         scope, takes = self.scope, self.takes
-        for one, other in (("cos", "sin"), PROJECTIONS, BIASES, NORM_WEIGHTS):
+        pairs = ("cos", "sin"), PROJECTIONS, BIASES, *[NORM_WEIGHTS] * (not scope.has_stages)
+        for one, other in pairs:
             if takes(one) != takes(other):
                 yield f"{one} and {other} come together"
         if len(self.among(TABLE_KINDS)) > 1:
             yield f"take one table only, of {', '.join(TABLE_KINDS)}"
-        if scope.has_data and self.data not in scope.data:
+        if takes("qkv") and len(self.data) > 1:
+            yield "qkv holds all the data, so take no other beside it"
+        if takes("x") and takes("v") and self.cached:
+            yield "beside v the data must be named q and k"
+        if scope.has_data and (self.rotated if self.stages else self.data) not in scope.data:
             wanted = ", or ".join(" and ".join(names) for names in scope.data)
             yield f"in the {scope.name} scope the data must be named {wanted}"
         allowed = {*scope.others, *(name for names in scope.data for name in names)}
-        if strangers := [name for name in self.tensors if name not in allowed]:
+        allowed |= {name for stage in self.stages for name in stage.parameters}
+        allowed |= {"v"} if self.stage(CacheWrite) else set()
+        if strangers := [name for name in self.among((*TENSORS, *NUMBERS)) if name not in allowed]:
             yield f"the {scope.name} scope takes no {' or '.join(strangers)}"
         if scope.computes_table and not takes(*SETTINGS):
             yield "a kernel that is handed no table must take `rope` or `config`"
-        if scope.computes_table and not takes(*PLACES):
+        if scope.computes_table and not takes(*PLACES, *RANKS):
             places = ", ".join(name for name in PLACES if name in scope.others)
             yield f"a kernel that is handed no table must take one of {places}"
         if not scope.has_tokens:  # the other options then have nothing to bear on
@@ -158,13 +250,9 @@ class Signature:
             yield 'offsets in layout "thd" need cu_seqlens'
         if self.shared_table and self.packed:
             yield 'layout "thd" has no batch rows to share a table'
-        if self.shared_key and self.data != ("q", "k"):
+        if self.shared_key and (self.data[:2] != ("q", "k") or scope.mixes_tokens):
             yield "shared_key is for a kernel that rotates q and k"
+        for stage in self.stages:
+            yield from stage.problems(self)
         if self.real_positions and ("real_positions" not in scope.options or self.consecutive):
             yield f"real_positions is for {scopes_allowing('real_positions')}, with `positions`"
-
-
-def dtype_name(dtype: object) -> str:
-    """From a name, a torch dtype, or a NumPy dtype or scalar type."""
-    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-    return one_of("dtype", name, FORMATS)

@@ -25,6 +25,7 @@ class Strides(StrEnum):
     FUSED = "fused"  # views of one projection, whose rows hold every tensor's heads and one more
     SLICED = "sliced"  # cut from a tensor that is larger on every axis
     STEPPED = "stepped"  # every second element of the last axis: for positions, never for data
+    ALTERNATE = "alternate"  # every second block of a cache, as when K and V share one tensor
     EXPANDED = "expanded"  # one batch row stands for all; or of several axes, one axis
     BROADCAST = "broadcast"  # one element stands for all, as in the gradient of a sum
     # A few slices of a vast tensor, whose stride still fits an int32 and whose offsets do not.
@@ -109,8 +110,12 @@ def _alone(dtype: str, shape: Sequence[Any], layout: str, strides: Strides) -> O
             strides=pairs.strides[:-1],
             block=(*pairs.block[:-1], BlockAxis((), 2)),
         )
+    if strides == Strides.ALTERNATE:
+        first, *others = dense(dtype, shape).block
+        return _boxed(dtype, shape, [first, BlockAxis((), 2, 1), *others])
     if strides == Strides.SLICED:
-        margins = enumerate([1] * (len(shape) - 1) + [_MARGIN])
+        margin = 2 * _MARGIN if dtype.startswith("float8") else _MARGIN
+        margins = enumerate([1] * (len(shape) - 1) + [margin])
         return _boxed(dtype, shape, [BlockAxis((at,), shape[at] + n, n) for at, n in margins])
     if strides == Strides.CONTIGUOUS:
         return dense(dtype, shape)
