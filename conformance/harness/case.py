@@ -1,7 +1,7 @@
 """Runs one case through a kernel, and turns what happened into a finding."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,31 +29,68 @@ _STOPPING = (BOUNDS.id, GRID.id, OVERFLOW.id)
 _ON_PURPOSE = "given a position outside its table on purpose, it "
 
 
-def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
-    """The grade is not looked for beyond `tightest`."""
-    caller = Caller(kernel)
-    steps: list[Finding] = []
-    broken = None
-    for number, step in enumerate((*case.before, case), 1):
-        vector = vector_of(step)
-        finding = replace(
-            run_vector(caller, vector, tightest), case=case.id, traits=_traits(vector)
+# The differing results of the calls with one vector, or the finding if a call gave none.
+Outcome = tuple[CallResult, ...] | Finding
+
+
+@dataclass(frozen=True)
+class CalledCase:
+    """What a kernel did in each step of a case. Judging it needs the kernel no more."""
+
+    case: Case
+    precision: Precision
+    outcomes: tuple[Outcome, ...]
+    # Another process draws them again, which is quicker than sending them.
+    vectors: tuple[Vector, ...] = ()
+
+    @property
+    def calls(self) -> list[CallResult]:
+        return [call for each in self.outcomes if isinstance(each, tuple) for call in each]
+
+    @property
+    def finished(self) -> bool:
+        return isinstance(self.outcomes[-1], tuple)
+
+    def judged(self, tightest: str = TIGHTEST) -> Finding:
+        """The grade is not looked for beyond `tightest`."""
+        case, steps, broken = self.case, list[Finding](), None
+        vectors = self.vectors or map(vector_of, (*case.before, case))
+        for number, (outcome, vector) in enumerate(zip(self.outcomes, vectors, strict=False), 1):
+            finding = _finding(vector, outcome, self.precision, tightest)
+            finding = replace(finding, case=case.id, traits=_traits(vector))
+            if finding.status != "pass":
+                numbered = case.before and finding.status != "unsupported"
+                which = f"call {number} of {len(case.before) + 1}: " if numbered else ""
+                broken = _followed_by(broken, which, finding)
+                if not _no_value_is_wrong(finding):
+                    break
+            steps.append(finding)
+        return broken or replace(
+            steps[-1],
+            grade=loosest(step.grade for step in steps),
+            ratio=max(step.ratio for step in steps),
         )
-        if finding.status != "pass":
-            numbered = case.before and finding.status != "unsupported"
-            which = f"call {number} of {len(case.before) + 1}: " if numbered else ""
-            broken = _followed_by(broken, which, finding)
-            if not _no_value_is_wrong(finding):
-                break
-        steps.append(finding)
-    return broken or replace(
-        steps[-1],
-        grade=loosest(step.grade for step in steps),
-        ratio=max(step.ratio for step in steps),
-    )
+
+
+def call_case(kernel: Kernel, case: Case) -> CalledCase:
+    caller, vectors, outcomes = Caller(kernel), [], []
+    for vector in map(vector_of, (*case.before, case)):
+        vectors.append(vector)
+        outcomes.append(_outcome(caller, vector))
+        if isinstance(outcomes[-1], Finding):
+            break
+    return CalledCase(case, kernel.precision, tuple(outcomes), tuple(vectors))
+
+
+def run_case(kernel: Kernel, case: Case, tightest: str = TIGHTEST) -> Finding:
+    return call_case(kernel, case).judged(tightest)
 
 
 def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Finding:
+    return _finding(vector, _outcome(caller, vector), caller.kernel.precision, tightest)
+
+
+def _outcome(caller: Caller, vector: Vector) -> Outcome:
     """Calls twice: a race, or a result that depends on the last call, may show only then."""
     case, stray = vector.case, vector.case.probe.conditions.stray
     try:
@@ -72,9 +109,16 @@ def run_vector(caller: Caller, vector: Vector, tightest: str = TIGHTEST) -> Find
     first, second = calls[0], calls[-1]
     if stray:
         return Finding(case.id, "observed", _ON_PURPOSE + _behaviour(first), ran_on=first.ran_on)
-    finding = _judged(vector, first, caller.kernel.precision, tightest)
-    if _no_value_is_wrong(finding) and not _identical(first, second):
-        repeated = _judged(vector, second, caller.kernel.precision, tightest)
+    return (first,) if _identical(first, second) else (first, second)
+
+
+def _finding(vector: Vector, outcome: Outcome, precision: Precision, tightest: str) -> Finding:
+    if isinstance(outcome, Finding):
+        return outcome
+    first, *repeats = outcome
+    finding = _judged(vector, first, precision, tightest)
+    if repeats and _no_value_is_wrong(finding):
+        repeated = _judged(vector, repeats[0], precision, tightest)
         if repeated.status != "pass":
             return _followed_by(finding, "when the call was repeated: ", repeated)
     if finding.status == "pass" and first.limits:

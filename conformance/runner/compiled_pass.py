@@ -22,14 +22,16 @@ _WIDE = 64
 class CompiledPass:
     _tried: set[tuple[object, ...]] = field(default_factory=set)
 
+    def is_due(self, kernel: Kernel, case: Case, ran_on: str | None) -> bool:
+        plain = not (case.large or case.before or case.probe.dry_run)
+        interpreted = kernel.device == "cpu" and ran_on == INTERPRETED
+        return plain and interpreted and not _kinds(case) <= self._tried
+
     def follow(self, kernel: Kernel, case: Case, interpreted: Finding) -> Finding:
         """The finding of a case that has passed, with what its compiled run adds to it."""
-        plain = not (case.large or case.before or case.probe.dry_run)
-        if kernel.device != "cpu" or interpreted.ran_on != INTERPRETED or not plain:
+        if not self.is_due(kernel, case, interpreted.ran_on):
             return interpreted
-        if (kinds := _kinds(case)) <= self._tried:
-            return interpreted
-        self._tried |= kinds
+        self._tried |= _kinds(case)
         with compiling():
             compiled = run_case(kernel, case, interpreted.grade or TIGHTEST)
         if compiled.failed:

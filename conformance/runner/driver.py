@@ -4,14 +4,17 @@ It works through a session, and never touches a kernel itself.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner import cpu_pass
+from ropespec.conformance.runner.judging import BackgroundJudge, Unjudged
 from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.not_tested import not_tested
 from ropespec.conformance.runner.options import RunOptions
@@ -26,6 +29,7 @@ from ropespec.oracle.cases.case import Case, matches
 from ropespec.spec.validation import InputError
 
 Progress = Callable[[Sequence[str], str], Iterable[str]]
+Pending = Finding | Future[Finding]
 
 # Each loss costs a new worker, and a kernel that dies this often has failed anyway.
 _LOSSES_ALLOWED = 3
@@ -61,24 +65,50 @@ class Driver:
 
     def run(self, case: str) -> list[Finding]:
         """The case's finding. If it is declined, those of the cases that stand in for it follow."""
-        findings, waiting = [], deque[str | Case]([case])
+        return self._run_in_turn([case])
+
+    def run_all(self, cases: Iterable[str]) -> list[Finding]:
+        return self._run_in_turn(takewhile(lambda _: not self.stopped_at, cases))
+
+    def _run_in_turn(self, cases: Iterable[str]) -> list[Finding]:
+        started, losses = list[tuple[Pending, str | None]](), 0
+        with BackgroundJudge() as judge:
+            for case in cases:
+                started += self._start(case, judge)
+                last, _ = started[-1]
+                if isinstance(last, Finding) and (loss := self._losses.get(last.case)):
+                    counts = self.known.excuse(self.name, last).failed
+                    losses += counts
+                    if counts and (loss.hung or losses >= _LOSSES_ALLOWED):
+                        break
+            return [self._settled(*each) for each in started]
+
+    def _start(self, case: str, judge: BackgroundJudge) -> Iterator[tuple[Pending, str | None]]:
+        """Each finding, with the declined case that it stands for."""
+        waiting = deque[str | Case]([case])
         while waiting:
             each = waiting.popleft()
-            finding = self._run_one(each)
-            findings.append(finding if each is case else replace(finding, stands_for=case))
-            if finding.case in self._losses:
+            answer, stands_for = self._start_one(each), None if each is case else case
+            if isinstance(answer, Unjudged):
+                yield judge.submit(answer), stands_for
+                continue
+            yield answer, stands_for
+            if answer.case in self._losses:
                 break
-            if finding.status == "unsupported":
+            if answer.status == "unsupported":
                 with suppress(ProcessLostError):  # the claims then stay untested
                     others = self.session.stand_ins(self.kernel, each)
                     self._stand_ins |= {other.id: other for other in others}
                     waiting += others
-        return findings
 
-    def _run_one(self, case: str | Case) -> Finding:
+    def _settled(self, pending: Pending, stands_for: str | None) -> Finding:
+        finding = pending if isinstance(pending, Finding) else pending.result()
+        return replace(self.known.excuse(self.name, finding), stands_for=stands_for)
+
+    def _start_one(self, case: str | Case) -> Finding | Unjudged:
         name = case.id if isinstance(case, Case) else case
         try:
-            finding = self.session.run(self.kernel, case)
+            return self.session.start(self.kernel, case)
         except ContextLostError as loss:
             self._losses[name], self.stopped_at = loss, name
             # The doubt stands if the crash is a known failure, since cases are left over.
@@ -89,7 +119,7 @@ class Driver:
         except ProcessLostError as loss:
             message = f"{loss}; --timeout allows longer" if loss.hung else str(loss)
             self._losses[name], finding = loss, Finding(name, "crash", message)
-        return self.known.excuse(self.name, finding)
+        return finding
 
     def with_cpu_pass(
         self, findings: Sequence[Finding], progress: Progress = _silently
@@ -138,18 +168,6 @@ class Driver:
             advice=causes.advice,
             stale=tuple(self.known.now_passing(self.name, planned)),
         )
-
-    def run_all(self, cases: Iterable[str]) -> list[Finding]:
-        findings, losses = [], 0
-        for case in cases:
-            if self.stopped_at:
-                break
-            findings += self.run(case)
-            if findings[-1].failed and (loss := self._losses.get(findings[-1].case)):
-                losses += 1
-                if loss.hung or losses >= _LOSSES_ALLOWED:
-                    break
-        return findings
 
     def _diagnose(self, findings: Sequence[Finding]) -> Causes:
         survived = [finding for finding in findings if finding.case not in self._losses]

@@ -12,6 +12,7 @@ from ropespec.conformance.kernel import Kernel, on_device, redeclared
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner.advice import limit_to_declare
 from ropespec.conformance.runner.framework_hint import framework_hint, mixes_devices
+from ropespec.conformance.runner.judging import Unjudged
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import Plan, plan_for
 from ropespec.conformance.runner.session import Causes, KernelSummary
@@ -81,7 +82,25 @@ class LocalSession:
 
     def run(self, kernel: int, case: str | Case) -> Finding:
         planned = self._case(kernel, case)
-        finding = self._watched(self.plans[kernel], planned)
+        return self._explained(kernel, planned, self._watched(self.plans[kernel], planned))
+
+    # In one process, judging beside the kernel would gain nothing.
+    start = run
+
+    def call(self, kernel: int, case: str | Case) -> Finding | Unjudged:
+        """`start`, for another process."""
+        plan, planned = self.plans[kernel], self._case(kernel, case)
+        if not isinstance(plan, Plan):
+            return self.run(kernel, case)
+        self._sticky.before_call(plan.kernel.framework)
+        answer = plan.call(planned)
+        if isinstance(answer, Unjudged):
+            self._hints[kernel].setdefault(planned.dtype, None)
+            return answer
+        self._sticky.after_case(plan.kernel.framework, answer)
+        return self._explained(kernel, planned, answer)
+
+    def _explained(self, kernel: int, planned: Any, finding: Finding) -> Finding:
         if finding.error and finding.failed and mixes_devices(finding.error.text):
             return self._with_mixed_devices(finding)
         return self._hinted(kernel, planned.dtype, finding)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ropespec.conformance.finding import Finding
-from ropespec.conformance.harness.case import gpu_branch, run_case
+from ropespec.conformance.harness.case import CalledCase, call_case, gpu_branch, run_case
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.runner import declines
 from ropespec.conformance.runner.claims import Claims
 from ropespec.conformance.runner.compiled_pass import CompiledPass
+from ropespec.conformance.runner.judging import Unjudged
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
@@ -22,6 +23,9 @@ from ropespec.spec.config import Layer, Model
 from ropespec.spec.precision import TIGHTEST
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.validation import InputError
+
+# Bytes of results. More take as long to send to another process as to judge.
+_WORTH_SENDING = 2**24
 
 
 @dataclass
@@ -57,9 +61,24 @@ class Plan:
         return (*self.model.assumptions, *dict.fromkeys(notes))
 
     def run(self, case: Case) -> Finding:
-        finding = replace(
-            run_case(self.kernel, case, self._best_grade), claims=self.claims.of(case)
-        )
+        return self._finished(call_case(self.kernel, case))
+
+    def call(self, case: Case) -> Finding | Unjudged:
+        """Leaves the judging to another process, unless more calls depend on its finding."""
+        called = call_case(self.kernel, case)
+        calls = called.calls
+        if (
+            not called.finished
+            or self._is_unsearched(case)
+            or self._compiled.is_due(self.kernel, case, calls[0].ran_on)
+            or sum(result.nbytes for call in calls for result in call.results) > _WORTH_SENDING
+        ):
+            return self._finished(called)
+        return Unjudged(replace(called, vectors=()), self.claims.of(case), self._best_grade)
+
+    def _finished(self, called: CalledCase) -> Finding:
+        case = called.case
+        finding = replace(called.judged(self._best_grade), claims=self.claims.of(case))
         if finding.error and finding.failed and (refused := self._refused_strides(case)):
             message = f"strides in {' or '.join(refused)} are refused: {finding.message}"
             return replace(finding, status="unsupported", message=message, error=None)
@@ -110,16 +129,19 @@ class Plan:
             return []
         return names
 
-    def _untaken_branch(self, case: Case) -> str | None:
-        """A branch may depend on the call too, so each kind of call is looked at once."""
+    def _is_unsearched(self, case: Case) -> bool:
+        """A branch for the GPU may depend on the call too, so each kind is looked at once."""
         kernel, probe = self.kernel, case.probe
         if kernel.device != "cpu" or "device" in kernel.stated or case.large or case.before:
+            return False
+        plain = probe.conditions.mode == Mode.PLAIN and not probe.dry_run
+        return plain and _kind_of_call(case) not in self._searched
+
+    def _untaken_branch(self, case: Case) -> str | None:
+        if not self._is_unsearched(case):
             return None
-        kind = case.dtype, probe.tokens == 1, bool(probe.conditions.gradient)
-        if kind in self._searched or probe.conditions.mode != Mode.PLAIN or probe.dry_run:
-            return None
-        self._searched.add(kind)
-        place = gpu_branch(kernel, case)
+        self._searched.add(_kind_of_call(case))
+        place = gpu_branch(self.kernel, case)
         return place and (
             f"on a GPU it would run other code ({place}), which was not tested: "
             'run it on one, or declare device="cpu" to test this path alone'
@@ -129,6 +151,10 @@ class Plan:
 def plan_for(kernel: Kernel, options: RunOptions) -> Plan:
     """Every case, whatever the options select."""
     return Plan(kernel, options.read_model() or kernel.model, options.thorough)
+
+
+def _kind_of_call(case: Case) -> object:
+    return case.dtype, case.probe.tokens == 1, bool(case.probe.conditions.gradient)
 
 
 def _can_run(kernel: Kernel, case: Case) -> bool:

@@ -35,6 +35,7 @@ from ropespec.spec.validation import InputError
 
 if TYPE_CHECKING:
     from ropespec.conformance.finding import Finding
+    from ropespec.conformance.runner.judging import Unjudged
     from ropespec.oracle.cases.case import Case
 
 # Importing a target may compile an extension.
@@ -163,6 +164,11 @@ class WorkerSession:
         self._switch(cpu_pass=False)
         finding: Finding = self._ask("run", kernel, case)
         return finding
+
+    def start(self, kernel: int, case: str | Case) -> Finding | Unjudged:
+        self._switch(cpu_pass=False)
+        answer: Finding | Unjudged = self._ask("call", kernel, case)
+        return answer
 
     def run_on_cpu(self, kernel: int, case: str | Case) -> Finding:
         self._switch(cpu_pass=True)
