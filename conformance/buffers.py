@@ -72,7 +72,8 @@ class GuardedBuffer:
         for name in self.operands:
             own = self.view(name, changed).array
             if name not in writable and own.any():
-                advice = "; declare inplace=True if that is meant" if name in DATA else ""
+                undeclared = name in DATA and set(DATA).isdisjoint(writable)
+                advice = "; declare inplace=True if that is meant" * undeclared
                 message = f"the kernel changed its argument {name}{advice}"
                 return Violation(INPUTS.id, message, detail=ChangedArgument(name))
             own[...] = False

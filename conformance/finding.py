@@ -67,6 +67,12 @@ class ChangedArgument:
 
 
 @dataclass(frozen=True)
+class StrayWrite:
+    cache: str
+    slot: int
+
+
+@dataclass(frozen=True)
 class NoGradient:
     pass
 
@@ -86,6 +92,7 @@ Detail = (
     WrongShape
     | WrongDtype
     | ChangedArgument
+    | StrayWrite
     | NoGradient
     | OverwrittenResult
     | TooLarge
@@ -117,6 +124,7 @@ class Traits:
     vast: bool  # its data spans more than 2^31 elements
     mode: str
     gradient: bool
+    vast_cache: bool = False  # its KV cache spans more than 2^31 elements
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,15 @@ from ropespec.conformance.finding import (
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import index_in, pair_norms, sides_of, to_canonical
 from ropespec.oracle.references import Bounds, Output
+from ropespec.oracle.references.quantisation import Quantised
 from ropespec.spec.budget.rounding import GIVEN_TABLE, NORM
 from ropespec.spec.channels import WINDOWS
 from ropespec.spec.precision import FORMATS, PROFILES, TIGHTEST, Precision
 from ropespec.spec.rotation import RESULT
 
 _MAKE_THE_TABLE = ("ladder", "angle", "table", "scaling.", "axes.")
+# The most elements whose budgets are computed at once. A row of scales stands for a whole head.
+_AT_ONCE, _USUAL_WIDTH = 2**17, 16
 
 
 def judge(
@@ -45,13 +48,20 @@ def judge(
     if len(results) < len(outputs):
         return Finding.failure(label, Violation(RESULT.id, "a result is missing"))
     finding = Finding(label, "pass", grade=tightest, heat=hottest(()))
+    by_name = {output.name: result for output, result in zip(outputs, results, strict=False)}
     for output, result in zip(outputs, results, strict=False):
+        if output.scaled_by:
+            assert isinstance(output.reference, Quantised)
+            scales = to_canonical(by_name[output.scaled_by], output.axes)
+            output = replace(output, reference=output.reference.with_scale(scales))
         judged = uninformative = 0
         for comparison in _comparisons(output, result, precision):
             finding = _joined(finding, comparison)
             judged += comparison.result.size
             uninformative += int(comparison.bounds.uninformative.sum())
         elements = result.size if output.reference.rows_decide else judged
+        if output.live is not None:
+            elements = elements * int(output.live.sum()) // output.live.size
         finding = replace(
             finding,
             elements=finding.elements + elements,
@@ -63,10 +73,27 @@ def judge(
 def _comparisons(
     output: Output, result: NDArray[Any], precision: Precision
 ) -> Iterator["Comparison"]:
-    groups = output.reference.rows_to_judge(to_canonical(result, output.axes), precision)
+    got = to_canonical(result, output.axes)
+    if output.live is None and output.twins is None:
+        groups = output.reference.rows_to_judge(got, precision)
+    else:
+        groups = _distinct_rows(output, got)
     if groups is None:
         return iter([Comparison(output, result, precision)])
     return (Comparison.of_rows(output, result, precision, rows) for rows in groups)
+
+
+def _distinct_rows(output: Output, got: NDArray[Any]) -> Iterator[Integers]:
+    """Those of live tokens, but for heads that have the very bits of their twins."""
+    wanted, bits = np.ones(got.shape[:3], bool), got.view(f"u{got.itemsize}")
+    for head, twin in enumerate(() if output.twins is None else output.twins):
+        if head != twin:
+            wanted[:, head] = (bits[:, head] != bits[:, twin]).any(-1)
+    if output.live is not None:
+        wanted &= output.live[:, None]
+    rows = np.argwhere(wanted.swapaxes(1, 2))[:, [0, 2, 1]]  # a token's heads stay together
+    step = max(_AT_ONCE // max(got.shape[-1], _USUAL_WIDTH), 1)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
 def _joined(finding: Finding, comparison: "Comparison") -> Finding:

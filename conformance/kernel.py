@@ -13,6 +13,7 @@ from ropespec.conformance.frameworks.base import Framework
 from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.spec.call.parameters import PARAMETERS, SETTINGS
 from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.stages import left_at_default
 from ropespec.spec.config import Model, read_model
 from ropespec.spec.precision import PROFILES, Precision
 from ropespec.spec.validation import InputError, one_of
@@ -20,7 +21,7 @@ from ropespec.spec.validation import InputError, one_of
 Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__ropespec_kernel__"
-_SIGNATURE_OPTIONS = [each.name for each in fields(Signature) if each.name != "parameters"]
+_SIGNATURE_OPTIONS = list(Signature.options())
 _CAPABILITY_OPTIONS = [
     each.name for each in fields(Capabilities) if each.name not in ("module", "modes")
 ]
@@ -113,17 +114,17 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
             raise InputError(f"there is no {option}: budgets follow from `precision`")
         one_of("option", option, OPTIONS)
     if inspect.isclass(target):
-        constructor = _inputs_of(target, SETTINGS)
+        constructor = _inputs_of(target, SETTINGS, {})
         method = getattr(target, "forward", target.__call__)
-        parameters = _inputs_of(functools.partial(method, None), PARAMETERS)
+        parameters = _inputs_of(functools.partial(method, None), PARAMETERS, options)
     else:
         constructor = None
-        parameters = _inputs_of(getattr(target, "forward", target), PARAMETERS)
+        parameters = _inputs_of(getattr(target, "forward", target), PARAMETERS, options)
 
     def chosen(names: list[str]) -> dict[str, Any]:
         return {name: options[name] for name in names if name in options}
 
-    signature = Signature(frozenset(parameters + (constructor or ())), **chosen(_SIGNATURE_OPTIONS))
+    signature = Signature.declared(parameters + (constructor or ()), **chosen(_SIGNATURE_OPTIONS))
     framework = frameworks.load(options.get("framework", frameworks.DEFAULT))
     is_module = inspect.isclass(target) and framework.is_module(target)
     capabilities = Capabilities(
@@ -150,7 +151,7 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
     )
 
 
-def _inputs_of(target: Callable[..., Any], known: tuple[str, ...]) -> tuple[str, ...]:
+def _inputs_of(target: Callable[..., Any], known: tuple[str, ...], options: Mapping[str, Any]) -> tuple[str, ...]:
     """As with pytest's fixtures, an unknown parameter that has a default keeps it."""
     try:
         signature = inspect.signature(target)
@@ -158,14 +159,18 @@ def _inputs_of(target: Callable[..., Any], known: tuple[str, ...]) -> tuple[str,
         raise InputError(
             f"its parameters cannot be read, so wrap it in a function: {error}"
         ) from None
-    names = []
+    names, optional = [], []
     for name, parameter in signature.parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         if name in known or parameter.default is parameter.empty:
             names.append(one_of("parameter", name, known))
-            if parameter.kind == parameter.POSITIONAL_ONLY:
-                raise InputError(f"{name} is positional-only, but inputs are passed by name")
+            optional += [name] * (parameter.default is not parameter.empty)
+    idle = left_at_default(optional, set(names) - set(optional), options)
+    names = [name for name in names if name not in idle]
+    for name in names:
+        if signature.parameters[name].kind == inspect.Parameter.POSITIONAL_ONLY:
+            raise InputError(f"{name} is positional-only, but inputs are passed by name")
     return tuple(names)
 
 

@@ -163,7 +163,7 @@ class Angles:
         token = {s: float(np.broadcast_to(v, self.shape)[index]) for s, v in self.tokens.items()}
         return Balls(self.clauses, {**self._parameters, **token, **(data or {})}, index[-1])
 
-    def part(self, rows: slice, tokens: slice) -> "Angles":
+    def part(self, rows: slice, tokens: slice | Integers) -> "Angles":
         """Some of the tokens, still as part of the whole call."""
         sliced = {
             symbol: values[rows if len(values) > 1 else slice(None), :, tokens]

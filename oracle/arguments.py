@@ -2,7 +2,8 @@
 that turns them into a kernel's arguments, and back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 from ropespec.oracle.angles import per_pair
 from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers
 from ropespec.oracle.geometry import first_columns, from_canonical, table_columns, to_canonical
+from ropespec.oracle.placement import context_positions
 from ropespec.oracle.rounding import numpy_dtype
 from ropespec.spec.call.invocation import Sizes
-from ropespec.spec.call.parameters import OF_KEYS, POSITIONS, TABLES, WEIGHTS
+from ropespec.spec.call.parameters import NUMBERS, OF_KEYS, POSITIONS, TABLES
 from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.stages.cache import CacheWrite
+from ropespec.spec.call.stages.packing import PARTS
 from ropespec.spec.precision import Format
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import p
@@ -40,6 +44,24 @@ class Inputs:
     # or [row, pair] for a whole cache. A cache is large, so these may be in any dtype.
     table: tuple[NDArray[Any], ...] = ()
     repeated: bool = False  # as in `Rotated`, which can then judge many heads cheaply
+    # What the stages of a fused kernel take besides data, by parameter and in the kernel's form.
+    staged: Mapping[str, Any] = field(default_factory=dict)
+    twinned: bool = False  # every head is a copy of the first or of the second
+
+    @cached_property
+    def held(self) -> Integers | slice:
+        """The tokens that the data holds, of those that the positions and the table are for."""
+        if "cp_size" not in self.staged:
+            return slice(None)
+        rank, size, lengths = self.staged["cp_rank"], self.staged["cp_size"], self.lengths
+        if lengths is None:
+            lengths = np.array(self.positions["positions"].shape[-1:])
+        firsts = (np.cumsum(lengths) - lengths).repeat(lengths // size)
+        return np.asarray(firsts + context_positions(lengths, rank, size))
+
+    @property
+    def numbers(self) -> tuple[tuple[str, float], ...]:
+        return tuple((name, self.staged[name]) for name in self.signature.among(NUMBERS))
 
     def positions_of(self, name: str) -> Floats:
         """Those of a tensor's tokens."""
@@ -80,14 +102,20 @@ class Inputs:
         shapes = [tensor.shape for tensor in self.data.values()]
         rows, tokens = self.positions["positions"].shape[-2:]
         batch = shapes[0][0] if shapes else rows
-        return Sizes(
+        sizes = Sizes(
             batch if self.lengths is None else len(self.lengths),
             tokens,
             shapes[0][1] if shapes else heads,
             shapes[1][1] if len(shapes) > 1 else kv_heads,
             len(self.table[0]) if self.signature.whole_cache else None,
             self.positions_of("k").shape[-1],
+            latent=shapes[2][-1] if self.signature.shared_key and len(shapes) > 2 else None,
+            cp_size=self.staged.get("cp_size", 1),
         )
+        stage, cache = self.signature.stage(CacheWrite), self.staged.get("k_cache")
+        if stage is None or cache is None:
+            return sizes
+        return replace(sizes, blocks=len(cache), block_size=cache.shape[stage.entry_axis])
 
 
 def encode(inputs: Inputs, index_dtype: str = "int64") -> Arguments:
@@ -102,8 +130,13 @@ def encode(inputs: Inputs, index_dtype: str = "int64") -> Arguments:
         arguments["offsets"] = inputs.offsets
     if inputs.lengths is not None:
         arguments["cu_seqlens"] = np.cumsum([0, *inputs.lengths])
+    if signature.takes("qkv"):
+        heads = np.concatenate([arguments[n] for n in PARTS], -2, dtype=numpy_dtype(inputs.format.name), casting="unsafe")
+        arguments["qkv"] = heads.reshape(*heads.shape[:-2], heads.shape[-2] * heads.shape[-1])
 
     def typed(name: str) -> NDArray[Any]:
+        if name in inputs.staged:
+            return np.asarray(inputs.staged[name])
         dtype = signature.dtype_of(name, inputs.format.name, index_dtype)
         return np.asarray(arguments[name], numpy_dtype(dtype), order="C")
 
@@ -113,10 +146,18 @@ def encode(inputs: Inputs, index_dtype: str = "int64") -> Arguments:
 def decode(
     arguments: Mapping[str, NDArray[Any]], signature: Signature, rope: Rope, format: Format
 ) -> Inputs:
-    """Where the arguments do not tell the positions, each sequence counts from 0."""
+    """Where the arguments do not tell the positions, each sequence counts from 0.
+
+    Those of a fused kernel must include its numbers, and beside `qkv` its counts of heads.
+    """
+    staged = {n: value for n, value in arguments.items() if signature.owner_of(n) and n != "qkv"}
+    if signature.takes("qkv"):
+        counts, packed = np.cumsum([arguments["heads"], arguments["kv_heads"]]), arguments["qkv"]
+        heads = packed.reshape(*packed.shape[:-1], packed.shape[-1] // rope.head_dim, rope.head_dim)
+        arguments = {**arguments, **dict(zip(PARTS, np.split(heads, counts, -2), strict=True))}
     data = {
         name: to_canonical(arguments[name], signature.axes_of(name)).astype(np.float64)
-        for name in (*signature.data, *signature.among(WEIGHTS))
+        for name in (*signature.unpacked, *signature.permuted)
     }
     positions = {
         name: (arguments[name][..., None, :] if signature.packed else arguments[name]).astype(float)
@@ -126,10 +167,10 @@ def decode(
     bounds = arguments.get("cu_seqlens")
     lengths = None if bounds is None else np.diff(bounds).astype(np.int64)
     if "positions" not in positions and signature.data:
-        tokens = data[signature.data[0]].shape[2]
+        tokens = data[signature.unpacked[0]].shape[2] * int(staged.get("cp_size", 1))
         positions["positions"] = consecutive(arguments.get("offsets"), tokens, lengths)
     table = _decode_table(arguments, signature, rope)
-    return Inputs(signature, rope, format, data, positions, lengths, table)
+    return Inputs(signature, rope, format, data, positions, lengths, table, staged=staged)
 
 
 def consecutive(offsets: NDArray[Any] | None, tokens: int, lengths: Integers | None) -> Floats:

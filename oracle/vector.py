@@ -1,7 +1,7 @@
 """`Vector`: a case's inputs, and the results that a kernel should give for them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ropespec.oracle.arguments import Arguments, Inputs, encode
@@ -10,6 +10,8 @@ from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.references import Output
 from ropespec.oracle.scopes import rules_for
 from ropespec.oracle.scopes.steps import ExactSteps
+from ropespec.oracle.stages import draw
+from ropespec.oracle.stages.results import fused_backward, fused_outputs, trained_weights
 from ropespec.spec.budget.nearest import NEAREST
 from ropespec.spec.budget.rounding import EXACT
 from ropespec.spec.call.invocation import Invocation
@@ -28,10 +30,18 @@ class Vector:
     upstream: Mapping[str, Floats] = field(default_factory=dict)
     gradients: tuple[Output, ...] = ()
 
+    @property
+    def trained(self) -> tuple[str, ...]:
+        """The arguments that ask for a gradient, if any is sent back."""
+        frozen = self.case.probe.conditions.frozen
+        data = (name for name in self.case.signature.data if name not in frozen)
+        return (*data, *trained_weights(self.case, self.inputs))
+
     @cached_property
     def invocation(self) -> Invocation[int]:
         probe = self.case.probe
-        return self.case.invocation(self.inputs.sizes(probe.heads, probe.kv_heads))
+        invocation = self.case.invocation(self.inputs.sizes(probe.heads, probe.kv_heads))
+        return replace(invocation, numbers=self.inputs.numbers)
 
     @cached_property
     def arguments(self) -> Arguments:
@@ -43,20 +53,25 @@ class Vector:
 
 
 def vector_of(case: Case) -> Vector:
-    rules = rules_for(case.signature)
-    inputs = rules.draw(case)
+    signature, inputs = case.signature, draw(case)
     outputs = outputs_of(inputs, _TIGHTER.get(case.probe.data, ()))
     if not case.probe.conditions.gradient:
         return Vector(case, inputs, outputs)
-    upstream, gradients = rules.backward(case, inputs, outputs)
-    trained = zip(case.signature.data, gradients, strict=True)
-    wanted = tuple(each for name, each in trained if name not in case.probe.conditions.frozen)
+    if signature.stages:
+        upstream, gradients = fused_backward(case, inputs, outputs)
+    else:
+        upstream, of_data = rules_for(signature).backward(case, inputs, outputs)
+        gradients = dict(zip(signature.data, of_data, strict=True))
+    data = (name for name in signature.unpacked if name not in case.probe.conditions.frozen)
+    wanted = tuple(gradients[name] for name in (*data, *trained_weights(case, inputs)))
     return Vector(case, inputs, outputs, upstream, wanted)
 
 
 def outputs_of(inputs: Inputs, extra: tuple[Clause, ...] = ()) -> tuple[Output, ...]:
     """What the spec makes of any inputs, such as those decoded from a recorded call."""
     signature, steps = inputs.signature, ExactSteps(inputs, extra)
+    if signature.stages:
+        return fused_outputs(steps)
     rules, positions = rules_for(signature), inputs.positions.get("positions")
     return tuple(
         Output(name, signature.axes_of(name), rules.result(name, steps), positions)

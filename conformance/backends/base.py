@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from ropespec.conformance.finding import Unsupported, Violation
 from ropespec.oracle.cases.case import Case
+from ropespec.spec.call.invocation import Sizes
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Trace:
     ran_on: str
     # Calls the same kernel with other arrays. Nothing judges what that returns.
     call: Callable[[Mapping[str, Any]], Any] | None = None
+    sizes: Sizes[int] = Sizes(1, 1, 1, 1)  # noqa: RUF009 (it is frozen)
     violations: list[Violation] = field(default_factory=list)
     # Faults at sizes far beyond this case's own. They are reported, and do not fail it.
     limits: list[str] = field(default_factory=list)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -17,11 +18,14 @@ from ropespec.conformance.finding import TooLarge, Violation
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.spec.call.invocation import Sizes
+from ropespec.spec.call.parameters import CACHES, COUNTS
 from ropespec.spec.call.strides import Strides
 from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
 
 # Has launches on placeholders sampled, and gives the list that their violations will be put in.
 Sampling = Callable[[Placeholders], AbstractContextManager[list[Violation]]]
+
+_FEW_SLOTS = 2**15
 
 _SPREAD = {
     Strides.SPREAD: "a batch",
@@ -36,9 +40,17 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
     if plan is None or any(v.clause != RACE.id for v in trace.violations) or not trace.call:
         return
     trace.dry_run = True
+    if plan.cache_elements:
+        trace.violations += filter(None, [_into_a_vast_cache(trace, plan, sampling)])
+        return
 
     def attempt(shape: Shape, tokens: int) -> Violation | None:
-        return _attempt(trace, plan, shape, tokens, sampling)
+        (rows, strides), packed = shape, trace.case.signature.packed
+        batch, length = plan.sizes(rows, tokens)
+        sizes = Sizes(batch, batch * length if packed else length, plan.heads, plan.kv_heads, length)
+        # The cache is small, so that an offset that wraps is one of the tokens'.
+        sizes = replace(_staged(trace, sizes), blocks=_FEW_SLOTS // trace.sizes.block_size)
+        return _attempt(trace, sizes, strides, sampling)
 
     safe = plan.limits.max_tokens
     if not any(attempt(shape, safe) for shape in plan.shapes):
@@ -59,6 +71,29 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
     trace.violations.append(replace(violation, message=message, detail=TooLarge(safe)))
 
 
+def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violation | None:
+    """A few tokens go to the last slots of a contiguous cache."""
+    tokens, block_size = 2 * trace.sizes.block_size, trace.sizes.block_size
+    small = _staged(trace, Sizes(1, min(tokens, plan.limits.max_tokens), plan.heads, plan.kv_heads, tokens))
+    operands = trace.case.invocation(small).operands()
+    block = min(operands[name].block_size for name in trace.case.signature.among(CACHES))
+    most = min(plan.cache_elements // block, (plan.limits.max_slots or 2**31) // block_size)
+
+    def attempt(blocks: int) -> Violation | None:
+        return _attempt(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)
+
+    if not (largest := attempt(most)):
+        return None
+    first = bisect_left(range(most), True, 2, key=lambda blocks: attempt(blocks) is not None)
+    violation, safe = attempt(first) or largest, (first - 1) * block_size
+    cache = f"a cache of {first * block_size:,} slots, of {block // block_size:,} elements each"
+    return replace(violation, message=f"from {cache}: {violation.message}; max_slots={safe} would be safe")
+
+
+def _staged(trace: Trace, sizes: Sizes[int]) -> Sizes[int]:
+    return replace(sizes, block_size=trace.sizes.block_size, latent=trace.sizes.latent)
+
+
 def _fails(attempt: Callable[[Shape, int], Violation | None], shape: Shape, tokens: int) -> bool:
     return attempt(shape, tokens) is not None
 
@@ -74,11 +109,11 @@ def sized(violation: Violation, case: Case) -> Violation:
 
 
 def _attempt(
-    trace: Trace, plan: DryRun, shape: Shape, tokens: int, sampling: Sampling
+    trace: Trace, sizes: Sizes[int], strides: Strides, sampling: Sampling
 ) -> Violation | None:
     assert trace.call is not None
     placeholders = Placeholders()
-    tensors = _enlarged(trace, plan, shape, tokens, placeholders)
+    tensors = _enlarged(trace, sizes, strides, placeholders)
     # Missing values and an outgrown config can upset a correct kernel in other ways than these.
     with sampling(placeholders) as violations, placeholders, suppress(Exception):
         data = trace.case.signature.data
@@ -94,13 +129,16 @@ def _attempt(
 
 
 def _enlarged(
-    trace: Trace, plan: DryRun, shape: Shape, most: int, placeholders: Placeholders
-) -> dict[str, torch.Tensor]:
-    (rows, strides), packed = shape, trace.case.signature.packed
-    batch, tokens = plan.sizes(rows, most)
-    sizes = Sizes(batch, batch * tokens if packed else tokens, plan.heads, plan.kv_heads, tokens)
+    trace: Trace, sizes: Sizes[int], strides: Strides, placeholders: Placeholders
+) -> dict[str, Any]:
     invocation = replace(trace.case.invocation(sizes), strides=strides)
     tensors = {name: placeholders.of(each) for name, each in invocation.operands().items()}
-    if "cu_seqlens" in tensors:  # placeholders read as zeros, which suits the other indices
-        tensors["cu_seqlens"] = torch.arange(batch + 1, dtype=torch.int32) * tokens
-    return tensors
+    # Placeholders read as zeros, which suits the other indices.
+    if "cu_seqlens" in tensors:
+        length = sizes.tokens // sizes.batch
+        tensors["cu_seqlens"] = torch.arange(sizes.batch + 1, dtype=torch.int32) * length
+    if (slots := tensors.get("slots")) is not None:  # from the last one down
+        size = sizes.blocks * sizes.block_size
+        tensors["slots"] = (size - 1 - torch.arange(slots.numel()) % (size - 1)).view(slots.shape)
+    constants = invocation.constants()
+    return tensors | {name: constants[name] for name in trace.case.signature.among(COUNTS)}

@@ -23,7 +23,9 @@ def is_large(case: Case) -> bool:
 
 
 def can_be_simulated(case: Case) -> bool:
-    """A large call of attention has more scores than a simulation can hold."""
+    """A large call of attention has more scores than a simulation can hold, and it has no stages."""
+    if case.signature.stages:
+        return False
     probe = case.probe
     rows, tokens = probe.batch, probe.tokens
     if case.signature.packed:  # at most

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -22,7 +21,12 @@ from ropespec.conformance.frameworks.base import (
     unreserved,
 )
 from ropespec.oracle.cases.conditions import Mode
+from ropespec.oracle.rounding import numpy_dtype
+from ropespec.spec.precision import BFLOAT16, FLOAT8
 from ropespec.spec.validation import InputError
+
+# The dtypes that NumPy itself lacks, and integers of their widths to carry the bits across.
+_CARRIERS = {BFLOAT16.name: "int16", **dict.fromkeys(FLOAT8, "int8")}
 
 
 class Torch(Framework):
@@ -35,15 +39,15 @@ class Torch(Framework):
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         tensor = array.detach().cpu()
-        if tensor.dtype == torch.bfloat16:  # which NumPy lacks
-            bits = tensor.resolve_neg().view(torch.int16).numpy()
-            return np.asarray(bits.view(ml_dtypes.bfloat16))
+        if (name := str(tensor.dtype).removeprefix("torch.")) in _CARRIERS:
+            bits = tensor.resolve_neg().view(getattr(torch, _CARRIERS[name])).numpy()
+            return np.asarray(bits.view(numpy_dtype(name)))
         return np.asarray(tensor.numpy(force=True))
 
     def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
         array = np.require(array, requirements="W")
-        if array.dtype == ml_dtypes.bfloat16:
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        if (name := array.dtype.name) in _CARRIERS:
+            return torch.from_numpy(array.view(_CARRIERS[name])).view(getattr(torch, name))
         return torch.from_numpy(array)
 
     def device(self, requested: Any) -> str:

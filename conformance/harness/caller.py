@@ -10,17 +10,19 @@ from numpy.typing import NDArray
 
 from ropespec.conformance import backends, frameworks
 from ropespec.conformance.buffers import GuardedBuffer, fill
-from ropespec.conformance.finding import NoGradient, OverwrittenResult, Violation
+from ropespec.conformance.finding import NoGradient, OverwrittenResult, StrayWrite, Violation
 from ropespec.conformance.frameworks.base import Array, Function, Placement
 from ropespec.conformance.harness.gpu_only import call_on_cpu
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.geometry import from_canonical
+from ropespec.oracle.stages.results import read_caches, read_gradients, stray_write
 from ropespec.oracle.vector import Vector, vector_of
 from ropespec.spec.call.invocation import Invocation
-from ropespec.spec.call.parameters import DATA
+from ropespec.spec.call.parameters import CACHES, DATA, SCALE_CACHES
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import GRADIENT, RESULT, RESULT_KEPT
+from ropespec.spec.storage.cache import CACHE_KEPT
 
 Results = tuple[NDArray[Any], ...]
 
@@ -65,15 +67,15 @@ class Caller:
             arrays = _arrays(placements)
             call = partial(self._call, invocation, mode)
             returned: list[Array] = []
-            trace = backends.Trace(vector.case, arrays, framework.device_name(kernel.device), call)
+            ran_on = framework.device_name(kernel.device)
+            trace = backends.Trace(vector.case, arrays, ran_on, call, sizes=invocation.sizes)
             with backends.watching(trace, framework.name):
                 results, broken = self._results(vector, arrays, returned)
             if trace.declined:
                 raise trace.declined
             overwritten = None if vector.case.large else self._hand_over(returned)
-            writable = kernel.signature.data if kernel.signature.inplace else ()
             damage = [
-                buffer.damage(framework.to_numpy(placement.image), writable)
+                buffer.damage(framework.to_numpy(placement.image), kernel.signature.writable)
                 for buffer, placement in zip(buffers, placements, strict=True)
             ]
         violations = tuple(filter(None, [*trace.violations, broken, *damage, overwritten]))
@@ -92,7 +94,7 @@ class Caller:
         function = kernel.framework.in_mode(
             function, mode, kernel.device, bool(invocation.gradient)
         )
-        return lambda **arrays: function(**arrays, **_constants(kernel.parameters, invocation))
+        return lambda **arrays: function(**_constants(kernel.parameters, invocation) | arrays)
 
     def _built(self, invocation: Invocation[Any], mode: Mode) -> Function:
         kernel = self.kernel
@@ -105,7 +107,8 @@ class Caller:
 
     def _placed(self, buffer: GuardedBuffer, mode: Mode) -> Placement:
         framework, key = self.kernel.framework, tuple(buffer.operands.items())
-        reusable = mode == Mode.OVERWRITTEN and buffer.operands.keys().isdisjoint(DATA)
+        written = (*DATA, *CACHES, *SCALE_CACHES)
+        reusable = mode == Mode.OVERWRITTEN and buffer.operands.keys().isdisjoint(written)
         kept = self._kept.get(key) if reusable else None
         # A kernel may have reshaped the array that it was given, which leaves the values alone.
         if kept and all(kept.arrays[n].shape == o.shape for n, o in buffer.operands.items()):
@@ -124,22 +127,25 @@ class Caller:
     ) -> tuple[Results, Violation | None]:
         """Adds to `returned` the kernel's own arrays, of which the results are copies."""
         signature, framework = self.kernel.signature, self.kernel.framework
-        conditions = vector.case.probe.conditions
-        trained = [name for name in signature.data if name not in conditions.frozen]
+        conditions, trained = vector.case.probe.conditions, vector.trained
 
         def forward(*data: Array) -> list[Any]:
             given = {**arrays, **dict(zip(trained, data, strict=True))}
             result = self._call(vector.invocation, conditions.mode, given)
-            return signature.results_in(result, given)
+            return vector.invocation.results_in(result, given)
 
         data = [arrays[name] for name in trained]
         if vector.upstream:
             outputs, pullback = framework.vjp(forward, data, signature.inplace)
         else:
             outputs, pullback = forward(*data), None
+        count = len(outputs) - len(signature.caches)
+        outputs, caches = outputs[:count], dict(zip(signature.caches, outputs[count:], strict=True))
         if broken := _miscounted(outputs, signature.results):
             return (), broken
         returned += outputs
+        if caches:
+            return _with_cached(vector, _copies(outputs), caches)
         if between := vector.case.between:
             self._forward_only(vector_of(between))
         results, upstream = _copies(outputs), vector.invocation.upstream()
@@ -153,7 +159,8 @@ class Caller:
             message = "no gradient reaches the data"
             return results, Violation(GRADIENT.id, message, detail=NoGradient())
         returned += gradients
-        return results + _copies(gradients), None
+        of_arguments = dict(zip(trained, _copies(gradients), strict=True))
+        return (*results, *read_gradients(vector.invocation, of_arguments)), None
 
     def _forward_only(self, vector: Vector) -> None:
         """A forward pass that records gradients, and whose backward pass never comes."""
@@ -196,7 +203,24 @@ def _miscounted(outputs: Sequence[Any], names: Sequence[str]) -> Violation | Non
     if len(outputs) == len(names) and all(hasattr(output, "__array__") for output in outputs):
         return None
     kinds = ", ".join(type(output).__name__ for output in outputs)
-    return Violation(RESULT.id, f"expected a tensor for {' and '.join(names)}, and got: {kinds}")
+    wanted = f"a tensor for {' and '.join(names)}" if names else "no result"
+    return Violation(RESULT.id, f"expected {wanted}, and got: {kinds}")
+
+
+def _with_cached(
+    vector: Vector, results: Results, caches: Mapping[str, Array]
+) -> tuple[Results, Violation | None]:
+    """The results, and then what the tokens' slots hold. No other slot may have changed."""
+    now = {name: frameworks.to_numpy(cache) for name, cache in caches.items()}
+    for name, cache in now.items():
+        if cache.dtype != (dtype := vector.arguments[name].dtype):
+            return (), Violation(RESULT.id, f"{name} comes back as {cache.dtype}, not {dtype}")
+    results = (*results, *read_caches(vector.inputs, now))
+    for name, cache in now.items():
+        if (slot := stray_write(vector.inputs, name, cache)) is not None:
+            message = f"the kernel changed slot {slot:,} of {name}, which is no token's"
+            return results, Violation(CACHE_KEPT.id, message, detail=StrayWrite(name, slot))
+    return results, None
 
 
 def _copies(outputs: Sequence[Any]) -> Results:

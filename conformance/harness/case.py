@@ -155,6 +155,7 @@ def _traits(vector: Vector) -> Traits:
         conditions.strides in SPREAD,
         conditions.mode,
         bool(conditions.gradient),
+        any(operands[name].sparse for name in case.signature.caches),
     )
 
 

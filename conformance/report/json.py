@@ -20,6 +20,7 @@ def document(reports: Iterable[KernelResult]) -> dict[str, Any]:
             "grade": report.grade,
             "ran_on": report.ran_on,
             "scope": report.scope,
+            "stages": list(report.stages),
             "precision": report.precision,
             "diagnoses": [diagnosis.id for diagnosis in report.diagnoses if diagnosis.id],
             "causes": [asdict(diagnosis) for diagnosis in report.diagnoses],

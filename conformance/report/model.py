@@ -25,6 +25,7 @@ class KernelResult:
     unplanned: tuple[str, ...] = ()  # claims that no case can test
     limits: Mapping[str, object] = field(default_factory=dict)  # that are declared, by option
     advice: str | None = None  # the limit to declare, if the failures all lie past one
+    stages: tuple[str, ...] = ()  # of a fused kernel
 
     @property
     def counts(self) -> Counter[str]:

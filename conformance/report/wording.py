@@ -30,7 +30,8 @@ def tally(report: KernelResult) -> str:
 def standing(report: KernelResult) -> str:
     grade = f"grade {report.grade}" if report.grade else "no grade"
     limits = ", ".join(f"{name}={value}" for name, value in report.limits.items()).replace("'", '"')
-    where = f"{report.scope} scope, ran on {report.ran_on}"
+    fused = f" with {' + '.join(report.stages)}" * bool(report.stages)
+    where = f"{report.scope} scope{fused}, ran on {report.ran_on}"
     return f"{where}, {grade} (declared {report.precision})" + f", within {limits}" * bool(limits)
 
 

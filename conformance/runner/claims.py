@@ -7,6 +7,7 @@ from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.stages import stages_for
 from ropespec.spec.config import Model
 
 
@@ -35,7 +36,7 @@ class Claims:
             claims += ["int32_positions"] * (
                 capabilities.int32_positions > signature.real_positions
             )
-        return claims
+        return claims + [claim for stage in stages_for(signature) for claim in stage.claims()]
 
     def of(self, case: Case) -> tuple[str, ...]:
         borne_on = set(self._borne_on(case))
@@ -45,6 +46,8 @@ class Claims:
         rope, conditions = case.rope, case.probe.conditions
         yield from (f"dtype {case.dtype}", f"scaling {rope.scaling.rope_type}")
         yield from (f"head_dim {rope.head_dim}", f"layer type {case.layer_type}")
+        for stage in stages_for(case.signature):
+            yield from stage.claims_of(case)
         flags = {
             "partial": rope.rotary_dim < rope.head_dim,
             "backward": conditions.gradient,

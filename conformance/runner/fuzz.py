@@ -21,6 +21,7 @@ from ropespec.oracle.cases.limits import Limits
 from ropespec.oracle.cases.probes import FAR, Probe
 from ropespec.oracle.cases.settings import axes_for
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.stages import stage_features
 from ropespec.oracle.suite.limiting import within
 from ropespec.oracle.suite.selection import custom_case, settings_for
 from ropespec.spec.rope import Rope
@@ -61,8 +62,9 @@ def fuzz(
     @st.composite
     def cases(draw: st.DrawFn) -> Case:
         start = starts[draw(st.integers(0, len(starts) - 1))]
-        rope = start.rope if model else _varied(draw, start.rope, summary.capabilities)
         limits = replace(summary.capabilities.limits(summary.signature), heads=start.heads)
+        served = replace(summary.capabilities, head_dims=limits.head_dims)
+        rope = start.rope if model else _varied(draw, start.rope, served)
         return _case(draw, summary, rope, limits)
 
     search = settings(
@@ -97,6 +99,10 @@ def _case(draw: st.DrawFn, summary: KernelSummary, rope: Rope, limits: Limits) -
         reach=draw(st.integers(1, 2 ** draw(st.integers(0, FAR.bit_length())))),
         data=draw(st.sampled_from(rules.fuzzing.data)),
         cached=draw(st.integers(0, 40)) if signature.takes("k_positions") else 0,
+        choices=tuple(
+            (feature.name, draw(st.sampled_from((*feature.values, *feature.rare))))
+            for feature in stage_features(signature)
+        ),
     )
     if probe.positions == "prefill":
         probe = replace(probe, cached=0)
@@ -161,6 +167,7 @@ def _reproducer(summary: KernelSummary, options: RunOptions, case: Case) -> str:
         "positions": probe.positions,
         "last_position": probe.reach - 1,
         "data": probe.data,
+        **({"features": dict(probe.choices)} if probe.choices else {}),
     }
     config = pprint.pformat(case.rope.to_config(), width=88, sort_dicts=False, compact=True)
     arguments = ", ".join(f"{name}={value!r}" for name, value in keywords.items())

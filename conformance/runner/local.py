@@ -68,6 +68,7 @@ class LocalSession:
                     not_tested=() if isinstance(plan, Plan) else plan.not_tested,
                     unplanned=plan.unplanned if isinstance(plan, Plan) else (),
                     limits=kernel.capabilities.declared_limits,
+                    stages=tuple(stage.name for stage in kernel.signature.stages),
                 ),
                 tuple(cases),
                 kernel.signature,

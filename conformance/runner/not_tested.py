@@ -6,6 +6,8 @@ from ropespec.conformance.finding import Finding, Traits
 from ropespec.conformance.runner.session import KernelSummary
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.stages import stages_for
+from ropespec.spec.call.parameters import SCALES
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.scalings import SCALINGS
 
@@ -16,6 +18,8 @@ _FEW_WIDTHS = 3
 def not_tested(summary: KernelSummary, findings: Sequence[Finding]) -> Iterator[str]:
     signature = summary.signature
     yield from rules_for(signature).untested()
+    for stage in stages_for(signature):
+        yield from stage.untested()
     judged = [finding.traits for finding in findings if finding.traits and finding.judged]
     if not judged or not signature.scope.has_tokens:
         return
@@ -25,7 +29,7 @@ def not_tested(summary: KernelSummary, findings: Sequence[Finding]) -> Iterator[
     if signature.data and not any(each.gradient for each in judged):
         yield "gradients"
     strided = {name for each in judged for name in each.strided}
-    if dense := [name for name in signature.tensors if name not in (*strided, "cu_seqlens")]:
+    if dense := [name for name in signature.tensors if name not in (*strided, "cu_seqlens", *SCALES)]:
         yield f"strides in {', '.join(dense)}"
     if not any(f.traits and not f.traits.tokens and f.status != "unsupported" for f in findings):
         yield "calls with no tokens"
@@ -61,6 +65,9 @@ def _conditions(
     if signature.data and not any(each.vast for each in judged):
         sampled = any(finding.dry_run for finding in findings)
         yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
+    vast_cache = any(each.vast_cache for each in judged) or any(f.dry_run for f in findings)
+    if signature.caches and not vast_cache:
+        yield "offsets in caches past 2^31 elements"
     if summary.on_gpu and signature.whole_cache:
         yield "positions outside the table"
     if reason := next(filter(None, (finding.uncompiled for finding in findings)), None):

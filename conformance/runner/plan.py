@@ -15,7 +15,7 @@ from ropespec.conformance.runner.options import RunOptions
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.cases.limits import Limits
-from ropespec.oracle.suite.limiting import made_contiguous
+from ropespec.oracle.suite.limiting import made_contiguous, with_usual_choices
 from ropespec.oracle.suite.models import hands_over_window, imposed
 from ropespec.oracle.suite.selection import cases_for
 from ropespec.spec.call.parameters import DATA
@@ -97,11 +97,11 @@ class Plan:
         # First without the strides that few kernels take, and then without any.
         names = [name for name in names if name not in DATA] or names
         outside = declined.id in self._served
-        return (
-            [made_contiguous(declined, names)]
-            if names and not outside and declined.probe.mixed
-            else []
-        )
+        if outside or not declined.probe.mixed:
+            return []
+        if declined.probe.choices and set(names) <= set(DATA):  # such as its block size
+            return [with_usual_choices(declined)]
+        return [made_contiguous(declined, names)] if names else []
 
     @cached_property
     def _served(self) -> dict[str, list[Case]]:

@@ -70,6 +70,8 @@ def _vector(kernel: Kernel, stored: VectorSet, entry: ManifestEntry) -> Vector:
     scope = kernel.signature.scope
     if entry.case.signature.scope is not scope:
         raise UnfitError("another scope")
+    if entry.case.signature.stages != kernel.signature.stages:
+        raise UnfitError("other stages")
     if entry.pairing != kernel.capabilities.pairing and not scope.returns_table:
         raise UnfitError("the other pairing")
     case = replace(entry.case, signature=kernel.signature, rope=_kernels_rope(kernel, entry))

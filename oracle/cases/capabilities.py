@@ -24,7 +24,11 @@ from ropespec.spec.validation import (
 
 AXES = ("mrope", "mrope-interleaved", "axial-2d", "axial-3d", "alternating")
 # The options that say which calls a kernel does not serve.
-LIMITS = ("head_dims", "max_tokens", "max_batch", "max_position", "contiguous", "empty")
+LIMITS = ("head_dims", "max_tokens", "max_batch", "max_position", "max_slots", "contiguous", "empty")
+# No case needs a larger cache than this, but for those that test a cache's size.
+_FEWEST_SLOTS = 2**17
+# Those that are tried if a stage serves only some widths, and the kernel names none.
+_WIDTHS = (16, 32, 48, 64, 80, 96, 128, 192, 256)
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Capabilities:
     max_tokens: int = MAX_TOKENS
     max_batch: int | None = None
     max_position: int | None = None
+    max_slots: int | None = None
     empty: bool = True  # calls with no tokens
     int32_positions: bool = False
     module: bool = False  # such as a torch.nn.Module, which a model would cast
@@ -89,13 +94,18 @@ class Capabilities:
         for name in ("max_batch", "max_position"):
             if getattr(self, name) is not None:
                 settle(self, **{name: whole(name, getattr(self, name))})
+        if self.max_slots is not None:
+            settle(self, max_slots=whole("max_slots", self.max_slots, _FEWEST_SLOTS))
 
     def limits(self, signature: Signature) -> Limits:
         dense = set(signature.tensors if self.contiguous is True else self.contiguous or ())
         if dense & {"cos", "sin"}:  # which are one table
             dense |= {"cos", "sin"}
         sizes = self.max_tokens, self.max_batch, self.max_position
-        return Limits(self.head_dims, *sizes, frozenset(dense))
+        widths, step = self.head_dims, signature.width_step
+        if widths is None and step > 1:
+            widths = tuple(sorted({step, 2 * step, *(w for w in _WIDTHS if w % step == 0)}))
+        return Limits(widths, *sizes, frozenset(dense), self.max_slots)
 
     @property
     def declared_limits(self) -> dict[str, object]:
@@ -121,6 +131,14 @@ class Capabilities:
                 yield f"{name}={value!r} is for {allowing}, and this kernel's is {scope.name}"
         for name in sorted(self.limits(signature).contiguous - set(signature.tensors)):
             yield f"contiguous names {name}, and the tensors are {', '.join(signature.tensors)}"
+        for stage in signature.stages:
+            if self.backward and not stage.has_gradients:
+                yield f"backward=True claims gradients, and a {stage.name} has none"
+            for width in self.head_dims or ():
+                if width % (step := stage.width_step()):
+                    yield f"head_dims has {width}, and this {stage.name} needs multiples of {step}"
+        if self.max_slots and not signature.caches:
+            yield "max_slots is for a kernel that takes k_cache and slots"
         if self.axes and signature.consecutive:
             yield "several axes need `positions`"
         if self.partial and not scope.has_tokens and not signature.takes(*SETTINGS):

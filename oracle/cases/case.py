@@ -8,7 +8,7 @@ from ropespec.oracle.cases.conditions import Conditions
 from ropespec.oracle.cases.probes import Probe
 from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.call.invocation import Invocation, Sizes
-from ropespec.spec.call.parameters import BIASES, NORM_WEIGHTS
+from ropespec.spec.call.parameters import BIASES, NORM_WEIGHTS, OF_KEYS
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.precision import FORMATS, Format
 from ropespec.spec.rope import CONVENTIONS, Rope
@@ -48,7 +48,7 @@ class Case:
     @property
     def elements(self) -> int:
         """About how much data its call has."""
-        probe, has_keys = self.probe, len(self.signature.data) > 1
+        probe, has_keys = self.probe, len(self.signature.unpacked) > 1
         heads = probe.heads + probe.kv_heads * has_keys if self.signature.data else 1
         return probe.batch * (probe.tokens + probe.cached) * heads * self.rope.head_dim
 
@@ -67,6 +67,11 @@ class Case:
     def format(self) -> Format:
         return FORMATS[self.dtype]
 
+    def heads_of(self, name: str) -> int:
+        if name not in OF_KEYS:
+            return self.probe.heads
+        return 1 if self.signature.shared_key else self.probe.kv_heads
+
     def invocation(self, sizes: Sizes[int]) -> Invocation[int]:
         """The call at the sizes of its inputs, or at others."""
         conditions = self.probe.conditions
@@ -76,7 +81,7 @@ class Case:
     @property
     def variant(self) -> str:
         """`plain` for the forward rotation by one integer position, under any scaling."""
-        return "-".join(self._departures()) or "plain"
+        return "-".join([*self._departures(), *["fused"] * bool(self.signature.stages)]) or "plain"
 
     def _departures(self) -> list[str]:
         rope, signature = self.rope, self.signature
@@ -111,9 +116,11 @@ class Case:
             "fromzero": signature.from_zero,
             "shared": signature.shared_table,
             "bias": signature.takes(*BIASES),
-            "norm": signature.takes(*NORM_WEIGHTS),
+            "norm": bool(signature.permuted) and signature.takes(*NORM_WEIGHTS),
         }
-        return [*form, *(name for name, used in flags.items() if used), *self.limited_by]
+        form += (name for name, used in flags.items() if used)
+        form += (word for stage in signature.stages for word in stage.words())
+        return [*form, *self.limited_by]
 
 
 def matches(case_id: str, pattern: str) -> bool:

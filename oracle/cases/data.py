@@ -10,7 +10,6 @@ from ropespec.oracle.geometry import pairs_of
 from ropespec.oracle.references.rotation import head_gains
 from ropespec.oracle.rounding import round_to
 from ropespec.spec.budget.rounding import EXACT_INTEGERS
-from ropespec.spec.call.parameters import OF_KEYS
 from ropespec.spec.call.strides import Strides
 from ropespec.spec.precision import FLOAT16
 
@@ -18,9 +17,7 @@ from ropespec.spec.precision import FLOAT16
 def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
     """A tensor for the tokens of `inputs`. Another `stream` gives other values of the same kind."""
     signature, probe, seed = case.signature, case.probe, "/".join([case.id, name, *stream])
-    rope, heads = signature.rope_of(name, case.rope), probe.heads
-    if name in OF_KEYS:
-        heads = 1 if signature.shared_key else probe.kv_heads
+    rope, heads = signature.rope_of(name, case.rope), case.heads_of(name)
     batch = 1 if signature.packed else probe.batch
     shape = (batch, heads, inputs.positions_of(name).shape[-1], rope.head_dim)
     if probe.data == "integers":
@@ -52,7 +49,8 @@ def draw_upstream(case: Case, inputs: Inputs, name: str) -> Floats:
 
 def repeats_heads(case: Case) -> bool:
     """Whether each head is a multiple of the first, which makes many heads cheap to judge."""
-    probe, rotated = case.probe, case.signature.scope.returns_rotated
+    probe, signature = case.probe, case.signature
+    rotated = signature.scope.returns_rotated and not signature.stages
     broadcast = probe.conditions.gradient == Strides.BROADCAST
     return probe.many_heads and rotated and probe.data == "random" and not broadcast
 

@@ -17,6 +17,7 @@ class Limits:
     max_batch: int | None = None
     max_position: int | None = None  # every position is below it
     contiguous: frozenset[str] = frozenset()  # the parameters that are never strided
+    max_slots: int | None = None  # of a KV cache
 
     # These cannot be declared.
     max_length: int | None = None  # the tokens of one row
@@ -48,6 +49,7 @@ class DryRun:
     kv_heads: int
     shapes: tuple[Shape, ...]
     others: tuple[Shape, ...]  # another case's. A limit that is called safe must suit them too.
+    cache_elements: int = 0  # for a small call into a cache this large, in place of any shape
 
     def sizes(self, rows: int | None, tokens: int) -> tuple[int, int]:
         """The batch size and the length of a call of at most this many tokens."""

@@ -4,7 +4,7 @@ A probe's name is part of case ids. To change what it draws, give it a new name.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ropespec.oracle.cases.conditions import Conditions
 from ropespec.oracle.cases.limits import DryRun
@@ -40,6 +40,8 @@ class Probe:
     many_heads: bool = False  # it may have so many that they are drawn and judged more cheaply
     # Of packed sequences, the longest being `tokens`. By default they vary, and one more is empty.
     lengths: tuple[int, ...] | None = None
+    multiple: int = 1  # of which each of those lengths is one
+    choices: tuple[tuple[str, Any], ...] = ()  # of a fused kernel's features, by name
 
     @property
     def large(self) -> bool:

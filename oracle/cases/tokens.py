@@ -32,6 +32,7 @@ def tokens_of(case: Case) -> Tokens:
         lengths = np.array(probe.lengths)
     elif packed and probe.tokens:
         lengths -= np.arange(probe.batch) * 5 % probe.tokens
+    lengths += -lengths % probe.multiple
 
     def draw(name: str, probe: Probe) -> Floats:
         seed = f"{case.id}/{name}"

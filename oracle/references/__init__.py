@@ -87,3 +87,6 @@ class Output:
     reference: Reference
     # [batch, token] after any leading axis, for saying where a failure is. Weights have none.
     positions: Floats | None = None
+    live: NDArray[np.bool_] | None = None  # the [batch, token] that are judged, if some are padding
+    twins: Integers | None = None  # for each head, the first whose result must be the same
+    scaled_by: str | None = None  # for codes: the output that holds the kernel's own scales

@@ -74,7 +74,7 @@ class ScopeRules:
     def draw(self, case: Case) -> Inputs:
         signature, tokens = case.signature, tokens_of(case)
         inputs = Inputs(signature, case.rope, case.format, {}, tokens.positions, tokens.lengths)
-        data = {name: draw_data(case, inputs, name) for name in signature.data}
+        data = {name: draw_data(case, inputs, name) for name in signature.unpacked}
         if case.probe.conditions.strides == Strides.EXPANDED:
             data = {name: each[:1].repeat(len(each), 0) for name, each in data.items()}
         return replace(inputs, data=data, repeated=repeats_heads(case))

@@ -33,6 +33,11 @@ class ExactSteps(Steps[Reference]):
 
     @cached_property
     def _angles(self) -> Angles:
+        """Those of the tokens that the data holds."""
+        return self._all_angles.part(slice(None), self.inputs.held)
+
+    @property
+    def _all_angles(self) -> Angles:
         inputs, rope = self.inputs, self.inputs.rope
         if inputs.signature.takes("angles"):
             return Angles.by_angles(rope, *inputs.entries())

@@ -12,7 +12,7 @@ from ropespec.oracle.rounding import numpy_dtype
 from ropespec.oracle.scopes import rules_for
 from ropespec.spec.call.parameters import POSITIONS, TABLES
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.call.strides import SPREAD, Strides, views_of
+from ropespec.spec.call.strides import SPREAD, Strides
 
 # The mistake that each kind of strides hunts.
 _HUNTS = {
@@ -45,7 +45,7 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
     plain, long = rules.grouped, replace(rules.grouped, reach=70_001)
 
     if signature.data:
-        wanted = views_of(signature.layout) if full else [Strides.FUSED]
+        wanted = signature.views if full else [Strides.FUSED]
         yield from (_strided(plain, strides) for strides in _HUNTS if strides in wanted)
         if full:
             one_token = replace(plain, batch=3, tokens=1, one_dtype=True)
@@ -138,6 +138,6 @@ def dtypes_for(probe: Probe, signature: Signature, capabilities: Capabilities) -
         return [dtype for dtype in dtypes if dtype in _HALVES]
     if conditions.mode == Mode.AUTOCAST:
         return autocast_dtypes(signature, capabilities)
-    if conditions.strides in SPREAD:  # on a GPU the gaps take real memory
+    if {conditions.strides, *dict(conditions.others).values()} & set(SPREAD):  # on a GPU the gaps take real memory
         return [min(dtypes, key=lambda dtype: numpy_dtype(dtype).itemsize)]
     return dtypes[:1] if probe.one_dtype else dtypes

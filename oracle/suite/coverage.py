@@ -15,10 +15,12 @@ from ropespec.oracle.cases.limits import Limits
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.cases.settings import Setting
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.stages import stage_features
 from ropespec.oracle.suite.condition_probes import autocast_dtypes
-from ropespec.spec.call.parameters import POSITIONS, TABLES
+from ropespec.spec.call.parameters import CACHES, POSITIONS, TABLES
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.call.strides import Strides, views_of
+from ropespec.spec.call.stages.cache import CacheWrite
+from ropespec.spec.call.strides import Strides
 
 Features = Mapping[str, Sequence[Any]]
 Choice = Mapping[str, Any]
@@ -35,9 +37,9 @@ def features_of(
     signature: Signature, capabilities: Capabilities, limits: Limits, widths: Sequence[Any]
 ) -> dict[str, Sequence[Any]]:
     """The values of each feature that this kernel can be given, the most searching first."""
-    rules, has_keys = rules_for(signature), len(signature.data) > 1
+    rules, has_keys = rules_for(signature), len(signature.unpacked) > 1
     shown = limits.heads is None and bool(signature.data)
-    views = (*views_of(signature.layout), _DENSE)
+    views = (*signature.views, _DENSE)
     # Rows are transposed only where there is a batch axis to change places with.
     rows = [Strides.TRANSPOSED] * (not signature.whole_cache and not signature.packed)
     modes = [Mode.EVAL, Mode.INFERENCE, Mode.AUTOCAST, *[Mode.META] * bool(capabilities.meta_init)]
@@ -56,19 +58,25 @@ def features_of(
         "index": ("int32", "int64") if narrow_indices else ("int64",),
         "gradient": (Strides.TRANSPOSED, _DENSE, None) if trains else (None,),
     }
-    strided = {"q": views, "k": views, "p": (Strides.SLICED, Strides.STEPPED, _DENSE)}
-    for group, values in (strided | {"t": (Strides.SLICED, *rows, _DENSE)}).items():
+    strided: dict[str, Sequence[Strides]] = {"q": views, "k": views, "p": (Strides.SLICED, Strides.STEPPED, _DENSE)}
+    strided["t"] = (Strides.SLICED, *rows, _DENSE)
+    if cache := signature.stage(CacheWrite):
+        strided |= {"v": views, "c": (*cache.views, _DENSE)}
+    for group, values in strided.items():
         names = _GROUPS[group](signature)
         features[group] = values if set(names) - limits.contiguous else (_DENSE,)
-    return features
+    return features | {feature.name: feature.values for feature in stage_features(signature)}
 
 
-# The tensors whose strides vary together: queries, keys and values, positions, and tables.
+# The tensors whose strides vary together: queries, keys and values, positions, tables,
+# values that are only cached, and caches.
 _GROUPS: dict[str, Callable[[Signature], Sequence[str]]] = {
     "q": lambda signature: signature.data[:1],
-    "k": lambda signature: signature.data[1:],
+    "k": lambda signature: signature.data[1 : 2 if signature.cached else None],
     "p": lambda signature: signature.among((*POSITIONS, "offsets")),
     "t": lambda signature: signature.among(TABLES),
+    "v": lambda signature: signature.data[2:],
+    "c": lambda signature: signature.among(CACHES),
 }
 
 
@@ -144,13 +152,15 @@ def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:
     others = []
     for group, names in _GROUPS.items():
         if strided := [
-            n for n in names(signature) if choice[group] != _DENSE and n not in limits.contiguous
+            n for n in names(signature) if choice.get(group, _DENSE) != _DENSE and n not in limits.contiguous
         ]:
             others += [(name, choice[group]) for name in strided]
             words.append(f"{'+'.join(strided)}.{choice[group]}")
     words += [choice["index"]] * (choice["index"] != "int64")
     words += [choice["mode"]] * (choice["mode"] != Mode.PLAIN)
     words += [f"grad.{choice['gradient']}"] * bool(choice["gradient"])
+    choices = tuple((each.name, choice[each.name]) for each in stage_features(signature))
+    words += (f"{name}.{value}" for name, value in choices)
     return Probe(
         "-".join(["mix", *words]),
         "a fault that needs two features of a call at once",
@@ -165,6 +175,7 @@ def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:
         ),
         many_heads=True,
         mixed=True,
+        choices=choices,
     )
 
 

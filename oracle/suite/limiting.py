@@ -76,6 +76,11 @@ def made_contiguous(case: Case, names: Sequence[str]) -> Case:
     return replace(changed, limited_by=(*case.limited_by, word))
 
 
+def with_usual_choices(case: Case) -> Case:
+    """The same case, with each feature of its stages as most cases have it."""
+    return replace(_with(case, choices=()), limited_by=(*case.limited_by, "usual"))
+
+
 def _has_no_point(case: Case, limits: Limits) -> bool:
     probe, conditions = case.probe, case.probe.conditions
     if probe.at_switch and probe.reach > (limits.max_position or probe.reach):

@@ -18,6 +18,7 @@ from ropespec.oracle.cases.settings import (
     xpos_for,
 )
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.stages import stages_for
 from ropespec.oracle.suite import condition_probes, sequences, size_probes
 from ropespec.oracle.suite.coverage import mixed_probes
 from ropespec.oracle.suite.limiting import served_settings, within
@@ -113,6 +114,8 @@ def _named_probes(
         wanted += size_probes.past_the_grid(signature, capabilities) if rules.extreme_sizes else ()
     if setting.depth == "full":
         wanted += _agreeing_axes(setting.rope, rules.small)
+        for stage in stages_for(signature):
+            wanted += stage.probes(rules.grouped, limits, capabilities.backward)
         wanted += size_probes.dry_runs(signature, capabilities, setting, limits)
         wanted += condition_probes.thorough_probes(signature) if thorough else ()
     return wanted
@@ -147,6 +150,8 @@ def settings_for(
         for width in (setting.rope.head_dim for setting in settings):
             if width not in (capabilities.head_dims or [width]):
                 raise InputError(f"{model.name} has heads of {width}, which head_dims leaves out")
+            if width % (step := signature.width_step):
+                raise InputError(f"{model.name} has heads of {width}, and it needs multiples of {step}")
         return settings
     claimed = [
         setting
@@ -209,6 +214,7 @@ def custom_case(signature: Signature, rope: Rope, probe: Probe, dtype: str) -> C
     for fitted in _fitted([probe], setting, signature):
         shape = f"b{fitted.batch}s{fitted.tokens}h{fitted.heads}k{fitted.kv_heads}"
         name = f"{shape}c{fitted.cached}n{fitted.reach}-{fitted.positions}-{fitted.data}"
+        name += "".join(f"-{feature}.{value}" for feature, value in fitted.choices)
         case = _case(signature, setting, replace(fitted, name=name), dtype)
         return replace(case, setting=f"custom-{digest(case.rope)}")
     return None
@@ -232,6 +238,8 @@ def _ordinary_probes(rope: Rope, signature: Signature, depth: Depth) -> list[Pro
 def _fitted(wanted: Iterable[Probe], setting: Setting, signature: Signature) -> Iterator[Probe]:
     """The probes that this kernel can take, each reaching as far as it may."""
     rope = setting.rope
+    for stage in stages_for(signature):
+        wanted = filter(None, map(stage.fitted, wanted))
     for probe in wanted:
         if probe.many_heads:  # a short context, as some models have, shortens such a call
             probe = replace(probe, tokens=min(probe.tokens, _limit(rope, signature, probe)))

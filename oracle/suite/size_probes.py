@@ -1,5 +1,6 @@
 """Probes whose mistake shows only in a large call."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,8 +11,9 @@ from ropespec.oracle.cases.limits import DryRun, Limits, Shape
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.cases.settings import Setting
 from ropespec.oracle.scopes import rules_for
+from ropespec.spec.call.parameters import RANKS
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.call.strides import Strides, views_of
+from ropespec.spec.call.strides import Strides
 
 # Heads times their width, as in Llama 3.1 405B. 2^31 elements are then 131,072 tokens.
 _HIDDEN = 16_384
@@ -83,10 +85,12 @@ def dry_runs(
     batches: tuple[Shape, ...] = ((_ROWS, _DENSE), (None, _DENSE))
     alone: tuple[Shape, ...] = ((1, _DENSE),)
     if limits.contiguous.isdisjoint(signature.data):
-        alone += ((1, views_of(signature.layout)[0]),)
+        alone += ((1, signature.views[0]),)
     if not rules.extreme_sizes:
         limits = replace(limits, max_tokens=min(limits.max_tokens, _ROWS * _ATTENTION_LENGTH))
         batches, alone = batches[:1], ()
+    if signature.takes(*RANKS):  # a sequence is two chunks
+        limits = replace(limits, length_step=math.lcm(2, limits.length_step))
     many = DryRun(limits, *heads, batches, alone)
     yield replace(plain, name="many-sequences", purpose="offsets across a batch", dry_run=many)
     if alone:

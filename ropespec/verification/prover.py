@@ -39,6 +39,9 @@ class Prover:
         framework, scope = kernel.framework.name, kernel.signature.scope
         if framework != "torch":
             return not_attempted(f"only torch code can be traced, and this is {framework}")
+        if stages := kernel.signature.stages:
+            fused = " or ".join(stage.name for stage in stages)
+            return not_attempted(f"a kernel with {fused} cannot be proved: `check` tests it")
         if not scope.given_table:
             return not_attempted(
                 f"only the apply scope can be proved, and this kernel's is {scope.name}: "

@@ -18,6 +18,7 @@ from ropespec.conformance.finding import (
 from ropespec.conformance.tracebacks import KernelError
 from ropespec.oracle.cases.case import Case
 from ropespec.spec.call.invocation import Sizes
+from ropespec.spec.call.stages.quantisation import Quantisation
 from ropespec.spec.call.strides import Strides
 
 Symptom = Callable[[Detail | None], bool]
@@ -75,6 +76,7 @@ CONTRACT_MISTAKES = (
         "the result does not have the data's dtype",
         "cast it back: a float32 table promotes 16-bit data",
         lambda detail: isinstance(detail, WrongDtype),
+        lambda case: not case.signature.stage(Quantisation),
         always=False,
     ),
     ContractMistake(
