@@ -124,8 +124,12 @@ class Comparison:
         return self.output.reference.bounds(self.precision)
 
     @cached_property
+    def budget(self) -> Floats:
+        return self.bounds.budget_for(self.got)
+
+    @cached_property
     def element_ratios(self) -> Floats:
-        return _over_budget(self.got, self.output.reference.value, self.bounds.budget)
+        return _over_budget(self.got, self.output.reference.value, self.budget)
 
     @cached_property
     def _norms(self) -> tuple[Floats, Floats]:
@@ -164,7 +168,7 @@ class Comparison:
             return Violation(NORM.id, "a pair's norm is wrong", element, follows)
 
         at = _largest(self.element_ratios)
-        values = self.got, reference.value, self.bounds.budget, self.element_ratios
+        values = self.got, reference.value, self.budget, self.element_ratios
         element = self._element(at, [array[at] for array in values])
         if pairs is not None and element.pair is None and not element.budget:
             window = next(c.id for c in WINDOWS.values() if c.id in clauses)

@@ -15,17 +15,19 @@ from numpy.typing import NDArray
 
 from ropespec.oracle.evaluate.arrays import Floats, binade
 from ropespec.oracle.evaluate.balls import Ball, ends, high_precision
-from ropespec.spec.precision import BFLOAT16, FLOAT32, FLOAT64, Format
+from ropespec.spec.precision import FLOAT8, FLOAT32, FLOAT64, Format
 
 Index = tuple[int, ...]
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if name == BFLOAT16.name else name)
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def stored(values: Floats, format: Format) -> NDArray[Any]:
     """The values, rounded to nearest with ties to even, as an array of that format."""
+    if format.name in FLOAT8:  # which saturates
+        values = np.clip(values, -format.largest, format.largest)
     with np.errstate(over="ignore"):  # infinity is the correctly rounded result there
         return round_to(values, format).astype(numpy_dtype(format.name))
 

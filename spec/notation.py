@@ -55,3 +55,6 @@ sum_keys = sympy.Function("sum_keys", real=True)
 max_keys = sympy.Function("max_keys", real=True)
 # Over the queries that one key is scored against, in every head that its key head serves.
 sum_queries = sympy.Function("sum_queries", real=True)
+# Over the channels that share a computed scale, and over the tokens and heads that share a weight.
+max_channels = sympy.Function("max_channels", real=True)
+sum_rows = sympy.Function("sum_rows", real=True)

@@ -15,6 +15,8 @@ class Format:
     name: str
     digits: int  # of the significand, the hidden one included
     min_exponent: int  # of the smallest normal number
+    # For a format that spends the codes of IEEE 754's infinities and NaNs on numbers.
+    ends_at: float | None = None
 
     @property
     def roundoff(self) -> float:
@@ -26,7 +28,7 @@ class Format:
 
     @property
     def largest(self) -> float:
-        return (2 - 2 * self.roundoff) * 2.0 ** (1 - self.min_exponent)
+        return self.ends_at or (2 - 2 * self.roundoff) * 2.0 ** (1 - self.min_exponent)
 
     def holds(self, other: "Format") -> bool:
         return self.digits >= other.digits and self.min_exponent <= other.min_exponent
@@ -37,6 +39,12 @@ FLOAT32 = Format("float32", 24, -126)
 FLOAT16 = Format("float16", 11, -14)
 BFLOAT16 = Format("bfloat16", 8, -126)
 FORMATS = {format.name: format for format in (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)}
+
+# Results may be quantised to these. Only e5m2 has an infinity, and fnuz has no negative zero.
+FLOAT8_E4M3FN = Format("float8_e4m3fn", 4, -6, ends_at=448.0)
+FLOAT8_E5M2 = Format("float8_e5m2", 3, -14)
+FLOAT8_E4M3FNUZ = Format("float8_e4m3fnuz", 4, -7, ends_at=240.0)
+FLOAT8 = {format.name: format for format in (FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E4M3FNUZ)}
 
 ACCURATE_LIBRARY = Clause(
     "library.accurate",

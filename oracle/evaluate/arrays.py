@@ -163,6 +163,10 @@ class Arrays(Interpreter):
             "sum_keys": _sum_along(KEYS),
             "sum_queries": _sum_along(QUERIES),
             "max_keys": lambda terms: terms.max(KEYS, keepdims=True),
+            "max_channels": lambda terms: (
+                terms.max(CHANNELS, keepdims=True) if terms.ndim else terms
+            ),
+            "sum_rows": lambda terms: _sum_along(0)(terms.reshape(-1, terms.shape[CHANNELS])),
             "Equality": np.equal,
             "Unequality": np.not_equal,
             "StrictLessThan": np.less,

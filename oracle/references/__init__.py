@@ -19,6 +19,10 @@ class Bounds:
     uninformative: NDArray[np.bool_]  # elements whose budget is too wide to be evidence
     norm_budget: Floats | None = None  # for each pair
 
+    def budget_for(self, got: Floats) -> Floats:
+        """The budget that holds for this result, where one side has less room than the other."""
+        return self.budget
+
 
 class Reference:
     """One output of a kernel. Arrays have the axes batch, head, token, channel."""
