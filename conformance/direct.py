@@ -1,6 +1,7 @@
 """The oracle and the judge on the user's own tensors: `table`, `rotate` and `assert_conforms`."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,23 +10,30 @@ from numpy.typing import NDArray
 
 from ropespec.conformance.finding import Finding, Violation
 from ropespec.conformance.frameworks import owner_of, to_numpy
-from ropespec.conformance.judge import Comparison
+from ropespec.conformance.judge import Comparison, judge
 from ropespec.conformance.report.text import labelled
 from ropespec.conformance.report.wording import details
 from ropespec.oracle.angles import Angles, blocks
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import from_canonical, to_canonical
-from ropespec.oracle.references import Output
+from ropespec.oracle.references import Output, Reference
+from ropespec.oracle.references.normalisation import Weights, with_norm
+from ropespec.oracle.references.quantisation import Quantised
 from ropespec.oracle.references.rotation import Rotated
 from ropespec.oracle.screen import Screen
-from ropespec.spec.precision import FLOAT64, FORMATS, PROFILES
+from ropespec.spec.precision import FLOAT8, FLOAT64, FORMATS, PROFILES, Precision
+from ropespec.spec.qk_norm import QkNorm
 from ropespec.spec.rope import Rope
 from ropespec.spec.storage.layout import LAYOUTS
-from ropespec.spec.validation import MAX_POSITION, InputError, one_of
+from ropespec.spec.validation import MAX_POSITION, InputError, number, one_of
 from ropespec.spec.xpos import SIDES
 
 # Squares of larger values would overflow the float64 in which norms are taken.
 _LARGEST_DATA = 2.0**500
+_LARGEST_FUSED = 2.0**55
+
+_OF_NORM = ("eps", "weight", "bias", "norm", "norm_order")
+_STAGES = (*_OF_NORM, "scale", "fp8_max")
 
 
 def table(rope: Rope, positions: Any, *, role: str = "query") -> tuple[Floats, Floats]:
@@ -66,19 +74,30 @@ def assert_conforms(
     *,
     precision: str = "storage",
     role: str = "query",
+    **stages: Any,
 ) -> None:
-    """Raise AssertionError unless `actual` is `x` rotated, within the profile's budget."""
+    """Raise AssertionError unless `actual` is `x` rotated, within the profile's budget.
+
+    `stages` are those of a fused kernel. A norm has `eps`, and perhaps `weight`, `bias`, `norm` and
+    `norm_order`. A result in fp8 has perhaps `scale` and `fp8_max`.
+    """
     __tracebackhide__ = True
     profile = PROFILES[one_of("precision", precision, PROFILES)]
     data, places = _call(x, positions, rope, layout)
     format = FORMATS[one_of("dtype of x", data.dtype.name, FORMATS)]
     result, shape = to_numpy(actual), from_canonical(data, layout).shape
-    if (result.shape, result.dtype) != (shape, data.dtype):
+    quantised = result.dtype.name in FLOAT8
+    if result.shape != shape or (result.dtype != data.dtype and not quantised):
         found = f"{result.dtype} {list(result.shape)}"
         raise AssertionError(f"the result is {found}, but x is {data.dtype} {list(shape)}")
 
     got, angles = to_canonical(result, layout), _angles(rope, places, role)
     whole = Output("actual", layout, Rotated(angles, data, format), places)
+    if stages or quantised:
+        rotated = Rotated(angles, data.astype(np.float64), format)
+        fused = replace(whole, reference=_with_stages(rotated, result.dtype.name, stages))
+        finding = judge("", [fused], [result], profile, profile.name)
+        return _conclude(finding.violation, finding.uninformative, result.size, profile)
     largest = min(format.largest, _LARGEST_DATA)
     worst: Violation | None = None
     worst_ratio, uninformative = 1.0, 0
@@ -92,12 +111,53 @@ def assert_conforms(
                 comparison = _in_full(whole, result, screen, at)
                 if comparison.ratio > worst_ratio:
                     worst, worst_ratio = comparison.violation(), comparison.ratio
+    return _conclude(worst, uninformative, result.size, profile)
+
+
+def _conclude(worst: Violation | None, uninformative: int, size: int, profile: Precision) -> None:
+    __tracebackhide__ = True
     if worst:
         lines = labelled(details(Finding.failure("", worst)))
         raise AssertionError("\n".join([f"not RoPE within the {profile.name} budget", *lines]))
-    if 2 * uninformative > result.size:
-        count = f"at least {uninformative:,} of {result.size:,} elements"
-        warnings.warn(f"{count} have budgets too wide to say much", stacklevel=2)
+    if 2 * uninformative > size:
+        count = f"at least {uninformative:,} of {size:,} elements"
+        warnings.warn(f"{count} have budgets too wide to say much", stacklevel=3)
+
+
+def _with_stages(reference: Rotated, dtype: str, stages: Mapping[str, Any]) -> Reference:
+    given = {one_of("keyword", name, _STAGES): v for name, v in stages.items() if v is not None}
+    if not np.abs(reference.data).max(initial=0) <= _LARGEST_FUSED:
+        raise InputError("x is not finite, or is too large for a float32 to hold its squares")
+    fused: Reference = reference
+    if given.keys() & _OF_NORM:
+        norm = QkNorm(given.get("norm", "rms"), given.get("norm_order", "before"))
+        fused = with_norm(reference, norm, _weights(given, norm, reference.shape))
+    if dtype not in FLOAT8:
+        for name in sorted(given.keys() - _OF_NORM):
+            raise InputError(f"{name} is for a result in fp8, and this one is {dtype}")
+        return fused
+    format, scale = FLOAT8[dtype], _numbers("scale", given.get("scale", 1.0))
+    if scale.size != 1:
+        raise InputError(f"scale must be one number, not {list(scale.shape)}")
+    limit = number("fp8_max", given.get("fp8_max", format.largest), 1, format.largest)
+    return Quantised.static(fused, number("scale", float(scale.item())), format, limit)
+
+
+def _weights(given: Mapping[str, Any], norm: QkNorm, shape: tuple[int, ...]) -> Weights:
+    _, heads, _, width = shape
+    if "eps" not in given:
+        raise InputError("a norm needs its eps")
+    if "bias" in given and norm.kind != "layer":
+        raise InputError('bias is for norm="layer"')
+    if "weight" not in given and norm.kind == "rms-offset":
+        raise InputError('norm="rms-offset" multiplies by 1 + w, so it needs a weight')
+    arrays, size = {"weight": np.ones(width)}, width * (heads if norm.all_heads else 1)
+    for name in given.keys() & {"weight", "bias"}:
+        array = _numbers(name, given[name]).astype(np.float64)
+        if array.shape != (size,) or not np.isfinite(array).all():
+            raise InputError(f"{name} must be [{size}] and finite, and it is {list(array.shape)}")
+        arrays[name] = array.reshape(-1, width) if norm.all_heads else array
+    return Weights(arrays["weight"], number("eps", given["eps"], high=1), arrays.get("bias"))
 
 
 def _in_full(whole: Output, result: NDArray[Any], screen: Screen, rows: Integers) -> Comparison:

@@ -151,7 +151,9 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
     )
 
 
-def _inputs_of(target: Callable[..., Any], known: tuple[str, ...], options: Mapping[str, Any]) -> tuple[str, ...]:
+def _inputs_of(
+    target: Callable[..., Any], known: tuple[str, ...], options: Mapping[str, Any]
+) -> tuple[str, ...]:
     """As with pytest's fixtures, an unknown parameter that has a default keeps it."""
     try:
         signature = inspect.signature(target)

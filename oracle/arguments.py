@@ -131,7 +131,12 @@ def encode(inputs: Inputs, index_dtype: str = "int64") -> Arguments:
     if inputs.lengths is not None:
         arguments["cu_seqlens"] = np.cumsum([0, *inputs.lengths])
     if signature.takes("qkv"):
-        heads = np.concatenate([arguments[n] for n in PARTS], -2, dtype=numpy_dtype(inputs.format.name), casting="unsafe")
+        heads = np.concatenate(
+            [arguments[n] for n in PARTS],
+            -2,
+            dtype=numpy_dtype(inputs.format.name),
+            casting="unsafe",
+        )
         arguments["qkv"] = heads.reshape(*heads.shape[:-2], heads.shape[-2] * heads.shape[-1])
 
     def typed(name: str) -> NDArray[Any]:

@@ -1,11 +1,13 @@
 """Number formats, and the profiles that say where a kernel rounds."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from sympy import Symbol
 
 from ropespec.spec.budget import angle, rounding
 from ropespec.spec.clause import Clause, Values
+from ropespec.spec.validation import one_of
 
 
 @dataclass(frozen=True)
@@ -123,3 +125,9 @@ PROFILES = {
     )
 }
 TIGHTEST = next(iter(PROFILES))
+
+
+def dtype_name(dtype: object, option: str = "dtype", choices: Collection[str] = FORMATS) -> str:
+    """From a name, a torch dtype, or a NumPy dtype or scalar type."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    return one_of(option, name, choices)

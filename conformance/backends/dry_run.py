@@ -47,7 +47,9 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
     def attempt(shape: Shape, tokens: int) -> Violation | None:
         (rows, strides), packed = shape, trace.case.signature.packed
         batch, length = plan.sizes(rows, tokens)
-        sizes = Sizes(batch, batch * length if packed else length, plan.heads, plan.kv_heads, length)
+        sizes = Sizes(
+            batch, batch * length if packed else length, plan.heads, plan.kv_heads, length
+        )
         # The cache is small, so that an offset that wraps is one of the tokens'.
         sizes = replace(_staged(trace, sizes), blocks=_FEW_SLOTS // trace.sizes.block_size)
         return _attempt(trace, sizes, strides, sampling)
@@ -74,7 +76,9 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
 def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violation | None:
     """A few tokens go to the last slots of a contiguous cache."""
     tokens, block_size = 2 * trace.sizes.block_size, trace.sizes.block_size
-    small = _staged(trace, Sizes(1, min(tokens, plan.limits.max_tokens), plan.heads, plan.kv_heads, tokens))
+    small = _staged(
+        trace, Sizes(1, min(tokens, plan.limits.max_tokens), plan.heads, plan.kv_heads, tokens)
+    )
     operands = trace.case.invocation(small).operands()
     block = min(operands[name].block_size for name in trace.case.signature.among(CACHES))
     most = min(plan.cache_elements // block, (plan.limits.max_slots or 2**31) // block_size)
@@ -87,7 +91,9 @@ def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violat
     first = bisect_left(range(most), True, 2, key=lambda blocks: attempt(blocks) is not None)
     violation, safe = attempt(first) or largest, (first - 1) * block_size
     cache = f"a cache of {first * block_size:,} slots, of {block // block_size:,} elements each"
-    return replace(violation, message=f"from {cache}: {violation.message}; max_slots={safe} would be safe")
+    return replace(
+        violation, message=f"from {cache}: {violation.message}; max_slots={safe} would be safe"
+    )
 
 
 def _staged(trace: Trace, sizes: Sizes[int]) -> Sizes[int]:

@@ -76,6 +76,9 @@ def identify(
     bench: Bench | None = None,
 ) -> Identity | Detection:
     """A Detection only says why there is no Identity. With no bench, calls are made in process."""
+    if (kernel := declaration_of(member)) and kernel.signature.stages:
+        why = "not identified: it is fused, and only a plain rotation's convention can be found"
+        return Detection(name, "undecided", why)
     try:
         subject = Subject.of(member, name)
     except Unreadable as reason:

@@ -23,7 +23,7 @@ def is_large(case: Case) -> bool:
 
 
 def can_be_simulated(case: Case) -> bool:
-    """A large call of attention has more scores than a simulation can hold, and it has no stages."""
+    """A simulation has no stages, and cannot hold the scores of a large call of attention."""
     if case.signature.stages:
         return False
     probe = case.probe

@@ -29,7 +29,9 @@ def not_tested(summary: KernelSummary, findings: Sequence[Finding]) -> Iterator[
     if signature.data and not any(each.gradient for each in judged):
         yield "gradients"
     strided = {name for each in judged for name in each.strided}
-    if dense := [name for name in signature.tensors if name not in (*strided, "cu_seqlens", *SCALES)]:
+    if dense := [
+        name for name in signature.tensors if name not in (*strided, "cu_seqlens", *SCALES)
+    ]:
         yield f"strides in {', '.join(dense)}"
     if not any(f.traits and not f.traits.tokens and f.status != "unsupported" for f in findings):
         yield "calls with no tokens"

@@ -24,7 +24,15 @@ from ropespec.spec.validation import (
 
 AXES = ("mrope", "mrope-interleaved", "axial-2d", "axial-3d", "alternating")
 # The options that say which calls a kernel does not serve.
-LIMITS = ("head_dims", "max_tokens", "max_batch", "max_position", "max_slots", "contiguous", "empty")
+LIMITS = (
+    "head_dims",
+    "max_tokens",
+    "max_batch",
+    "max_position",
+    "max_slots",
+    "contiguous",
+    "empty",
+)
 # No case needs a larger cache than this, but for those that test a cache's size.
 _FEWEST_SLOTS = 2**17
 # Those that are tried if a stage serves only some widths, and the kernel names none.

@@ -92,7 +92,9 @@ class CacheRules(StageRules[CacheWrite]):
         block_size = self._block_size.of(case)
         blocks = -(-rows * tokens // block_size) + 3
         slots = _slots(case, rows * tokens, blocks, block_size)
-        inputs = with_staged(inputs, slots=slots if self.signature.packed else slots.reshape(rows, tokens))
+        inputs = with_staged(
+            inputs, slots=slots if self.signature.packed else slots.reshape(rows, tokens)
+        )
         sizes = replace(
             inputs.sizes(0, 0),
             heads=case.probe.heads,
@@ -115,7 +117,9 @@ class CacheRules(StageRules[CacheWrite]):
         for name in self.signature.cached:
             output = replace(outputs[name], name=cached(name), live=mask)
             if name == "v":
-                output = replace(output, reference=Given(inputs.data[name], inputs.format, CACHE_WRITE))
+                output = replace(
+                    output, reference=Given(inputs.data[name], inputs.format, CACHE_WRITE)
+                )
             found[output.name] = output
         return found
 
@@ -131,7 +135,10 @@ class CacheRules(StageRules[CacheWrite]):
 
     def untested(self) -> Iterable[str]:
         yield from ["slots of -1"] * (not self.stage.padding)
-        for what, sizes in (("blocks", self.stage.block_sizes), ("latents", self.stage.latent_dims)):
+        for what, sizes in (
+            ("blocks", self.stage.block_sizes),
+            ("latents", self.stage.latent_dims),
+        ):
             yield from [f"{what} other than of {', '.join(map(str, sizes))}"] if sizes else ()
 
 

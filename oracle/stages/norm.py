@@ -100,7 +100,9 @@ class NormRules(StageRules[Norm]):
         width = inputs.data[data].shape[-1]
         shape = (-1, width) if self.stage.rule.all_heads else (width,)
         weight, bias = (
-            inputs.staged[name].astype(np.float64).reshape(shape) if self.stage.takes(name) else None
+            inputs.staged[name].astype(np.float64).reshape(shape)
+            if self.stage.takes(name)
+            else None
             for name in (WEIGHT_OF[data], BIAS_OF[data])
         )
         eps = inputs.staged.get("eps", self.stage.norm_eps)

@@ -62,11 +62,15 @@ class QuantisationRules(StageRules[Quantisation]):
 
     def draw(self, case: Case, inputs: Inputs) -> Inputs:
         significands = draws.shuffled(f"{case.id}/scales", _SIGNIFICANDS)
-        for data, significand in zip(self.stage.quantised(self.signature), significands, strict=False):
+        for data, significand in zip(
+            self.stage.quantised(self.signature), significands, strict=False
+        ):
             if self.stage.computes_scale(data):
                 inputs = self._with_amax(case, inputs, data)
                 continue
-            exponent = round(math.log2(self._magnitude(case, inputs, data) / self._wanted(case, data)))
+            exponent = round(
+                math.log2(self._magnitude(case, inputs, data) / self._wanted(case, data))
+            )
             if (name := self.stage.scale_of(data)) is None:
                 inputs = self._unscaled(case, inputs, data, 2.0**-exponent)
             elif name not in inputs.staged:
@@ -111,7 +115,9 @@ class QuantisationRules(StageRules[Quantisation]):
         rows, heads, tokens, width = shape = inputs.data[data].shape
         rows = 1 if case.probe.conditions.strides == Strides.EXPANDED else rows
         group = self.stage.group_size or width
-        gains = powers_of_two(f"{case.id}/{data}/amax", (rows, heads, tokens, width // group), -2, 0)
+        gains = powers_of_two(
+            f"{case.id}/{data}/amax", (rows, heads, tokens, width // group), -2, 0
+        )
         if (kind := _AMAX.of(case)) != "varied":
             faint = self.stage.min_amax or 2.0**-12
             gains = gains * np.where(some_heads(shape), 2 * faint * (kind == "faint"), 1)
@@ -122,11 +128,15 @@ class QuantisationRules(StageRules[Quantisation]):
         if stage.out_dtype:
             scales = {data: name for name, data in stage.returned_scales(signature).items()}
             for data in signature.returned:
-                outputs |= self._coded(inputs, data, outputs[data], stage.out_dtype, scales.get(data))
+                outputs |= self._coded(
+                    inputs, data, outputs[data], stage.out_dtype, scales.get(data)
+                )
         if stage.cache_dtype:
             for data in signature.cached:
                 scale = cached(f"{data}_scale") if stage.computes_scale(data) else None
-                outputs |= self._coded(inputs, data, outputs[cached(data)], stage.cache_dtype, scale)
+                outputs |= self._coded(
+                    inputs, data, outputs[cached(data)], stage.cache_dtype, scale
+                )
         return outputs
 
     def _coded(

@@ -75,7 +75,10 @@ def read_caches(inputs: Inputs, caches: Mapping[str, NDArray[Any]]) -> Iterator[
     """Each cached part, in the layout of the data. A padded token gets the first slot's entry."""
     slots = np.atleast_2d(inputs.staged["slots"]).clip(0)
     for part in cached_parts(inputs):
-        cache, heads = by_slot(inputs, part.cache, caches[part.cache]), inputs.data[part.data].shape[1]
+        cache, heads = (
+            by_slot(inputs, part.cache, caches[part.cache]),
+            inputs.data[part.data].shape[1],
+        )
         heads = heads if cache.ndim > 2 else 1  # a scale for each token
         width = math.prod(cache.shape[2:]) // heads
         entries = cache[divmod(slots, cache.shape[1])].reshape(*slots.shape, heads, width)
@@ -95,7 +98,10 @@ def stray_write(inputs: Inputs, name: str, cache: NDArray[Any]) -> int | None:
 
 def trained_weights(case: Case, inputs: Inputs) -> dict[str, str]:
     """The norm's weights whose gradients are asked for, and the data that each is for."""
-    norm, most = case.signature.stage(Norm), _MOST_TRAINED_TWINS if inputs.twinned else _MOST_TRAINED
+    norm, most = (
+        case.signature.stage(Norm),
+        _MOST_TRAINED_TWINS if inputs.twinned else _MOST_TRAINED,
+    )
     return {
         name: data
         for name, data in (norm.weights.items() if norm else ())
@@ -151,5 +157,7 @@ def _upstream(case: Case, inputs: Inputs, output: Output, has_weight: bool) -> F
     if not has_weight:
         return sent
     # With the result mixed in, the rows of a weight's gradient add up, so none can go missing.
-    sent = (sent + output.reference.value) / 2 ** (1 + (rows * heads * tokens // _ROWS).bit_length())
+    sent = (sent + output.reference.value) / 2 ** (
+        1 + (rows * heads * tokens // _ROWS).bit_length()
+    )
     return round_to(sent, case.format)

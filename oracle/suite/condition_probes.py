@@ -138,6 +138,8 @@ def dtypes_for(probe: Probe, signature: Signature, capabilities: Capabilities) -
         return [dtype for dtype in dtypes if dtype in _HALVES]
     if conditions.mode == Mode.AUTOCAST:
         return autocast_dtypes(signature, capabilities)
-    if {conditions.strides, *dict(conditions.others).values()} & set(SPREAD):  # on a GPU the gaps take real memory
+    if {conditions.strides, *dict(conditions.others).values()} & set(
+        SPREAD
+    ):  # on a GPU the gaps take real memory
         return [min(dtypes, key=lambda dtype: numpy_dtype(dtype).itemsize)]
     return dtypes[:1] if probe.one_dtype else dtypes

@@ -58,7 +58,11 @@ def features_of(
         "index": ("int32", "int64") if narrow_indices else ("int64",),
         "gradient": (Strides.TRANSPOSED, _DENSE, None) if trains else (None,),
     }
-    strided: dict[str, Sequence[Strides]] = {"q": views, "k": views, "p": (Strides.SLICED, Strides.STEPPED, _DENSE)}
+    strided: dict[str, Sequence[Strides]] = {
+        "q": views,
+        "k": views,
+        "p": (Strides.SLICED, Strides.STEPPED, _DENSE),
+    }
     strided["t"] = (Strides.SLICED, *rows, _DENSE)
     if cache := signature.stage(CacheWrite):
         strided |= {"v": views, "c": (*cache.views, _DENSE)}
@@ -152,7 +156,9 @@ def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:
     others = []
     for group, names in _GROUPS.items():
         if strided := [
-            n for n in names(signature) if choice.get(group, _DENSE) != _DENSE and n not in limits.contiguous
+            n
+            for n in names(signature)
+            if choice.get(group, _DENSE) != _DENSE and n not in limits.contiguous
         ]:
             others += [(name, choice[group]) for name in strided]
             words.append(f"{'+'.join(strided)}.{choice[group]}")

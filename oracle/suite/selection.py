@@ -151,7 +151,9 @@ def settings_for(
             if width not in (capabilities.head_dims or [width]):
                 raise InputError(f"{model.name} has heads of {width}, which head_dims leaves out")
             if width % (step := signature.width_step):
-                raise InputError(f"{model.name} has heads of {width}, and it needs multiples of {step}")
+                raise InputError(
+                    f"{model.name} has heads of {width}, and it needs multiples of {step}"
+                )
         return settings
     claimed = [
         setting

@@ -15,7 +15,7 @@ NORM_WEIGHTS = ("q_weight", "k_weight")
 # All that a checkpoint stores for each channel of a query or a key.
 WEIGHTS = (*PROJECTIONS, *BIASES, *NORM_WEIGHTS)
 
-# Those of a fused kernel's stages. A norm has a weight, and perhaps a bias, for each tensor of data.
+# Those of a fused kernel's stages. A norm may have a weight and a bias for each tensor of data.
 WEIGHT_OF = {"x": "weight", "q": "q_weight", "k": "k_weight"}
 BIAS_OF = {"x": "bias", "q": "q_bias", "k": "k_bias"}
 CACHES = ("k_cache", "v_cache")

@@ -83,12 +83,15 @@ def test_warps_that_load_what_they_never_store_do_not_race():
     assert report and not any("compiles" in gap for gap in report.not_tested)
 
 
-@pytest.mark.parametrize(
-    ("style", "verdict"), [("assembly", "pass"), ("atomics", "pass"), ("through fp8", "fail")]
-)
-def test_what_the_interpreter_lacks_is_run_from_ptx(style, verdict):
+@pytest.mark.parametrize("style", ["assembly", "atomics"])
+def test_what_the_interpreter_lacks_is_run_from_ptx(style):
     report = check(style, "prefill")
-    assert (report.verdict, report.ran_on) == (verdict, "triton-ptx")
+    assert (report.verdict, report.ran_on) == ("pass", "triton-ptx")
+
+
+def test_fp8_is_interpreted():
+    report = check("through fp8", "prefill")
+    assert (report.verdict, report.ran_on) == ("fail", "triton-interpreter")
 
 
 def test_a_launch_from_ptx_is_tried_at_real_sizes_too():

@@ -23,6 +23,8 @@ from ropespec.conformance.backends.triton.values import (
     combined,
     narrowed,
 )
+from ropespec.oracle.rounding import stored
+from ropespec.spec.precision import FLOAT8
 
 # Programs run together until one block of them all has this many elements.
 _LANES = 2**20
@@ -115,8 +117,13 @@ class Builder:
 
     def create_fp_to_fp(self, value: Value, type: Type, rounding: Any) -> Value:
         source = value.data.astype(np.float64)
+        truncates = rounding is not None and rounding.name == "RTZ"
+        if format := FLOAT8.get(type.dtype.name):
+            if truncates:
+                raise NotInterpreted("the interpreter cannot round to fp8 towards zero")
+            return Value(stored(source, format))  # which saturates, as the compiled cast does
         nearest = source.astype(type.dtype)
-        if rounding.name == "RTZ":
+        if truncates:
             unsigned(nearest)[np.abs(nearest.astype(np.float64)) > np.abs(source)] -= 1
         return Value(nearest)
 

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from torch.utils._pytree import tree_leaves
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import PTXASError
 from triton.runtime.jit import JITFunction, TensorWrapper
@@ -37,6 +38,11 @@ def launch(
     sample: bool,
 ) -> Violation | None:
     """`run` is Triton's own. It raises for a kernel that does not compile, as it would on a GPU."""
+    passed_dtypes = (
+        getattr(each, "dtype", "") for each in tree_leaves((positional, dict(keywords)))
+    )
+    if any(str(dtype).endswith("fnuz") for dtype in passed_dtypes):
+        raise Unavailable("Triton compiles the fnuz formats for AMD's cards alone")
     built = _compiled(run, kernel, grid, positional, keywords)
     if built not in _modules:
         _modules[built] = ptx.PtxModule(built.asm["ptx"])

@@ -79,7 +79,9 @@ class Norm(Stage):
 
     def words(self) -> Iterator[str]:
         parts = [self.norm.replace("-", ""), *["after"] * (self.norm_order == "after")]
-        parts += [name.replace("_", "") for name in self.weights]
+        for word, names in (("w", WEIGHT_OF), ("b", BIAS_OF)):
+            data = "".join(each for each, name in names.items() if self.takes(name))
+            parts += [word + data] if data else []
         parts += ["of" + "".join(self.norm_of)] if self.norm_of else []
         parts += [self.weight_dtype] if self.weight_dtype else []
         parts += [f"eps{self.norm_eps:g}"] if self.norm_eps else []

@@ -133,7 +133,8 @@ class Quantisation(Stage):
     def words(self) -> Iterator[str]:
         dtypes = {"cache": self.cache_dtype, "out": self.out_dtype}
         parts = [where + dtype.removeprefix("float8") for where, dtype in dtypes.items() if dtype]
-        parts += [name.replace("_", "") for name in self.among(SCALES)]
+        if given := [name.removesuffix("_scale") for name in self.among(SCALES)]:
+            parts.append("+".join(given))
         if self.scales != "static":
             parts += [f"{self.scales.replace('-', '')}{self.group_size or ''}"]
         parts += ["pow2"] * self.power_of_two
