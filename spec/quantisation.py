@@ -22,9 +22,9 @@ def saturate(term: Expr) -> Expr:
     return least(code_limit, greatest(-code_limit, term))
 
 
-def fitted(magnitude: Expr) -> Expr:
+def fitted(magnitude: Expr, floor: Expr = amax_floor) -> Expr:
     """The scale that gives this magnitude the largest code."""
-    return greatest(magnitude, amax_floor) / code_limit
+    return greatest(magnitude, floor) / code_limit
 
 
 def power_above(term: Expr) -> Expr:
@@ -60,7 +60,7 @@ class DynamicScale:
     """A scale that the kernel computes: for each token, each head, or each so many channels."""
 
     group: str | int = "head"
-    floor: float = 1e-10
+    floor: float | None = None  # under amax, where it is declared
     power_of_two: bool = False
 
     def __post_init__(self) -> None:
@@ -68,7 +68,8 @@ class DynamicScale:
             one_of("scale group", self.group, SCALE_GROUPS)
         else:
             settle(self, group=whole("scale group", self.group))
-        settle(self, floor=number("the scale's floor", self.floor, low=1e-30))
+        if self.floor is not None:
+            settle(self, floor=number("the scale's floor", self.floor, low=1e-30))
         flag("power_of_two", self.power_of_two)
 
     @property

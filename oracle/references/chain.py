@@ -217,7 +217,7 @@ class AllHeads:
 
     def pick(self, stage: Reference) -> Reference:
         """The rows themselves, from the stage's result for those tokens."""
-        head, token = self.rows[:, 1] % stage.shape[1], self._tokens[1]
+        head, token = self.rows[:, 1], self._tokens[1]
         return Rearranged(stage, lambda array: array[:, head, token][None])
 
 

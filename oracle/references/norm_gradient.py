@@ -1,11 +1,14 @@
 """The gradients of a result that was normalised and rotated, in either order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from math import prod
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
-from sympy import Expr, Symbol
+from sympy import Symbol
 
 from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers
 from ropespec.oracle.references import Bounds, Reference
@@ -13,9 +16,11 @@ from ropespec.oracle.references.chain import (
     AllHeads,
     Chained,
     Given,
+    Rearranged,
     RotatedAfter,
     inherited,
     parted,
+    whole_tokens,
     with_budgets,
 )
 from ropespec.oracle.references.normalisation import Normalised, bounds_by_row
@@ -33,7 +38,7 @@ from ropespec.spec.clause import Clause
 from ropespec.spec.precision import FLOAT32, Format, Precision
 from ropespec.spec.qk_norm import d_norm_bias, d_norm_weight, d_normed, d_z
 
-_BUDGET_OF = {d_z: d_z_err, d_norm_weight: d_norm_weight_err, d_norm_bias: d_norm_bias_err}
+_BUDGET_OF = {d_norm_weight: d_norm_weight_err, d_norm_bias: d_norm_bias_err}
 
 
 @dataclass(frozen=True)
@@ -52,11 +57,13 @@ def backward(result: Reference, upstream: Floats) -> Gradients:
     while isinstance(stage, Rotated | RotatedAfter | Normalised):
         sent = found.data
         if isinstance(stage, Normalised):
-            bias = stage.weights.bias
+            through, weights = NormGradient(sent, stage), stage.weights
             found = Gradients(
-                NormGradient(sent, stage),
-                WeightGradient(sent, stage, d_norm_weight),
-                None if bias is None else WeightGradient(sent, stage, d_norm_bias),
+                through,
+                None if weights.weight is None else WeightGradient(through, weights.weight.size),
+                None
+                if weights.bias is None
+                else WeightGradient(through, weights.bias.size, d_norm_bias),
             )
         else:
             turn = Gradient.of(stage if isinstance(stage, Rotated) else stage.turn, upstream)
@@ -70,7 +77,6 @@ class NormGradient(Chained):
     """`source` is the gradient of the norm's result, and the value is that of its data."""
 
     forward: Normalised
-    of: Symbol = d_z
 
     @property
     def format(self) -> Format:  # type: ignore[override]
@@ -86,60 +92,73 @@ class NormGradient(Chained):
         return tuple(dict.fromkeys((*self.forward.clauses, *super().clauses)))
 
     @cached_property
-    def _exact(self) -> dict[Expr, Any]:
-        batch, heads, tokens, _ = self.forward.shape
-        known = {
-            **self.forward.exact,
-            d_normed: self.forward.together(self.source.value),
-            n_rows: batch * heads * tokens,
-        }
-        arrays = Arrays(self.own_clauses, known)
-        arrays(self.of)
-        return arrays.known
-
-    def _shaped(self, array: Floats) -> Floats:
-        return parted(array, self.shape)
+    def exact(self) -> Arrays:
+        known = {**self.forward.exact, d_normed: self.forward.together(self.source.value)}
+        return Arrays(self.own_clauses, known)
 
     @cached_property
     def value(self) -> Floats:
-        return self._shaped(self._exact[self.of])
+        return parted(self.exact(d_z), self.shape)
 
-    def bounds(self, precision: Precision) -> Bounds:
+    def with_errors(self, precision: Precision, rows: int = 0) -> Arrays:
+        """`rows` counts those of the whole call, for the gradient of a weight."""
         if FLOAT32.holds(self.format):  # as GRADIENT_BUDGET says
             precision = replace(precision, table=None, arithmetic=None)
-        known = {
-            **self.forward.with_errors(precision),
-            **self._exact,
-            d_normed_inherited: self.forward.together(inherited(self.source, precision)[0]),
-        }
-        arrays = Arrays((*self.own_clauses, *precision.clauses), known)
-        return bounds_by_row(self.value, self._shaped(arrays(_BUDGET_OF[self.of])))
+        error = self.forward.together(inherited(self.source, precision)[0])
+        known = {**self.forward.with_errors(precision), **self.exact.known, n_rows: rows}
+        return Arrays((*self.own_clauses, *precision.clauses), {**known, d_normed_inherited: error})
+
+    def bounds(self, precision: Precision) -> Bounds:
+        return bounds_by_row(self.value, parted(self.with_errors(precision)(d_z_err), self.shape))
+
+    def of_tokens(self, tokens: AllHeads) -> "NormGradient":
+        forward = replace(self.forward, source=tokens.gather(self.forward.source))
+        return NormGradient(tokens.gather(self.source), forward)
 
     def select(self, rows: Integers) -> Reference:
-        forward = self.forward
-        if not forward.norm.all_heads:
-            chosen = replace(forward, source=forward.source.select(rows))
-            return NormGradient(self.source.select(rows), chosen)
-        tokens = AllHeads(rows, self.shape[1])
-        gathered = replace(forward, source=tokens.gather(forward.source))
-        return tokens.pick(NormGradient(tokens.gather(self.source), gathered))
+        if self.forward.norm.all_heads:
+            tokens = AllHeads(rows, self.shape[1])
+            return tokens.pick(self.of_tokens(tokens))
+        forward = replace(self.forward, source=self.forward.source.select(rows))
+        return NormGradient(self.source.select(rows), forward)
 
 
-class WeightGradient(NormGradient):
-    """The gradient of the weight or of the bias. It is small, and so is always judged whole."""
+@dataclass(frozen=True)
+class WeightGradient(Chained):
+    """The gradient of a norm's weight or bias. A large call's is summed some tokens at a time."""
+
+    source: NormGradient
+    entries: int
+    of: Symbol = d_norm_weight
+
+    @property
+    def format(self) -> Format:  # type: ignore[override]
+        return self.source.forward.weights.format or self.source.format
 
     @property
     def shape(self) -> tuple[int, ...]:
-        width = self.forward.shape[-1]
-        return (1, self.forward.weights.weight.size // width, 1, width)
+        width = self.source.shape[-1]
+        return 1, self.entries // width, 1, width
 
-    def _shaped(self, array: Floats) -> Floats:
+    def _total(self, of_part: Callable[[NormGradient], Floats]) -> Floats:
+        whole = self.source
+        groups = whole_tokens(whole.shape, whole.shape[-1])
+        parts = (whole.of_tokens(AllHeads(rows, whole.shape[1])) for rows in groups or ())
         # Heads that are normalised as one may still share one weight.
-        _, heads, _, width = self.shape
-        return Arrays.rules["sum_rows"](array.reshape(-1, heads * width)).reshape(self.shape)  # type: ignore[no-any-return]
+        sums = np.concatenate([of_part(part) for part in (parts if groups else [whole])], None)
+        return np.asarray(reduce(np.add, sums.reshape(-1, *self.shape)))
+
+    @cached_property
+    def value(self) -> Floats:
+        return self._total(lambda part: part.exact(self.of))
+
+    def bounds(self, precision: Precision) -> Bounds:
+        rows = prod(self.source.shape[:3])
+        budget = self._total(lambda part: part.with_errors(precision, rows)(_BUDGET_OF[self.of]))
+        return bounds_by_row(self.value, budget)
 
     def rows_to_judge(self, got: NDArray[Any], precision: Precision) -> None:
         return None
 
     def select(self, rows: Integers) -> Reference:
-        return AllHeads(rows, self.shape[1]).pick(self)
+        return Rearranged(self, lambda array: array[tuple(rows.T)][None, None])

@@ -20,12 +20,12 @@ from ropespec.oracle.references.chain import (
     with_budgets,
 )
 from ropespec.oracle.references.rotation import Rotated
-from ropespec.spec.budget.qk_norm import NORM_BUDGETS
-from ropespec.spec.budget.rounding import UNINFORMATIVE, budget
+from ropespec.spec.budget.qk_norm import NORM_BUDGETS, eps_weight, eta_weight
+from ropespec.spec.budget.rounding import LOAD, UNINFORMATIVE, budget
 from ropespec.spec.budget.steps import z_inherited
 from ropespec.spec.clause import Clause
 from ropespec.spec.precision import Format, Precision
-from ropespec.spec.qk_norm import QkNorm, norm_bias, norm_eps, norm_weight, normed, z
+from ropespec.spec.qk_norm import OFFSET, QkNorm, norm_bias, norm_eps, norm_weight, normed, z
 from ropespec.spec.rotation import d
 from ropespec.spec.storage.layout import H
 
@@ -34,9 +34,10 @@ from ropespec.spec.storage.layout import H
 class Weights:
     """A norm's parameters, as [head_dim]. A norm over all heads may have [heads, head_dim]."""
 
-    weight: Floats
+    weight: Floats | None
     eps: float
     bias: Floats | None = None
+    format: Format | None = None  # of both, and of their gradients, where it is not the data's
 
 
 def with_norm(rotated: Rotated, norm: QkNorm, weights: Weights) -> Reference:
@@ -66,9 +67,11 @@ class Normalised(Chained):
         """Every exact quantity of the norm, laid out by `together`."""
         _, heads, _, width = self.shape
         weight, bias = self.weights.weight, self.weights.bias
+        if weight is not None and self.norm.all_heads:
+            weight = np.resize(weight, heads * width)
         known = {
             z: self.together(self.source.value),
-            norm_weight: np.resize(weight, heads * width) if self.norm.all_heads else weight,
+            norm_weight: int(OFFSET not in self.norm.clauses) if weight is None else weight,
             norm_bias: 0 if bias is None else bias,
             norm_eps: self.weights.eps,
             d: width,
@@ -84,8 +87,15 @@ class Normalised(Chained):
 
     def with_errors(self, precision: Precision) -> dict[Expr, Any]:
         """`exact`, with a profile's constants and the error that the data arrives with."""
-        error = self.together(inherited(self.source, precision)[0])
-        return {**self.exact, **precision.values(self.format), z_inherited: error}
+        computing = replace(precision, arithmetic=precision.arithmetic or self.format)
+        of_weights = computing.values(self.weights.format or self.format)
+        return {
+            **self.exact,
+            **precision.values(self.format),
+            eps_weight: of_weights[LOAD.eps],
+            eta_weight: of_weights[LOAD.eta],
+            z_inherited: self.together(inherited(self.source, precision)[0]),
+        }
 
     def bounds(self, precision: Precision) -> Bounds:
         arrays = Arrays((*self.own_clauses, *precision.clauses), self.with_errors(precision))

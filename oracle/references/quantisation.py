@@ -12,6 +12,7 @@ from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers, binade
 from ropespec.oracle.references import Bounds, Reference
 from ropespec.oracle.references.chain import AllHeads, Chained, inherited, joined, with_budgets
 from ropespec.spec.budget.quantisation import (
+    ANY_FLOOR,
     CODE_BUDGET,
     QUANTISING_BUDGETS,
     code_high,
@@ -35,6 +36,11 @@ from ropespec.spec.quantisation import (
     saturated,
 )
 from ropespec.spec.validation import InputError
+
+# Gives a scale a value to report where no floor is declared. It plays no part in the verdict.
+_SOME_FLOOR = 2.0**-100
+# Stands for a scale of 0, which a group of zeros may have. Their codes must still be numbers.
+_LEAST_SCALE = 2.0**-149
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,11 +96,12 @@ class ComputedScale(Chained):
 
     @property
     def own_clauses(self) -> tuple[Clause, ...]:
-        return with_budgets(self.scaling.clauses, QUANTISING_BUDGETS)
+        clauses = with_budgets(self.scaling.clauses, QUANTISING_BUDGETS)
+        return clauses if self.scaling.floor else (*clauses, ANY_FLOOR)
 
     @property
     def rule(self) -> Clause:
-        return self.own_clauses[-1]
+        return QUANTISING_BUDGETS[self.scaling.clauses[-1]][-1]
 
     def _grouped(self, array: Floats) -> Floats:
         array = joined(array, self._per_token)
@@ -106,7 +113,7 @@ class ComputedScale(Chained):
     def _exact(self) -> dict[Expr, Any]:
         known = {
             z: self._grouped(self.source.value),
-            amax_floor: self.scaling.floor,
+            amax_floor: self.scaling.floor or _SOME_FLOOR,
             code_limit: self.limit or self.codes.largest,
         }
         arrays = Arrays(self.own_clauses, known)
@@ -152,7 +159,7 @@ class Quantised(Chained):
 
     def with_scale(self, stored: NDArray[Any]) -> "Quantised":
         """Judged by the scale that the kernel stored, which has to be judged too."""
-        return replace(self, scale=stored.astype(np.float64))
+        return replace(self, scale=np.where(stored == 0, _LEAST_SCALE, stored.astype(np.float64)))
 
     @property
     def own_clauses(self) -> tuple[Clause, ...]:
@@ -167,7 +174,7 @@ class Quantised(Chained):
         return scales.repeat(self.shape[-1] // groups, -1) if groups > 1 else scales
 
     @cached_property
-    @np.errstate(all="ignore")  # a stored scale may be 0 or a NaN
+    @np.errstate(all="ignore")  # a stored scale may be infinite or a NaN
     def _exact(self) -> dict[Expr, Any]:
         scale = self.scale.value if isinstance(self.scale, Reference) else self.scale
         known = {
@@ -192,7 +199,7 @@ class Quantised(Chained):
         if isinstance(self.scale, Reference):
             scales = self.scale.bounds(precision)
             assert isinstance(scales, Interval)
-            known[scale_low] = self._spread(scales.value - scales.below)
+            known[scale_low] = self._spread(np.maximum(scales.value - scales.below, _LEAST_SCALE))
             known[scale_high] = self._spread(scales.value + scales.above)
             unsure = unsure | self._spread(scales.uninformative)
         arrays = Arrays((*self.own_clauses, *precision.clauses), known)

@@ -44,6 +44,8 @@ from ropespec.spec.qk_norm import (
 )
 
 d_normed_inherited = real("d_normed_inherited", "the budget of d_normed, if a step computed it")
+eps_weight = real("eps_weight", "the unit roundoff of converting a weight to the arithmetic format")
+eta_weight = real("eta_weight", "the largest underflow error of that conversion")
 n_rows = integer("n_rows", "the number of tokens and heads that share one weight")
 
 z_sum_err = real("z_sum_err", "the error of accumulating a layer norm's mean")
@@ -98,7 +100,7 @@ NORM_BUDGET = Clause(
         unit_err: after_rounding(
             unit, of_product(centred, centred_err, rstd, rstd_err), _STORED, eta_step
         ),
-        gain_err: after_rounding(norm_weight, 0, LOAD.eps, LOAD.eta),
+        gain_err: after_rounding(norm_weight, 0, eps_weight, eta_weight),
         weighted_err: after_rounding(
             unit * norm_gain,
             of_product(unit, unit_err, norm_gain, gain_err),
@@ -113,7 +115,7 @@ OFFSET_BUDGET = Clause(
     "budget.qk-norm.offset",
     "Adding 1 may be rounded. A kernel may instead add the channel to its product with the weight, "
     "so the rounding is against both terms.",
-    {gain_err: after_rounding(1 + size(norm_weight), 0, LOAD.eps + eps_step, LOAD.eta)},
+    {gain_err: after_rounding(1 + size(norm_weight), 0, eps_weight + eps_step, eta_weight)},
 )
 
 LAYER_BUDGET = Clause(
@@ -128,7 +130,7 @@ LAYER_BUDGET = Clause(
         one_pass_err: compound(3 * _AVERAGING) * mean((size(z) + z_err) ** 2),
         budget: after_rounding(
             normed,
-            weighted_err + after_rounding(norm_bias, 0, LOAD.eps, LOAD.eta),
+            weighted_err + after_rounding(norm_bias, 0, eps_weight, eta_weight),
             _STORED,
             eta_step,
         ),

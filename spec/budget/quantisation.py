@@ -1,17 +1,18 @@
 """Which codes, and which computed scales, a correct kernel may store."""
 
-from sympy import Expr, Rational
+from sympy import Eq, Expr, Rational
 
 from ropespec.spec.budget.angle import compound, k_div, k_log
 from ropespec.spec.budget.rounding import COMPUTE
 from ropespec.spec.budget.steps import STEPS, after_rounding, z_err
 from ropespec.spec.clause import Clause
-from ropespec.spec.notation import binade, greatest, max_channels, real, size
+from ropespec.spec.notation import binade, either, greatest, max_channels, real, size
 from ropespec.spec.quantisation import (
     DYNAMIC_SCALE,
     POWER_OF_TWO,
     QUANTISED,
     amax,
+    amax_floor,
     code_scale,
     fitted,
     power_above,
@@ -30,6 +31,8 @@ saturated_high = real("saturated_high", "the greatest value that the kernel may 
 code_low = real("code_low", "no correct code is below this")
 code_high = real("code_high", "no correct code is above this")
 amax_err = real("amax_err", "the error of amax")
+floor_low = real("floor_low", "the least floor that the kernel may have put under amax")
+floor_high = real("floor_high", "the greatest floor that the kernel may have put under amax")
 fit_drift = real("fit_drift", "the relative error of fitting a scale to the computed amax")
 fitted_low = real("fitted_low", "the least scale that may be fitted")
 fitted_high = real("fitted_high", "the greatest scale that may be fitted")
@@ -71,15 +74,27 @@ SCALE_BUDGET = Clause(
     "A computed scale lies between scale_low and scale_high. It is fitted to values that are "
     "within their budgets, by a division or a reciprocal, after a cast to float32. One more "
     "roundoff is for the reference. The floor and the quotient may each be rounded to the "
-    "arithmetic format. The codes are then judged by the scale that the kernel stored.",
+    "arithmetic format, and a subnormal scale may be flushed. The codes are then judged by the "
+    "scale that the kernel stored.",
     {
         amax_err: max_channels(z_err),
         fit_drift: 2 * COMPUTE.eps + (k_div + 3) * _FLOAT32,
-        fitted_low: fitted(amax - amax_err) * (1 - fit_drift),
-        fitted_high: fitted(amax + amax_err) * (1 + compound(fit_drift)),
+        floor_low: amax_floor,
+        floor_high: amax_floor,
+        fitted_low: greatest(
+            0, fitted(amax - amax_err, floor_low) * (1 - fit_drift) - Rational(1, 2**126)
+        ),
+        fitted_high: fitted(amax + amax_err, floor_high) * (1 + compound(fit_drift)),
         scale_low: fitted_low,
         scale_high: fitted_high,
     },
+)
+
+ANY_FLOOR = Clause(
+    "budget.scale.any-floor",
+    "Engines differ in their floors. Unless a kernel declares its own, any up to 2^-8 passes. "
+    "Zeros are stored exactly under every scale, so a group of them may have a floor up to 2^64.",
+    {floor_low: 0, floor_high: either(Eq(amax, 0), 2**64, Rational(1, 2**8))},
 )
 
 # The natural logarithm of a float32 is below 89 in size.

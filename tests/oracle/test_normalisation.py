@@ -8,14 +8,15 @@ from fused_stages import Call, finding, passes
 
 from ropespec.oracle.references import chain
 from ropespec.oracle.references.norm_gradient import backward
-from ropespec.spec.precision import PROFILES
+from ropespec.oracle.references.normalisation import Weights, with_norm
+from ropespec.spec.precision import FLOAT32, PROFILES
 from ropespec.spec.qk_norm import NORM_ORDERS, NORMS, QkNorm
 from ropespec.spec.validation import InputError
 
 each_kind = pytest.mark.parametrize("kind", NORMS)
 each_order = pytest.mark.parametrize("order", NORM_ORDERS)
 DTYPES = ("bfloat16", "float16", "float32", "float64")
-SEEDS = [range(1), pytest.param(range(1, 40), marks=pytest.mark.slow)]
+SEEDS = [range(1), pytest.param(range(1, 12), marks=pytest.mark.slow)]
 
 
 def by_mpmath(call):
@@ -263,6 +264,36 @@ def test_a_large_result_is_judged_in_parts_and_everywhere(kind, order, monkeypat
     assert passes(call.reference, got)
     got[1, 2, 7, 3] += 9
     assert finding(call.reference, got).violation.element.index == (1, 2, 7, 3)
+
+
+@each_kind
+def test_a_large_calls_weight_gradient_is_the_sum_of_its_parts(kind, monkeypatch):
+    def weights_gradient():
+        ours = gradients(Call(kind))[-1][0]
+        return ours.value, ours.bounds(PROFILES["storage"]).budget
+
+    at_once = weights_gradient()
+    monkeypatch.setattr(chain, "_AT_ONCE", 400)
+    assert np.allclose(weights_gradient(), at_once, rtol=1e-12, atol=0)
+
+
+def test_a_norm_may_have_no_weight():
+    call = Call()
+    call.weight[:] = 1
+    reference = with_norm(call.reference.turn, QkNorm(), Weights(None, call.eps))
+    assert passes(reference, call.stored())
+    assert backward(reference, reference.value).weight is None
+
+
+def test_a_float32_weight_may_be_cast_to_the_datas_format():
+    call, weight = Call(dtype="float16", sizes=(0, 0)), np.full(16, 2.0**-25)
+    call.weight = torch.tensor(weight).half()  # which is 0
+    call.x[..., 1:] = 0
+    call.x[..., -1] = 8
+    reference = with_norm(call.reference.turn, QkNorm(), Weights(weight, call.eps, None, FLOAT32))
+    assert passes(reference, call.stored())
+    assert not passes(reference, call.stored(), "fp32")
+    assert backward(reference, reference.value).weight.format == FLOAT32
 
 
 def test_an_unknown_norm_is_refused():

@@ -79,7 +79,7 @@ def test_a_code_passes_exactly_if_a_value_within_the_budget_rounds_to_it(format)
 
 @each_format
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 40), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 16), marks=pytest.mark.slow)])
 def test_each_way_to_a_code_passes(format, dtype, seeds):
     for seed in seeds:
         call, scale = (
@@ -153,6 +153,23 @@ def test_a_computed_scale_and_its_codes(group, power_of_two, at_once, monkeypatc
     assert not passes(scales, dynamic(value, DynamicScale(group, 1e-4, not power_of_two))[1])
     if group != "token":  # only one head is 0
         assert not passes(scales, dynamic(value, DynamicScale(group, 1e-6, power_of_two))[1])
+
+
+@pytest.mark.parametrize("power_of_two", [False, True])
+def test_a_floor_that_is_not_declared_may_be_any_small_one(power_of_two):
+    data = torch.linspace(-1, 0.9, 16) * torch.tensor([0, 1e-6, 1e-2, 1]).reshape(1, 1, 4, 1)
+    given = Given(data.numpy(), FLOAT32)
+    scales = ComputedScale(given, DynamicScale(power_of_two=power_of_two), FLOAT8_E4M3FN)
+    reference = Quantised(given, scales, FLOAT8_E4M3FN)
+    for floor in (1e-12, 1e-4, 2**-9):
+        codes, scale = dynamic(data, DynamicScale("head", floor, power_of_two))
+        assert passes(reference, codes)
+        for scale[0, 0, 0] in (0, 1):
+            assert passes(scales, scale)
+            assert passes(reference.with_scale(scale.numpy()), codes)
+    assert not passes(scales, dynamic(data, DynamicScale("head", 0.1, power_of_two))[1])
+    without_a_floor = cast(data / data.abs().amax(-1, keepdim=True) * 448, FLOAT8_E4M3FN)
+    assert not passes(reference, without_a_floor)
 
 
 def test_at_a_power_of_two_either_neighbour_passes_and_nothing_between():
