@@ -21,6 +21,7 @@ TRUSTED = {
     "log": "For positive a and c: log(a) < log(c) exactly if a < c, log(a c) = log(a) + log(c), "
     "and log(a^x) = x log(a).",
     "binade": "For 0 <= x <= y: 0 <= binade(x) <= x <= 2 binade(x), and binade(x) <= binade(y).",
+    "powers-of-two": "A binade that is above another is at least twice that other.",
 }
 ADDED_BY_TRANSLATOR = ("circle", "angle-sum", "positive", "enclosure")
 
@@ -94,6 +95,11 @@ def binade_order(x: Expr, y: Expr) -> Fact:
         binade(x) <= binade(y),
     )
     return Fact(Implies(And(x >= 0, x <= y), formula), "trusted", "binade")
+
+
+def binade_gap(x: Expr, y: Expr) -> Fact:
+    formula = Implies(And(x >= 0, y >= 0, binade(x) < binade(y)), 2 * binade(x) <= binade(y))
+    return Fact(formula, "trusted", "powers-of-two")
 
 
 def _same_order(x: Expr, y: Expr, image_x: Expr, image_y: Expr) -> Expr:

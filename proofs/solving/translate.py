@@ -17,11 +17,12 @@ from sympy.core.function import AppliedUndef
 
 from ropespec.proofs.solving.evaluate import Undecided, enclose
 from ropespec.proofs.terms import all_equal, split_angles
-from ropespec.spec.notation import binade, max_keys, sum_channels, sum_keys
+from ropespec.spec.notation import binade, max_channels, max_keys, sum_channels, sum_keys, sum_rows
 
 Term = Any  # a Z3 expression
 
 _LARGEST_POWER = 16
+_REDUCTIONS = (sum_channels, sum_keys, sum_rows, max_channels, max_keys)
 _PLAIN_SYMBOLS = [Symbol("x", real=True).assumptions0, Symbol("x", integer=True).assumptions0]
 
 
@@ -108,7 +109,7 @@ class Translator:
         if isinstance(term, sympy.log) or term in (sympy.pi, sympy.E):
             return self._call(term)
         # A reduction depends on more than its argument's value at one key or channel.
-        if isinstance(term, AppliedUndef) and term.func not in (sum_channels, sum_keys, max_keys):
+        if isinstance(term, AppliedUndef) and term.func not in _REDUCTIONS:
             return self._call(term)
         raise Untranslatable(f"cannot translate {type(term).__name__}: {term}")
 

@@ -72,6 +72,7 @@ d_norm_bias_err = real("d_norm_bias_err", "the budget of d_norm_bias")
 _AVERAGING = (n_normed + k_div) * eps_wide
 _SQUARING = 3 * eps_step + _AVERAGING
 _STORED = eps_step + STORE.eps
+_OFFSETTING = eps_weight + eps_step
 
 NORM_BUDGET = Clause(
     "budget.qk-norm",
@@ -115,7 +116,7 @@ OFFSET_BUDGET = Clause(
     "budget.qk-norm.offset",
     "Adding 1 may be rounded. A kernel may instead add the channel to its product with the weight, "
     "so the rounding is against both terms.",
-    {gain_err: after_rounding(1 + size(norm_weight), 0, eps_weight + eps_step, eta_weight)},
+    {gain_err: compound(_OFFSETTING) + after_rounding(norm_weight, 0, _OFFSETTING, eta_weight)},
 )
 
 LAYER_BUDGET = Clause(

@@ -1,0 +1,82 @@
+"""A slot's elements in each layout of a paged cache."""
+
+from collections.abc import Iterator
+from math import prod
+
+from sympy import And, Implies, S, floor
+from sympy.logic.boolalg import Boolean
+
+from ropespec.proofs.clauses import Spec
+from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, substitute
+from ropespec.proofs.theorem import Claim, Fact, theorem
+from ropespec.proofs.theorems.indexing.layouts import nest, one_more_axis, other
+from ropespec.spec.rotation import d
+from ropespec.spec.storage.addressing import page_size, slot
+from ropespec.spec.storage.cache import (
+    CACHE_ADDRESSES,
+    CACHE_LAYOUTS,
+    SLOT,
+    n_pages,
+    pack,
+    page,
+    page_entry,
+    part_start,
+)
+from ropespec.spec.storage.layout import H, address, channel, head
+
+(packs,) = integers("packs")
+
+
+@theorem("cache-slots", SLOT, *CACHE_ADDRESSES.values(), lemmas=(one_more_axis,))
+def cache_slots(spec: Spec) -> Iterator[Claim]:
+    """For all sizes, a slot of the cache has a page and an entry that are in range, and that give
+    the slot back. In each layout, elements of distinct pages, entries, heads or channels are in
+    bounds and do not overlap, so neither do distinct slots. A split cache's pack must divide the
+    width. MLA's channels are counted from the start of the entry."""
+    block, entry = (spec.under(SLOT)(symbol) for symbol in (page, page_entry))
+    yield Claim(
+        "slot",
+        And(
+            in_range(block, n_pages),
+            in_range(entry, page_size),
+            equal(block * page_size + entry, slot),
+        ),
+        twin=equal(block, slot),
+        given=(page_size >= 1, in_range(slot, n_pages * page_size)),
+    )
+    element = {head: H, channel: d}
+    yield from _apart(spec, "paged", element, {})
+    yield from _apart(spec, "split", {head: H, channel: packs * pack}, {d: packs * pack}, pack >= 1)
+    yield from _apart(spec, "mla", {part_start + channel: d}, {})
+
+
+def _apart(spec: Spec, name: str, element: Point, sizes: Point, *given: Boolean) -> Iterator[Claim]:
+    layout, ranges = CACHE_LAYOUTS[name], {page: n_pages, page_entry: page_size, **element}
+    second = {symbol: other(symbol) for index in ranges for symbol in index.free_symbols}
+    place = spec.under(layout.clause)(address, sizes)
+    facts: tuple[Fact, ...] = ()
+    inner, span = S.Zero, S.One
+    for index, extent in reversed(list(zip(layout.index, layout.shape, strict=True))):
+        index, extent = index.rewrite(floor), substitute(extent, sizes)
+        indices, offsets = ((each, substitute(each, second)) for each in (index, inner))
+        facts += nest(indices, extent, span, offsets, span)
+        inner, span = inner + index * span, span * extent
+    inside = tuple(in_range(index, extent) for index, extent in ranges.items())
+    count = prod(ranges.values())
+    yield Claim(
+        f"{name}-in-bounds",
+        in_range(place, count),
+        twin=in_range(place + 1, count),
+        given=(*given, *inside),
+        by=facts,
+    )
+    elsewhere = substitute(place, second)
+    yield Claim(
+        f"{name}-distinct",
+        Implies(
+            equal(place, elsewhere), all_equal(ranges, (substitute(i, second) for i in ranges))
+        ),
+        twin=equal(place, elsewhere),
+        given=(*given, *inside, *(substitute(bound, second) for bound in inside)),
+        by=facts,
+    )
