@@ -151,13 +151,13 @@ def _weights(given: Mapping[str, Any], norm: QkNorm, shape: tuple[int, ...]) -> 
         raise InputError('bias is for norm="layer"')
     if "weight" not in given and norm.kind == "rms-offset":
         raise InputError('norm="rms-offset" multiplies by 1 + w, so it needs a weight')
-    arrays, size = {"weight": np.ones(width)}, width * (heads if norm.all_heads else 1)
+    arrays, size = dict[str, Floats](), width * (heads if norm.all_heads else 1)
     for name in given.keys() & {"weight", "bias"}:
         array = _numbers(name, given[name]).astype(np.float64)
         if array.shape != (size,) or not np.isfinite(array).all():
             raise InputError(f"{name} must be [{size}] and finite, and it is {list(array.shape)}")
         arrays[name] = array.reshape(-1, width) if norm.all_heads else array
-    return Weights(arrays["weight"], number("eps", given["eps"], high=1), arrays.get("bias"))
+    return Weights(arrays.get("weight"), number("eps", given["eps"], high=1), arrays.get("bias"))
 
 
 def _in_full(whole: Output, result: NDArray[Any], screen: Screen, rows: Integers) -> Comparison:

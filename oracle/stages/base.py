@@ -44,6 +44,7 @@ class StageRules(Generic[OwnStage]):
     signature: Signature
 
     kind: ClassVar[type[Stage]]
+    under_autocast: ClassVar[bool] = True
 
     def features(self) -> Sequence[Feature]:
         return ()

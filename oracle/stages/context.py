@@ -13,8 +13,8 @@ from ropespec.spec.call.stages.context import ContextParallel
 _RANK = Feature(
     "rank",
     "a chunk of another rank, or a mirror that is not taken",
-    ("1of2", "0of2", "1of3", "3of4"),
-    ("0of1", "0of3", "2of3", "0of4", "1of4", "2of4", "5of8"),
+    ("1of2", "0of2", "2of3", "1of4"),
+    ("0of1", "0of3", "1of3", "0of4", "2of4", "3of4", "5of8"),
     varies=True,
 )
 # Enough for chunks of several tokens on four ranks.

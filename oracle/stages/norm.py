@@ -106,7 +106,7 @@ class NormRules(StageRules[Norm]):
             for name in (WEIGHT_OF[data], BIAS_OF[data])
         )
         eps = inputs.staged.get("eps", self.stage.norm_eps)
-        return Weights(np.ones(width) if weight is None else weight, eps, bias)
+        return Weights(weight, eps, bias, FORMATS.get(self.stage.weight_dtype or ""))
 
 
 def _with_rms(case: Case, inputs: Inputs, name: str) -> Inputs:

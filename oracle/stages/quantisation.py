@@ -49,6 +49,7 @@ _SIGNIFICANDS = np.array([1.1, 1.35, 1.7])
 
 class QuantisationRules(StageRules[Quantisation]):
     kind = Quantisation
+    under_autocast = False  # on the CPU it makes torch.cat and the like refuse fp8
 
     @property
     def _static(self) -> list[str]:

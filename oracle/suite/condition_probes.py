@@ -10,6 +10,7 @@ from ropespec.oracle.cases.conditions import Conditions, Mode
 from ropespec.oracle.cases.probes import Depth, Probe
 from ropespec.oracle.rounding import numpy_dtype
 from ropespec.oracle.scopes import rules_for
+from ropespec.oracle.stages import stages_for
 from ropespec.spec.call.parameters import POSITIONS, TABLES
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.call.strides import SPREAD, Strides
@@ -123,6 +124,8 @@ def thorough_probes(signature: Signature) -> Iterator[Probe]:
 
 def autocast_dtypes(signature: Signature, capabilities: Capabilities) -> list[str]:
     rules = rules_for(signature)
+    if not all(stage.under_autocast for stage in stages_for(signature)):
+        return []
     allowed = (
         rules.autocast_dtypes if signature.table_dtype in (None, *rules.autocast_dtypes) else ()
     )

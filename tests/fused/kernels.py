@@ -96,7 +96,7 @@ class Fused:
         first, chunk = bounds[sequence], lengths[sequence] // (2 * size)
         place = local - first // size
         if self.mistake == "one-chunk-length" and tokens:
-            chunk = chunk[:1].minimum(chunk)
+            chunk = chunk.min()
         if "cp_size" in self.given:
             mirror = {"no-mirror": rank + size, "mirror-of-two": 3 - rank if size > 1 else 1}
             second = mirror.get(self.mistake, 2 * size - 1 - rank) % (2 * size)

@@ -97,7 +97,7 @@ MISTAKES = [
     ("nearest-power", "per-group", "prefill", None),
     ("v-rounded", "qkv-in-place", "prefill/*/float16", "packed-qkv"),
     ("v-reversed", "qkv", "prefill", "packed-qkv"),
-    ("no-mirror", "cp", "rank-1of3", ELEMENT),
+    ("no-mirror", "cp", "rank-2of3", ELEMENT),
     ("mirror-of-two", "cp", "rank-3of4", ELEMENT),
     ("one-chunk-length", "cp-offsets", "rank-1of2", ELEMENT),
 ]

@@ -32,17 +32,17 @@ class PackedQkv(Stage):
         self, call: Declaration, results: list[Any], arguments: Mapping[str, Any], extents: Extents
     ) -> list[Any]:
         """From one packed result, or from its parts. A V that is not returned is the argument's."""
-        parts, count = unpack(arguments["qkv"], extents), len(call.returned)
+        parts = unpack(arguments["qkv"], extents)
         if results and shape_of(results[0]) == _packed_shape(extents):
             parts = unpack(results[0], extents)
             return [*(parts[name] for name in (*call.returned, "v")), *results[1:]]
         results = list(results)
+        if len(results) < len(call.results):
+            results.insert(len(call.returned), parts["v"])
         for at, name in enumerate((*call.returned, "v")[: len(results)]):
             *tokens, heads, width = shape = extents.shape_of(name)
             if shape_of(results[at]) == (*tokens, heads * width):
                 results[at] = results[at].reshape(shape)
-        if len(results) <= count or shape_of(results[count]) != extents.shape_of("v"):
-            results.insert(count, parts["v"])
         return results
 
 
