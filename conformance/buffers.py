@@ -5,7 +5,7 @@ These are NumPy images. A framework copies each to its own memory, and reads it 
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -66,9 +66,9 @@ class GuardedBuffer:
 
     def damage(self, now: NDArray[Any], writable: Collection[str]) -> Violation | None:
         """What is wrong, if a call has left the image as `now`."""
-        changed = _bits(now) != _bits(self.image)
-        if not changed.any():
+        if np.array_equal(_words(now), _words(self.image)):
             return None
+        changed = _bits(now) != _bits(self.image)
         for name in self.operands:
             own = self.view(name, changed).array
             if name not in writable and own.any():
@@ -104,8 +104,17 @@ def _guarded(operands: Mapping[str, Operand[int]]) -> GuardedBuffer:
         rows = first.block[0].extent
         used = prod(first.shape) // rows
     dtype, width = numpy_dtype(first.dtype), used + 2 * GUARD
-    image = np.full((rows, width), 0 if dtype.kind == "i" else np.nan, dtype)
+    image, poison = np.empty((rows, width), dtype), 0 if dtype.kind == "i" else np.nan
+    if len(operands) == 1 and first.is_contiguous and prod(first.shape) == used:  # no gaps
+        image[:, :GUARD] = image[:, -GUARD:] = poison
+    else:
+        image[...] = poison
     return GuardedBuffer(operands, image, first.block[1].extent if first.sparse else width)
+
+
+def _words(memory: NDArray[Any]) -> NDArray[Any]:
+    """The same bits, in the widest integers that they fill, which are the quickest to compare."""
+    return memory.view(f"i{gcd(8, memory.shape[-1] * memory.itemsize)}")
 
 
 def _bits(memory: NDArray[Any]) -> NDArray[Any]:

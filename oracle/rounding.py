@@ -57,8 +57,9 @@ def round_certified(
 
     Where the two ends of that interval round apart, `enclose` is asked for a narrow ball.
     """
-    rounded = round_to(values - error, format)
-    doubtful = np.flatnonzero(rounded != round_to(values + error, format))
+    below = _nearest(values - error, format)
+    doubtful = np.flatnonzero(below != _nearest(values + error, format))
+    rounded: Floats = below.astype(np.float64, copy=False)
     with high_precision():
         for index in map(tuple, np.transpose(np.unravel_index(doubtful, rounded.shape)).tolist()):
             low, high = (_round_exactly(end, format) for end in ends(enclose(index)))
@@ -66,6 +67,12 @@ def round_certified(
                 raise ArithmeticError(f"cannot round the value at {index} to {format.name}")
             rounded[index] = low
     return rounded + 0.0  # no negative zero, whose sign the interval cannot tell
+
+
+def _nearest(values: Floats, format: Format) -> NDArray[Any]:
+    """The processor rounds to float32 itself, in one pass."""
+    in_range = format == FLOAT32 and np.abs(values).max(initial=0) < format.largest
+    return values.astype(np.float32) if in_range else round_to(values, format)
 
 
 def _round_exactly(value: Fraction, format: Format) -> float:

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -23,6 +23,14 @@ from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
 # Has launches on placeholders sampled, and gives the list that their violations will be put in.
 Sampling = Callable[[Placeholders], AbstractContextManager[list[Violation]]]
 
+# Elements of a call in which no count can wrap, even one of bytes.
+_MODEST = 2**27
+_UNDONE = Violation(
+    OVERFLOW.id,
+    "the launches stop short of the end of a result, which they reach in a smaller call: "
+    "compute the launcher's counts in 64 bits",
+)
+
 _SPREAD = {
     Strides.SPREAD: "a batch",
     Strides.SPREAD_FAR: "a batch",
@@ -37,8 +45,16 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
         return
     trace.dry_run = True
 
+    sample = cache(partial(_sample, trace, plan, sampling))
+    modest = _MODEST // (plan.heads * trace.case.rope.head_dim)
+    results = len(trace.case.signature.data) * (2 if trace.case.probe.conditions.gradient else 1)
+
     def attempt(shape: Shape, tokens: int) -> Violation | None:
-        return _attempt(trace, plan, shape, tokens, sampling)
+        violation, reached = sample(shape, tokens)
+        if violation or reached is None or reached >= results or tokens <= modest:
+            return violation
+        # The sample need not see a tensor's end, but then it does not in a smaller call either.
+        return _UNDONE if reached < (sample(shape, modest)[1] or 0) else None
 
     safe = plan.limits.max_tokens
     if not any(attempt(shape, safe) for shape in plan.shapes):
@@ -73,11 +89,12 @@ def sized(violation: Violation, case: Case) -> Violation:
     return replace(violation, message=message)
 
 
-def _attempt(
-    trace: Trace, plan: DryRun, shape: Shape, tokens: int, sampling: Sampling
-) -> Violation | None:
+def _sample(
+    trace: Trace, plan: DryRun, sampling: Sampling, shape: Shape, tokens: int
+) -> tuple[Violation | None, int | None]:
+    """What went astray; and how many tensors were written to their far half, if that is known."""
     assert trace.call is not None
-    placeholders = Placeholders()
+    placeholders, finished = Placeholders(), False
     tensors = _enlarged(trace, plan, shape, tokens, placeholders)
     # Missing values and an outgrown config can upset a correct kernel in other ways than these.
     with sampling(placeholders) as violations, placeholders, suppress(Exception):
@@ -90,7 +107,11 @@ def _attempt(
         if leaves:
             outputs = [returned] if isinstance(returned, torch.Tensor) else list(returned)
             torch.autograd.grad(outputs, leaves, [torch.empty_like(each) for each in outputs])
-    return next((v for v in violations if v.clause in (OVERFLOW.id, GRID.id)), None)
+        finished = True
+    reach = placeholders.reach
+    known = (finished or reach.empty_grid) and not (reach.cut_short or violations)
+    astray = (violation for violation in violations if violation.clause in (OVERFLOW.id, GRID.id))
+    return next(astray, None), len(reach.tensors) if known else None
 
 
 def _enlarged(

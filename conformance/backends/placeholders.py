@@ -7,6 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ropespec.conformance.backends.reach import Reach
 from ropespec.conformance.frameworks.torch import untouched
 from ropespec.spec.call.strides import Operand
 
@@ -27,6 +28,7 @@ class Placeholders(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._storages: dict[int, torch.UntypedStorage] = {}
         self._operations = 0
+        self.reach = Reach()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

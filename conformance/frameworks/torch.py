@@ -66,7 +66,7 @@ class Torch(Framework):
         if reason := self.lacks(device):
             raise Unsupported(reason)
         source = self.from_numpy(buffer.image)
-        allocate = untouched if len(source) > 1 else torch.empty
+        allocate = untouched if len(source) > 1 else _unfilled
         flat = allocate(buffer.size, dtype=source.dtype, device=device)
         image = flat.as_strided(source.shape, (buffer.pitch, 1)).copy_(source)
         arrays = {
@@ -146,9 +146,14 @@ FRAMEWORK = Torch()
 
 def untouched(count: int, dtype: torch.dtype, device: str = "cpu") -> torch.Tensor:
     """Flat memory that is not filled. On the CPU it is taken only where it is written."""
-    size = count * dtype.itemsize
     if device == "cpu":
-        return torch.frombuffer(unreserved(size), dtype=dtype)
+        return torch.frombuffer(unreserved(count * dtype.itemsize), dtype=dtype)
+    return _unfilled(count, dtype, device)
+
+
+def _unfilled(count: int, dtype: torch.dtype, device: str) -> torch.Tensor:
+    """`torch.empty` would fill it with NaN, while a kernel is being called."""
+    size = count * dtype.itemsize
     try:
         storage = torch.UntypedStorage(size, device=device)  # type: ignore[no-untyped-call]
     except torch.cuda.OutOfMemoryError:

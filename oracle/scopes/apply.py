@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,8 @@ def _cache(rope: Rope, rows: int, format: Format, as_angles: bool) -> Table:
     # To round float32 again is much quicker, and is right in every row that has no tie.
     wide = _cache(rope, rows, FLOAT32, False)
     table = tuple(part.astype(numpy_dtype(format.name)) for part in wide)
-    tied = np.flatnonzero(np.any([may_tie(part, format).any(-1) for part in wide], 0))
+    ties = partial(may_tie, format=format)
+    tied = np.unique(np.flatnonzero(np.logical_or(*map(ties, wide))) // wide[0].shape[-1])
     for part, exact in zip(table, _rows(rope, tied, rows, format, False), strict=True):
         part[tied] = exact
     return table

@@ -75,7 +75,19 @@ _SHARP = replace(
     reach=24,
     data="sharp",
 )
-_BROAD += (_SHARP, replace(_SHARP, name="sharp-decode", tokens=1, heads=8, cached=7))
+_SPIKE = replace(
+    _SHARP,
+    name="spike",
+    purpose="a softmax scale that is a little too high, in 16 bits",
+    batch=1,
+    tokens=60,
+    heads=1,
+    kv_heads=1,
+    positions="prefill",
+    reach=60,
+    data="spike",
+)
+_BROAD += (_SHARP, replace(_SHARP, name="sharp-decode", tokens=1, heads=8, cached=7), _SPIKE)
 _FULL = (
     *_BROAD,
     replace(

@@ -36,6 +36,7 @@ _SCORES = {
     "sharp": (1, 2, 4, 200, 3, 16, 64, -200),
     "mild": (1, 0.5, -1, 1.5, 0.75),
     "rising": (4,),
+    "spike": (2, 2.5, 3, 3.5),
 }
 # One key's score after another, as a share of the largest.
 _SHARES = (1, -1, 0.5, 0, -0.5, 0.875, -0.75)
@@ -103,6 +104,10 @@ def _one_pair(case: Case, kind: str, queries: Shape, keys: Shape, dtype: Any) ->
     shares, hot = np.resize(_SHARES, count), np.arange(count)
     if kind == "rising":  # each part of a long cache has a maximum, and a channel, of its own
         shares, hot = (hot + 1) / count, hot * width // count
+    # The budget is the same above a weight and below it, and a weight can grow by more than it can
+    # shrink. One key among many with a score of 0 has room to grow.
+    if kind == "spike":
+        shares, hot = 1.0 * (hot == 0), np.minimum(hot, 1)
     unit = 1 / softmax_scale(case.rope)
     products = np.clip(scores * unit, -_LARGEST_PRODUCT, _LARGEST_PRODUCT)
     values = np.full(keys, round_to(np.array(_COLD), case.format).astype(dtype))

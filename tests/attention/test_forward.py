@@ -31,8 +31,8 @@ VARIANTS = {
 @pytest.mark.parametrize("style", STYLES)
 def test_a_correct_kernel_passes_forward_and_backward(style, variant):
     options, setting = VARIANTS[variant]
-    kernel = kernel_of(style, backward=True, **options)
-    assert failures(findings(kernel, f"{setting}/sharp*", f"{setting}/gradient*")) == []
+    kernel, probes = kernel_of(style, backward=True, **options), ("sharp*", "spike", "gradient*")
+    assert failures(findings(kernel, *(f"{setting}/{probe}" for probe in probes))) == []
 
 
 @pytest.mark.slow
@@ -41,17 +41,17 @@ def test_a_correct_kernel_passes_forward_and_backward(style, variant):
 def test_a_correct_kernel_passes_with_other_draws(style, variant):
     kernel = kernel_of(style, backward=True, dtypes=(*DTYPES, "float64"), **VARIANTS[variant][0])
     for seed in "abc":
-        assert failures(findings(kernel, "sharp*", "gradient*", "longest-cache", seed=seed)) == []
+        probes = "sharp*", "spike", "gradient*", "longest-cache"
+        assert failures(findings(kernel, *probes, seed=seed)) == []
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("factor", [None, 0.9, 1.1])
 def test_a_wrong_softmax_fails_in_each_dtype(factor, variant):
-    if factor == 1.1 and variant in ("yarn", "xpos"):
-        factor = 1.125  # an amplitude's roundings widen bfloat16's budget
     fault = scaled_by(factor) if factor else without_peak
     options, setting = VARIANTS[variant]
-    found = findings(kernel_of(fault, **options), f"{setting}/sharp")
+    probe = "spike" if factor == 1.1 else "sharp"
+    found = findings(kernel_of(fault, **options), f"{setting}/{probe}")
     assert [each.status for each in found] == ["fail"] * len(DTYPES)
 
 

@@ -234,3 +234,34 @@ def test_a_sample_reaches_the_last_turn_of_a_grid_stride_loop(name):
 )
 def test_no_turn_is_made_up(offset):
     assert not wraps(strided(2**22, offset), 8)
+
+
+class TestARepeatedLaunch:
+    ADD = "ld.u32 v, [own]; add.u32 v, v, t; st.u32 [own], v;"
+
+    @pytest.fixture
+    def launches(self, monkeypatch):
+        """Those that are really executed."""
+        made, checked = [], launch._Launch.checked
+        monkeypatch.setattr(launch._Launch, "checked", lambda self: made.append(1) or checked(self))
+        return made
+
+    def added(self, module, words, threads=4):
+        copy = torch.tensor(words, dtype=torch.int32)
+        buffer = ptx.TensorView.of("the words", copy)
+        ends = [each.to_bytes(8, "little") for each in (buffer.address, buffer.end)]
+        found = ptx.execute(module, "test", ptx.Geometry.of((1,), (threads,), 0, 0), ends, [buffer])
+        return len(found) or copy.tolist()
+
+    def test_is_spared_only_if_all_is_the_same(self, launches):
+        module = ptx.PtxModule(KERNEL.format(body=self.ADD, functions=""))
+        assert self.added(module, [5] * 4) == self.added(module, [5] * 4) == [5, 6, 7, 8]
+        assert len(launches) == 1
+        assert self.added(module, [5, 5, 5, 1]) == [5, 6, 7, 4]
+        assert self.added(module, [5] * 4, threads=2) == [5, 6, 5, 5]
+        assert self.added(module, [5] * 3) == self.added(module, [5] * 3) == 1
+
+    def test_sees_what_the_last_left_in_a_variable(self):
+        body = "atom.global.add.u32 v, [calls], 1; st.u32 [own], v;"
+        module = ptx.PtxModule(KERNEL.format(body=body, functions=".global .align 4 .u32 calls;"))
+        assert [self.added(module, [9], threads=1) for _ in range(3)] == [[0], [1], [2]]

@@ -11,6 +11,7 @@ from ropespec.conformance.finding import Violation
 
 if TYPE_CHECKING:  # a NumPy kernel's run never loads torch
     from ropespec.conformance.backends.placeholders import Placeholders
+    from ropespec.conformance.backends.reach import Reach
 
 EMULATED = "cuda-emulated"
 
@@ -23,6 +24,10 @@ class Watch:
     violations: list[Violation]
     placeholders: "Placeholders | None" = None
     host: HostCall = field(default_factory=HostCall)
+
+    @property
+    def reach(self) -> "Reach | None":
+        return self.placeholders.reach if self.placeholders else None
 
 
 # Not a context variable: autograd may run a backward pass on another thread.

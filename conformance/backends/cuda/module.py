@@ -105,7 +105,8 @@ class Function:
             if isinstance(tensor, torch.Tensor)
         ]
         sample = bool(watch and watch.placeholders and any(map(watch.placeholders.holds, args)))
-        return execute(program.module, kernel.entry, geometry, values, buffers, sample)
+        reach = watch.reach if watch else None
+        return execute(program.module, kernel.entry, geometry, values, buffers, sample, reach=reach)
 
 
 def untraced(function: Called) -> Called:

@@ -86,11 +86,15 @@ class ActiveThreads:
         """Undoes `compact`, for the active threads."""
         if self.mask is EVERY or len(self.mask) > 1 or values.shape[1] == 1:
             return values
-        return values.take(np.cumsum(self.mask[0]) - 1, 1)
+        return values.take(self._sources, 1)
 
     @cached_property
     def _columns(self) -> Array:
         return self.mask[0].nonzero()[0]
+
+    @cached_property
+    def _sources(self) -> Array:
+        return self.mask[0].cumsum() - 1
 
     def find(self, condition: Array, values: Array) -> tuple[str, int]:
         """The first thread for which a compact condition holds, and its compact value."""

@@ -1,13 +1,13 @@
 """Runs one launch, and says what it did that it must not."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import prod
 
 import numpy as np
 
+from ropespec.conformance.backends.ptx import repeats
 from ropespec.conformance.backends.ptx.areas import Area, Global, Private
 from ropespec.conformance.backends.ptx.buffers import TensorView
 from ropespec.conformance.backends.ptx.faults import BrokenRule, LaunchError
@@ -22,11 +22,12 @@ from ropespec.conformance.backends.ptx.scheduler import OutOfSteps, Scheduler
 from ropespec.conformance.backends.ptx.syntax import Array
 from ropespec.conformance.backends.ptx.threads import Threads
 from ropespec.conformance.backends.ptx.wraps import watching_for_wraps
+from ropespec.conformance.backends.reach import Reach
 from ropespec.conformance.finding import Unavailable, Unsupported, Violation
 from ropespec.spec.storage.memory import GRID, RACE
 
 # Threads in a batch: enough to hide Python's share of an instruction, and few enough for the cache.
-_BATCH_THREADS = 2**16
+_BATCH_THREADS = 2**15
 _STEPS = 2**16  # the basic blocks that a batch may run
 _SAMPLED_STEPS = 2**11
 # To show a race between blocks, the grid is run in this many parts, one after another.
@@ -41,10 +42,11 @@ def execute(
     buffers: Sequence[TensorView],
     sample: bool = False,
     lockstep: bool = False,
+    reach: Reach | None = None,
 ) -> list[Violation]:
     """Stops at the first fault. Raises for a launch that cannot finish, or cannot be judged.
 
-    A sample runs a few blocks for a while, and looks for no race.
+    A sample runs a few blocks for a while, and looks for no race. It adds to `reach`.
 
     `lockstep` is for Triton's code, which has a warp's threads move together, and has threads load
     values that they never use. A race then counts only if another order changes the result.
@@ -59,11 +61,17 @@ def execute(
     memory = LaunchMemory(module, values, buffers, geometry.shared_bytes, sample)
     code = watching_for_wraps(entry) if sample else entry.blocks
     launch = _Launch(entry, code, geometry, memory, lockstep)
+    start = None if sample else repeats.start_of(entry, geometry, lockstep, memory)
+    if start and repeats.repeat(start, memory):
+        return []
     with np.errstate(all="ignore"):  # idle threads compute too
         try:
-            return launch.sampled() if sample else launch.checked()
+            violations = launch.sampled(reach or Reach()) if sample else launch.checked()
         except BrokenRule as broken:
             return [broken.violation]
+    if start and not violations:
+        repeats.remember(start, memory)
+    return violations
 
 
 @dataclass
@@ -77,11 +85,14 @@ class _Launch:
     _progress: Progress = field(init=False)  # of the latest batch
     _before: dict[Global, Array] = field(default_factory=dict)  # of the areas that are written
 
-    def sampled(self) -> list[Violation]:
+    def sampled(self, reach: Reach) -> list[Violation]:
         grid = self.geometry.grid
         blocks = [i + grid[0] * (j + grid[1] * k) for i, j, k in sampled(grid)]
-        with suppress(OutOfSteps):
+        self.memory.reach = reach
+        try:
             self._run([np.array(blocks)], steps=_SAMPLED_STEPS)
+        except OutOfSteps:
+            reach.cut_short = True
         return []
 
     def checked(self) -> list[Violation]:

@@ -4,6 +4,7 @@ Each area is moved to a window of its own, far from all others. So an address sh
 its pointer came from, even when it has strayed far outside.
 """
 
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ from ropespec.conformance.backends.ptx.faults import BrokenRule
 from ropespec.conformance.backends.ptx.lanes import EVERY, ActiveThreads, first, narrowed
 from ropespec.conformance.backends.ptx.module import PtxModule
 from ropespec.conformance.backends.ptx.syntax import Array, Variable
+from ropespec.conformance.backends.reach import Reach
 from ropespec.conformance.finding import Unavailable
 from ropespec.spec.storage.memory import BOUNDS, OVERFLOW
 
@@ -70,7 +72,10 @@ class LaunchMemory:
         self._shared_bytes = shared_bytes
         self.areas: list[Area] = []  # that of window 1 is the first
         self._windows: dict[object, int] = {}  # by variable, or by allocation
-        self.constants: dict[object, Array] = {}  # what has been loaded from the parameters
+        self._moved_parameters: dict[Variable, bytes] = {}
+        # Whether it has used an address that no parameter gave it, such as a variable's.
+        self.follows_pointers = False
+        self.reach: Reach | None = None  # of a sample
         # Is told of an area before each store to it.
         self.before_store: Callable[[Area], None] = lambda area: None
         # Is told of each access that may race, and says whether to record it.
@@ -78,18 +83,39 @@ class LaunchMemory:
 
     def address_of(self, variable: Variable) -> int:
         if variable.space in ("global", "const"):
+            self.follows_pointers = True
             return self._moved(self._module.variable(variable.name).ctypes.data)
         key = variable if variable.size else "dynamic"
         if key not in self._windows:
             self._add(key, self._area_for(variable))
         return self._windows[key] << (SHARED if variable.space == "shared" else GENERIC)
 
+    def bytes_of(self, parameter: Variable) -> bytes:
+        """With its pointers moved to their windows."""
+        if parameter not in self._moved_parameters:
+            value = self._parameters[parameter]
+            count = len(value) // 8
+            words = map(self._moved, struct.unpack_from(f"<{count}Q", value))
+            moved = struct.pack(f"<{count}Q", *words) + value[8 * count :]
+            self._moved_parameters[parameter] = moved
+        return self._moved_parameters[parameter]
+
+    def relative(self, parameter: Variable) -> tuple[object, ...]:
+        """Its words, with each pointer as its window and its offset from that area's first byte."""
+        value, moved = self._parameters[parameter], self.bytes_of(parameter)
+        words: list[object] = []
+        for at in range(0, len(value), 8):
+            if (word := moved[at : at + 8]) == value[at : at + 8]:
+                words.append(word)
+            else:
+                address = int.from_bytes(word, "little")
+                area = self.areas[(window := window_of(address, GENERIC)) - 1]
+                words.append((window, address - (window << GENERIC) - area.start - area.low))
+        return tuple(words)
+
     def _area_for(self, variable: Variable) -> Area:
         if variable.space == "param":
-            value = self._parameters[variable]
-            count = len(value) // 8
-            words = [self._moved(word) for word in np.frombuffer(value, "<u8", count).tolist()]
-            return Parameter("a parameter", np.array(words, "<u8").tobytes() + value[8 * count :])
+            return Parameter("a parameter", self.bytes_of(variable))
         if variable.space == "local":
             return Private(0, variable.size, "the thread's local arrays", True)
         if not variable.size:
@@ -104,10 +130,9 @@ class LaunchMemory:
         """A real address in its allocation's window. Any other number is left as it is."""
         if address < _LOWEST_REAL_ADDRESS:
             return address
-        variables = self._module.contents.items()
         own = [
-            TensorView.dense(f"the variable {_plain(n)}", v.ctypes.data, v.size)
-            for n, v in variables
+            TensorView.dense(f"the variable {_plain(name)}", content.ctypes.data, content.size)
+            for name, content in self._module.contents.items()
         ]
         known = [*self._buffers, *own]
         inside = (b for b in known if b.address <= address < b.end)
@@ -139,6 +164,9 @@ class LaunchMemory:
             indices, *elements = np.broadcast_arrays(indices, *map(lanes.compact, values))
             stored = np.stack(elements, -1) if len(elements) > 1 else elements[0][..., None]
             self.before_store(area)
+            if self.reach and isinstance(area, Global):
+                furthest = int(indices.max()) * request.width - area.low
+                self.reach.note(area.origin, area.high - area.low, furthest)
             words = as_words(area.content(lanes.batch), request.dtype, request.width)
             if request.count == 1:  # which NumPy does several times as fast
                 words[:, 0][indices] = elements[0]
@@ -227,6 +255,7 @@ class LaunchMemory:
 
     def _followed(self, request: Request, addresses: Array, low: int, verb: str) -> Request:
         """For a real address, such as one from a table of pointers."""
+        self.follows_pointers = True
         is_real = request.bits == GENERIC and not window_of(low, GENERIC)
         if is_real and (moved := self._moved(low)) != low:
             area = self.areas[window_of(moved, GENERIC) - 1]

@@ -53,6 +53,8 @@ _POLYNOMIALS: dict[str, Callable[..., Array]] = {
 _ORDERS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
 _PLAIN = {"lo", "wide", "to", "global", *(kind + bits for kind in "bus" for bits in ("32", "64"))}
 
+_reader = lru_cache(maxsize=4096)(reader)
+
 
 @lru_cache(maxsize=64)
 def watching_for_wraps(entry: Entry) -> list[BasicBlock]:
@@ -106,6 +108,7 @@ def _watched(instruction: Instruction, sources: set[str]) -> Step:
     if not (pointers or results or compares):
         return step
     guard = reader(instruction.guard or Immediate(1), PREDICATE)
+    rule = _rule(instruction) if results else None
 
     def watch(threads: Threads) -> None:
         if (mask := narrowed(threads.active, guard(threads))) is None:
@@ -119,10 +122,11 @@ def _watched(instruction: Instruction, sources: set[str]) -> Step:
             raise BrokenRule(
                 OVERFLOW, f"{subject} uses a count that has wrapped: compute it in 64 bits"
             )
-        rules = [_rule(instruction, threads) for _ in results]
+        unwrapped = rule and rule(threads)
         step(threads)
-        for result, rule in zip(results, rules, strict=True):
-            value = rule(_as_it_is(result, threads))
+        for result in results:
+            assert unwrapped
+            value = unwrapped(result)
             if result.name in threads.kept or instruction.guard:
                 value = np.where(mask, value, threads.unwrapped.get(result.name, _UNKNOWN))
             threads.unwrapped[result.name] = value
@@ -132,8 +136,10 @@ def _watched(instruction: Instruction, sources: set[str]) -> Step:
 
 def _held(register: Operand, type: DataType, threads: Threads) -> Array:
     """A pointer's is its place in its window, which a float64 can hold."""
-    value = reader(register, type)(threads).astype(np.int64)
-    return (value << 64 - GENERIC >> 64 - GENERIC).astype(float)
+    value = _reader(register, type)(threads)
+    if type.bits == 64:
+        value = value.astype(np.int64, copy=False) << 64 - GENERIC >> 64 - GENERIC
+    return value.astype(float)
 
 
 def _as_it_is(register: Register, threads: Threads) -> Array:
@@ -147,26 +153,41 @@ def _unwrapped(operand: Operand, threads: Threads) -> Array:
         known = threads.unwrapped.get(operand.name)
         return _as_it_is(operand, threads) if known is None else known
     value = operand.value if isinstance(operand, Immediate) else _UNKNOWN
-    return np.full((1, 1), value if -_MAGIC < value < _MAGIC else _UNKNOWN, float)
+    return np.array([[value if -_MAGIC < value < _MAGIC else _UNKNOWN]], float)
 
 
 def _lost(operand: Operand, type: DataType, threads: Threads) -> Array:
     return _unwrapped(operand, threads) - _held(operand, type, threads)
 
 
-def _rule(instruction: Instruction, threads: Threads) -> Callable[[Array], Array]:
-    """Reads the operands now. It then gives the unwrapped result, from the one that is held."""
+def _rule(instruction: Instruction) -> Callable[[Threads], Callable[[Register], Array]]:
+    """It reads the operands before the step. After that, it gives a result's unwrapped value."""
     opcode, types, numbers = instruction.opcode, instruction.types, _numbers(instruction)
-    operands = [_unwrapped(each, threads) for each in numbers]
     packs = len(instruction.results) > 1 or len(numbers) != len(instruction.operands)
     plain = _PLAIN.issuperset(instruction.modifiers) and bool(types) and not packs
-    if plain and opcode in _POLYNOMIALS:
-        spoiled = reduce(operator.or_, map(np.isinf, operands))
+
+    def polynomial(threads: Threads) -> Callable[[Register], Array]:
+        operands = [_unwrapped(each, threads) for each in numbers]
         value = _POLYNOMIALS[opcode](*operands)
-        return lambda _: np.where(spoiled, _SPOILED, np.where(abs(value) < _EXACT, value, _UNKNOWN))
-    if plain and (opcode == "div" or (opcode == "shr" and types[0].bits == 64)):
+        if not abs(value).max() < _EXACT:  # or an operand is not finite
+            spoiled = reduce(operator.or_, map(np.isinf, operands))
+            value = np.where(spoiled, _SPOILED, np.where(abs(value) < _EXACT, value, _UNKNOWN))
+        return lambda result: value
+
+    def quotient(threads: Threads) -> Callable[[Register], Array]:
         lost = _lost(numbers[0], types[0], threads)
-        return lambda held: np.where(lost >= 2**32, _SPOILED, np.where(lost == 0, held, _UNKNOWN))
-    # Such as a mask, which may have been cut down to the bits that are kept later.
-    fit = reduce(operator.and_, (abs(each) < 2**31 for each in operands), np.True_)
-    return lambda held: np.where(fit, held, _UNKNOWN)
+        return lambda result: np.where(
+            lost >= 2**32, _SPOILED, np.where(lost == 0, _as_it_is(result, threads), _UNKNOWN)
+        )
+
+    def other(threads: Threads) -> Callable[[Register], Array]:
+        """Such as a mask, which may have been cut down to the bits that are kept later."""
+        fits = (abs(_unwrapped(each, threads)) < 2**31 for each in numbers)
+        fit = reduce(operator.and_, fits, np.True_)
+        return lambda result: np.where(fit, _as_it_is(result, threads), _UNKNOWN)
+
+    if plain and opcode in _POLYNOMIALS:
+        return polynomial
+    if plain and (opcode == "div" or (opcode == "shr" and types[0].bits == 64)):
+        return quotient
+    return other

@@ -11,12 +11,12 @@ import numpy as np
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
-from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.rewriting import LANGUAGE, rewritten
+from ropespec.conformance.backends.triton.semantic import Semantic
 from ropespec.conformance.backends.triton.values import Turns, Value, agreed
 
 # What @triton.jit makes, without TRITON_INTERPRET and with it.
@@ -34,7 +34,7 @@ class Enough(BaseException):
 
 class Language:
     def __init__(self, builder: Builder, sample: bool, turns: Turns) -> None:
-        self.semantic = TritonSemantic(builder)
+        self.semantic = Semantic(builder)
         self._builder, self._sample, self._turns = builder, sample, turns
         self._conditions = 0
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}

@@ -47,10 +47,17 @@ class Allocation:
         last = sum(stride * (size - 1) for stride, size in self._axes)
         return last + 1 if self.tensor.numel() else 0
 
+    def surely_holds(self, offsets: Array, width: int) -> bool:
+        """A quick way to see that a tensor with no gaps holds every access."""
+        if len(self._axes) > 1 or offsets.max() + width > self.span:
+            return False
+        bits = np.bitwise_or.reduce(offsets)
+        return bool(bits >= 0 and bits % width == 0)
+
     def holds(self, offsets: Array, width: int) -> Array:
         """Whether the `width` bytes from each offset are the tensor's own."""
-        inside: Array = (offsets >= 0) & (offsets < self.span) & (offsets % width == 0)
-        *outer, (_, run) = self._axes
+        inside: Array = (offsets >= 0) & (offsets & width - 1 == 0)
+        *outer, (_, run) = self._axes if self.span else [(1, 0)]
         for stride, size in outer:
             offsets = offsets - np.minimum(offsets // stride, size - 1) * stride
         inside &= offsets + width <= run
@@ -103,14 +110,14 @@ class AddressSpace:
             result[...] = other.data
         line = source_line()
         for region, offsets, lanes in self._resolve(programs, pointer, mask, "reads"):
-            result[lanes] = region.elements(dtype)[offsets // dtype.itemsize]
+            result[lanes] = region.elements(dtype)[offsets >> _log2(dtype.itemsize)]
             self.accesses.append(LaneAccess(region, offsets, lanes, programs, line))
         return Value(result)
 
     def store(self, programs: Array, pointer: Value, mask: Value, value: Value) -> None:
         dtype, line = value.data.dtype, source_line()
         for region, offsets, lanes in self._resolve(programs, pointer, mask, "writes"):
-            elements, indices = region.elements(dtype), offsets // dtype.itemsize
+            elements, indices = region.elements(dtype), offsets >> _log2(dtype.itemsize)
             old, new = elements[indices], np.broadcast_to(value.data, lanes.shape)[lanes]
             self.accesses.append(LaneAccess(region, offsets, lanes, programs, line, old, new))
             elements[indices] = new
@@ -141,8 +148,9 @@ class AddressSpace:
             region = self._regions[number - 1]
             lanes = active if numbers is None else active & (numbers == number)
             offsets = (chosen if numbers is None else addresses[lanes]) - (number << _REGION_BITS)
-            inside = region.holds(offsets, np.dtype(pointer.pointee).itemsize)
-            if not inside.all():
+            width = np.dtype(pointer.pointee).itemsize
+            inside = None if region.surely_holds(offsets, width) else region.holds(offsets, width)
+            if inside is not None and not inside.all():
                 first = int(inside.argmin())
                 program = self.name(programs[np.argwhere(lanes)[first, 0]])
                 raise BadAccess(_stray(region, int(offsets[first]), f"{program} {verb}"))
@@ -167,6 +175,10 @@ class AddressSpace:
 
     def name(self, program: int) -> str:
         return f"program {tuple(map(int, np.unravel_index(program, self._grid)))}"
+
+
+def _log2(width: int) -> int:
+    return width.bit_length() - 1
 
 
 def _region_number(address: Any) -> Any:

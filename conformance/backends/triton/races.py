@@ -25,15 +25,26 @@ class Races:
         self._name = memory.name
         self._loads = [access for access in memory.accesses if access.written is None]
         self._stores = [access for access in memory.accesses if access.written is not None]
-        addresses = _joined([store.addresses for store in self._stores])
-        writers = _joined([store.owners for store in self._stores])
-        # By address and then by program. The writes of one program keep their order.
-        self._order = np.lexsort((writers, addresses))
-        self._addresses, self._writers = addresses[self._order], writers[self._order]
+        self._addresses = np.sort(self._of_stores("addresses"), kind="stable")  # mostly in order
+
+    def _of_stores(self, field: str) -> Array:
+        parts = (getattr(store, field) for store in self._stores)
+        return np.concatenate([np.empty(0, np.int64), *parts])
+
+    @cached_property
+    def _order(self) -> Array:
+        """By address and then by program. The writes of one program keep their order."""
+        return np.lexsort((self._of_stores("owners"), self._of_stores("addresses")))
+
+    @cached_property
+    def _writers(self) -> Array:
+        return self._of_stores("owners")[self._order]
 
     def between_stores(self) -> Violation | None:
         """Two programs whose last writes to one element differ."""
-        same_place = np.diff(self._addresses) == 0
+        same_place = self._addresses[1:] == self._addresses[:-1]
+        if not same_place.any():
+            return None
         handover = np.diff(self._writers) != 0
         if not (same_place & handover).any():
             return None
@@ -99,7 +110,3 @@ class Races:
             f"{self._name(self._writers[write])} writes {element} ({self._store_of(write).line}), "
             f"and {self._name(program)} {deed.format(other.line)}",
         )
-
-
-def _joined(parts: Sequence[Array]) -> Array:
-    return np.concatenate([np.empty(0, np.int64), *parts])

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdint>
 
-enum Fault { none, one_pass, tokens_in_y, unguarded_empty, long_copy, only_on_an_h100 };
+enum Fault { none, one_pass, tokens_in_y, unguarded_empty, long_copy, only_on_an_h100, int_count, unsigned_count };
 
 struct Call {
   const float *x, *cos, *sin;
@@ -67,6 +67,9 @@ int rope(Call call, Fault fault) {
     by_token<<<dim3(1, call.tokens), 128>>>(call);
     return cudaGetLastError();
   }
+  const int64_t row = call.heads * call.pairs * 2;
+  if (fault == int_count) call.tokens = int(call.tokens * row) / row;
+  if (fault == unsigned_count) call.tokens = unsigned(call.tokens * row) / row;
   if (fault == long_copy)
     cudaMemcpy(call.out, call.x, call.tokens * call.heads * call.pairs * 8 + 4, cudaMemcpyDefault);
   if (fault == only_on_an_h100 && sm_count() == 132) call.tokens -= 1;

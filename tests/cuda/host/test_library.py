@@ -1,6 +1,7 @@
 """`load_library`: launchers run for real, against the stand-in runtime."""
 
 import ctypes
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from ropespec.conformance.backends.cuda import nvcc
 pytestmark = pytest.mark.usefixtures("emulation")
 
 FAULTS = ("none", "one_pass", "tokens_in_y", "unguarded_empty", "long_copy", "only_on_an_h100")
+FAULTS += ("int_count", "unsigned_count")
 INVALID_VALUE, INVALID_CONFIGURATION = 1, 9
 
 
@@ -54,6 +56,14 @@ def test_a_grid_stride_loop_passes_and_its_absence_fails_on_the_small_card(libra
 
 @pytest.mark.slow
 class TestInACheck:
+    @pytest.mark.parametrize(("fault", "bits"), [("int_count", 31), ("unsigned_count", 32)])
+    def test_a_count_that_wraps_in_the_launcher_fails(self, library, fault, bits):
+        found = failure(checked(library.rope, fault, "d128/one-sequence"))
+        heads = int(re.search(r"with (\d+) heads of 128", found.message)[1])
+        safe = 2**bits // (heads * 128) - 1
+        assert f"launcher's counts in 64 bits; max_tokens={safe} would be safe" in found.message
+        assert checked(library.rope, fault, "d128/one-sequence", max_tokens=safe)
+
     def test_a_correct_launcher_passes_every_case(self, library):
         report = checked(library.rope, "none", None)
         assert report.verdict == "pass", report

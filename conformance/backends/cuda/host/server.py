@@ -118,9 +118,12 @@ class Server:
         kernel = module.kernel(_text(name))
         extents = tuple((ctypes.c_uint * 6).from_address(sizes))
         geometry = Geometry(extents[:3], extents[3:], shared % 2**64, request)
+        reach = watch.reach if watch else None
         if watch:
             watch.trace.ran_on = EMULATED
         if not prod(geometry.grid):
+            if reach:
+                reach.empty_grid = True
             self._call().refusal = "a launch has an empty grid, which CUDA refuses"
             return _INVALID_CONFIGURATION
         if self._calls.failures:
@@ -129,7 +132,7 @@ class Server:
         values = [*map(ctypes.string_at, places, kernel.parameter_sizes)]
         words = (word for v in values for word in struct.unpack_from(f"{len(v) // 8}Q", v))
         sample = any(map(_is_placeholder, words))
-        violations = execute(module, kernel.name, geometry, values, _buffers(), sample)
+        violations = execute(module, kernel.name, geometry, values, _buffers(), sample, reach=reach)
         if not watch and [violation.clause for violation in violations] == [GRID.id]:
             return _INVALID_CONFIGURATION
         return _reported(violations)

@@ -75,15 +75,19 @@ def _load(instruction: Instruction) -> Step:
     writers = list(map(writer, instruction.results))
     request = _requester(instruction, len(writers))
 
-    base = getattr(instruction.operands[0], "base", None)
-    is_constant = isinstance(base, Variable) and base.space == "param"
+    address, dtype = instruction.operands[0], instruction.type.storage
+    assert isinstance(address, Address)
+    base, offset, width = address.base, address.offset, dtype.itemsize * len(writers)
+    parameter = base if isinstance(base, Variable) and base.space == "param" else None
+    # Most loads of a small launch are of its parameters, and those can be checked once.
+    fits = parameter and 0 <= offset <= parameter.size - width and not offset % width
 
     def load(threads: Threads) -> None:
-        memory = threads.memory
-        if (loaded := memory.constants.get(load)) is None:
-            loaded = memory.load(request(threads))
-            if is_constant:
-                memory.constants[load] = loaded
+        if parameter and fits:
+            value = threads.memory.bytes_of(parameter)
+            loaded = np.frombuffer(value, dtype, len(writers), offset)[None, None]
+        else:
+            loaded = threads.memory.load(request(threads))
         for number, write in enumerate(writers):
             write(threads, loaded[..., number])
 
