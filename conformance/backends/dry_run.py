@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -25,7 +25,15 @@ from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
 # Has launches on placeholders sampled, and gives the list that their violations will be put in.
 Sampling = Callable[[Placeholders], AbstractContextManager[list[Violation]]]
 
+# Elements of a call in which no count can wrap, even one of bytes.
+_MODEST = 2**27
+# Of a cache beside many tokens, so that an offset that wraps is one of the tokens'.
 _FEW_SLOTS = 2**15
+_UNDONE = Violation(
+    OVERFLOW.id,
+    "the launches stop short of the end of a result, which they reach in a smaller call: "
+    "compute the launcher's counts in 64 bits",
+)
 
 _SPREAD = {
     Strides.SPREAD: "a batch",
@@ -44,15 +52,26 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
         trace.violations += filter(None, [_into_a_vast_cache(trace, plan, sampling)])
         return
 
-    def attempt(shape: Shape, tokens: int) -> Violation | None:
+    @cache
+    def sample(shape: Shape, tokens: int) -> tuple[Violation | None, int | None]:
         (rows, strides), packed = shape, trace.case.signature.packed
         batch, length = plan.sizes(rows, tokens)
         sizes = Sizes(
             batch, batch * length if packed else length, plan.heads, plan.kv_heads, length
         )
-        # The cache is small, so that an offset that wraps is one of the tokens'.
         sizes = replace(_staged(trace, sizes), blocks=_FEW_SLOTS // trace.sizes.block_size)
-        return _attempt(trace, sizes, strides, sampling)
+        return _sample(trace, sizes, strides, sampling)
+
+    modest = _MODEST // (plan.heads * trace.case.rope.head_dim)
+    signature, passes = trace.case.signature, 2 if trace.case.probe.conditions.gradient else 1
+    results = len(signature.data) * passes + len(signature.caches)
+
+    def attempt(shape: Shape, tokens: int) -> Violation | None:
+        violation, reached = sample(shape, tokens)
+        if violation or reached is None or reached >= results or tokens <= modest:
+            return violation
+        # The sample need not see a tensor's end, but then it does not in a smaller call either.
+        return _UNDONE if reached < (sample(shape, modest)[1] or 0) else None
 
     safe = plan.limits.max_tokens
     if not any(attempt(shape, safe) for shape in plan.shapes):
@@ -84,7 +103,7 @@ def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violat
     most = min(plan.cache_elements // block, (plan.limits.max_slots or 2**31) // block_size)
 
     def attempt(blocks: int) -> Violation | None:
-        return _attempt(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)
+        return _sample(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)[0]
 
     if not (largest := attempt(most)):
         return None
@@ -114,11 +133,12 @@ def sized(violation: Violation, case: Case) -> Violation:
     return replace(violation, message=message)
 
 
-def _attempt(
+def _sample(
     trace: Trace, sizes: Sizes[int], strides: Strides, sampling: Sampling
-) -> Violation | None:
+) -> tuple[Violation | None, int | None]:
+    """What went astray; and how many tensors were written to their far half, if that is known."""
     assert trace.call is not None
-    placeholders = Placeholders()
+    placeholders, finished = Placeholders(), False
     tensors = _enlarged(trace, sizes, strides, placeholders)
     # Missing values and an outgrown config can upset a correct kernel in other ways than these.
     with sampling(placeholders) as violations, placeholders, suppress(Exception):
@@ -131,7 +151,11 @@ def _attempt(
         if leaves:
             outputs = [returned] if isinstance(returned, torch.Tensor) else list(returned)
             torch.autograd.grad(outputs, leaves, [torch.empty_like(each) for each in outputs])
-    return next((v for v in violations if v.clause in (OVERFLOW.id, GRID.id)), None)
+        finished = True
+    reach = placeholders.reach
+    known = (finished or reach.empty_grid) and not (reach.cut_short or violations)
+    astray = (violation for violation in violations if violation.clause in (OVERFLOW.id, GRID.id))
+    return next(astray, None), len(reach.tensors) if known else None
 
 
 def _enlarged(
@@ -143,8 +167,9 @@ def _enlarged(
     if "cu_seqlens" in tensors:
         length = sizes.tokens // sizes.batch
         tensors["cu_seqlens"] = torch.arange(sizes.batch + 1, dtype=torch.int32) * length
-    if (slots := tensors.get("slots")) is not None:  # from the last one down
+    if (slots := tensors.get("slots")) is not None:  # from the last one down, in the far half
         size = sizes.blocks * sizes.block_size
-        tensors["slots"] = (size - 1 - torch.arange(slots.numel()) % (size - 1)).view(slots.shape)
+        below = torch.arange(slots.numel()).view(slots.shape) % max(size // 2 - 1, 1)
+        tensors["slots"] = size - 1 - below
     constants = invocation.constants()
     return tensors | {name: constants[name] for name in trace.case.signature.among(COUNTS)}

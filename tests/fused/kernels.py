@@ -20,7 +20,9 @@ def declared(parameters, mistake=None, style=None, **options):
         return Fused(arguments, options, mistake, style).run()
 
     kind = inspect.Parameter.KEYWORD_ONLY
-    fused.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in parameters.split()])
+    fused.__signature__ = inspect.Signature(
+        [inspect.Parameter(n, kind) for n in parameters.split()]
+    )
     return ropespec.kernel(**options)(fused)
 
 
@@ -85,7 +87,9 @@ class Fused:
             v = data["v"].flip(-1) if self.mistake == "v-reversed" else data["v"]
             return (self.outward(torch.cat([*done.values(), v], 2)).flatten(-2),)
         flat = self.style == "apart"
-        return tuple(self.outward(x).flatten(-2) if flat else self.outward(x) for x in done.values())
+        return tuple(
+            self.outward(x).flatten(-2) if flat else self.outward(x) for x in done.values()
+        )
 
     def share(self, tokens):
         """Each local token's index among all tokens, and its place in its sequence."""
@@ -110,7 +114,9 @@ class Fused:
             positions = given["positions"][..., index]
         elif "offsets" in given:
             offsets = given["offsets"]
-            positions = positions + (offsets[sequence] if "cu_seqlens" in given else offsets[:, None])
+            positions = positions + (
+                offsets[sequence] if "cu_seqlens" in given else offsets[:, None]
+            )
         if "config" in given:
             width = given["config"]["rotary_dim"]
             rates = given["config"]["rope_theta"] ** -(torch.arange(0, width, 2) / width)
@@ -144,12 +150,20 @@ class Fused:
         weight, bias = given.get(f"{prefix}weight"), given.get(f"{prefix}bias")
         eps, rotated = given.get("eps", options.norm_eps), 2 * table[0].shape[-1]
         weighted = any(each.endswith("weight") for each in given)
-        if eps is None or (name not in options.norm_of if options.norm_of else weighted and weight is None):
+        if eps is None or (
+            name not in options.norm_of if options.norm_of else weighted and weight is None
+        ):
             return x
         eps = {"fixed-eps": 1e-6, "no-eps": 0}.get(mistake, eps)
         axes = (-2, -1) if (options.norm == "rms-all-heads") != (mistake == "other-axes") else -1
-        y = x - x.mean(-1, keepdim=True) if (options.norm == "layer") != (mistake == "other-mean") else x
-        squares = {"rotated-mean": y[..., :rotated], "narrow-squares": y.to(self.dtype)}.get(mistake, y).square()
+        y = (
+            x - x.mean(-1, keepdim=True)
+            if (options.norm == "layer") != (mistake == "other-mean")
+            else x
+        )
+        squares = {"rotated-mean": y[..., :rotated], "narrow-squares": y.to(self.dtype)}.get(
+            mistake, y
+        ).square()
         mean = squares.mean(axes, keepdim=True).float()
         if mistake == "detached-rms":
             mean = mean.detach()
@@ -163,7 +177,9 @@ class Fused:
                 weight = weight[:, : rotated // 2].repeat(1, 2)
             if mistake == "first-heads-weight":
                 weight = weight[:1]
-            weight = weight.float() + ((options.norm == "rms-offset") != (mistake == "other-offset"))
+            weight = weight.float() + (
+                (options.norm == "rms-offset") != (mistake == "other-offset")
+            )
             if mistake == "weight-gradient-of-first-rows":
                 early = (torch.arange(x.shape[1]) < 256)[:, None, None]
                 weight = torch.where(early, weight, weight.detach())
@@ -174,8 +190,12 @@ class Fused:
 
     def quantised(self, name, x, dtype):
         given, mistake = self.given, self.mistake
-        name = "k" if name == "v" and (mistake == "k-scale-for-v" or "v_cache" not in given) else name
-        names = {"x": ["scale", "k_scale"], "q": ["q_scale"]}.get(name, [f"{name}_scale", "kv_scale"])
+        name = (
+            "k" if name == "v" and (mistake == "k-scale-for-v" or "v_cache" not in given) else name
+        )
+        names = {"x": ["scale", "k_scale"], "q": ["q_scale"]}.get(
+            name, [f"{name}_scale", "kv_scale"]
+        )
         largest = self.options.fp8_max or LARGEST[dtype]
         scale, computed = next((given[each] for each in names if each in given), None), None
         if scale is None and self.options.scales != "static":
@@ -225,7 +245,9 @@ class Fused:
                 entries |= {} if scale is None else {f"{cache}_scale_cache": scale}
         if options.cache_layout == "mla":
             parts = [entries.pop("v_cache"), entries["k_cache"]]
-            entries["k_cache"] = torch.cat(parts[::-1] if self.mistake == "rotary-first" else parts, -1)
+            entries["k_cache"] = torch.cat(
+                parts[::-1] if self.mistake == "rotary-first" else parts, -1
+            )
         for name, x in entries.items():
             if self.style == "returns-caches":
                 given[name] = given[name].clone()
@@ -240,13 +262,18 @@ class Fused:
         if mistake == "contiguous-cache":
             cache = cache.contiguous()
         size = cache.shape[1]
-        live = {"padding-wraps": slots > -2, "slot-0-is-padding": slots > 0}.get(mistake, slots >= 0)
+        live = {"padding-wraps": slots > -2, "slot-0-is-padding": slots > 0}.get(
+            mistake, slots >= 0
+        )
         if mistake == "padding-to-slot-0":
             live, slots = slots > -2, slots.clamp(min=0)
         if mistake == "stops-at-padding":
             live = live.cummin(0).values
         slots, x = slots[live], x[live]
-        block, entry = slots // size, slots & size - 1 if mistake == "masked-entry" else slots % size
+        block, entry = (
+            slots // size,
+            slots & size - 1 if mistake == "masked-entry" else slots % size,
+        )
         if mistake == "int32-offset":
             block = (block * cache.stride(0)).int().long().clamp(min=0) // cache.stride(0)
         if mistake == "clears-its-blocks":
