@@ -16,6 +16,9 @@ _FOREMOST = {
     "rotation": "relative-position",
     "rotation.reverse": "reverse-direction",
     "scaling.blend": "blend-between",
+    "qk-norm.rms": "qk-norm-size",
+    "qk-norm.layer": "qk-norm-size",
+    "quantised": "saturation",
     "budget.element": "budget-element",
     "budget.score": "budget-score",
 }

@@ -2,7 +2,14 @@
 
 import sympy
 
-from ropespec.spec.notation import max_keys, sum_channels, sum_keys, sum_queries
+from ropespec.spec.notation import (
+    max_channels,
+    max_keys,
+    sum_channels,
+    sum_keys,
+    sum_queries,
+    sum_rows,
+)
 
 MISTAKEN_FOR = {
     sympy.Lt: (sympy.Le, sympy.Ge),
@@ -22,6 +29,8 @@ MISTAKEN_FOR = {
     sum_keys: (sum_queries,),
     sum_queries: (sum_keys,),
     max_keys: (sum_keys,),
+    max_channels: (sum_channels,),
+    sum_rows: (sum_channels,),
 }
 _UNEVALUATED = (sympy.Min, sympy.Max, sympy.Abs, sympy.Mod)
 _PARTS_CAN_GO = (sympy.Add, sympy.Mul, sympy.And, sympy.Min, sympy.Max)

@@ -27,6 +27,7 @@ from ropespec.oracle.references.normalisation import Normalised, bounds_by_row
 from ropespec.oracle.references.rotation import Gradient, Rotated
 from ropespec.spec.budget.qk_norm import (
     NORM_BUDGETS,
+    NORM_GRADIENT_BUDGET,
     d_norm_bias_err,
     d_norm_weight_err,
     d_normed_inherited,
@@ -91,6 +92,10 @@ class NormGradient(Chained):
     def clauses(self) -> tuple[Clause, ...]:
         return tuple(dict.fromkeys((*self.forward.clauses, *super().clauses)))
 
+    @property
+    def rule(self) -> Clause:
+        return NORM_GRADIENT_BUDGET
+
     @cached_property
     def exact(self) -> Arrays:
         known = {**self.forward.exact, d_normed: self.forward.together(self.source.value)}
@@ -139,6 +144,10 @@ class WeightGradient(Chained):
     def shape(self) -> tuple[int, ...]:
         width = self.source.shape[-1]
         return 1, self.entries // width, 1, width
+
+    @property
+    def rule(self) -> Clause:
+        return self.source.rule
 
     def _total(self, of_part: Callable[[NormGradient], Floats]) -> Floats:
         whole = self.source

@@ -20,7 +20,7 @@ from ropespec.oracle.references.chain import (
     with_budgets,
 )
 from ropespec.oracle.references.rotation import Rotated
-from ropespec.spec.budget.qk_norm import NORM_BUDGETS, eps_weight, eta_weight
+from ropespec.spec.budget.qk_norm import NORM_BUDGET, NORM_BUDGETS, eps_weight, eta_weight
 from ropespec.spec.budget.rounding import LOAD, UNINFORMATIVE, budget
 from ropespec.spec.budget.steps import z_inherited
 from ropespec.spec.clause import Clause
@@ -57,6 +57,10 @@ class Normalised(Chained):
     @property
     def own_clauses(self) -> tuple[Clause, ...]:
         return with_budgets(self.norm.clauses, NORM_BUDGETS)
+
+    @property
+    def rule(self) -> Clause:
+        return NORM_BUDGET
 
     def together(self, array: Any) -> Any:
         """With the channels that are normalised together along the last axis."""

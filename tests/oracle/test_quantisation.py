@@ -7,9 +7,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from by_hand_fused import Known
 from fused_stages import Call, finding, passes
 
-from ropespec.oracle.references import Bounds, Reference, chain
+from ropespec.oracle.references import chain
 from ropespec.oracle.references.chain import Given
 from ropespec.oracle.references.quantisation import ComputedScale, Quantised
 from ropespec.oracle.rounding import stored
@@ -48,17 +49,6 @@ def test_storing_gives_the_nearest_code_and_saturates(format):
     assert np.array_equal(stored(values, format).astype(float), nearest)
 
 
-class Vague(Reference):
-    format = FLOAT32
-    value = None
-
-    def __init__(self, value, budget):
-        self.value, self.budget = value, budget
-
-    def bounds(self, precision):
-        return Bounds(self.budget, np.zeros(self.shape, bool))
-
-
 @each_format
 def test_a_code_passes_exactly_if_a_value_within_the_budget_rounds_to_it(format):
     random, codes, scale = np.random.default_rng(0), finite_codes(format), 0.3
@@ -66,7 +56,7 @@ def test_a_code_passes_exactly_if_a_value_within_the_budget_rounds_to_it(format)
     values = np.repeat([*codes, -3 * format.largest, 3 * format.largest], 6) * scale
     values *= random.uniform(0.85, 1.15, len(values))
     errors = np.abs(values) * 2 ** random.uniform(-9, 1, len(values))
-    source = Vague(values.reshape(1, 1, -1, 1), errors.reshape(1, 1, -1, 1))
+    source = Known(values.reshape(1, 1, -1, 1), errors.reshape(1, 1, -1, 1))
     reference = Quantised.static(source, scale, format)
     got = every_code(format)
     budget = reference.bounds(PROFILES["fp32"]).budget_for(got)

@@ -17,6 +17,8 @@ from ropespec.proofs.terms import substitute
 from ropespec.proofs.theorem import Fact, Theorem
 from ropespec.spec.budget.angle import ANGLE_ERROR, FREQUENCY, eps_angle, k_pow, kappa, kappa_w
 from ropespec.spec.budget.attention import mass_least
+from ropespec.spec.budget.qk_norm import radicand_least
+from ropespec.spec.budget.quantisation import fitted_low, floor_low, scale_low
 from ropespec.spec.budget.rounding import ELEMENT, lift, x
 from ropespec.spec.budget.screen import SCREEN
 from ropespec.spec.catalogue import all_clauses
@@ -26,6 +28,7 @@ CLAUSES = [c for c in all_clauses().values() if c.id.startswith("budget.") and c
 MANUAL = Path(__file__).parents[2] / "docs" / "budget.md"
 QUICK = ("budget.angle", "budget.phase", "budget.alibi", "budget.oracle")
 STEPS = 2500
+LOWER_BOUNDS = (mass_least, radicand_least, floor_low, fitted_low, scale_low)
 
 
 def terms_of(formula):
@@ -51,7 +54,7 @@ def faults(clause):
         if formula == 0:
             continue
         # A lower bound goes wrong by growing.
-        lower = clause is SCREEN or symbol == mass_least
+        lower = clause is SCREEN or symbol in LOWER_BOUNDS
         factors = {"doubled": 2} if lower else {"halved": sympy.S.Half, "dropped": 0}
         yield symbol, formula, formula, {name: formula * factor for name, factor in factors.items()}
         for whole, place in dict.fromkeys(terms_of(formula)):

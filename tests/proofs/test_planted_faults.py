@@ -27,13 +27,15 @@ from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
 from ropespec.proofs.theorems.ropes import SAMPLES
 from ropespec.spec import attention as at
-from ropespec.spec import axes, channels, rotation, xpos
+from ropespec.spec import axes, channels, quantisation, rotation, xpos
+from ropespec.spec import qk_norm as qk
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.notation import either, max_keys, size, sum_channels, sum_keys
 from ropespec.spec.scalings import SCALINGS, blend, longrope, ntk, yarn
 from ropespec.spec.scalings.base import DIALECTS, n, s
 from ropespec.spec.scalings.linear import DIVISOR_BUDGET, LINEAR
-from ropespec.spec.storage import addressing, layout
+from ropespec.spec.storage import addressing, cache, layout
+from ropespec.spec.storage import context_parallel as parallel
 
 MANUAL = Path(__file__).parents[2] / "docs" / "proofs.md"
 
@@ -234,6 +236,32 @@ FAULTS = {
     "layouts-exchanged": (
         entering(layout.LAYOUTS, "sbhd", layout.LAYOUTS["bshd"]),
         "table-broadcast",
+    ),
+    "eps-outside-the-root": (
+        defining(qk.RMS, qk.rms, sqrt(qk.radicand - qk.norm_eps) + qk.norm_eps),
+        "qk-norm-size",
+    ),
+    "mean-over-the-window": (defining(qk.RMS, qk.n_normed, rotation.r), "qk-norm-size"),
+    "mean-of-magnitudes": (
+        defining(qk.RMS, qk.radicand, qk.mean(size(qk.centred)) + qk.norm_eps),
+        "qk-norm-commutes",
+    ),
+    "rstd-detached": (defining(qk.NORM_GRADIENT, qk.d_across, qk.d_unit), "qk-norm-gradient"),
+    "scale-multiplies": (
+        defining(quantisation.QUANTISED, quantisation.quotient, qk.z * quantisation.code_scale),
+        "saturation",
+    ),
+    "signed-amax": (
+        replacing(quantisation.DYNAMIC_SCALE, quantisation.amax, {size(qk.z): qk.z}),
+        "dynamic-scale",
+    ),
+    "pages-of-sixteen": (
+        replacing(cache.SLOT, cache.page, {addressing.page_size: 16}),
+        "cache-slots",
+    ),
+    "global-boundaries": (
+        defining(parallel.CONTEXT_PARALLEL, parallel.local_place, layout.token - layout.boundary),
+        "context-parallel-cover",
     ),
     "ladder-rises": (
         defining(rotation.LADDER, rotation.e, -2 * rotation.i / rotation.r),

@@ -5,6 +5,7 @@ from functools import partial
 from math import hypot
 
 import by_hand
+import by_hand_fused
 import exact
 import mpmath
 import numpy as np
@@ -57,6 +58,8 @@ EVALUATED = [
     ),
 ]
 ATTENDING = [Rope(4), Rope(4, alibi=True), Rope(4, causal=False, softmax_scale=0.3)]
+FUSED = ("budget.steps", "budget.qk-norm", "budget.code", "budget.scale")
+LEFT_TO_THEOREMS = ("qk-norm", "quantised", "cache.", "positions.context-parallel")
 DATA = np.array([0.75, -0.3125, 2.0**-15, 0.5, 0.4375, 1.25, -(2.0**-13), 0.0])
 
 
@@ -208,6 +211,10 @@ def references(clause=None):
         variant = clause and any(clause in r.clauses() for r in (*EVALUATED, *BUDGETED))
         return [rope for rope in candidates if not variant or clause in rope.clauses()]
 
+    if not clause or clause.id.startswith(FUSED):
+        yield from by_hand_fused.checks(MACHINES)
+    if clause and clause.id.startswith((*FUSED, *LEFT_TO_THEOREMS)):
+        return
     yield nearest_budgets_agree
     for machine in MACHINES:
         yield from (partial(budgets_agree, rope, machine) for rope in ropes(BUDGETED))

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from math import prod
 
-from sympy import And, Implies, S, floor
-from sympy.logic.boolalg import Boolean
+from sympy import And, Implies, S
 
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, substitute
@@ -24,15 +23,15 @@ from ropespec.spec.storage.cache import (
 )
 from ropespec.spec.storage.layout import H, address, channel, head
 
-(packs,) = integers("packs")
+packs, which_pack, in_pack = integers("packs which_pack in_pack")
 
 
 @theorem("cache-slots", SLOT, *CACHE_ADDRESSES.values(), lemmas=(one_more_axis,))
 def cache_slots(spec: Spec) -> Iterator[Claim]:
     """For all sizes, a slot of the cache has a page and an entry that are in range, and that give
-    the slot back. In each layout, elements of distinct pages, entries, heads or channels are in
-    bounds and do not overlap, so neither do distinct slots. A split cache's pack must divide the
-    width. MLA's channels are counted from the start of the entry."""
+    the slot back. So it is with a channel and its pack, if packs divide the width. In each layout,
+    elements that differ in any index are in bounds and do not overlap, so neither do distinct
+    slots. MLA's channels are counted from the start of the entry."""
     block, entry = (spec.under(SLOT)(symbol) for symbol in (page, page_entry))
     yield Claim(
         "slot",
@@ -44,20 +43,28 @@ def cache_slots(spec: Spec) -> Iterator[Claim]:
         twin=equal(block, slot),
         given=(page_size >= 1, in_range(slot, n_pages * page_size)),
     )
-    element = {head: H, channel: d}
-    yield from _apart(spec, "paged", element, {})
-    yield from _apart(spec, "split", {head: H, channel: packs * pack}, {d: packs * pack}, pack >= 1)
+    yield from _apart(spec, "paged", {head: H, channel: d}, {})
+    _, _, outer, _, inner = CACHE_LAYOUTS["split"].index
+    yield Claim(
+        "pack",
+        And(in_range(outer, packs), in_range(inner, pack), equal(outer * pack + inner, channel)),
+        twin=equal(outer, channel),
+        given=(pack >= 1, in_range(channel, packs * pack)),
+    )
+    named = {d: packs * pack, outer: which_pack, inner: in_pack}
+    yield from _apart(spec, "split", {head: H, which_pack: packs, in_pack: pack}, named)
     yield from _apart(spec, "mla", {part_start + channel: d}, {})
 
 
-def _apart(spec: Spec, name: str, element: Point, sizes: Point, *given: Boolean) -> Iterator[Claim]:
+def _apart(spec: Spec, name: str, element: Point, named: Point) -> Iterator[Claim]:
+    """`element` gives each index within a slot, and its extent."""
     layout, ranges = CACHE_LAYOUTS[name], {page: n_pages, page_entry: page_size, **element}
     second = {symbol: other(symbol) for index in ranges for symbol in index.free_symbols}
-    place = spec.under(layout.clause)(address, sizes)
+    place = substitute(spec.under(layout.clause)(address), named)
     facts: tuple[Fact, ...] = ()
     inner, span = S.Zero, S.One
     for index, extent in reversed(list(zip(layout.index, layout.shape, strict=True))):
-        index, extent = index.rewrite(floor), substitute(extent, sizes)
+        index, extent = substitute(index, named), substitute(extent, named)
         indices, offsets = ((each, substitute(each, second)) for each in (index, inner))
         facts += nest(indices, extent, span, offsets, span)
         inner, span = inner + index * span, span * extent
@@ -67,7 +74,7 @@ def _apart(spec: Spec, name: str, element: Point, sizes: Point, *given: Boolean)
         f"{name}-in-bounds",
         in_range(place, count),
         twin=in_range(place + 1, count),
-        given=(*given, *inside),
+        given=inside,
         by=facts,
     )
     elsewhere = substitute(place, second)
@@ -77,6 +84,6 @@ def _apart(spec: Spec, name: str, element: Point, sizes: Point, *given: Boolean)
             equal(place, elsewhere), all_equal(ranges, (substitute(i, second) for i in ranges))
         ),
         twin=equal(place, elsewhere),
-        given=(*given, *inside, *(substitute(bound, second) for bound in inside)),
+        given=(*inside, *(substitute(bound, second) for bound in inside)),
         by=facts,
     )
