@@ -18,7 +18,7 @@ from ropespec.conformance.finding import TooLarge, Violation
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.spec.call.invocation import Sizes
-from ropespec.spec.call.parameters import CACHES, COUNTS
+from ropespec.spec.call.parameters import CACHES, COUNTS, SCALES
 from ropespec.spec.call.strides import Strides
 from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
 
@@ -163,7 +163,8 @@ def _enlarged(
 ) -> dict[str, Any]:
     invocation = replace(trace.case.invocation(sizes), strides=strides)
     tensors = {name: placeholders.of(each) for name, each in invocation.operands().items()}
-    # Placeholders read as zeros, which suits the other indices.
+    # Placeholders read as zeros, which suits the other indices, and the weights.
+    tensors |= {name: trace.arguments[name] for name in trace.case.signature.among(SCALES)}
     if "cu_seqlens" in tensors:
         length = sizes.tokens // sizes.batch
         tensors["cu_seqlens"] = torch.arange(sizes.batch + 1, dtype=torch.int32) * length

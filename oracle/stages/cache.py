@@ -125,13 +125,15 @@ class CacheRules(StageRules[CacheWrite]):
 
     def claims(self) -> Iterable[str]:
         yield from ["padding"] * self.stage.padding
-        yield from (f"block size {size}" for size in self.stage.block_sizes or ())
-        yield from (f"latent of {width}" for width in self.stage.latent_dims or ())
+        # A kernel that declines the usual size would be left with hardly any cases.
+        yield from (f"block_sizes {size}" for size in self.stage.block_sizes or _BLOCK_SIZES[:1])
+        if self._latent:
+            yield from (f"latent_dims {width}" for width in self.stage.latent_dims or _LATENTS[:1])
 
     def claims_of(self, case: Case) -> Iterable[str]:
         yield from ["padding"] * (_PADDING.of(case) != "none")
-        yield f"block size {self._block_size.of(case)}"
-        yield from [f"latent of {self._latent.of(case)}"] if self._latent else ()
+        yield f"block_sizes {self._block_size.of(case)}"
+        yield from [f"latent_dims {self._latent.of(case)}"] if self._latent else ()
 
     def untested(self) -> Iterable[str]:
         yield from ["slots of -1"] * (not self.stage.padding)

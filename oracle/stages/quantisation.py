@@ -99,7 +99,7 @@ class QuantisationRules(StageRules[Quantisation]):
 
     def _unscaled(self, case: Case, inputs: Inputs, data: str, gain: float) -> Inputs:
         """With no scale to choose, it is the data or the norm's weight that leaves the range."""
-        if _RANGE.of(case) == "inside" or case.probe.data != "random":
+        if _RANGE.of(case) == "inside" or case.probe.data != "random" or case.rope.xpos:
             return inputs
         gain = min(gain, case.format.largest / 16)
         gain = 2.0 ** math.floor(math.log2(gain))

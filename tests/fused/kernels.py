@@ -149,10 +149,7 @@ class Fused:
         prefix = "" if name == "x" else "q_" if mistake == "q-weight-for-k" else f"{name}_"
         weight, bias = given.get(f"{prefix}weight"), given.get(f"{prefix}bias")
         eps, rotated = given.get("eps", options.norm_eps), 2 * table[0].shape[-1]
-        weighted = any(each.endswith("weight") for each in given)
-        if eps is None or (
-            name not in options.norm_of if options.norm_of else weighted and weight is None
-        ):
+        if eps is None or name not in (options.norm_of or "xqk"):
             return x
         eps = {"fixed-eps": 1e-6, "no-eps": 0}.get(mistake, eps)
         axes = (-2, -1) if (options.norm == "rms-all-heads") != (mistake == "other-axes") else -1

@@ -19,21 +19,60 @@ KERNELS = {
     "all-heads": (NORM, {"norm": "rms-all-heads", "layout": "bshd", "backward": True}),
     "layer": ("x positions config weight bias eps", {"norm": "layer", "backward": True}),
     "wide-weights": (NORM, {"weight_dtype": "float32", "backward": True, "precision": "fp32"}),
-    "q-alone": ("q k cos sin q_weight", {"norm_eps": 1e-5, "inplace": True}),
+    "q-alone": ("q k cos sin q_weight", {"norm_eps": 1e-5, "norm_of": ("q",), "inplace": True}),
     "weightless": ("q k positions config eps", {"norm_of": "q", "backward": True}),
     "paged": (CACHE, {"layout": "thd", "partial": True}),
     "in-place": (CACHE, {"layout": "bshd", "inplace": True, "style": "skips-padding"}),
     "functional": (CACHE, {"key": "cached", "style": "returns-caches", "shared_table": True}),
     "split": (CACHE + " kv_scale", {"cache_layout": "split", "cache_dtype": E5M2, "layout": "thd"}),
-    "key-alone": ("x cos sin weight eps k_cache slots k_scale", {"key": "cached", "cache_dtype": FNUZ, "fp8_max": 224}),
-    "mla": (MLA + " k_scale", {"cache_layout": "mla", "shared_key": True, "cache_dtype": E4M3, "partial": True, "layout": "thd"}),
-    "two-pools": (CACHE, {"shared_key": True, "latent_dims": 64, "block_sizes": (32, 48), "padding": False}),
-    "fp8": (CACHE + " q_scale k_scale v_scale", {"cache_dtype": E4M3, "out_dtype": E4M3, "layout": "thd"}),
-    "fp8-narrow": (NORM + " v k_cache v_cache slots", {"cache_dtype": E4M3, "style": "narrow", "head_dims": (64, 128)}),
+    "key-alone": (
+        "x cos sin weight eps k_cache slots k_scale",
+        {"key": "cached", "cache_dtype": FNUZ, "fp8_max": 224},
+    ),
+    "mla": (
+        MLA + " k_scale",
+        {
+            "cache_layout": "mla",
+            "shared_key": True,
+            "cache_dtype": E4M3,
+            "partial": True,
+            "layout": "thd",
+        },
+    ),
+    "two-pools": (
+        CACHE,
+        {"shared_key": True, "latent_dims": 64, "block_sizes": (32, 48), "padding": False},
+    ),
+    "fp8": (
+        CACHE + " q_scale k_scale v_scale",
+        {"cache_dtype": E4M3, "out_dtype": E4M3, "layout": "thd"},
+    ),
+    "fp8-narrow": (
+        NORM + " v k_cache v_cache slots",
+        {"cache_dtype": E4M3, "style": "narrow", "head_dims": (64, 128)},
+    ),
     "unscaled": ("x cos sin", {"out_dtype": E4M3}),
     "per-token": ("q k cos sin", {"out_dtype": E4M3, "scales": "per-token", "layout": "thd"}),
-    "per-head": (NORM + " v k_cache v_cache slots k_scale_cache v_scale_cache", {"out_dtype": E4M3, "cache_dtype": E4M3, "scales": "per-head", "key": "cached", "style": "narrow"}),
-    "per-group": ("x cos sin", {"out_dtype": E4M3, "scales": "per-group", "group_size": 32, "power_of_two": True, "min_amax": 1e-4}),
+    "per-head": (
+        NORM + " v k_cache v_cache slots k_scale_cache v_scale_cache",
+        {
+            "out_dtype": E4M3,
+            "cache_dtype": E4M3,
+            "scales": "per-head",
+            "key": "cached",
+            "style": "narrow",
+        },
+    ),
+    "per-group": (
+        "x cos sin",
+        {
+            "out_dtype": E4M3,
+            "scales": "per-group",
+            "group_size": 32,
+            "power_of_two": True,
+            "min_amax": 1e-4,
+        },
+    ),
     "qkv-in-place": (QKV + " q_weight k_weight eps", {"inplace": True}),
     "qkv": (QKV + " q_weight k_weight eps", {"layout": "bshd", "backward": True}),
     "qkv-apart": (QKV + " k_cache v_cache slots", {"style": "apart", "key": "cached"}),
@@ -41,14 +80,17 @@ KERNELS = {
     "cp-packed": ("q k config cu_seqlens cp_rank cp_size", {"layout": "thd"}),
     "cp-offsets": ("x cos sin offsets cu_seqlens cp_rank cp_size", {"layout": "thd"}),
     "cp-from-zero": ("x config cp_rank cp_size", {}),
-    "every-stage": (QKV + " cp_rank cp_size q_weight k_weight eps k_cache v_cache slots k_scale v_scale", {"cache_dtype": E4M3, "out_dtype": E4M3, "scales": "per-head"}),
-}  # fmt: skip
+    "every-stage": (
+        QKV + " cp_rank cp_size q_weight k_weight eps k_cache v_cache slots k_scale v_scale",
+        {"cache_dtype": E4M3, "out_dtype": E4M3, "scales": "per-head"},
+    ),
+}
 
 # Each mistake, a kernel that may make it, a probe that must catch it, and the clause it breaks.
 ELEMENT, CODE, KEPT = "budget.element", "budget.code", "cache.kept"
 MISTAKES = [
     ("other-order", "rms", "prefill", ELEMENT),
-    ("other-order", "offset-after", "prefill", ELEMENT),
+    ("other-order", "offset-after", "prefill", "budget.qk-norm"),
     ("q-weight-for-k", "rms", "prefill", ELEMENT),
     ("one-weight-for-a-pair", "rms", "prefill", ELEMENT),
     ("fixed-eps", "rms", "eps-1e-05", ELEMENT),
@@ -61,11 +103,11 @@ MISTAKES = [
     ("other-mean", "rms", "rms-off-centre/*/bfloat16", ELEMENT),
     ("other-mean", "layer", "rms-off-centre/*/bfloat16", ELEMENT),
     ("no-bias", "layer", "prefill", ELEMENT),
-    ("other-offset", "offset-after", "prefill", ELEMENT),
+    ("other-offset", "offset-after", "prefill", "budget.qk-norm"),
     ("other-axes", "all-heads", "prefill", ELEMENT),
     ("first-heads-weight", "all-heads", "prefill", ELEMENT),
-    ("detached-rms", "rms", "gradient/*/bfloat16", ELEMENT),
-    ("weight-gradient-of-first-rows", "rms", "gradient-rows", ELEMENT),
+    ("detached-rms", "rms", "gradient/*/bfloat16", "budget.qk-norm.gradient"),
+    ("weight-gradient-of-first-rows", "rms", "gradient-rows", "budget.qk-norm.gradient"),
     ("raw-key", "paged", "prefill", ELEMENT),
     ("no-v", "paged", "prefill", "cache.write"),
     ("v-rotated", "paged", "prefill", "cache.write"),
@@ -123,7 +165,7 @@ def test_a_correct_kernel_passes_an_ordinary_case(name):
 
 @pytest.mark.parametrize(("mistake", "name", "probe", "clause"), MISTAKES)
 def test_a_mistake_fails_the_probe_that_hunts_it(mistake, name, probe, clause):
-    select = probe if "/" in probe.removesuffix("16").partition("/*/")[0] else f"d128/{probe}"
+    select = probe if probe.startswith("d64") else f"d128/{probe}"
     report = ropespec.check(kernel(name, mistake), select=select)
     assert report.findings and all(finding.status == "fail" for finding in report.findings), report
     broken = {fault.violation.clause for finding in report.findings for fault in finding.faults}

@@ -19,12 +19,12 @@ class Norm(Stage):
     norm: str = "rms"
     norm_order: str = "before"
     norm_eps: float | None = None  # for a kernel that has its own, or serves only one
-    norm_of: tuple[str, ...] | None = None  # the data that is normalised, if that is not evident
+    norm_of: tuple[str, ...] | None = None  # the data that is normalised, unless all has weights
     weight_dtype: str | None = None
 
     name = "norm"
     parameters = (*_DATA_OF, "eps")
-    needs = "takes a norm's weight, or eps"
+    needs = "has a norm: take its weight, and eps"
 
     def __post_init__(self) -> None:
         QkNorm(self.norm, self.norm_order)
@@ -51,9 +51,7 @@ class Norm(Stage):
         return {name: data for name, data in _DATA_OF.items() if self.takes(name)}
 
     def applies_to(self, data: str) -> bool:
-        if self.norm_of is not None:
-            return data in self.norm_of
-        return data in (self.weights.values() or WEIGHT_OF)
+        return data in (self.norm_of or WEIGHT_OF)
 
     def problems(self, call: Declaration) -> Iterator[str]:
         for name, data in self.weights.items():
@@ -68,6 +66,9 @@ class Norm(Stage):
                 yield f"{name} needs {WEIGHT_OF[data]}"
         if self.norm_of is not None and not set(call.rotated) >= set(self.norm_of or [""]):
             yield f"norm_of must name some of {', '.join(call.rotated)}"
+        if self.norm_of is None and not set(self.weights.values()) >= set(call.rotated):
+            wanted = " and ".join(WEIGHT_OF[each] for each in call.rotated)
+            yield f"a norm takes {wanted}: without them, name what is normalised in norm_of="
         if not self.takes("eps") and self.norm_eps is None:
             yield "a norm needs its eps: take `eps`, or state the kernel's own as norm_eps="
         if not self.weights and self.norm == "rms-offset":

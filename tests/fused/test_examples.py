@@ -1,0 +1,79 @@
+"""The three fused examples pass, and the backends see the faults that are planted in them."""
+
+import runpy
+
+import pytest
+from shell import ROOT
+
+import ropespec
+from ropespec.conformance.backends.cuda import nvcc
+
+SLOT = "slot = tl.load(slots_ptr + token)"
+DENSE = ('precision="fp32"', 'precision="fp32", contiguous=("k_cache", "v_cache")')
+slow = pytest.mark.slow
+
+
+def example(backend, folder, *edits):
+    if backend == "triton":
+        pytest.importorskip("triton")
+    if backend == "cuda":
+        try:
+            nvcc.find_nvcc()
+        except ValueError as missing:
+            pytest.skip(str(missing))
+    sources = {path.name: path.read_text() for path in ROOT.glob("examples/fused*.*")}
+    for old, new in edits:
+        assert any(old in source for source in sources.values())
+        sources = {name: source.replace(old, new) for name, source in sources.items()}
+    for name, source in sources.items():
+        (folder / name).write_text(source)
+    return runpy.run_path(str(folder / f"fused_{backend}.py"))["fused"]
+
+
+@pytest.fixture(autouse=True)
+def builds(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ROPESPEC_CACHE", str(tmp_path_factory.getbasetemp() / "builds"))
+
+
+@slow
+@pytest.mark.parametrize("backend", ["eager", "triton", "cuda"])
+def test_each_passes(backend, tmp_path):
+    report = ropespec.check(example(backend, tmp_path))
+    assert report and not report.counts["unsupported"], report
+
+
+@pytest.mark.parametrize("backend", ["eager", "triton"])
+def test_each_passes_with_a_vast_cache(backend, tmp_path):
+    assert ropespec.check(example(backend, tmp_path), select="far-slots")
+
+
+def test_an_int32_slot_wraps_in_a_vast_cache_unless_its_size_is_declared(tmp_path):
+    narrow = SLOT, f"{SLOT}.to(tl.int32)"
+    (failure,) = ropespec.check(example("triton", tmp_path, narrow), select="cache-spread").failures
+    assert failure.violation.clause == "memory.overflow"
+    (failure,) = ropespec.check(
+        example("triton", tmp_path, narrow, DENSE), select="far-slots"
+    ).failures
+    # 2^31 elements are 2^21 slots of 8 heads of 128.
+    assert failure.message.endswith(f"max_slots={2**21} would be safe")
+    limit = DENSE[0], f"{DENSE[0]}, max_slots=2**21"
+    assert ropespec.check(example("triton", tmp_path, narrow, limit), select="far-slots")
+
+
+@slow
+@pytest.mark.parametrize(
+    ("backend", "edit", "select", "clause"),
+    [
+        ("triton", (" & (slot >= 0)", ""), "padding-some", "memory.bounds"),
+        ("cuda", ("if (slot < 0) return;", ""), "padding-some", "memory.bounds"),
+        (
+            "cuda",
+            ("return block * of[0]", "return int(block) * int(of[0])"),
+            "far-slots",
+            "memory.overflow",
+        ),
+    ],
+)
+def test_a_planted_fault_is_seen(backend, edit, select, clause, tmp_path):
+    (failure,) = ropespec.check(example(backend, tmp_path, edit), select=select).failures
+    assert failure.violation.clause == clause
