@@ -62,7 +62,7 @@ class Signature:
         """With the stages that these parameters and options select."""
         taken = frozenset(parameters)
         own = {name: value for name, value in options.items() if name not in STAGE_OPTIONS}
-        usual = {"layout": "thd"} if "qkv" in taken else {}
+        usual: dict[str, Any] = {"layout": "thd"} if "qkv" in taken else {}
         stated = {name: value for name, value in options.items() if value is not None}
         return cls(taken, **usual | own, stages=stages_of(taken, stated))
 
