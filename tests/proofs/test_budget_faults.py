@@ -18,7 +18,7 @@ from ropespec.proofs.theorem import Fact, Theorem
 from ropespec.spec.budget.angle import ANGLE_ERROR, FREQUENCY, eps_angle, k_pow, kappa, kappa_w
 from ropespec.spec.budget.attention import mass_least
 from ropespec.spec.budget.qk_norm import radicand_least
-from ropespec.spec.budget.quantisation import fitted_low, floor_low, scale_low
+from ropespec.spec.budget.quantisation import fitted_low, floor_low, saturated_low, scale_low
 from ropespec.spec.budget.rounding import ELEMENT, lift, x
 from ropespec.spec.budget.screen import SCREEN
 from ropespec.spec.catalogue import all_clauses
@@ -28,7 +28,7 @@ CLAUSES = [c for c in all_clauses().values() if c.id.startswith("budget.") and c
 MANUAL = Path(__file__).parents[2] / "docs" / "budget.md"
 QUICK = ("budget.angle", "budget.phase", "budget.alibi", "budget.oracle")
 STEPS = 2500
-LOWER_BOUNDS = (mass_least, radicand_least, floor_low, fitted_low, scale_low)
+LOWER_BOUNDS = (mass_least, radicand_least, floor_low, fitted_low, scale_low, saturated_low)
 
 
 def terms_of(formula):

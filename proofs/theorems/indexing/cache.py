@@ -69,13 +69,14 @@ def _apart(spec: Spec, name: str, element: Point, named: Point) -> Iterator[Clai
         facts += nest(indices, extent, span, offsets, span)
         inner, span = inner + index * span, span * extent
     inside = tuple(in_range(index, extent) for index, extent in ranges.items())
-    count = prod(ranges.values())
+    count, near = prod(ranges.values()), dict.fromkeys(ranges.values(), S(2))
     yield Claim(
         f"{name}-in-bounds",
         in_range(place, count),
         twin=in_range(place + 1, count),
         given=inside,
         by=facts,
+        near=near,
     )
     elsewhere = substitute(place, second)
     yield Claim(
@@ -86,4 +87,5 @@ def _apart(spec: Spec, name: str, element: Point, named: Point) -> Iterator[Clai
         twin=equal(place, elsewhere),
         given=(*inside, *(substitute(bound, second) for bound in inside)),
         by=facts,
+        near=near,
     )

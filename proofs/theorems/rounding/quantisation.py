@@ -92,7 +92,7 @@ def budget_code(spec: Spec) -> Iterator[Claim]:
                 within(neighbour - end, greatest(eps_code * binade(size(end)), eta_code)),
                 # Each is the nearest code to its own number.
                 within(code - rounded, size(neighbour - rounded)),
-                within(neighbour - end, size(code - end)),
+                within(end - neighbour, size(end - code)),
             ),
             near={end: 3 * side, rounded: 3 * side, code: 4 * side, neighbour: 4 * side}
             | {eps_code: Rational(1, 2), eta_code: 0},
@@ -244,5 +244,5 @@ def budget_power_of_two(spec: Spec) -> Iterator[Claim]:
     ):
         recipe.by += [trusted.binade_order(one, other), trusted.binade_gap(one, other)]
     stored = power_above(fit * gain)
-    near = dict.fromkeys((fitted_low, fit, fitted_high), 3)
+    near = dict.fromkeys((fitted_low, fit, fitted_high), 1 - 60 * _ROUNDOFF)
     yield recipe.claim_that("power", between(low, stored, high), stored < high, near)

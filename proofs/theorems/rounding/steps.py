@@ -134,7 +134,7 @@ def budget_steps(spec: Spec) -> Iterator[Claim]:
     yield recipe.claim("underflow", lost)
     recipe = StepRecipe(spec(eta_wide))
     lost = recipe.error("operation", least(COMPUTE.eta, Rational(FLOAT32.smallest_normal)))
-    yield recipe.claim("wide-underflow", lost)
+    yield recipe.claim("wide-underflow", lost, {COMPUTE.eta: Rational(1, 2**150)})
 
 
 def _beside_the_reference(name: str, allowed: Expr, roundoff: Expr) -> Claim:
