@@ -92,7 +92,9 @@ def _distinct_rows(output: Output, got: NDArray[Any]) -> Iterator[Integers]:
     if output.live is not None:
         wanted &= output.live[:, None]
     rows = np.argwhere(wanted.swapaxes(1, 2))[:, [0, 2, 1]]  # a token's heads stay together
-    step = max(_AT_ONCE // max(got.shape[-1], _USUAL_WIDTH), 1)
+    # A norm or a scale may read all of a token's heads to give one of them.
+    spared = got.shape[1] // 4 if output.twins is not None else 1
+    step = max(_AT_ONCE // (max(got.shape[-1], _USUAL_WIDTH) * max(spared, 1)), 1)
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
 

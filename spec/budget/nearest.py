@@ -13,7 +13,7 @@ from ropespec.spec.budget.rounding import (
     TABULATE,
     E,
     E_oracle,
-    Stage,
+    RoundingPoint,
     budget,
     cos_eval,
     n_amp,
@@ -31,7 +31,7 @@ sum_gap = real("sum_gap", "the most by which the rounded sum differs from x")
 result_gap = real("result_gap", "the most by which the stored result differs from x")
 
 
-def _rounded(stage: Stage, gap: Expr) -> Expr:
+def _rounded(stage: RoundingPoint, gap: Expr) -> Expr:
     return 2 * gap + stage.eta
 
 

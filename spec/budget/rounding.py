@@ -55,7 +55,7 @@ norm_budget = real("norm_budget", "the most by which the pair's norm may differ 
 
 
 @dataclass(frozen=True)
-class Stage:
+class RoundingPoint:
     """A point at which values may be rounded. Where nothing is lost, both constants are 0."""
 
     eps: Symbol
@@ -71,8 +71,8 @@ class Stage:
         return greatest(self.eps * grain, self.eta * lift)
 
 
-def _stage(name: str, what: str) -> Stage:
-    return Stage(
+def _stage(name: str, what: str) -> RoundingPoint:
+    return RoundingPoint(
         real(f"eps_{name}", f"the unit roundoff of {what}"),
         real(f"eta_{name}", f"the largest underflow error of {what}"),
     )

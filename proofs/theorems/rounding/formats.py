@@ -10,7 +10,15 @@ from ropespec.proofs.clauses import Spec
 from ropespec.proofs.terms import between, equal, integers, reals, unequal, within
 from ropespec.proofs.theorem import Claim, Fact, theorem
 from ropespec.proofs.theorems.inequalities import product, product_bound
-from ropespec.spec.budget.rounding import COMPUTE, EXACT, EXACT_INTEGERS, Stage, budget, lift, n_amp
+from ropespec.spec.budget.rounding import (
+    COMPUTE,
+    EXACT,
+    EXACT_INTEGERS,
+    RoundingPoint,
+    budget,
+    lift,
+    n_amp,
+)
 from ropespec.spec.notation import binade, greatest, size
 from ropespec.spec.precision import BFLOAT16, FLOAT16, FLOAT32, FORMATS, Format
 from ropespec.spec.rotation import ROTATION, t_cos, t_sin, u, u_out, v, v_out
@@ -75,12 +83,12 @@ def small_integers_exact(spec: Spec) -> Iterator[Claim]:
     )
 
 
-def rounds(stage: Stage, value: Expr, error: Expr) -> Boolean:
+def rounds(stage: RoundingPoint, value: Expr, error: Expr) -> Boolean:
     """The standard model with underflow: half an ulp of the value, or the underflow error."""
     return within(error, greatest(stage.eps * binade(size(value)), stage.eta))
 
 
-def a_format(*stages: Stage) -> tuple[Boolean, ...]:
+def a_format(*stages: RoundingPoint) -> tuple[Boolean, ...]:
     return tuple(constant >= 0 for stage in stages for constant in (stage.eps, stage.eta))
 
 
@@ -100,7 +108,7 @@ def half_ulp(spec: Spec) -> Iterator[Claim]:
     )
 
 
-def rounded(stage: Stage, value: Expr, error: Expr) -> Boolean:
+def rounded(stage: RoundingPoint, value: Expr, error: Expr) -> Boolean:
     """What the budget's theorems assume of a rounding. `stage-error` derives it."""
     return within(error, stage.error(size(value)))
 
@@ -152,6 +160,6 @@ def stage_error(spec: Spec) -> Iterator[Claim]:
     )
 
 
-def covered(stage: Stage, value: Expr, error: Expr, bound: Expr) -> Fact:
+def covered(stage: RoundingPoint, value: Expr, error: Expr, bound: Expr) -> Fact:
     point = {COMPUTE.eps: stage.eps, COMPUTE.eta: stage.eta, exact: value, off: error}
     return stage_error.instance("grows", {**point, magnitude: bound})

@@ -18,7 +18,7 @@ from ropespec.spec.budget.rounding import (
     TABULATE,
     E,
     E_oracle,
-    Stage,
+    RoundingPoint,
     budget,
     cos_eval,
     n_amp,
@@ -30,7 +30,7 @@ from ropespec.spec.notation import size
 from ropespec.spec.rotation import N, t_cos
 
 
-def _to_nearest(stage: Stage, value: Expr, rounded: Expr, held: Expr) -> Boolean:
+def _to_nearest(stage: RoundingPoint, value: Expr, rounded: Expr, held: Expr) -> Boolean:
     """`held` is a number of the format, so the nearest one is no further away."""
     return within(rounded - value, size(value - held) + stage.eta)
 

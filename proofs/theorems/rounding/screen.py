@@ -20,7 +20,7 @@ from ropespec.spec.budget.rounding import (
     STORE,
     E,
     E_mate,
-    Stage,
+    RoundingPoint,
     cos_err,
     cos_max,
     n_amp,
@@ -67,7 +67,7 @@ def stage_floor(spec: Spec) -> Iterator[Claim]:
     )
 
 
-def _allowed(stage: Stage, magnitude: Expr, below: Expr = 0) -> Fact:
+def _allowed(stage: RoundingPoint, magnitude: Expr, below: Expr = 0) -> Fact:
     constants = {COMPUTE.eps: stage.eps, COMPUTE.eta: stage.eta}
     return stage_floor.instance("bound", {**constants, smaller: below, larger: magnitude})
 
