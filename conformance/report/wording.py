@@ -67,7 +67,10 @@ def numbers(violation: Violation, element: Element) -> str:
 
 def clauses(violation: Violation) -> list[str]:
     """The broken rule, and then the clauses that give this case its expected value."""
-    return [violation.clause, *(c for c in violation.follows if c not in _ALWAYS)]
+    return [
+        violation.clause,
+        *(c for c in violation.follows if c not in (*_ALWAYS, violation.clause)),
+    ]
 
 
 def details(finding: Finding) -> list[tuple[str, str]]:

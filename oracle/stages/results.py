@@ -30,7 +30,7 @@ from ropespec.spec.call.strides import Strides
 
 # A weight's gradient is judged whole, so it is asked for only beside data up to this size.
 _MOST_TRAINED = 2**20
-_MOST_TRAINED_TWINS = 2**16
+_MOST_TRAINED_MIXED = 2**16
 # With more rows than this, the upstream gradient shrinks, so that their sum fits a float16.
 _ROWS = 1024
 
@@ -100,7 +100,7 @@ def trained_weights(case: Case, inputs: Inputs) -> dict[str, str]:
     """The norm's weights whose gradients are asked for, and the data that each is for."""
     norm, most = (
         case.signature.stage(Norm),
-        _MOST_TRAINED_TWINS if inputs.twinned else _MOST_TRAINED,
+        _MOST_TRAINED_MIXED if case.probe.mixed else _MOST_TRAINED,
     )
     return {
         name: data

@@ -130,6 +130,14 @@ def test_a_models_own_heads_are_used():
     assert not ropespec.check(kernel("paged", "padding-wraps"), model="llama-3.1-8b", select=select)
 
 
+def test_a_weights_gradient_is_judged_with_as_many_heads_as_a_model_has():
+    fused = declaration_of(kernel("rms"))
+    model = ropespec.read_model({"head_dim": 128, "num_attention_heads": 128, "rope_theta": 1e4})
+    planned = cases_for(fused.signature, fused.capabilities, model)
+    drawn = vector_of(next(case for case in planned if case.probe.name == "gradient"))
+    assert drawn.trained == ("q", "k", "q_weight", "k_weight")
+
+
 @pytest.mark.slow
 def test_fuzzing_finds_a_feature_and_its_reproducer_names_it(monkeypatch):
     monkeypatch.setattr("ropespec.conformance.runner.fuzz._SHRINK_CALLS", 5)
