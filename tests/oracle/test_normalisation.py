@@ -68,7 +68,7 @@ def test_every_rounding_schedule_passes(kind, order, seeds):
             for roundings in (0, 1, 2):
                 assert passes(reference, call.stored(roundings, narrow=True)), (seed, dtype)
             assert passes(reference, call.stored(1), "fp32"), (seed, dtype)
-            if kind in ("rms", "rms-all-heads"):  # the others then add in the data's format
+            if kind != "rms-offset":  # which then adds its 1 in the data's format
                 assert passes(reference, call.stored(2), "fp32"), (seed, dtype)
             if dtype != "float16":  # whose squares lack float32's range
                 assert passes(reference, call.stored("every", narrow=True)), (seed, dtype)

@@ -97,8 +97,8 @@ def norm_commutes(spec: Spec) -> Iterator[Claim]:
     """A rotation with amplitude 1 keeps each pair's share of an RMS norm's mean square, so rstd is
     the same on both sides of it. For each of the three RMS norms, normalising a pair and rotating
     it then commute if its two weights are equal. They commute only then, unless the pair is 0 or
-    its sine is. A layer norm need not commute even with equal weights: a rotation changes the
-    pair's share of the mean."""
+    its sine is. The argument fails for a layer norm, as a rotation can change a pair's share of the
+    mean."""
     turned = turn(spec, X, p)
 
     def share(kind: str, of: Expr, pair: Pair) -> Expr:

@@ -76,7 +76,7 @@ def _apart(spec: Spec, name: str, element: Point, named: Point) -> Iterator[Clai
         twin=in_range(place + 1, count),
         given=inside,
         by=facts,
-        near=near,
+        near=near | {n_pages: 4, page: 3},
     )
     elsewhere = substitute(place, second)
     yield Claim(
