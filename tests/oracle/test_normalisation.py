@@ -74,6 +74,17 @@ def test_every_rounding_schedule_passes(kind, order, seeds):
                 assert passes(reference, call.stored("every", narrow=True)), (seed, dtype)
 
 
+@each_kind
+@each_order
+@pytest.mark.parametrize(
+    ("dtype", "sizes"), [("float16", (-26, 12)), ("bfloat16", (-135, 55)), ("float32", (-150, 55))]
+)
+def test_the_ends_of_the_range_pass(kind, order, dtype, sizes):
+    call = Call(kind, order, dtype, tokens=60, sizes=sizes)
+    assert passes(call.reference, call.stored(), "fp32")
+    assert passes(call.reference, call.stored(2, narrow=True))
+
+
 class InOrder(Call):
     def mean(self, terms):
         total = torch.zeros_like(terms[..., :1])

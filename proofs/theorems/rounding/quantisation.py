@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from sympy import Rational, exp
+from sympy import And, Rational, exp
 
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
@@ -65,7 +65,7 @@ def budget_code(spec: Spec) -> Iterator[Claim]:
     number in range is within half a step of it."""
     yield Claim(
         "handed",
-        between(spec(scale_low), code_scale, spec(scale_high)),
+        And(*(equal(spec(end), code_scale) for end in (scale_low, scale_high))),
         twin=spec(scale_low) < code_scale,
     )
     yield _quotient(spec)
@@ -155,7 +155,7 @@ def budget_scale(spec: Spec) -> Iterator[Claim]:
     yield _fitting(declared)
     yield Claim(
         "declared",
-        between(declared(floor_low), amax_floor, declared(floor_high)),
+        And(*(equal(declared(end), amax_floor) for end in (floor_low, floor_high))),
         twin=declared(floor_low) < amax_floor,
     )
     low, high = (spec(end, keep=[amax]) for end in (floor_low, floor_high))
