@@ -19,6 +19,7 @@ from ropespec.oracle.rounding import round_to
 from ropespec.spec.budget.rounding import EXACT, INHERITED
 from ropespec.spec.clause import Clause
 from ropespec.spec.precision import Format, Precision
+from ropespec.spec.rotation import SHIFT
 
 # The most elements whose budgets are computed at once.
 _AT_ONCE = 2**17
@@ -130,6 +131,10 @@ class RotatedAfter(Chained):
     """The rotation `turn`, or its gradient, of an earlier stage's result in place of its data."""
 
     turn: Rotated
+
+    def __post_init__(self) -> None:
+        if SHIFT in self.turn.angles.extra:
+            raise NotImplementedError("the budget of a shift is for exact data")
 
     @property
     def format(self) -> Format:  # type: ignore[override]

@@ -20,7 +20,7 @@ from ropespec.spec.budget.angle import rho, y, y_mate
 from ropespec.spec.budget.rounding import GRADIENT_BUDGET, UNINFORMATIVE, x, x_mate
 from ropespec.spec.clause import Clause
 from ropespec.spec.precision import FLOAT16, FLOAT32, PROFILES, Format, Precision
-from ropespec.spec.rotation import DIRECTIONS, GRADIENT, SHIFT, t_cos, t_sin, u, u_out, v, v_out
+from ropespec.spec.rotation import DIRECTIONS, GRADIENT, t_cos, t_sin, u, u_out, v, v_out
 
 TABLE_ENTRIES = {"cos": t_cos, "sin": t_sin}
 
@@ -42,13 +42,6 @@ class Rotated(Reference):
     extra: tuple[Clause, ...] = ()
     source: Reference | None = None  # the step whose result `data` is, unless the data is exact
     repeated: bool = False  # each head is the first one times its entry of `head_gains`
-
-    @classmethod
-    def after(cls, source: Reference, angles: Angles, format: Format) -> "Rotated":
-        """The rotation of an earlier step's result. It inherits that step's budget."""
-        if SHIFT in angles.clauses:
-            raise NotImplementedError("the budget of a shift is for exact data")
-        return cls(angles, source.value, format, (rounding.INHERITED,), source)
 
     @property
     def clauses(self) -> tuple[Clause, ...]:

@@ -17,6 +17,7 @@ from ropespec.oracle.arguments import decode, encode
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.golden.selection import FORMS
 from ropespec.oracle.references import Output
+from ropespec.oracle.references.chain import RotatedAfter
 from ropespec.oracle.references.rotation import Rotated
 from ropespec.oracle.suite.selection import custom_case, settings_for
 from ropespec.oracle.vector import outputs_of, vector_of
@@ -80,8 +81,8 @@ def test_a_second_step_inherits_the_budget_of_the_first(arithmetic):
         return judge("", [Output("x", "bhsd", reference)], [to_numpy(result)], STORAGE).status
 
     first = Rotated(angles, x.double().numpy(), BFLOAT16)
-    second, once = Rotated.after(first, angles, BFLOAT16), turned(x, positions)
+    second, once = RotatedAfter(first, first), turned(x, positions)
     assert status(second, turned(once, positions)) == "pass"
     assert status(second, turned(once, positions + 1)) == "fail"
     if arithmetic == "storage":  # which uses up enough of its own budget to need the first's
-        assert status(replace(second, source=None, extra=()), turned(once, positions)) == "fail"
+        assert status(replace(first, data=first.value), turned(once, positions)) == "fail"

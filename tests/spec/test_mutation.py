@@ -19,6 +19,7 @@ from ropespec.oracle.angles import Angles
 from ropespec.oracle.cases.settings import SETTINGS
 from ropespec.oracle.references.attention import Attended
 from ropespec.oracle.references.attention_gradient import gradients_of
+from ropespec.oracle.references.chain import RotatedAfter
 from ropespec.oracle.references.rotation import Rotated, Tabulated
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
@@ -138,7 +139,7 @@ def inherited_budgets_agree(machine):
         by_hand.rotation(handed, *values[i::4], 0.6, -0.8, inherited=errors[i::4])[0]
         for i in range(4)
     ]
-    return close(Rotated.after(first, table, format).bounds(profile).budget.flat[:4], theirs)
+    return close(RotatedAfter(first, first).bounds(profile).budget.flat[:4], theirs)
 
 
 def nearest_budgets_agree():
