@@ -68,10 +68,21 @@ def test_every_rounding_schedule_passes(kind, order, seeds):
             for roundings in (0, 1, 2):
                 assert passes(reference, call.stored(roundings, narrow=True)), (seed, dtype)
             assert passes(reference, call.stored(1), "fp32"), (seed, dtype)
-            if kind in ("rms", "rms-all-heads"):  # the others then add in the data's format
+            if kind != "rms-offset":  # which then adds its 1 in the data's format
                 assert passes(reference, call.stored(2), "fp32"), (seed, dtype)
             if dtype != "float16":  # whose squares lack float32's range
                 assert passes(reference, call.stored("every", narrow=True)), (seed, dtype)
+
+
+@each_kind
+@each_order
+@pytest.mark.parametrize(
+    ("dtype", "sizes"), [("float16", (-26, 12)), ("bfloat16", (-135, 55)), ("float32", (-150, 55))]
+)
+def test_the_ends_of_the_range_pass(kind, order, dtype, sizes):
+    call = Call(kind, order, dtype, tokens=60, sizes=sizes)
+    assert passes(call.reference, call.stored(), "fp32")
+    assert passes(call.reference, call.stored(2, narrow=True))
 
 
 class InOrder(Call):
