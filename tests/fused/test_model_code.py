@@ -24,13 +24,20 @@ def torchs_rms_norm(x, cos, sin, weight, eps):
     return functional.rms_norm(rotated(x, cos, sin), x.shape[-1:], weight, eps)
 
 
-@ropespec.kernel(table="tiled", backward=True, norm="layer")
+@ropespec.kernel(table="tiled", norm="layer")
 def torchs_layer_norm(x, cos, sin, weight, bias, eps):
     return rotated(functional.layer_norm(x, x.shape[-1:], weight, bias, eps), cos, sin)
 
 
+@ropespec.kernel(table="tiled", backward=True, norm="layer")
+def wide_layer_norm(x, cos, sin, weight, bias, eps):
+    """On the CPU, torch adds up the gradients of 16-bit weights in 16 bits."""
+    normed = functional.layer_norm(x.float(), x.shape[-1:], weight.float(), bias.float(), eps)
+    return rotated(normed.to(x.dtype), cos, sin)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("kernel", [as_qwen, torchs_rms_norm, torchs_layer_norm])
+@pytest.mark.parametrize("kernel", [as_qwen, torchs_rms_norm, torchs_layer_norm, wide_layer_norm])
 def test_it_passes(kernel):
     report = ropespec.check(kernel)
     assert report, report
