@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ropespec.conformance.kernel import kernel as kernel
     from ropespec.conformance.report import Report as Report
     from ropespec.conformance.runner.reproduce import reproduce as reproduce
+    from ropespec.oracle.diff.compare import diff as diff
     from ropespec.pytest_suite import suite as suite
     from ropespec.spec.axes import AlternatingAxes as AlternatingAxes
     from ropespec.spec.axes import Axial as Axial
@@ -46,6 +47,7 @@ _HOMES = {
     "assert_conforms": "conformance.direct",
     "Rope": "spec.rope",
     "read_model": "spec.config",
+    "diff": "oracle.diff.compare",
     "Linear": "spec.scalings.linear",
     "Ntk": "spec.scalings.ntk",
     "Dynamic": "spec.scalings.ntk",

@@ -6,7 +6,13 @@ from pathlib import Path
 from ropespec.spec.validation import InputError
 
 # In MiB. Real configs are a few kilobytes, but their quantisation tables reach megabytes.
-LIMITS = {"config.json": 32, "known-failure file": 4, "manifest": 256, "vector or result": 512}
+LIMITS = {
+    "config.json": 32,
+    "safetensors index": 100,
+    "known-failure file": 4,
+    "manifest": 256,
+    "vector or result": 512,
+}
 
 
 def read_file(path: Path, kind: str) -> bytes:

@@ -94,7 +94,7 @@ class Rope:
     def from_config(
         cls, config: Mapping[str, Any] | str | os.PathLike[str], layer_type: str | None = None
     ) -> "Rope":
-        """Read a dict, a config.json, a folder holding one, a preset or a Hugging Face id."""
+        """Read a dict, a model's file or folder, a preset or a Hugging Face id."""
         from ropespec.spec.config import read_model  # which builds Ropes
 
         return read_model(config).layer(layer_type).rope

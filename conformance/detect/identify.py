@@ -10,7 +10,6 @@ from ropespec.conformance.detect.adapter import Adapter, Options, literal
 from ropespec.conformance.detect.bench import Bench, Refused, Setup
 from ropespec.conformance.detect.candidates import Attempt
 from ropespec.conformance.detect.capabilities import CapabilitySearch
-from ropespec.conformance.detect.fit import AMBIGUITIES
 from ropespec.conformance.detect.result import Detection
 from ropespec.conformance.detect.search import HEAD_DIMS, ConventionSearch
 from ropespec.conformance.detect.subject import Subject, Unreadable
@@ -21,6 +20,7 @@ from ropespec.conformance.runner.driver import drive
 from ropespec.conformance.runner.framework_hint import mixes_devices
 from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.options import RunOptions
+from ropespec.spec.fit import AMBIGUITIES
 from ropespec.spec.rope import CONVENTIONS, Rope
 from ropespec.spec.storage.layout import LAYOUTS
 from ropespec.spec.validation import InputError

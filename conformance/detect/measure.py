@@ -16,6 +16,7 @@ from ropespec.oracle.geometry import (
     pairs_of,
     to_canonical,
 )
+from ropespec.spec.frequencies import Frequencies
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.rope import Rope
 
@@ -28,9 +29,7 @@ Turns = NDArray[np.complex128]  # [position, pair]: what each pair is multiplied
 
 
 @dataclass(frozen=True)
-class MeasuredSpectrum:
-    omega: Floats
-    amplitude: float
+class MeasuredSpectrum(Frequencies):
     at_zero: float  # the largest angle at position 0
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ropespec.conformance.detect import fit
 from ropespec.conformance.detect.adapter import Adapter, Options, adapters_for
 from ropespec.conformance.detect.bench import Bench, Refused
 from ropespec.conformance.detect.candidates import (
@@ -21,6 +20,7 @@ from ropespec.conformance.detect.subject import Subject
 from ropespec.conformance.detect.wiring import UNUSUAL
 from ropespec.oracle.cases.capabilities import AXES
 from ropespec.oracle.cases.settings import XPOS, axes_for
+from ropespec.spec import fit
 from ropespec.spec.rope import Rope
 
 HEAD_DIMS = (128, 64, 96, 80, 256, 32, 16, 8, 192, 48, 112, 160, 72, 40, 512, 4)

@@ -21,6 +21,7 @@ _brief.maxtuple, _brief.maxother = 3, 60
 def explanation(model: Model) -> str:
     lines = [model.name, *([f"source: {model.source}"] if model.source else [])]
     lines += [f"assumed: {assumption}" for assumption in model.assumptions]
+    lines += [f"a part with its own RoPE: {part.name}" for part in model.parts.values()]
     for layer in model.layers:
         if layer.layer_type:
             lines += ["", f"== {layer.layer_type} layers =="]

@@ -11,6 +11,7 @@ from ropespec.cli import vectors
 from ropespec.cli.check import check
 from ropespec.cli.common import BAD_INPUT, complain
 from ropespec.cli.detect import detect
+from ropespec.cli.diff import diff
 from ropespec.cli.explain import explain
 from ropespec.cli.prove import cite, prove
 from ropespec.cli.verify import verify
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (check, detect, verify, prove, cite, explain):
+for command in (check, detect, verify, prove, cite, explain, diff):
     app.command(short_help=command.__doc__)(command)
 app.add_typer(vectors.app, name="vectors")
 

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from ropespec.conformance.report import Report
 
 TARGET_HELP = "file.py (every kernel declared in it), file.py:name or package.module:name."
-MODEL_HELP = "A preset's name, a config.json, a folder holding one, or a Hugging Face id."
+MODEL_HELP = (
+    "A preset's name, a Hugging Face id, or a model's folder, config.json, params.json, GGUF or "
+    "ONNX file. Add :vision or :indexer for that part."
+)
 
 # Seconds for one case. torch.compile takes much longer than anything in the default suite.
 _TIMEOUT, _THOROUGH_TIMEOUT = 120, 900

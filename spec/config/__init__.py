@@ -1,4 +1,4 @@
-"""Reading a model's RoPE from its config.json, without transformers and without the model's code.
+"""Reading a model's RoPE from its files, without transformers and without the model's code.
 
 Start at `reader.py`. `model_types.toml` holds what a `model_type` implies.
 """

@@ -83,7 +83,7 @@ def _mla_widths(reading: Reading) -> tuple[ConfigValue, ConfigValue]:
     passed = _size(reading, "qk_nope_head_dim", low=0)
     if not rotated or not passed:
         raise InputError("qk_rope_head_dim needs qk_nope_head_dim beside it")
-    if "qk_rope_head_dim" not in reading.kind.defaults:
+    if "qk_rope_head_dim" not in {*reading.kind.defaults, *reading.kind.reads}:
         reading.taken_at_its_word(rotated)
     origins = dict.fromkeys([passed.origin, rotated.origin])
     head = ConfigValue(passed.value + rotated.value, " + ".join(origins))
@@ -102,7 +102,7 @@ def read_conventions(reading: Reading) -> dict[str, Any]:
     implied = {
         "window": ConfigValue("trailing", reading.origins["rotary_dim"])
         if is_mla(reading)
-        else None,
+        else ConfigValue(kind.window, kind.origin),
         "direction": ConfigValue(kind.direction, kind.origin),
         "output": ConfigValue(
             kind.output if pairing.value == "interleaved" else "same", kind.origin

@@ -78,8 +78,8 @@ def _by_layer_number(top: Keys, key: str) -> dict[str, ConfigValue]:
     table = _container(top, "per_layer_config")
     return {
         number.lstrip("0") or "0": change
-        for number, entry in (_block(table) if table else {}).items()
-        if (change := agreed(_block(entry), SPELLINGS.get(key, [key])))
+        for number, entry in (block_of(table) if table else {}).items()
+        if (change := agreed(block_of(entry), SPELLINGS.get(key, [key])))
     }
 
 
@@ -111,7 +111,7 @@ def _blocks(whole: Reading) -> Mapping[str | None, Keys]:
         whole.taken_at_its_word(container)
     if _is_nested(container) or kind.layers:
         return _nested(container)
-    return {None: _block(container)}
+    return {None: block_of(container)}
 
 
 def _old_style_layers(
@@ -121,7 +121,7 @@ def _old_style_layers(
     blocks: dict[Any, Keys] = {name: {} for name in whole.kind.base_keys}
     blocks |= _nested(new) if new else {}
     if old:
-        scaling = _block(old)
+        scaling = block_of(old)
         if "rope_type" not in scaling and "type" in scaling:
             scaling["rope_type"] = scaling["type"]
             whole.taken_at_its_word(scaling["type"])
@@ -131,10 +131,10 @@ def _old_style_layers(
 
 def _container(top: Keys, key: str) -> ConfigValue | None:
     entry = agreed(top, [key])
-    return entry if entry and _block(entry) else None
+    return entry if entry and block_of(entry) else None
 
 
-def _block(entry: ConfigValue) -> dict[str, ConfigValue]:
+def block_of(entry: ConfigValue) -> dict[str, ConfigValue]:
     if not isinstance(entry.value, dict):
         raise InputError(f"{entry.origin} must be an object or null, not {brief(entry.value)}")
     return stated_keys(entry.value, f"{entry.origin}.")
@@ -146,7 +146,7 @@ def _is_nested(container: ConfigValue) -> bool:
 
 def _nested(container: ConfigValue) -> dict[Any, Keys]:
     blocks: dict[Any, Keys] = {}
-    for name, entry in _block(container).items():
+    for name, entry in block_of(container).items():
         # A null is a layer type without RoPE. Some releases save a stray rope_type beside them.
         if entry.value is None or (name, entry.value) == ("rope_type", "default"):
             continue
@@ -154,7 +154,7 @@ def _nested(container: ConfigValue) -> dict[Any, Keys]:
             raise InputError(
                 f"{container.origin} must hold a block for each layer type here, not {entry}"
             )
-        blocks[name] = _block(entry)
+        blocks[name] = block_of(entry)
     return blocks
 
 
@@ -179,8 +179,8 @@ def _overrides(top: Keys, layer_type: str | None) -> dict[str, ConfigValue]:
     """What per_layer_config, which goes by layer number, changes for a whole layer type."""
     table = _container(top, "per_layer_config")
     changes: dict[str, dict[str, ConfigValue]] = {}
-    for number, entry in (_block(table) if table else {}).items():
-        change = {key: value for key, value in _block(entry).items() if _shapes_rope(key)}
+    for number, entry in (block_of(table) if table else {}).items():
+        change = {key: value for key, value in block_of(entry).items() if _shapes_rope(key)}
         if change:
             changes[number.lstrip("0") or "0"] = change
     if not table or not changes:

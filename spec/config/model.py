@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from ropespec.spec.checkpoints.tensor import StoredTensor
 from ropespec.spec.rope import Rope
 from ropespec.spec.validation import InputError, one_of
+
+CONFIG, PARAMS, GGUF, ONNX = "config.json", "params.json", "GGUF", "ONNX"
+PARTS = ("vision", "indexer")
 
 _RECURRENT = ("linear_attention", "mamba", "conv")
 
@@ -22,6 +27,8 @@ class Layer:
     heads: int | None = None
     kv_heads: int | None = None
     softmax_scale: float | None = None  # where it is not 1 / sqrt(head_dim)
+    # The cosines and sines, by position and pair, of a file that stores those and no parameters.
+    table: tuple[StoredTensor, StoredTensor] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,19 @@ class Model:
     assumptions: tuple[str, ...] = ()
     # For a preset, where its values came from.
     source: str | None = None
+    # Those with a RoPE of their own. `layers` are the language model's.
+    parts: Mapping[str, "Model"] = field(default_factory=dict, hash=False)
+    format: str = CONFIG
+    # The file that was read, by which the weights are found, and whether it is the hub's copy.
+    path: Path | None = field(default=None, compare=False)
+    from_hub: bool = field(default=False, compare=False)
 
     def layer(self, layer_type: str | None = None) -> Layer:
+        """A part's name serves as a layer type."""
+        if layer_type in PARTS:
+            if layer_type not in self.parts:
+                raise InputError(f"no {layer_type} part with RoPE was read in {self.name}")
+            return self.parts[layer_type].layer()
         first = self.layers[0]
         if first.layer_type is None:
             if layer_type in _RECURRENT:

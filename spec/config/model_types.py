@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Any
 from unicodedata import normalize
 
+from ropespec.spec.config.model import PARAMS
 from ropespec.spec.validation import InputError
 
 
@@ -18,6 +19,7 @@ class ModelType:
     name: str | None
     known: bool = False
     pairing: str = "half"
+    window: str = "leading"  # MLA's is always trailing
     direction: str = "forward"
     output: str = "same"  # where the pairing is interleaved
     # "blocked" or "interleaved" M-RoPE, with its default sections; "axial"; or "alternating".
@@ -54,6 +56,8 @@ class ModelType:
 
     @property
     def origin(self) -> str:
+        if self.name == PARAMS:
+            return PARAMS
         return f"model_type {self.name}" if self.known else "default"
 
 
@@ -62,13 +66,19 @@ def table() -> Mapping[str, Any]:
     return tomllib.loads(files(__package__).joinpath("model_types.toml").read_text("utf-8"))
 
 
+@cache
+def _rows() -> Mapping[str | None, Any]:
+    return {**table()["types"], **table()["irregular_types"]}
+
+
 def model_type(name: str | None, inside: str | None = None) -> ModelType:
     """`inside` is the multimodal type around this one, which may change its defaults."""
-    if name not in table()["types"]:
+    name = table()["aliases"].get(name, name)
+    if name not in _rows():
         refuse_by_type(name)
         _refuse_a_respelling(name)
         return ModelType(name)
-    row = dict(table()["types"][name])
+    row = dict(_rows()[name])
     family = table()["families"][row.pop("family")] if "family" in row else {}
     row["defaults"] = row["defaults"] | table()["text_defaults"].get(inside, {})
     return ModelType(name, known=True, **(family | row))
@@ -97,7 +107,13 @@ def _refuse_a_respelling(name: str | None) -> None:
 @cache
 def _names_by_letters() -> Mapping[str, str]:
     unsupported = [name for group in table()["unsupported"] for name in group["types"]]
-    names = [*table()["types"], *table()["text_types"], *table()["no_rope"], *unsupported]
+    names = [
+        *map(str, _rows()),
+        *table()["aliases"],
+        *table()["text_types"],
+        *table()["no_rope"],
+        *unsupported,
+    ]
     return {_letters(name): name for name in names}
 
 

@@ -1,15 +1,21 @@
-"""From a config to a Model: find the language model's part, then read each layer type."""
+"""From a source to a Model. In a config: find each part, then read each of its layer types."""
 
+from dataclasses import replace
 from reprlib import repr as brief
 from typing import Any
 
 from ropespec.spec.config import attention, geometry, scaling
+from ropespec.spec.config.from_gguf import gguf_model
+from ropespec.spec.config.from_onnx import onnx_model
 from ropespec.spec.config.layers import rotated_layer_type, split_by_layer
-from ropespec.spec.config.model import Layer, Model
-from ropespec.spec.config.model_types import model_type, refuse_by_type, text_type
+from ropespec.spec.config.model import CONFIG, GGUF, ONNX, PARAMS, Layer, Model
+from ropespec.spec.config.model_types import model_type, refuse_by_type, table, text_type
+from ropespec.spec.config.own_keys import in_usual_keys
+from ropespec.spec.config.params import is_params, params_reading
+from ropespec.spec.config.parts import indexer, vision_tower
 from ropespec.spec.config.reading import ConfigValue, Reading, stated_keys
 from ropespec.spec.config.refusals import check_layer_lists, check_top_level
-from ropespec.spec.config.sources import Source, decode, load
+from ropespec.spec.config.sources import Document, Source, decode, load, without_part
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import Unscaled
 from ropespec.spec.scalings.proportional import Proportional
@@ -17,23 +23,101 @@ from ropespec.spec.validation import InputError, flag, printable
 
 # Where a multimodal config keeps its language model.
 _TEXT_PARTS = ("text_config", "thinker_config", "llm_config", "language_config")
+_BINARY_READERS = {GGUF: gguf_model, ONNX: onnx_model}
 
 
 def read_model(source: Source) -> Model:
-    """Read a dict, a config.json, a folder holding one, a preset or a Hugging Face id."""
+    """Read a dict, a model's file or folder, a preset or a Hugging Face id. A name that ends in
+    `:vision` or `:indexer` gives that part of the model."""
     prefix = ""
     try:
+        source, part = without_part(source)
         document = load(source)
         prefix = f"{document.name}: " if document.name else ""
-        config = decode(document.content)
-        whole = language_model(config)
-        check_top_level(whole)
-        layers = tuple(_read_layer(reading) for reading in split_by_layer(whole))
+        model = _read(document, part)
     except InputError as error:
         raise InputError(printable(f"{prefix}{error}")) from None
-    name = document.name or _type_name(config, "") or "config"
-    assumptions = tuple(dict.fromkeys(map(printable, whole.assumptions)))
-    return Model(printable(name), layers, assumptions, document.record)
+    return _finished(model, (document.name or model.name) + (f":{part}" if part else ""), document)
+
+
+def _finished(model: Model, name: str, document: Document) -> Model:
+    return replace(
+        model,
+        name=printable(name),
+        assumptions=tuple(dict.fromkeys(map(printable, model.assumptions))),
+        source=document.record,
+        parts={
+            key: _finished(part, f"{name}:{key}", document) for key, part in model.parts.items()
+        },
+        from_hub=document.from_hub,
+    )
+
+
+def _read(document: Document, part: str | None) -> Model:
+    if document.path and document.format in _BINARY_READERS:
+        model = _BINARY_READERS[document.format](document.path)
+    elif part == "vision":  # which a model may have although its language model has no RoPE
+        return _vision(decode(document.content))
+    else:
+        model = _from_config(decode(document.content), strict=bool(part))
+    if part and part not in model.parts:
+        raise InputError(f"it has no {part} part with RoPE that ropespec reads")
+    return model.parts[part] if part else replace(model, path=document.path)
+
+
+def _from_config(config: dict[str, Any], strict: bool) -> Model:
+    """A part that cannot be read is only mentioned, unless the indexer is what was asked for."""
+    name = _type_name(config, "")
+    if name in table()["vision_types"] and "patch_size" in config and "vocab_size" not in config:
+        return _vision({"model_type": name, "vision_config": config})  # a vision_config alone
+    parts, unread = {}, []
+    if _holder_of_vision(config):
+        try:
+            parts["vision"] = _vision(config)
+        except InputError as error:
+            unread.append(f"Only the language model was read, and not vision_config: {error}.")
+    try:
+        whole = params_reading(config) if is_params(config) else language_model(config)
+        model = _from_keys(whole, name or "config")
+    except InputError as error:
+        advice = "; for its vision tower's RoPE, add :vision to the name" if parts else ""
+        raise InputError(f"{error}{advice}") from None
+    try:
+        # DeepSeek-V4's indexer belongs to its compressed layers, which are listed first.
+        if layer := indexer(whole, model.layers[0]):
+            parts["indexer"] = Model("indexer", (layer,))
+    except InputError as error:
+        if strict:
+            raise
+        unread.append(f"The indexer was not read: {error}.")
+    format = PARAMS if is_params(config) else CONFIG
+    return replace(model, assumptions=(*unread, *model.assumptions), parts=parts, format=format)
+
+
+def _from_keys(whole: Reading, name: str) -> Model:
+    whole = in_usual_keys(whole)
+    check_top_level(whole)
+    layers = tuple(_read_layer(reading) for reading in split_by_layer(whole))
+    return Model(name, layers, tuple(whole.assumptions))
+
+
+def _holder_of_vision(config: dict[str, Any]) -> tuple[dict[str, Any], str] | None:
+    for holder, prefix in ((config, ""), (config.get("thinker_config"), "thinker_config.")):
+        if isinstance(holder, dict) and isinstance(holder.get("vision_config"), dict):
+            return holder, prefix
+    return None
+
+
+def _vision(config: dict[str, Any]) -> Model:
+    if not (found := _holder_of_vision(config)):
+        raise InputError("it has no vision_config")
+    holder, prefix = found
+    outer = _type_name(holder, prefix)
+    tower = vision_tower(holder["vision_config"], f"{prefix}vision_config.", outer)
+    model = _from_keys(tower, outer or "config")
+    # Every patch sees every other.
+    layers = (replace(layer, rope=replace(layer.rope, causal=False)) for layer in model.layers)
+    return replace(model, layers=tuple(layers))
 
 
 def language_model(config: dict[str, Any]) -> Reading:
@@ -65,14 +149,11 @@ def language_model(config: dict[str, Any]) -> Reading:
 
 def _passed_over(config: dict[str, Any], prefix: str, part: str) -> list[str]:
     """An edit at the top of a multimodal config does not reach its language model."""
-    sentences = [
+    return [
         f"{prefix}{key} was ignored: the language model reads only {prefix}{part}."
         for key in ("rope_scaling", "rope_parameters", "rope_theta")
         if config.get(key) and config[key] != config[part].get(key)
     ]
-    if config.get("vision_config"):
-        sentences.append(f"Only the language model was read, and not {prefix}vision_config.")
-    return sentences
 
 
 def _type_name(config: dict[str, Any], prefix: str) -> str | None:

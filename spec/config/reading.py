@@ -53,7 +53,11 @@ Keys = Mapping[str, ConfigValue]
 
 
 def stated_keys(values: Mapping[str, Any], prefix: str) -> dict[str, ConfigValue]:
-    return {key: ConfigValue(value, prefix + key) for key, value in values.items()}
+    """A value that was moved here from another key keeps its origin."""
+    return {
+        key: value if isinstance(value, ConfigValue) else ConfigValue(value, prefix + key)
+        for key, value in values.items()
+    }
 
 
 def default_keys(values: Mapping[str, Any], kind: ModelType) -> dict[str, ConfigValue]:

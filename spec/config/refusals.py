@@ -29,6 +29,7 @@ _READ_KEYS = {
     "rope_scaling_layers",
     "no_rope_layers",
     "no_rope_layer_interval",
+    "indexer_rope_interleave",
 }
 _ABOUT_ROPE = re.compile(r"(^|[^a-z])(m?rope|rotary|yarn|ntk|xpos)", re.IGNORECASE)
 

@@ -1,14 +1,17 @@
-"""From a dict, a file, a folder, a preset's name or a Hugging Face id to plain JSON values."""
+"""From a dict, a file, a folder, a preset's name or a Hugging Face id to a Document."""
 
 import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from ropespec.spec.checkpoints.gguf import MAGIC
+from ropespec.spec.checkpoints.tensor import opened
+from ropespec.spec.config.model import CONFIG, GGUF, ONNX, PARAMS, PARTS
 from ropespec.spec.config.model_types import refuse_by_type
 from ropespec.spec.config.presets import preset_names, presets
 from ropespec.spec.files import read_file
@@ -18,6 +21,7 @@ from ropespec.spec.validation import InputError
 MAX_DEPTH = 32
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_LATER_SHARD = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$")
 _TOO_DEEP = f"the config nests more than {MAX_DEPTH} levels deep"
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
@@ -26,9 +30,21 @@ Source = Mapping[str, Any] | str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Document:
-    content: bytes
+    content: bytes = b""  # JSON. The other formats are read from `path`, a little at a time.
     name: str | None = None
     record: str | None = None  # a preset's sources
+    path: Path | None = None
+    format: str = CONFIG
+    from_hub: bool = False
+
+
+def without_part(source: Source) -> tuple[Source, str | None]:
+    """Splits MODEL:vision or MODEL:indexer, unless a file has that very name."""
+    if isinstance(source, str) and not os.path.exists(source):  # noqa: PTH110
+        name, colon, part = source.rpartition(":")
+        if colon and part in PARTS:
+            return name, part
+    return source, None
 
 
 def load(source: Source) -> Document:
@@ -45,13 +61,13 @@ def load(source: Source) -> Document:
     # Unlike Path's methods, these do not raise on a name that no file could have.
     path = os.path.expanduser(name) if name.isprintable() else name  # noqa: PTH111
     if os.path.exists(path):  # noqa: PTH110
-        return Document(_read(Path(path)), name)
+        return _document(_file_in(Path(path)), name)
     if not isinstance(source, str) or _is_plainly_a_path(name):
         raise InputError(f"{name}: no such file or folder")
     if preset := presets().get(name.lower()):
         return Document(_encode(preset.config), name.lower(), preset.source)
     if _HUB_ID.fullmatch(name):
-        return Document(_read(_download(name)), name)
+        return replace(_document(_download(name), name), from_hub=True)
     refuse_by_type(name)
     raise InputError(
         f"{name} is not a file, a folder, a preset or a Hugging Face id (owner/name): "
@@ -106,12 +122,34 @@ def _as_json(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else f"<{type(value).__name__}>"
 
 
-def _read(path: Path) -> bytes:
-    return read_file(path / "config.json" if path.is_dir() else path, "config.json")
+def _file_in(path: Path) -> Path:
+    """The file that tells of the model, for a folder or for a file of bare weights."""
+    if not path.is_dir() and path.suffix != ".safetensors":
+        return path
+    folder = path if path.is_dir() else path.parent
+    names = (PARAMS, CONFIG) if path.name.startswith("consolidated") else (CONFIG, PARAMS)
+    if config := next((folder / name for name in names if (folder / name).exists()), None):
+        return config
+    if not path.is_dir():
+        return path
+    models = sorted([*folder.glob("*.gguf"), *folder.glob("*.onnx")])
+    models = [model for model in models if not _LATER_SHARD.search(model.name)]
+    if len(models) > 1:
+        raise InputError(f"{folder} holds several models: name one, such as {models[0]}")
+    return models[0] if models else folder / CONFIG
+
+
+def _document(path: Path, name: str) -> Document:
+    format = {".gguf": GGUF, ".onnx": ONNX}.get(path.suffix.lower(), CONFIG)
+    if path.is_file():
+        with opened(path) as file:  # Ollama's files have no suffix
+            format = GGUF if file.read(len(MAGIC)) == MAGIC else format
+    content = read_file(path, "config.json") if format == CONFIG else b""
+    return Document(content, name, path=path, format=format)
 
 
 def _is_plainly_a_path(name: str) -> bool:
-    if name.lower().endswith(".json") or "\\" in name:
+    if name.lower().endswith((".json", ".gguf", ".onnx")) or "\\" in name:
         return True
     folder, slash, _ = name.partition("/")
     return bool(slash) and (not _HUB_ID.fullmatch(name) or os.path.isdir(folder))  # noqa: PTH112

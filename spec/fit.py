@@ -1,4 +1,4 @@
-"""Proposes ropes whose frequencies resemble measured ones. The judge accepts or rejects each."""
+"""Proposes ropes whose frequencies resemble measured ones. The caller accepts or rejects each."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ropespec.conformance.detect.measure import MeasuredSpectrum
-from ropespec.oracle.angles import spectrum
-from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.spec.frequencies import Floats, Frequencies, frequencies
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.linear import Linear
 from ropespec.spec.scalings.llama3 import Llama3
@@ -17,6 +15,7 @@ from ropespec.spec.scalings.longrope import LongRope
 from ropespec.spec.scalings.ntk import Dynamic
 from ropespec.spec.scalings.proportional import Proportional
 from ropespec.spec.scalings.yarn import Yarn
+from ropespec.spec.validation import MAX_PARAMETER
 
 # People choose round parameters, so the roundest value near an estimate is proposed first.
 _TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
@@ -38,8 +37,9 @@ class _Fit:
     """`rope` has the right widths and conventions."""
 
     rope: Rope
-    measured: MeasuredSpectrum
+    measured: Frequencies
     tolerance: float
+    base_is_known: bool = False
 
     def tidy(self, value: float) -> float:
         rounded = (float(f"{value:.{digits}g}") for digits in range(1, 18))
@@ -47,6 +47,8 @@ class _Fit:
 
     def base(self, omega: Floats) -> float:
         """Of the ladder that starts with these frequencies, up to a common factor."""
+        if self.base_is_known:
+            return self.rope.base
         if len(omega) < 2:  # a single pair turns alike under every base
             return _USUAL_BASE
         # Slow pairs have turned too little to be measured as well as fast ones.
@@ -73,7 +75,7 @@ class _Fit:
         steps = np.diff(np.log(omega))
         kept = 2 + int(np.argmax(np.append(np.abs(steps[1:] - steps[0]) > 1e-3, True)))
         rope = replace(self.rope, base=self.base(omega[:kept]))
-        ladder = spectrum(rope, 0).omega
+        ladder = frequencies(rope).omega
         return rope, ladder, omega / ladder
 
     def _ends(self, along: Floats, kept: Floats, factor: float) -> tuple[float, float]:
@@ -123,7 +125,7 @@ class _Fit:
         fast, slow = (lengths[0] / wavelength(pair) for pair in (start + 0.5, end - 0.5))
         yield Yarn(factor, lengths[0], float(f"{fast:.2g}"), float(f"{slow:.2g}"))
 
-    def dynamic(self, switch: int, longest: MeasuredSpectrum, reach: int) -> Iterator[Rope]:
+    def dynamic(self, switch: int, longest: Frequencies, reach: int) -> Iterator[Rope]:
         base = self.base(self.measured.omega)
         alpha = self.measured.omega[-1] / longest.omega[-1]  # as the slowest pair is slowed
         middle = len(longest.omega) // 4 + 1  # which is measured better
@@ -134,9 +136,9 @@ class _Fit:
             scaling = Dynamic(self.tidy((estimate - 1) / (reach / switch - 1)))
             yield replace(self.rope, base=base, scaling=scaling, max_position_embeddings=switch)
 
-    def longrope(self, switch: int, longest: MeasuredSpectrum, reach: int) -> Iterator[Rope]:
+    def longrope(self, switch: int, longest: Frequencies, reach: int) -> Iterator[Rope]:
         rope = replace(self.rope, base=_USUAL_BASE)
-        ladder = spectrum(rope, 0).omega
+        ladder = frequencies(rope).omega
         short, long = (tuple(map(self.tidy, ladder / s.omega)) for s in (self.measured, longest))
         gain = self.tidy(self.measured.amplitude)
         yield replace(rope, scaling=LongRope(short, long, switch, reach / switch, gain))
@@ -149,14 +151,28 @@ def _lengths(estimate: float) -> list[int]:
     return [*(2**k for k in powers), round(float(f"{estimate:.3g}"))]
 
 
-def static_ropes(rope: Rope, measured: MeasuredSpectrum) -> Iterator[Rope]:
+def static_ropes(rope: Rope, measured: Frequencies) -> Iterator[Rope]:
     """The simplest type first."""
     for propose in (_Fit.plain, _Fit.proportional, _Fit.turns_ramp, _Fit.yarn):
         yield from _proposals(propose, rope, {0: measured})
 
 
+def same_base_ropes(rope: Rope, measured: Frequencies) -> Iterator[Rope]:
+    """The same, where only the scaling is unknown."""
+    yield rope
+    for propose in (_Fit.plain, _Fit.proportional, _Fit.turns_ramp):
+        yield from _proposals(propose, rope, {0: measured}, base_is_known=True)
+
+
+def with_divisors(rope: Rope, divisors: Floats, amplitude: float) -> Rope:
+    """Any frequencies at all, as a LongRoPE whose two lists are the same."""
+    each = tuple(np.clip(divisors, 1 / MAX_PARAMETER, MAX_PARAMETER).tolist())
+    context = max(rope.context("A divisor for each pair"), 2)
+    return replace(rope, scaling=LongRope(each, each, context, 1.0, amplitude))
+
+
 def switching_ropes(
-    rope: Rope, short: MeasuredSpectrum, switch: int, longest: MeasuredSpectrum, reach: int
+    rope: Rope, short: Frequencies, switch: int, longest: Frequencies, reach: int
 ) -> Iterator[Rope]:
     """For frequencies that change in calls longer than `switch`."""
     spectra = {switch: short, reach: longest}
@@ -166,21 +182,24 @@ def switching_ropes(
 
 
 def _proposals(
-    propose: Callable[[_Fit], Iterator[Rope]], rope: Rope, spectra: dict[int, MeasuredSpectrum]
+    propose: Callable[[_Fit], Iterator[Rope]],
+    rope: Rope,
+    spectra: dict[int, Frequencies],
+    base_is_known: bool = False,
 ) -> list[Rope]:
     """Those that fit about as well as the best: a rounder one could just scrape past the judge."""
     distances: dict[Rope, float] = {}
     for tolerance in _TOLERANCES:
         # Frequencies of another type lead to logarithms of nothing, or to invalid parameters.
         with suppress(ValueError, ArithmeticError, IndexError), np.errstate(all="raise"):
-            for proposal in propose(_Fit(rope, spectra[min(spectra)], tolerance)):
+            for proposal in propose(_Fit(rope, spectra[min(spectra)], tolerance, base_is_known)):
                 distances[proposal] = max(_distance(proposal, *each) for each in spectra.items())
     best = min(distances.values(), default=0)
     return [proposal for proposal, distance in distances.items() if distance <= 3 * best + 2e-7]
 
 
-def _distance(rope: Rope, length: int, measured: MeasuredSpectrum) -> float:
+def _distance(rope: Rope, length: int, measured: Frequencies) -> float:
     """Relative, but for pairs so slow that they are measured only to an absolute error."""
-    exact = spectrum(rope, length)
+    exact = frequencies(rope, length)
     errors = np.abs(exact.omega - measured.omega) / (exact.omega + 1e-5)
     return max(float(errors.max()), abs(measured.amplitude / exact.amplitude - 1))
