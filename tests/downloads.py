@@ -20,9 +20,10 @@ class Release:
     requirement: str
     wanted: str  # a pattern for the names of the files that are kept
     sdist: bool = False
+    label: str = ""  # sets apart another choice of files from the same release
 
     def unpacked(self):
-        folder = cache_folder() / "releases" / self.requirement.replace("==", "-")
+        folder = cache_folder() / "releases" / (self.requirement.replace("==", "-") + self.label)
         if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

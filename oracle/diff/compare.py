@@ -113,7 +113,9 @@ class _Findings:
         if good := found.slots.get(IN_PLACE):
             how = f"permuted to suit, as {change}" if change else "in the same order"
             self.checked.append(f"The rows are {how}: {described(good)}.")
-        if mistakes or found.covers_q_and_k or (part and not change):
+        if mistakes or found.covers_q_and_k:
+            return
+        if not change and not any(side.exist for side in sides.values()):
             return
         reasons = [f"{name} {side.reason}" for name, side in sides.items() if not side.projections]
         if unrelated := found.slots.get(UNRELATED):

@@ -106,6 +106,19 @@ class Channels:
         return replace(self, a=a, b=b)
 
 
+@dataclass(frozen=True)
+class _Heads:
+    """A projection's rows, read one head at a time."""
+
+    projection: Projection
+    starts: Sequence[int]
+    width: int
+
+    def __iter__(self) -> Iterator[Floats]:
+        tensor, rows = self.projection.tensor, self.projection.rows
+        return (tensor.read(rows[start : start + self.width], COLUMNS) for start in self.starts)
+
+
 @dataclass
 class WeightsFound:
     """The tensors under each outcome: in place, unrelated, or the id of a mistake."""
@@ -153,13 +166,11 @@ def _compare(
         return UNRELATED, set()
     width = channels.a.head_dim
     starts = [rows - width] if slot.role == "latent" else range(0, rows, width)
-    heads = ([p.tensor.read(p.rows[at : at + width], COLUMNS) for p in (a, b)] for at in starts)
+    ours, theirs = (_Heads(side, starts, width) for side in (a, b))
     try:
         if a.tensor.columns == 1:
-            return _compare_vectors(
-                channels, *(np.hstack(side) for side in zip(*heads, strict=True))
-            )
-        return _compare_heads(channels, heads)
+            return _compare_vectors(channels, np.hstack([*ours]), np.hstack([*theirs]))
+        return _compare_heads(channels, ours, theirs)
     except NotImplementedError:  # a type that the gguf package cannot decode
         return UNRELATED, set()
 
@@ -175,19 +186,21 @@ def _pairs_with(channels: Channels, rows: Integers) -> set[int]:
     return set(np.flatnonzero(np.isin(pairs_of(channels.b).read, rows).any(0)).tolist())
 
 
-def _compare_heads(channels: Channels, heads: Iterator[list[Floats]]) -> tuple[str, set[int]]:
+def _compare_heads(channels: Channels, a: _Heads, b: _Heads) -> tuple[str, set[int]]:
     sources, rotated = channels.sources, pairs_of(channels.b).read.ravel()
     holders, mistakes = np.argsort(sources), channels.mistakes
     outcome, pairs = IN_PLACE, set()
-    for ours, theirs in heads:
+    strays: list[tuple[int, Floats]] = []
+    for ours, theirs in zip(a, b, strict=True):
         distances = _distances(ours, theirs)
         nearest = distances.argmin(1)[rotated]
         least, meant = distances[rotated, nearest], distances[rotated, sources[rotated]]
-        # Rows of one head can be much alike, so the row that should match must be far off too.
-        moved = (least < _ALIKE) & (
-            2 * least < np.minimum(meant, distances[holders[nearest], nearest])
-        )
-        if moved.any() and (least < _ALIKE).mean() >= 1 / 4:
+        # A head may hold the same row twice, so the one that should have matched must be far too.
+        rival = np.minimum(meant, distances[holders[nearest], nearest])
+        moved = (least < _ALIKE) & (2 * least < rival)
+        if (least < _ALIKE).mean() < 1 / 4:  # another head altogether, or another model's
+            outcome = UNRELATED if outcome == IN_PLACE else outcome
+        elif moved.any():
             pairs |= _pairs_with(channels, rotated[moved])
             fitting = (
                 mistake
@@ -195,13 +208,20 @@ def _compare_heads(channels: Channels, heads: Iterator[list[Floats]]) -> tuple[s
                 if any((order[rotated] == nearest)[moved].mean() > 3 / 4 for order in orders)
             )
             outcome = outcome if outcome in _CAUSES else next(fitting, "wrong-permutation")
-        elif outcome == IN_PLACE and (meant < _ALIKE).mean() < 3 / 4:
-            outcome = UNRELATED
+        else:
+            lost = rotated[meant >= _ALIKE]
+            strays += [(row, theirs[row].copy()) for row in lost[: a.width - len(strays)]]
+            outcome = UNRELATED if outcome == IN_PLACE and 4 * len(lost) > len(meant) else outcome
+    if strays and outcome not in _CAUSES:  # which may have come from other heads
+        places, rows = map(np.array, zip(*strays, strict=True))
+        found = 2 * np.min([_distances(ours, rows).min(1) for ours in a], 0) < _ALIKE
+        if found.any():
+            return "wrong-permutation", _pairs_with(channels, places[found])
     return outcome, pairs
 
 
 def _distances(ours: Floats, theirs: Floats) -> Floats:
-    """Between the directions of B's rows and A's. Less than float32 can show counts as that much."""
+    """Between the directions of B's rows and A's. What float32 hides counts as no nearer."""
     a, b = (np.nan_to_num(rows, posinf=0, neginf=0) for rows in (ours, theirs))
     a, b = (rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300) for rows in (a, b))
     squares = np.square(b).sum(1)[:, None] + np.square(a).sum(1) - 2 * b @ a.T

@@ -1,4 +1,4 @@
-"""A model's RoPE from the nodes of an ONNX graph that rotate, and from the tables that they take."""
+"""A model's RoPE from the nodes of an ONNX graph that rotate, and the tables that they take."""
 
 import math
 from dataclasses import dataclass, replace

@@ -84,7 +84,7 @@ def _deepseek_v4(top: Top, reading: Reading) -> None:
         compressed = _scaling(top) | ({"rope_theta": wide_base} if wide_base else {})
         if any(str(entry.value) == "yarn" for entry in compressed.values()):
             compressed.setdefault("attention_factor", ConfigValue(1.0, reading.kind.origin))
-    _set_blocks(top, {name: compressed for name in reading.kind.layers} | {_LOCAL: local})
+    _set_blocks(top, dict.fromkeys(reading.kind.layers, compressed) | {_LOCAL: local})
 
 
 def _gemma4_vision(top: Top, reading: Reading) -> None:

@@ -51,7 +51,7 @@ def table_format(cos: StoredTensor, sin: StoredTensor) -> Format:
 
 
 def _sample(cos: StoredTensor, sin: StoredTensor) -> tuple[_Rows, str]:
-    """A run from each power of two, as they would be if they turned forward, and their direction."""
+    """A run from each power of two, made to turn forward, and the direction that they had."""
     starts = [0, *(2**k for k in range(_RUN.bit_length() - 1, (cos.rows - 1).bit_length()))]
     runs = [range(start, min(start + _RUN, cos.rows)) for start in starts]
     cosines, sines = (np.concatenate([tensor.read(run) for run in runs]) for tensor in (cos, sin))
