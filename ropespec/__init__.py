@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ropespec.spec.scalings.ntk import Ntk as Ntk
     from ropespec.spec.scalings.proportional import Proportional as Proportional
     from ropespec.spec.scalings.yarn import Yarn as Yarn
+    from ropespec.spec.woven_axes import WovenAxes as WovenAxes
     from ropespec.spec.xpos import XPos as XPos
 
 _HOMES = {
@@ -58,6 +59,7 @@ _HOMES = {
     "MRope": "spec.axes",
     "Axial": "spec.axes",
     "AlternatingAxes": "spec.axes",
+    "WovenAxes": "spec.woven_axes",
     "XPos": "spec.xpos",
 }
 

@@ -15,6 +15,8 @@ def _axis_and_depth(config, pair):
     if keys.get("axes_alternating"):
         rungs = [(a, mpf(2 * j) / width) for a in (0, 1) for j in range(a, width // 2, 2)]
         return rungs[pair]
+    if keys.get("axes_woven"):
+        return [(a, mpf(c) / width) for c in range(0, width, 4) for a in (1, 0)][pair]
     sections = keys.get("mrope_section")
     if not sections:
         return None, depth

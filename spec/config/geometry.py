@@ -8,9 +8,11 @@ from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.config.reading import ConfigValue, Reading
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.validation import MAX_WIDTH, InputError, flag, number, one_of, whole
+from ropespec.spec.woven_axes import WovenAxes
 from ropespec.spec.xpos import XPos
 
 _FRACTION = "partial_rotary_factor"
+_TWO_AXES = {"alternating": AlternatingAxes(), "woven": WovenAxes()}
 
 
 def is_mla(reading: Reading) -> bool:
@@ -173,7 +175,7 @@ def _axial(reading: Reading, rotary_dim: int) -> list[tuple[Axes, str]]:
     if widths := reading.inner_or_top("axes_dims_rope", reading.at_top("axes_dims_rope")):
         return [(Axial(reading.use("axes_dims_rope", widths)), widths.origin)]
     typed = _typed(reading, "axial")
-    if kind.axes == "alternating" or not (typed or kind.axes == "axial"):
+    if kind.axes in _TWO_AXES or not (typed or kind.axes == "axial"):
         return []
     if typed and kind.axes != "axial":
         reading.assume(f"{typed} was read as in Qwen-VL: half of the pairs on each of two axes.")
@@ -181,10 +183,14 @@ def _axial(reading: Reading, rotary_dim: int) -> list[tuple[Axes, str]]:
 
 
 def _alternating(reading: Reading) -> list[tuple[Axes, str]]:
-    entry = reading.in_block("axes_alternating")
-    if entry and flag(entry.origin, entry.value):
-        return [(AlternatingAxes(), entry.origin)]
-    return [(AlternatingAxes(), reading.kind.origin)] if reading.kind.axes == "alternating" else []
+    found: list[tuple[Axes, str]] = []
+    for name, axes in _TWO_AXES.items():
+        entry = reading.in_block(f"axes_{name}")
+        if entry and flag(entry.origin, entry.value):
+            found.append((axes, entry.origin))
+        elif reading.kind.axes == name:
+            found.append((axes, reading.kind.origin))
+    return found
 
 
 def read_xpos(reading: Reading) -> XPos | None:

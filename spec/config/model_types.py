@@ -22,7 +22,7 @@ class ModelType:
     window: str = "leading"  # MLA's is always trailing
     direction: str = "forward"
     output: str = "same"  # where the pairing is interleaved
-    # "blocked" or "interleaved" M-RoPE, with its default sections; "axial"; or "alternating".
+    # "blocked" or "interleaved" M-RoPE, with its sections; "axial", "alternating" or "woven".
     axes: str | None = None
     sections: list[int] | None = None
     # The values of the top-level keys that a config leaves out.

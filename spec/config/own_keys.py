@@ -96,6 +96,18 @@ def _gemma4_vision(top: Top, reading: Reading) -> None:
     _set_blocks(top, {key: scaling[key] for key in scaling if scaling[key].value != "axial"})
 
 
+def _kimi_vision(top: Top, reading: Reading) -> None:
+    if published := agreed(top, ["vt_hidden_size"]):  # a key that transformers does not have
+        top["rope_interleave"] = replace(published, value=True)
+        reading.assume(
+            "The tower's pairing is that of the published weights. transformers permutes them as "
+            "it loads them, and pairs by halves."
+        )
+    if projected := take(top, "qkv_hidden_size"):
+        take(top, "vt_hidden_size")
+        top["hidden_size"] = projected
+
+
 def _mimo_v2(top: Top, reading: Reading) -> None:
     local_base, local_head = take(top, "swa_rope_theta"), take(top, "swa_head_dim")
     head = reading.at_top("head_dim")
@@ -167,6 +179,7 @@ _BY_TYPE: dict[str, Callable[[Top, Reading], None]] = {
     "chatglm": _chatglm,
     "deepseek_v4": _deepseek_v4,
     "gemma4_vision": _gemma4_vision,
+    "kimi_k25_vision": _kimi_vision,
     "mimo_v2_flash": _mimo_v2,
     "nemotron-nas": _nemotron_nas,
     "qwen": _qwen,

@@ -8,7 +8,7 @@ from ropespec.spec.config import attention, geometry, scaling
 from ropespec.spec.config.from_gguf import gguf_model
 from ropespec.spec.config.from_onnx import onnx_model
 from ropespec.spec.config.layers import rotated_layer_type, split_by_layer
-from ropespec.spec.config.model import CONFIG, GGUF, ONNX, PARAMS, Layer, Model
+from ropespec.spec.config.model import CONFIG, GGUF, ONNX, PARAMS, PARTS, Layer, Model
 from ropespec.spec.config.model_types import model_type, refuse_by_type, table, text_type
 from ropespec.spec.config.own_keys import in_usual_keys
 from ropespec.spec.config.params import is_params, params_reading
@@ -19,19 +19,19 @@ from ropespec.spec.config.sources import Document, Source, decode, load, without
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import Unscaled
 from ropespec.spec.scalings.proportional import Proportional
-from ropespec.spec.validation import InputError, flag, printable
+from ropespec.spec.validation import InputError, flag, one_of, printable
 
 # Where a multimodal config keeps its language model.
 _TEXT_PARTS = ("text_config", "thinker_config", "llm_config", "language_config")
 _BINARY_READERS = {GGUF: gguf_model, ONNX: onnx_model}
 
 
-def read_model(source: Source) -> Model:
-    """Read a dict, a model's file or folder, a preset or a Hugging Face id. A name that ends in
-    `:vision` or `:indexer` gives that part of the model."""
+def read_model(source: Source, part: str | None = None) -> Model:
+    """Read a dict, a model's file or folder, a preset or a Hugging Face id. `part` is "vision" or
+    "indexer", and may also follow the name, after a colon."""
     prefix = ""
     try:
-        source, part = without_part(source)
+        source, part = (source, one_of("part", part, PARTS)) if part else without_part(source)
         document = load(source)
         prefix = f"{document.name}: " if document.name else ""
         model = _read(document, part)

@@ -23,6 +23,7 @@ _COMMON_KEYS = {
     "interleaved",
     "axes_dims_rope",
     "axes_alternating",
+    "axes_woven",
 }
 # Keys of real blocks that leave the rotation alone. llama_4_scaling_beta scales the queries.
 _INERT_KEYS = {"finetuned", "llama_4_scaling_beta", "max_position_embeddings"}

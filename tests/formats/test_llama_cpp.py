@@ -147,7 +147,7 @@ MLA = {
 }
 LISTS = {"type": "longrope", "short_factor": [1.1] * 8, "long_factor": list(range(1, 9))}
 FAMILIES = {
-    "cohere2": {},
+    "cohere2": {"rotary_pct": 1.0},
     "deepseek_v3": MLA,
     "gemma2": {},
     "gemma3_text": {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
@@ -174,5 +174,7 @@ def test_a_small_model_of_each_family(convert, tmp_path, model_type):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **SMALL | FAMILIES[model_type])
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "source")
+    words = {"model": {"vocab": {str(n): n for n in range(128)}}, "added_tokens": []}
+    (tmp_path / "source/tokenizer.json").write_text(json.dumps(words))  # Gemma's converter counts
     comparison = diff(tmp_path / "source", convert(tmp_path / "source", "q8_0", NO_VOCABULARY))
     assert comparison and "not checked" not in str(comparison), str(comparison)

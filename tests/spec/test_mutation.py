@@ -45,6 +45,7 @@ EVALUATED = [
         if s.rope.head_dim <= 64
     ),
     *(Rope(12, axes=axes) for axes in AXES),
+    Rope(12, axes=ropespec.WovenAxes()),
     Rope(8, xpos=XPos()),
     Rope(
         9,

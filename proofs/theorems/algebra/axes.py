@@ -27,6 +27,7 @@ from ropespec.spec.axes import (
 from ropespec.spec.notation import either
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import ANGLE, LADDER, b, e, i, omega, p, r, theta
+from ropespec.spec.woven_axes import WOVEN, WovenAxes
 
 (_own_axis,) = integers("own_axis")
 _SECTIONS = (n_0, n_1, n_2)
@@ -114,6 +115,22 @@ def mrope_sections(spec: Spec) -> Iterator[Claim]:
         twin=all_equal(taken, range(3)),
         given=(j >= 0,),
     )
+
+
+@theorem("woven-ladders", LADDER, WOVEN)
+def woven_ladders(spec: Spec) -> Iterator[Claim]:
+    """`WovenAxes` gives pair 2j to the second axis and pair 2j + 1 to the first. Both are on rung j
+    of the plain ladder of half the width."""
+    (j,) = integers("j")
+    variant, plain = selected(spec, sample(axes=WovenAxes())), spec.under(LADDER)
+    for k in range(2):
+        got = [variant(symbol, {i: 2 * j + k, r: 4 * n_0}) for symbol in (axis, e)]
+        yield Claim(
+            f"pair-{k}",
+            all_equal(got, (1 - k, plain(e, {i: j, r: 2 * n_0}))),
+            twin=equal(got[1], plain(e, {i: j, r: 4 * n_0})),
+            given=(in_range(j, n_0),),
+        )
 
 
 @theorem("axial-ladders", LADDER, BLOCKED, AXIAL, ALTERNATING)
