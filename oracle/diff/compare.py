@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ropespec.oracle.diff.projections import weights_of
-from ropespec.oracle.diff.result import Comparison, Difference
+from ropespec.oracle.diff.result import Difference, ModelDiff
 from ropespec.oracle.diff.rotations import compare_rotations, compare_softmax_scales
 from ropespec.oracle.diff.weights import IN_PLACE, UNRELATED, Channels, compare_weights, described
 from ropespec.spec.config import Layer, Model, read_model
@@ -16,7 +16,7 @@ from ropespec.spec.validation import InputError, printable
 _FIXED_PAIRING = {GGUF, PARAMS}
 
 
-def diff(a: Source | Model, b: Source | Model) -> Comparison:
+def diff(a: Source | Model, b: Source | Model) -> ModelDiff:
     """Whether two models, in any formats, have the same RoPE. Where both have weights, whether
     those of q and k suit each one's pairing."""
     ours, theirs = (side if isinstance(side, Model) else read_model(side) for side in (a, b))
@@ -29,7 +29,7 @@ def diff(a: Source | Model, b: Source | Model) -> Comparison:
             only = "A" if name in ours.parts else "B"
             findings.notes.append(f"Only {only} has the {name} part, so it was not compared.")
     assumed = [f"{n}: {text}" for n, m in (("A", ours), ("B", theirs)) for text in m.assumptions]
-    return Comparison(
+    return ModelDiff(
         ours.name,
         theirs.name,
         tuple(findings.differences),
@@ -73,7 +73,7 @@ class _Findings:
                 found = list(compare_softmax_scales(ours, theirs))
             several = len(a.layers) > 1 or len(b.layers) > 1
             named = ours.layer_type or theirs.layer_type
-            where = ", ".join(filter(None, [part, several and f"the layers of type {named}"]))
+            where = ", ".join(filter(None, [part, f"the layers of type {named}" * several]))
             self.differences += [replace(difference, where=where) for difference in found]
             if not found:
                 self._agree(ours, theirs, where)

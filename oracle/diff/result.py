@@ -21,7 +21,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelDiff:
     """True only if the verdict is "same"."""
 
     a: str

@@ -10,7 +10,7 @@ from dataclasses import replace
 from reprlib import repr as brief
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from ropespec.oracle.angles import Angles, spectrum
 from ropespec.oracle.diff.result import Difference
@@ -78,7 +78,7 @@ def _axes(a: Rope, b: Rope) -> Iterator[Difference]:
         yield Difference("wrong-axes", cause, what, pairs)
 
 
-def _where(mask: NDArray[np.bool_]) -> tuple[int, ...]:
+def _where(mask: ArrayLike) -> tuple[int, ...]:
     return tuple(np.flatnonzero(mask).tolist())
 
 

@@ -238,7 +238,7 @@ def _compare_vectors(channels: Channels, ours: Floats, theirs: Floats) -> tuple[
     def misfit(order: Integers) -> float:
         return float(np.linalg.norm((a[order] - b)[rotated]))
 
-    meant, spread = misfit(channels.sources), np.linalg.norm(b[rotated])
+    meant, spread = misfit(channels.sources), float(np.linalg.norm(b[rotated]))
     for mistake, orders in channels.mistakes.items():
         for order in orders:
             if 2 * misfit(order) < min(meant, spread):

@@ -88,7 +88,7 @@ class StoredTensor:
             runs = [(rows.start, raw)] if raw.shape[1] == stride else zip(rows, raw, strict=True)
             for row, run in runs:
                 file.seek(start + row * stride)
-                run.flat = np.frombuffer(exactly(file, run.size), np.uint8)
+                run[:] = np.frombuffer(exactly(file, run.size), np.uint8).reshape(run.shape)
         with np.errstate(all="ignore"):  # any bytes at all may be there
             values = encoding.decode(raw) if encoding.decode else raw.view(encoding.name)
             return values[:, : len(columns)].astype(np.float64)

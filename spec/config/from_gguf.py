@@ -107,9 +107,10 @@ class _GgufReading:
         return next((ConfigValue(self.file.keys[n], n) for n in names if n in self.file.keys), None)
 
     def _whole(self, parameter: str, *keys: str, high: int = 2**31) -> int | None:
-        if entry := self._find(*keys):
-            self.origins[parameter] = entry.origin
-        return entry and whole(entry.origin, entry.value, 1, high)
+        if not (entry := self._find(*keys)):
+            return None
+        self.origins[parameter] = entry.origin
+        return whole(entry.origin, entry.value, 1, high)
 
     def _number(self, parameter: str, *keys: str) -> float | None:
         """llama.cpp takes 0 for absent."""

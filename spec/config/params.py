@@ -8,7 +8,7 @@ from ropespec.spec.config.model import PARAMS
 from ropespec.spec.config.model_types import ModelType
 from ropespec.spec.config.own_keys import Top, take
 from ropespec.spec.config.reading import ConfigValue, Reading, stated_keys
-from ropespec.spec.validation import InputError, flag, one_of
+from ropespec.spec.validation import InputError, flag, number, one_of
 
 # Both makers' code takes neighbouring channels for a complex number.
 _KIND = ModelType(
@@ -73,7 +73,7 @@ def _yarn(yarn: ConfigValue) -> Top:
     block = {"rope_type": replace(yarn, value="yarn")}
     for key, entry in block_of(yarn).items():
         if one_of(f"key in {yarn.origin},", key, [*_YARN_KEYS, "apply_scale"]) in _YARN_KEYS:
-            block[_YARN_KEYS[key]] = entry
+            block[_YARN_KEYS[key]] = replace(entry, value=number(entry.origin, entry.value))
         elif not flag(entry.origin, entry.value):
             block["attention_factor"] = replace(entry, value=1.0)
     return block

@@ -164,13 +164,19 @@ def _suggest_preset(name: str) -> str:
 def _download(repo_id: str) -> Path:
     try:
         from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
     except ImportError:
         raise InputError(
             f"{repo_id} is not a local path, and reading a Hugging Face id needs huggingface_hub: "
             'run pip install ".[hub]" in a clone of ropespec'
         ) from None
     try:
-        return Path(hf_hub_download(repo_id, "config.json"))
+        try:
+            return Path(hf_hub_download(repo_id, CONFIG))
+        except EntryNotFoundError as error:
+            if isinstance(error, LocalEntryNotFoundError):  # the hub was not reached
+                raise
+            return Path(hf_hub_download(repo_id, PARAMS))  # as in some of Mistral's repositories
     except Exception as error:  # the hub's errors, and those of whichever HTTP client it uses
         advice = _suggest_preset(repo_id.partition("/")[2])
         raise InputError(

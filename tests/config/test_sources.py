@@ -63,20 +63,22 @@ REFUSALS = {
     "meta-llama/Llama-3.1-8B": (401, "GatedRepo"),
     "owner/not-granted": (403, "GatedRepo"),
     "owner/no-config": (404, "EntryNotFound"),
+    "owner/mistral": (404, "EntryNotFound"),
     "owner/forbidden": (403, ""),
 }
 
 
 @pytest.fixture
 def hub_requests(monkeypatch, tmp_path):
-    """The real client, and a stand-in for the hub that holds only owner/model."""
+    """The real client, and a stand-in for the hub that holds only two models."""
     requests = []
 
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
             requests.append(name := self.path[1:].partition("/resolve/")[0])
             refusal = REFUSALS.get(name, (401, "RepoNotFound"))
-            status, code = (200, "") if name == "owner/model" else refusal
+            held = name == "owner/model" or self.path == "/owner/mistral/resolve/main/params.json"
+            status, code = (200, "") if held else refusal
             body = json.dumps(CONFIG).encode()
             self.send_response(status)
             headers = {"X-Error-Code": code, "X-Repo-Commit": "a" * 40, "ETag": '"b"'}
@@ -189,7 +191,7 @@ def test_names_that_never_reach_the_hub(hub_requests, tmp_path, name, words):
 
 
 def test_a_hub_id(hub_requests):
-    assert Rope.from_config("owner/model") == EXPECTED
+    assert Rope.from_config("owner/model") == Rope.from_config("owner/mistral") == EXPECTED
 
 
 @pytest.mark.parametrize(

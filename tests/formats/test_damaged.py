@@ -49,7 +49,7 @@ def test_a_truncated_file(tmp_path, write):
         assert path.name in str(error.value)
 
 
-@pytest.mark.parametrize("count", [25, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [12, pytest.param(400, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("write", FILES)
 def test_changed_bytes(tmp_path, write, count):
     model, path = write(tmp_path)

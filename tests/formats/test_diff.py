@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -23,7 +24,7 @@ from onnx import helper
 from safetensors.numpy import save_file
 from typer.testing import CliRunner
 
-from ropespec import diff
+from ropespec import diff, read_model
 from ropespec.cli import app
 from ropespec.spec.config import preset_names
 
@@ -230,6 +231,8 @@ def test_a_permutation_that_cannot_be_checked_is_not_passed(tmp_path):
     (pickled / "pytorch_model.bin").write_bytes(b"not to be opened")
     assert [diff(folder, converted).verdict for folder in (other, pickled)] == ["undecided"] * 2
     assert "pickle" in diff(pickled, converted).doubts[0]
+    on_the_hub = replace(read_model(write_folder(tmp_path / "cache")), from_hub=True)
+    assert "hf download" in diff(on_the_hub, converted).doubts[0]
     # These need no permutation, or have no weights to permute.
     for comparison in (
         diff(other, write_folder(tmp_path, CONFIG, SOURCE)),
