@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ropespec.oracle.diff.projections import weights_of
-from ropespec.oracle.diff.result import Difference, ModelDiff
+from ropespec.oracle.diff.result import Difference, ModelDiff, spans
 from ropespec.oracle.diff.rotations import compare_rotations, compare_softmax_scales
 from ropespec.oracle.diff.weights import IN_PLACE, UNRELATED, Channels, compare_weights, described
 from ropespec.spec.config import Layer, Model, read_model
@@ -58,6 +58,19 @@ def _matched(a: Model, b: Model) -> Iterator[tuple[Layer, Layer, list[Difference
     return ((a.layers[i], b.layers[j], between((i, j))) for i, j in chosen)
 
 
+def _layer_by_layer(a: Model, b: Model) -> Iterator[Difference]:
+    """From the lists that go by layer number, where both models have them."""
+    switched = [ours != theirs for ours, theirs in zip(a.rotating, b.rotating, strict=False)]
+    # Another type matters if it has another RoPE in this model, or none.
+    ropes = {layer.layer_type: layer.rope for layer in a.layers}
+    types = zip(a.layer_types, b.layer_types, strict=False)
+    retyped = [ropes.get(ours) != ropes.get(theirs) for ours, theirs in types]
+    for changed, what in ((switched, "rotate in one model alone"), (retyped, "have another type")):
+        if numbers := [number for number, differs in enumerate(changed) if differs]:
+            cause = "the pattern of layers was changed"
+            yield Difference("wrong-layers", cause, f"layers {spans(numbers)} {what}", position=1)
+
+
 @dataclass
 class _Findings:
     differences: list[Difference] = field(default_factory=list)
@@ -80,6 +93,7 @@ class _Findings:
             self._remark(ours, theirs)
             if (channels := Channels.between(ours, theirs)).comparable:
                 options.append(channels)
+        self.differences += [replace(each, where=part) for each in _layer_by_layer(a, b)]
         if options:
             self._weights(a, b, options, part)
 

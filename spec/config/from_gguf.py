@@ -80,7 +80,17 @@ def gguf_model(path: Path) -> Model:
     )
     indexer = _GgufReading(file, name, kind, None, assumptions).indexer(layers[0])
     parts = {"indexer": Model("indexer", (indexer,), format=GGUF)} if indexer else {}
-    return Model(name, layers, tuple(assumptions), parts=parts, format=GGUF)
+    lists = (file.keys.get(f"{name}.attention.{key}_pattern") for key in ("rope", "sliding_window"))
+    rotating, local = (found if isinstance(found, list) else [] for found in lists)
+    return Model(
+        name,
+        layers,
+        tuple(assumptions),
+        parts=parts,
+        format=GGUF,
+        rotating=tuple(map(bool, rotating)),
+        layer_types=tuple(_LOCAL if is_local else _GLOBAL for is_local in local if windowed),
+    )
 
 
 def _rotates(name: str, keys: Mapping[str, Any]) -> bool:

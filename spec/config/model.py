@@ -42,6 +42,9 @@ class Model:
     # Those with a RoPE of their own. `layers` are the language model's.
     parts: Mapping[str, "Model"] = field(default_factory=dict, hash=False)
     format: str = CONFIG
+    # By layer number, where the file lists them: whether it rotates, and its layer type.
+    rotating: tuple[bool, ...] = ()
+    layer_types: tuple[str, ...] = ()
     # The file that was read, by which the weights are found, and whether it is the hub's copy.
     path: Path | None = field(default=None, compare=False)
     from_hub: bool = field(default=False, compare=False)

@@ -98,7 +98,19 @@ def _from_keys(whole: Reading, name: str) -> Model:
     whole = in_usual_keys(whole)
     check_top_level(whole)
     layers = tuple(_read_layer(reading) for reading in split_by_layer(whole))
-    return Model(name, layers, tuple(whole.assumptions))
+    rotating, types = (_list_under(whole, key) for key in ("no_rope_layers", "layer_types"))
+    return Model(
+        name,
+        layers,
+        tuple(whole.assumptions),
+        rotating=tuple(map(bool, rotating)),  # whatever its name says, a 1 there means RoPE
+        layer_types=tuple(map(str, types)),
+    )
+
+
+def _list_under(whole: Reading, key: str) -> list[object]:
+    entry = whole.top.get(key)
+    return entry.value if entry and isinstance(entry.value, list) else []
 
 
 def _holder_of_vision(config: dict[str, Any]) -> tuple[dict[str, Any], str] | None:

@@ -97,6 +97,17 @@ def test_layer_types_are_matched_by_name():
     assert "sliding_attention" in difference.where
 
 
+def test_lists_by_layer_number(tmp_path):
+    config = CONFIG | {"no_rope_layers": [1, 1, 0]}
+    for pattern, expected in (([True, True, False], []), ([True, False, True], ["wrong-layers"])):
+        path = write_gguf(tmp_path / "m.gguf", KEYS | {"attention.rope_pattern": pattern})
+        assert causes(diff(config, path)) == expected
+    types = ["sliding_attention", "full_attention"]
+    for model_type, expected in (("gemma3_text", ["wrong-layers"]), ("qwen2", [])):
+        configs = ({"model_type": model_type, "layer_types": each} for each in (types, types[::-1]))
+        assert causes(diff(*configs)) == expected
+
+
 def test_mla_s_softmax_gain_and_its_indexer():
     plain = {"model_type": "deepseek_v32", "index_head_dim": 128, "rope_scaling": YARN}
     gains = [plain | {"rope_scaling": YARN | {"mscale": m, "mscale_all_dim": m}} for m in (1, 0.7)]
