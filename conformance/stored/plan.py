@@ -10,6 +10,7 @@ from ropespec.conformance.harness.caller import Caller
 from ropespec.conformance.harness.case import run_vector
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.stored.adapt import Adaptation, UnfitError
+from ropespec.conformance.stored.fused import fused_vector
 from ropespec.conformance.stored.recorded import graded
 from ropespec.oracle.cases.case import Case, axes_name
 from ropespec.oracle.golden.entry import ManifestEntry
@@ -70,13 +71,15 @@ def _vector(kernel: Kernel, stored: VectorSet, entry: ManifestEntry) -> Vector:
     scope = kernel.signature.scope
     if entry.case.signature.scope is not scope:
         raise UnfitError("another scope")
-    if entry.case.signature.stages != kernel.signature.stages:
+    if bool(entry.fused) != bool(kernel.signature.stages):
         raise UnfitError("other stages")
     if entry.pairing != kernel.capabilities.pairing and not scope.returns_table:
         raise UnfitError("the other pairing")
     case = replace(entry.case, signature=kernel.signature, rope=_kernels_rope(kernel, entry))
     if reason := next(_unclaimed(kernel, stored.precision, entry.case, case), None):
         raise UnfitError(reason)
+    if entry.fused:
+        return fused_vector(entry, stored.checked(entry), kernel.signature)
     return Adaptation(entry, stored.checked(entry), case).vector()
 
 

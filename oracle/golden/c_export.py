@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from ropespec.oracle.golden.contents import tensor_name
 from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.oracle.golden.manifest import VectorSet
+from ropespec.oracle.rounding import numpy_dtype
+from ropespec.spec.precision import FLOAT8
 
 _C_TYPES = {
     "float64": "double",
@@ -19,7 +21,7 @@ _C_TYPES = {
     "bfloat16": "uint16_t",
     "int64": "int64_t",
     "int32": "int32_t",
-    "uint8": "uint8_t",
+    **dict.fromkeys(("uint8", *FLOAT8), "uint8_t"),
 }
 _OUTPUT_PARTS = ("expected", "rounded", "budget", "pairs", "norm_budget")
 _PER_LINE = 8
@@ -27,21 +29,39 @@ _PER_LINE = 8
 
 def c_header(stored: VectorSet, entries: Iterable[ManifestEntry]) -> str:
     lines = [Path(__file__).with_name("support.h").read_text(encoding="ascii")]
-    cases = []
+    cases, fused = list[str](), list[str]()
     for number, entry in enumerate(entries):
         symbol = f"ropespec_{number}"
         tensors = stored.checked(entry) | dict(_numbers(entry.config))
-        lines += _tensors(symbol, tensors)
-        cases.append(_case(symbol, entry, list(tensors)))
+        tensors |= dict(_numbers(entry.fused["numbers"] if entry.fused else {}))
+        lines += _tensors(symbol, _typed(entry, tensors))
+        (fused if entry.fused else cases).append(_case(symbol, entry, list(tensors)))
     lines += [
         f"#define ROPESPEC_VERSION {stored.version}",
         f"#define ROPESPEC_PRECISION {_string(stored.precision.name)}",
-        f"#define ROPESPEC_CASE_COUNT {len(cases)}",
-        "static const ropespec_case ropespec_cases[ROPESPEC_CASE_COUNT] = {",
-        *cases,
-        "};\n\n#endif\n",
+        *_array("ropespec_cases", "ROPESPEC_CASE_COUNT", cases),
+        *_array("ropespec_fused_cases", "ROPESPEC_FUSED_CASE_COUNT", fused),
+        "#endif\n",
     ]
     return "\n".join(lines)
+
+
+def _array(name: str, count: str, cases: list[str]) -> Iterator[str]:
+    yield f"#define {count} {len(cases)}"
+    if cases:
+        yield from (f"static const ropespec_case {name}[{count}] = {{", *cases, "};\n")
+    else:  # C has no empty array
+        yield f"static const ropespec_case *const {name} = NULL;\n"
+
+
+def _typed(entry: ManifestEntry, tensors: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """With the 8-bit floats, which a file holds as bits, in their own dtypes."""
+    typed = dict(tensors)
+    for output in entry.outputs:
+        for name in {output, tensor_name(output, "rounded")} & tensors.keys():
+            if tensors[name].dtype == np.uint8 and entry.dtype_of(output) in FLOAT8:
+                typed[name] = tensors[name].view(numpy_dtype(entry.dtype_of(output)))
+    return typed
 
 
 def _numbers(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, NDArray[Any]]]:
@@ -69,8 +89,8 @@ def _tensors(symbol: str, tensors: Mapping[str, NDArray[Any]]) -> Iterator[str]:
 
 
 def _literals(values: NDArray[Any]) -> list[str]:
-    if values.dtype.itemsize == 2:
-        return list(map(hex, values.view(np.uint16).tolist()))
+    if values.dtype.itemsize == 2 or values.dtype.name in FLOAT8:
+        return list(map(hex, values.view(f"u{values.itemsize}").tolist()))
     if values.dtype.kind != "f":
         return list(map(str, values.tolist()))
     suffix = "f" if values.dtype == np.float32 else ""
@@ -90,6 +110,8 @@ def _case(symbol: str, entry: ManifestEntry, names: list[str]) -> str:
         *map(_string, (*texts, entry.table or "", rope.scaling.rope_type, config)),
         *(_dtype(entry.dtype), rope.head_dim, rope.rotary_dim, rope.base.hex()),
         *(len(names), symbol, len(entry.outputs), _braces(*map(output, entry.outputs))),
+        _string(", ".join(entry.fused["stages"]) if entry.fused else ""),
+        _string(json.dumps(entry.fused["options"] if entry.fused else {})),
     )
     return f"    {_braces(*fields)},"
 

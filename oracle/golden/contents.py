@@ -12,6 +12,7 @@ from safetensors import SafetensorError, deserialize
 from ropespec.oracle.arguments import Inputs, decode
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.geometry import from_canonical
+from ropespec.oracle.golden import fused
 from ropespec.oracle.references import Output
 from ropespec.oracle.rounding import stored
 from ropespec.oracle.vector import Vector
@@ -28,6 +29,8 @@ _DTYPES = {
     "F32": np.float32,
     "F16": np.float16,
     "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
     "I64": np.int64,
     "I32": np.int32,
     "I16": np.int16,
@@ -38,10 +41,13 @@ _DTYPES = {
 
 def input_name(parameter: str, signature: Signature) -> str:
     """A query that is only rotated is called `x`, so that every such file starts the same way."""
-    return "x" if parameter == "q" and signature.scope.returns_rotated else parameter
+    only_rotated = signature.scope.returns_rotated and not signature.stages
+    return "x" if parameter == "q" and only_rotated else parameter
 
 
 def result_names(signature: Signature) -> tuple[str, ...]:
+    if signature.stages:
+        return fused.output_names(signature)
     return (RESULT, *signature.results[1:]) if signature.data else signature.results
 
 
@@ -53,6 +59,13 @@ def tensor_name(result: str, part: str) -> str:
 def tensors_of(vector: Vector, precision: Precision) -> Tensors:
     signature = vector.case.signature
     tensors: Tensors = {}
+    if signature.stages:
+        answers = fused.answers(vector, precision)
+        tensors = {f"{n}.{part}": each for n, parts in answers for part, each in parts.items()}
+        return {
+            name: np.ascontiguousarray(fused.as_bits(values))
+            for name, values in (vector.arguments | tensors).items()
+        }
     if signature.scope.has_tokens:  # even if a kernel is told of them in another way, or not at all
         positions = vector.inputs.positions["positions"].astype(np.int64)
         tensors["positions"] = positions[..., 0, :] if signature.packed else positions
@@ -95,19 +108,28 @@ def _answers(output: Output, precision: Precision) -> Tensors:
 def malformed(case: Case, tensors: Tensors) -> str | None:
     """Why these cannot be the tensors of this case, if they cannot."""
     signature = case.signature
-    axes, paired = signature.axes_of(signature.results[0]), signature.scope.returns_rotated
     needed = {input_name(name, signature) for name in signature.tensors}
-    needed |= {"positions"} if signature.scope.has_tokens else set()
+    needed |= {"positions"} if signature.scope.has_tokens and not signature.stages else set()
     parts = ["expected", "rounded", "budget", "uninformative"]
+
+    def has_pairs(result: str) -> bool:
+        if signature.stages:
+            return any(tensor_name(result, part) in tensors for part in ("pairs", "norm_budget"))
+        return signature.scope.returns_rotated
+
     for result in result_names(signature):
+        paired = has_pairs(result)
         needed |= {tensor_name(result, p) for p in parts + ["pairs", "norm_budget"] * paired}
     if missing := sorted(needed - tensors.keys()):
         return f"it has no tensor {missing[0]}"
     for result in result_names(signature):
         shape, *others = (tensors[tensor_name(result, part)].shape for part in parts)
-        if len(shape) != len(axes) or 0 in shape or any(other != shape for other in others):
+        axes = signature.axes_of(signature.results[0] if result == RESULT else result)
+        is_cache = result in signature.caches
+        fits = shape == tensors[result].shape if is_cache else len(shape) == len(axes)
+        if not fits or 0 in shape or any(other != shape for other in others):
             return f"the answers for {result} do not all have one shape, with the axes {axes}"
-        if paired:
+        if has_pairs(result):
             pairs, norms = (tensors[tensor_name(result, p)] for p in ("pairs", "norm_budget"))
             count = case.rope.rotary_dim // 2
             fits = (pairs.shape, norms.shape) == ((2, count), (*shape[:-1], count))

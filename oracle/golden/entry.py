@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, lru_cache
 from hashlib import sha256
 from typing import Any
 
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.probes import Probe
+from ropespec.oracle.golden import fused
 from ropespec.oracle.golden.contents import Tensors, input_name, result_names, tensors_of, to_bytes
-from ropespec.oracle.vector import vector_of
+from ropespec.oracle.vector import Vector, vector_of
 from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.stages import STAGE_OPTIONS
 from ropespec.spec.clause import Clause
 from ropespec.spec.precision import Precision
 from ropespec.spec.rope import Rope
@@ -41,23 +43,39 @@ class ManifestEntry:
     outputs: list[str]
     clauses: Mapping[str, str]
     recipe: Mapping[str, Any]
+    fused: Mapping[str, Any] | None = None
+
+    def document(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "fused" or value}
+
+    def dtype_of(self, output: str) -> str:
+        return str(self.fused["dtypes"][output]) if self.fused else self.dtype
 
     @cached_property
     def case(self) -> Case:
         """Rebuilt from the entry alone, so today's list of cases plays no part."""
         _, _, setting, probe_name, *_ = self.id.split("/")
         inputs = {"q" if name == "x" and "k" in self.inputs else name for name in self.inputs}
+        numbers, options = ((self.fused or {}).get(key, {}) for key in ("numbers", "options"))
         try:
-            signature = Signature(
-                frozenset({*inputs, "config"}),
-                self.layout,
-                self.table or "compact",
+            if strangers := options.keys() - set(STAGE_OPTIONS):
+                raise InputError(f"this release has no option {min(strangers)!r}")
+            signature = Signature.declared(
+                {*inputs, *numbers, "config"},
+                layout=self.layout,
+                table=self.table or "compact",
                 **self._recipe(_SIGNATURE_RECIPE),
+                **options,
             )
+            typed = [name for name in self.outputs if self.fused and name in self.fused["dtypes"]]
+            if self.fused and not typed == self.outputs == list(result_names(signature)):
+                raise InputError("its outputs are not those of its stages")
             rope = _rope(json.dumps(self.config))
         except InputError as error:
             raise InputError(f"case {self.id}: {error}") from None
-        probe = Probe(probe_name, self.purpose, **self._recipe(_PROBE_RECIPE))
+        choices = tuple(self.recipe.get("choices", {}).items())
+        sizes = self._recipe((*_PROBE_RECIPE, "multiple"))
+        probe = Probe(probe_name, self.purpose, **sizes, choices=choices)
         return Case(signature, setting, rope, probe, self.dtype, self.purpose)
 
     def _recipe(self, names: tuple[str, ...]) -> dict[str, Any]:
@@ -97,7 +115,19 @@ def golden(case: Case, precision: Precision) -> Golden:
         recipe={name: getattr(signature, name) for name in _SIGNATURE_RECIPE}
         | {name: getattr(case.probe, name) for name in _PROBE_RECIPE},
     )
-    return Golden(entry, tensors, content)
+    return Golden(_with_stages(entry, vector) if signature.stages else entry, tensors, content)
+
+
+def _with_stages(entry: ManifestEntry, vector: Vector) -> ManifestEntry:
+    signature, probe = vector.case.signature, vector.case.probe
+    described = {
+        "stages": [stage.name for stage in signature.stages],
+        "options": fused.options_of(signature),
+        "numbers": dict(vector.inputs.numbers),
+        "dtypes": fused.dtypes_of(vector),
+    }
+    recipe = {**entry.recipe, "choices": dict(probe.choices), "multiple": probe.multiple}
+    return replace(entry, fused=described, recipe=recipe)
 
 
 def file_name(case_id: str, checksum: str) -> str:

@@ -57,7 +57,7 @@ def freeze(
     for case in standard:
         vector = golden(case, PRECISION)
         inputs[case.id] = _question(case)
-        digest.update(canonical([asdict(vector.entry), in_core(case)]))
+        digest.update(canonical([vector.entry.document(), in_core(case)]))
         if in_core(case):
             frozen.append(vector)
     if reused := [name for name, asked in inputs.items() if old.inputs.get(name, asked) != asked]:
@@ -75,6 +75,9 @@ def freeze(
 def _question(case: Case) -> str:
     """A digest of all that a kernel is given."""
     digest = sha256(canonical(case.rope.to_config()))
-    for name, tensor in sorted(vector_of(case).arguments.items()):
+    vector = vector_of(case)
+    if numbers := vector.inputs.numbers:
+        digest.update(canonical(numbers))
+    for name, tensor in sorted(vector.arguments.items()):
         digest.update(canonical([name, tensor.dtype.name, tensor.shape]) + tensor.tobytes())
     return digest.hexdigest()[:16]

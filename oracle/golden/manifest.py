@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from hashlib import sha256
 from pathlib import Path
 from reprlib import repr as brief
@@ -38,12 +38,16 @@ class VectorSet:
 
     def manifest(self) -> bytes:
         """Canonical: sorted keys and cases, ASCII, and nothing about the machine or the time."""
+        entries = sorted(self.entries, key=lambda entry: entry.id)
         document = {
             "format": FORMAT,
             "version": self.version,
             "precision": self.precision.name,
-            "cases": [asdict(entry) for entry in sorted(self.entries, key=lambda e: e.id)],
+            "cases": [entry.document() for entry in entries if not entry.fused],
         }
+        # Under a key of their own, so that a runner that knows of no stages never meets one.
+        if fused := [entry.document() for entry in entries if entry.fused]:
+            document["fused_cases"] = fused
         return canonical(document)
 
     def matching(self, select: str | None) -> list[ManifestEntry]:
@@ -91,13 +95,19 @@ def open_set(directory: str | os.PathLike[str]) -> VectorSet:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
-    if problem := _unreadable(document) or _inconsistent(document["cases"], folder):
+    if problem := _unreadable(document) or _inconsistent(_cases(document), folder):
         raise InputError(f"{path}: {problem}")
     # A later release may add fields without raising the format.
     entries = (
-        ManifestEntry(*(case[f.name] for f in fields(ManifestEntry))) for case in document["cases"]
+        ManifestEntry(*(case.get(each.name) for each in fields(ManifestEntry)))
+        for case in _cases(document)
     )
     return VectorSet(folder, document["version"], PROFILES[document["precision"]], tuple(entries))
+
+
+def _cases(document: Any) -> list[Any]:
+    plain = [{**case, "fused": None} for case in document["cases"]]
+    return [*plain, *document.get("fused_cases", ())]
 
 
 def _unreadable(document: Any) -> str | None:
@@ -113,6 +123,8 @@ def _unreadable(document: Any) -> str | None:
 
 
 def _inconsistent(cases: list[dict[str, Any]], folder: Path) -> str | None:
+    if not cases:
+        return "it has no cases"
     for key in ("id", "file"):
         [(value, count)] = Counter(case[key] for case in cases).most_common(1)
         if count > 1:

@@ -1,7 +1,7 @@
 """Which of the suite's cases are stored: every scope and variant, without their cross product."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -11,7 +11,7 @@ from ropespec.oracle.suite.selection import cases_for
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.channels import PAIRINGS
 from ropespec.spec.config import Model
-from ropespec.spec.precision import FORMATS
+from ropespec.spec.precision import FLOAT8, FORMATS
 from ropespec.spec.rope import CONVENTIONS
 from ropespec.spec.scalings import SCALINGS
 from ropespec.spec.scalings.base import DIALECTS
@@ -32,8 +32,8 @@ class Form:
 
 def _form(inputs: str, kept: str, **options: Any) -> Form:
     """The options are those of `@ropespec.kernel`. Globs are separated by spaces."""
-    calling = {f.name: options.pop(f.name) for f in fields(Signature) if f.name in options}
-    signature = Signature(frozenset({*inputs.split(), "config"}), **calling)
+    calling = {name: options.pop(name) for name in Signature.options() if name in options}
+    signature = Signature.declared({*inputs.split(), "config"}, **calling)
     capabilities = Capabilities(**{"partial": True, "dtypes": tuple(FORMATS), **options})
     return Form(signature, capabilities, tuple(kept.split()))
 
@@ -126,11 +126,43 @@ def _dialect_forms(dialect: str) -> Iterator[Form]:
         yield _form("positions", tables, dialect=dialect, scalings=scalings)
 
 
+def _fused_forms() -> Iterator[Form]:
+    """Each stage alone, in each of its kinds, and then the kernel of examples/ with three."""
+
+    def form(inputs: str, probes: str, **options: Any) -> Form:
+        kept = " ".join(f"d16/{probe}/*/float32" for probe in probes.split())
+        usual = "d16/prefill/*/*float[13]? d16-r*/prefill/*/float32"
+        return _form(inputs, f"{usual} {kept}", layout="thd", head_dims=(16,), **options)
+
+    norm, cache = "q k q_weight k_weight eps cos sin", "q k v cos sin k_cache v_cache slots"
+    of_norms, of_caches, fp8 = "rms-* eps-*", "block-* padding-* slots-*", "float8_e4m3fn"
+    yield form(norm, of_norms)
+    yield form(norm, "rms-near-eps", norm_order="after")
+    for kind in ("rms-offset", "rms-all-heads", "layer"):
+        yield form(norm + " q_bias k_bias" * (kind == "layer"), "rms-near-eps", norm=kind)
+    yield form(cache, of_caches)
+    yield form(cache, "block-12 padding-some", cache_layout="split")
+    yield form("q k v cos sin k_cache slots", "padding-some", cache_layout="mla", shared_key=True)
+    for dtype in FLOAT8:
+        yield form("x cos sin scale", "range-*", out_dtype=dtype)
+    for scales in ("per-token", "per-head"):
+        yield form("x cos sin", "amax-*", out_dtype=fp8, scales=scales, min_amax=1e-4)
+    groups = {"scales": "per-group", "group_size": 4, "min_amax": 1e-4, "power_of_two": True}
+    yield form("x cos sin", "amax-*", out_dtype=fp8, **groups)
+    yield form("qkv heads kv_heads cos sin", "edges")
+    yield form("x cos sin cp_rank cp_size", "rank-*")
+    yield form("x cu_seqlens cp_rank cp_size", "rank-1of[23]")
+    whole = "q k v q_weight k_weight eps cos_sin positions k_cache v_cache slots k_scale v_scale"
+    of_all = "rms-near-eps rms-zero block-12 padding-some range-past"
+    yield form(whole, of_all, table_dtype="float32", cache_dtype=fp8, key="cached")
+
+
 FORMS = (
     *_main_forms("half", "bhsd"),
     *_main_forms("interleaved", "bshd"),
     *(form for pairing in PAIRINGS for form in _other_forms(pairing)),
     *(form for dialect in DIALECTS for form in _dialect_forms(dialect)),
+    *_fused_forms(),
 )
 
 # The frozen core is a part of the standard set: the smallest cases that cover as much.
@@ -168,6 +200,10 @@ CORE_GLOBS = (
     "attention/default/d8/decode",
     "permute/default/d10-r6/heads-6-3/*/float32",
 )
+_FUSED_CORE = tuple(
+    f"{probe}/*/float32"
+    for probe in ("rms-near-eps", "padding-some", "range-past", "amax-zero", "rank-1of2", "edges")
+)
 
 
 @cache
@@ -182,7 +218,7 @@ def standard_cases(thorough: bool = False) -> tuple[Case, ...]:
 
 
 def in_core(case: Case) -> bool:
-    return any(map(case.matches, CORE_GLOBS))
+    return any(map(case.matches, _FUSED_CORE if case.signature.stages else CORE_GLOBS))
 
 
 def core_cases() -> list[Case]:
