@@ -56,8 +56,8 @@ def fused_vector(entry: ManifestEntry, tensors: Tensors, signature: Signature) -
         parts = {part: values[number] for part, values in read.items()}
         output = _output(entry, cached.name, signature.layout, entry.dtype_of(cached.cache), parts)
         outputs.append(replace(output, live=vector.outputs[len(outputs)].live))
-    case, inputs = (replace(each, signature=signature) for each in (entry.case, vector.inputs))
-    return Vector(case, inputs, tuple(outputs))
+    inputs = replace(vector.inputs, signature=signature)
+    return Vector(replace(entry.case, signature=signature), inputs, tuple(outputs))
 
 
 def _call(signature: Signature) -> object:

@@ -56,6 +56,9 @@ class Recorded(Reference):
     def rounds_alike(self, one: Precision, other: Precision) -> bool:
         return True
 
+    def select(self, rows: Integers) -> "Recorded":
+        return self.moved(lambda tensor: tensor[tuple(rows.T)][None, None])
+
     def moved(self, move: Callable[[NDArray[Any]], NDArray[Any]]) -> "Recorded":
         """With its batch rows, heads or tokens rearranged."""
         norms = None if self.limits.norm_budget is None else move(self.limits.norm_budget)

@@ -12,6 +12,7 @@ from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.golden import fused
 from ropespec.oracle.golden.contents import Tensors, input_name, result_names, tensors_of, to_bytes
 from ropespec.oracle.vector import Vector, vector_of
+from ropespec.spec.call.parameters import COUNTS, NUMBERS
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.call.stages import STAGE_OPTIONS
 from ropespec.spec.clause import Clause
@@ -120,10 +121,11 @@ def golden(case: Case, precision: Precision) -> Golden:
 
 def _with_stages(entry: ManifestEntry, vector: Vector) -> ManifestEntry:
     signature, probe = vector.case.signature, vector.case.probe
+    constants = vector.invocation.constants()
     described = {
         "stages": [stage.name for stage in signature.stages],
         "options": fused.options_of(signature),
-        "numbers": dict(vector.inputs.numbers),
+        "numbers": {name: constants[name] for name in signature.among((*COUNTS, *NUMBERS))},
         "dtypes": fused.dtypes_of(vector),
     }
     recipe = {**entry.recipe, "choices": dict(probe.choices), "multiple": probe.multiple}
