@@ -11,6 +11,7 @@ from ropespec.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ropespec import cuda as cuda
+    from ropespec.auditing import audit as audit
     from ropespec.checking import check as check
     from ropespec.conformance.direct import assert_conforms as assert_conforms
     from ropespec.conformance.direct import rotate as rotate
@@ -38,6 +39,7 @@ _HOMES = {
     "kernel": "conformance.kernel",
     "Unsupported": "conformance.finding",
     "check": "checking",
+    "audit": "auditing",
     "reproduce": "conformance.runner.reproduce",
     "suite": "pytest_suite",
     "Report": "conformance.report",

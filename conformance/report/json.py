@@ -30,6 +30,7 @@ def document(reports: Iterable[KernelResult]) -> dict[str, Any]:
             "advice": report.advice,
             "not_tested": list(report.not_tested),
             "findings": [_finding(finding, report) for finding in report.findings],
+            **({"layers": list(map(asdict, report.layers))} if report.subject else {}),
         }
         for report in reports
     ]

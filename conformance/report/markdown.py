@@ -16,8 +16,10 @@ def markdown(reports: Iterable[KernelResult]) -> str:
 
 def _blocks(report: KernelResult) -> Iterable[str]:
     yield f"### RoPE check of {_literal(report.name)}: {report.verdict}"
+    # An audit's names a class, which may be the user's.
+    standing = _literal(wording.standing(report)) if report.subject else wording.standing(report)
     evidence = f" {wording.evidence(report)}." if report.verdict == "pass" else ""
-    yield f"{wording.tally(report)}: {wording.standing(report)}.{evidence}"
+    yield f"{wording.tally(report)}: {standing}.{evidence}"
     for group in wording.groups(report):
         yield f"#### {_literal(group.title)}"
         yield _items(group.details())

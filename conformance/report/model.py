@@ -9,6 +9,16 @@ from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Finding, loosest
 
 
+@dataclass(frozen=True)
+class LayerResult:
+    """One layer of an audited model."""
+
+    number: int
+    layer_type: str | None
+    rotates: bool | None  # by the config; None if it has no attention
+    verdict: str
+
+
 @dataclass(frozen=True, repr=False)
 class KernelResult:
     """True only if the kernel passed, so `assert ropespec.check(mine)` does what it says."""
@@ -25,6 +35,9 @@ class KernelResult:
     unplanned: tuple[str, ...] = ()  # claims that no case can test
     limits: Mapping[str, object] = field(default_factory=dict)  # that are declared, by option
     advice: str | None = None  # the limit to declare, if the failures all lie past one
+    # Of an audit: the model's class and dtype, and its layers.
+    subject: str | None = None
+    layers: tuple[LayerResult, ...] = ()
 
     @property
     def counts(self) -> Counter[str]:
@@ -64,6 +77,8 @@ class KernelResult:
         return max(places, key=lambda place: (place != "cpu", places[place]), default="nothing")
 
     def rerun(self, finding: Finding) -> str:
+        if self.subject:  # an audit is run whole
+            return self.command
         return f"{self.command} -k {shlex.quote(finding.stands_for or finding.case)}"
 
     def __bool__(self) -> bool:

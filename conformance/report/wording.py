@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Element, Finding, Violation
+from ropespec.conformance.report.layers import layer_map
 from ropespec.conformance.report.model import KernelResult
 from ropespec.spec.budget.rounding import NORM
 
@@ -28,6 +29,8 @@ def tally(report: KernelResult) -> str:
 
 
 def standing(report: KernelResult) -> str:
+    if report.subject:
+        return f"{report.subject}, ran on {report.ran_on}"
     grade = f"grade {report.grade}" if report.grade else "no grade"
     limits = ", ".join(f"{name}={value}" for name, value in report.limits.items()).replace("'", '"')
     where = f"{report.scope} scope, ran on {report.ran_on}"
@@ -123,7 +126,8 @@ def groups(report: KernelResult) -> list[Group]:
 
 def remarks(report: KernelResult) -> list[tuple[str, str]]:
     """Labelled lines on everything that is neither a pass nor a failure."""
-    lines = [("undecided", doubt) for doubt in report.doubts if report.verdict == "undecided"]
+    lines = layer_map(report.layers)
+    lines += [("undecided", doubt) for doubt in report.doubts if report.verdict == "undecided"]
     lines += [("limit", report.advice)] if report.advice else []
     for status, label in (("unsupported", "declined"), ("known", "known")):
         reasons = Counter(f.message for f in report.findings if f.status == status)

@@ -8,6 +8,7 @@ import sys
 import typer
 
 from ropespec.cli import vectors
+from ropespec.cli.audit import audit
 from ropespec.cli.check import check
 from ropespec.cli.common import BAD_INPUT, complain
 from ropespec.cli.detect import detect
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (check, detect, verify, prove, cite, explain):
+for command in (check, detect, audit, verify, prove, cite, explain):
     app.command(short_help=command.__doc__)(command)
 app.add_typer(vectors.app, name="vectors")
 

@@ -1,0 +1,144 @@
+"""From a name to an audit: loads the model, or builds a small one from its config.
+
+Only transformers' own classes are used. Code that comes with a model is never run.
+"""
+
+import copy
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from ropespec.conformance.audit.run import audit_model
+from ropespec.conformance.audit.shrinking import shrunken_configs
+from ropespec.conformance.report import Report
+from ropespec.spec.config import read_model
+from ropespec.spec.config.sources import decode, load
+from ropespec.spec.precision import FORMATS
+from ropespec.spec.validation import InputError, one_of
+
+MAX_PARAMETERS = 10**9  # of a model with random weights
+_RANDOM = (
+    "The weights are random and the model is shrunken, so this tests transformers' code for this "
+    "config, and no checkpoint."
+)
+
+
+def audit_named(source: str, dtype: str | None, device: str | None, random_weights: bool) -> Report:
+    stated, document = read_model(source), load(source)
+    config = _config(decode(document.content))
+    chosen = getattr(torch, one_of("--dtype", dtype, FORMATS)) if dtype else None
+    place = _device(device or "cpu")
+    if random_weights or document.record or not _has_weights(source):
+        report = audit_shrunken(config, chosen, place)
+        report = replace(report, notes=(_RANDOM, *report.notes))
+    else:
+        # The file is what the model should follow, whatever transformers made of it.
+        report = audit_model(_pretrained(source, config, chosen).to(place), stated)
+    options = {"--dtype": dtype, "--device": device}
+    words = [word for option, value in options.items() if value for word in (option, value)]
+    words += ["--random-weights"] * random_weights
+    return replace(report, name=stated.name, command=shlex.join(["ropespec", "audit", source, *words]))
+
+
+def audit_shrunken(config: Any, dtype: torch.dtype | None, device: torch.device) -> Report:
+    """Of the smallest model that can be built and called."""
+    report, problem = None, "its sizes are tied to each other"
+    for smaller in shrunken_configs(config):
+        try:
+            model = _with_random_weights(smaller, dtype or torch.float32)
+        except Exception as error:  # each model class has checks, and errors, of its own
+            problem = _brief(error)
+            continue
+        report = audit_model(model.to(device))
+        if report.layers:
+            break
+    if report is None:
+        raise InputError(f"no small {config.model_type} model could be built: {problem}")
+    return report
+
+
+def _config(keys: dict[str, Any]) -> Any:
+    name = keys.get("model_type")
+    if name not in transformers.CONFIG_MAPPING:
+        raise InputError(
+            f"transformers {transformers.__version__} has no model_type {name}, and code that comes "
+            "with a model is never run: load the model yourself, and call ropespec.audit(model)"
+        )
+    try:
+        return transformers.CONFIG_MAPPING[name].from_dict(_without_kernels(keys))
+    except Exception as error:
+        raise InputError(f"transformers refuses the config: {_brief(error)}") from None
+
+
+def _without_kernels(keys: dict[str, Any]) -> dict[str, Any]:
+    """A config can name a repository as its attention kernel, which transformers would import."""
+    return {
+        key: _without_kernels(value) if isinstance(value, dict) else value
+        for key, value in keys.items()
+        if "_implementation" not in key
+    }
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"--device {name}: {_brief(error)}") from None
+
+
+def _has_weights(source: str) -> bool:
+    """A model on the hub is taken to have them."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        return True
+    return path.is_dir() and any(file.suffix in (".safetensors", ".bin") for file in path.iterdir())
+
+
+def _class_of(config: Any, named: bool) -> Any:
+    """The class that a checkpoint names, else the type's causal model, else its bare one."""
+    for name in (config.architectures or ()) if named else ():
+        found = getattr(transformers, str(name), None)
+        if getattr(found, "config_class", None) is type(config):
+            return found
+    for mapping in (transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_MAPPING):
+        if type(config) in mapping:
+            return mapping[type(config)]
+    raise InputError(f"transformers has no model of its own for {config.model_type}")
+
+
+def _pretrained(source: str, config: Any, dtype: torch.dtype | None) -> Any:
+    kind = _class_of(config, named=True)
+    try:
+        return kind.from_pretrained(
+            Path(source).expanduser() if source.startswith("~") else source,
+            config=config,
+            dtype=dtype or "auto",
+            attn_implementation="eager",
+            trust_remote_code=False,
+        )
+    except Exception as error:  # the hub's errors, safetensors' and transformers' own
+        raise InputError(
+            f"{source} could not be loaded ({_brief(error)}); --random-weights needs only its config"
+        ) from None
+
+
+def _with_random_weights(config: Any, dtype: torch.dtype) -> Any:
+    def build() -> Any:
+        kind = _class_of(config, named=False)
+        return kind._from_config(copy.deepcopy(config), dtype=dtype, attn_implementation="eager")
+
+    with torch.device("meta"):
+        count = build().num_parameters()
+    if count > MAX_PARAMETERS:
+        raise InputError(f"it would still have {count:,} parameters")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return build()
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__

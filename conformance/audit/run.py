@@ -1,0 +1,254 @@
+"""Puts a model through each series, and gathers the report."""
+
+import inspect
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from ropespec.conformance.audit import causes
+from ropespec.conformance.audit.channels import ChannelOrder, channel_order
+from ropespec.conformance.audit.judging import LayerCall, Sample, Tables, undecided
+from ropespec.conformance.audit.layers import Schedule
+from ropespec.conformance.audit.recorder import Attention, Forward, Recorder
+from ropespec.conformance.audit.series import FIRST_CALL, Series, context_of_all, plan
+from ropespec.conformance.audit.state import restored
+from ropespec.conformance.diagnosis.result import Diagnosis
+from ropespec.conformance.finding import Finding
+from ropespec.conformance.report import Report
+from ropespec.conformance.report.model import LayerResult
+from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.spec.config import read_model
+from ropespec.spec.config.model import Model
+from ropespec.spec.validation import InputError
+
+_BUILT_IN = ("eager", "sdpa", "flash_attention", "flex_attention", "paged|")
+
+
+def audit_model(wrapped: object, stated: Model | None = None) -> Report:
+    """`stated` is the reading to hold it to, if not that of its own config."""
+    model = _unwrapped(wrapped)
+    name = model.config.name_or_path or type(model).__name__
+    # The command would load another model, without whatever was done to this one.
+    blank = Report(name, "model", "storage", "ropespec.audit(model)", (), subject=_subject(model))
+    try:
+        stated = stated or read_model(model.config.to_dict())
+    except InputError as error:
+        return replace(blank, findings=(undecided("config", str(error)),))
+    schedule = Schedule(stated, model.config.get_text_config())
+    problems = []
+    # A multimodal model may insist on an image, and its language model does not.
+    for entry in dict.fromkeys([model, model.get_decoder()]):
+        with restored(model):
+            audit = Audit(entry, schedule)
+            if not (problem := audit.run()):
+                break
+        problems.append(problem)
+    else:
+        return replace(blank, findings=(undecided("capture", problems[0]),))
+    return audit.report(blank)
+
+
+def _unwrapped(model: object) -> Any:
+    """From within torch.compile, DistributedDataParallel, PEFT or the user's own module."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    inner = next((module for module in modules if isinstance(module, PreTrainedModel)), None)
+    if inner is None:
+        raise InputError(
+            f"audit takes a loaded transformers model, not a {type(model).__name__}; "
+            "for a name or a folder, run the command `ropespec audit`"
+        )
+    return inner
+
+
+def _subject(model: Any) -> str:
+    return f"{type(model).__name__} in {str(model.dtype).removeprefix('torch.')}"
+
+
+def _raised(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+@dataclass
+class Audit:
+    model: Any
+    schedule: Schedule
+    # By layer; None is for those of the whole model.
+    findings: dict[int | None, list[Finding]] = field(default_factory=lambda: defaultdict(list))
+    not_tested: list[str] = field(default_factory=list)
+    _samples: dict[str, Sample] = field(default_factory=dict)
+    _orders: dict[str, ChannelOrder] = field(default_factory=dict)
+    _tables: Tables = field(default_factory=Tables)
+    _layers: int = 0
+
+    def run(self) -> str | None:
+        """Returns why nothing could be recorded, if so."""
+        model, ropes = self.model, [layer.rope for layer in self.schedule.stated.layers]
+        if "position_ids" not in inspect.signature(model.forward).parameters:
+            return f"{type(model).__name__} takes no position_ids"
+        self._note_limits()
+        recorder = Recorder(model, {rope.head_dim for rope in ropes})
+        try:
+            with recorder.recording(baseline=True) as forwards:
+                FIRST_CALL.run(model)
+        except Exception as error:
+            return f"a call with text alone raised {_raised(error)}"
+        # The chunks of a recurrent layer look like attention, too.
+        seen = [each for each in forwards[0].attentions if self._counts(each)]
+        if not (chosen := recorder.settle(seen)):
+            return "no attention was captured"
+        self._check_coverage(chosen)
+        for series in plan(ropes, isinstance(model, PreTrainedModel) and model.can_generate()):
+            self._run_series(recorder, series)
+        return None
+
+    def _counts(self, attention: Attention) -> bool:
+        number = attention.layer
+        return number is not None and (attention.way != "matmul" or self.schedule.attends(number))
+
+    def _note_limits(self) -> None:
+        config, ropes = self.schedule.config, [layer.rope for layer in self.schedule.stated.layers]
+        self.not_tested += [
+            f"positions past {context_of_all(ropes) - 1:,}",
+            "long or padded prompts",
+            "the weights, and any norm or gain on q and k",
+            "masks, and the attention kernel",
+        ]
+        if any(rope.scaling.switch_length(rope) for rope in ropes):
+            self.not_tested.append("what a call keeps of a longer one before it")
+        if any(rope.axes for rope in ropes):
+            self.not_tested.append("the positions that images are given")
+        base = vars(config).get("rope_theta")
+        if isinstance(base, int | float) and all(rope.base != base for rope in ropes):
+            why = f"config.rope_theta is {base:g}, which is not the base in config.rope_parameters"
+            self.findings[None].append(undecided("config", why))
+        kernel = config._attn_implementation or "eager"
+        if not kernel.startswith(_BUILT_IN) and "/" not in kernel:  # which is one of the hub's
+            self.not_tested.append(f"whatever the attention function {kernel} does to q and k")
+
+    def _check_coverage(self, chosen: Sequence[Attention]) -> None:
+        """A layer in which nothing was captured has not passed."""
+        lists = {each.path.partition(f".{each.layer}")[0] for each in chosen}
+        built = max(len(list(self.model.get_submodule(path).children())) for path in lists)
+        self._layers = min(built, getattr(self.schedule.config, "num_hidden_layers", built))
+        for number in set(range(self._layers)) - {each.layer for each in chosen}:
+            if self.schedule.attends(number):
+                why = "in some layers, no attention was captured"
+                self.findings[number].append(undecided(f"layer-{number}/capture", why))
+
+    def _run_series(self, recorder: Recorder, series: Series) -> None:
+        runs: list[list[Forward]] = []
+        try:
+            for baseline in (True, False):
+                with recorder.recording(baseline) as forwards:
+                    series.run(self.model)
+                runs.append(forwards)
+        except Exception as error:
+            name = series.names[max(len(forwards), 1) - 1]
+            if runs:  # the same call worked at position 0
+                self.findings[None].append(Finding(name, "crash", _raised(error)))
+            elif series.generated:
+                self.not_tested.append(f"generate, which raised {_raised(error)}")
+            else:
+                self.findings[None].append(undecided(name, f"{name} raised {_raised(error)}"))
+            return
+        if len(runs[1]) < len(series.names):
+            self.not_tested.append("decoding, as the model returns no cache")
+        earlier = np.zeros((series.positions[0].shape[-2], 0))
+        for name, positions, *both in zip(series.names, series.positions, *runs, strict=False):
+            paths = [[each.path for each in forward.attentions] for forward in both]
+            if paths[0] != paths[1] or not paths[0] or both[1].shape != positions.shape[-2:]:
+                why = f"{name} did not make the calls that were expected"
+                self.findings[None].append(undecided(name, why))
+                return
+            self._judge_call(name, positions.astype(float), earlier, *both)
+            if positions.ndim == 2:
+                earlier = np.concatenate([earlier, positions], -1)
+
+    def _judge_call(
+        self, name: str, positions: Floats, earlier: Floats, baseline: Forward, actual: Forward
+    ) -> None:
+        counts = Counter[int]()
+        for before, after in zip(baseline.attentions, actual.attentions, strict=True):
+            if (number := after.layer) is None:
+                continue
+            # A layer may attend twice, or be run again in a loop.
+            label = f"layer-{number}" + f".{counts[number]}" * bool(counts[number])
+            counts[number] += 1
+            expected, findings = self.schedule.expected(number), self.findings[number]
+            rope, width = expected.layer.rope, after.tensors["q"].shape[-1]
+            if width != rope.head_dim if expected.rotates else width % 2:
+                why = f"heads have {width} channels, and the config's have {rope.head_dim}"
+                findings.append(undecided(f"{label}/{name}", why))
+                continue
+            if expected.rotates and label not in self._orders:
+                self._orders[label] = channel_order(before, rope)
+                findings += self._unseen_order(label, rope.output)
+            call = LayerCall(before, after, expected, self._orders.get(label), self._tables)
+            steady = positions.max() < (rope.scaling.switch_length(rope) or np.inf)
+            judged = call.findings(f"{label}/{name}", positions, earlier if steady else None)
+            for finding, sample in judged:
+                findings.append(finding)
+                if sample:
+                    self._samples[finding.case] = sample
+            self._keep_scale(findings, call.scale_finding(f"{label}/scale"))
+
+    def _unseen_order(self, label: str, output: str) -> list[Finding]:
+        if self._orders[label].seen:
+            return []
+        why = "the order of the channels, as q is no copy of what a projection returned"
+        if output == "same":
+            self.not_tested.append(why)
+            return []
+        return [undecided(f"{label}/order", f"the pairing depends on {why}")]
+
+    @staticmethod
+    def _keep_scale(findings: list[Finding], scale: Finding) -> None:
+        """One finding stands for the scale of every call: the first that did not pass."""
+        at = next((at for at, kept in enumerate(findings) if kept.case == scale.case), None)
+        if at is None:
+            findings.append(scale)
+        elif findings[at].status == "pass":
+            findings[at] = scale
+
+    def report(self, blank: Report) -> Report:
+        numbers = sorted({*range(self._layers), *(n for n in self.findings if n is not None)})
+        device = next(self.model.parameters()).device.type
+        findings = [finding for number in (None, *numbers) for finding in self.findings[number]]
+        return replace(
+            blank,
+            findings=tuple(replace(finding, ran_on=device) for finding in findings),
+            diagnoses=causes.merged(list(self._diagnoses(numbers))),
+            notes=self.schedule.stated.assumptions,
+            not_tested=tuple(dict.fromkeys(self.not_tested)),
+            layers=tuple(map(self._layer_result, numbers)),
+        )
+
+    def _layer_result(self, number: int) -> LayerResult:
+        findings, verdict = self.findings[number], "pass"
+        if any(finding.failed for finding in findings):
+            verdict = "fail"
+        elif any(finding.doubt for finding in findings):
+            verdict = "undecided"
+        rotates = self.schedule.expected(number).rotates if findings else None
+        return LayerResult(number, self.schedule.layer_type(number), rotates, verdict)
+
+    def _diagnoses(self, numbers: Sequence[int]) -> Iterator[Diagnosis]:
+        inquiry = causes.LayerInquiry(self.schedule.stated.layers)
+        for number in numbers:
+            by_status: dict[str, list[Sample]] = defaultdict(list)
+            for finding in self.findings[number]:
+                if sample := self._samples.get(finding.case):
+                    by_status[finding.status].append(sample)
+                elif finding.failed:
+                    yield replace(causes.WRONG_SCALE, cases=(finding.case,))
+            if not (failing := by_status["fail"]):
+                continue
+            if self.schedule.expected(number).rotates:
+                yield from inquiry.diagnoses(failing, by_status["pass"])
+            else:
+                yield replace(causes.ROTATES, cases=tuple(sample.case for sample in failing))
