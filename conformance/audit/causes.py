@@ -42,6 +42,8 @@ _UNROTATED = Mistake(
     "rotate q and k by position_ids, and check that inv_freq was not left at zero",
     angles=lambda context, positions, ladder: 0 * positions * ladder,
 )
+# What a type of model may settle in its code, for any one layer.
+CHOICES = (_UNROTATED.id, WRONG_SCALE.id)
 _UNROTATED_KINDS = (_UNROTATED, replace(_UNROTATED, formulas={A: 1}))
 _UNROTATED_CACHE = replace(
     _UNROTATED,

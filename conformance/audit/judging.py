@@ -115,31 +115,29 @@ class LayerCall:
         return replace(PROFILES["storage"], table=narrowest, arithmetic=narrowest)
 
     def findings(
-        self, case: str, positions: Floats, earlier: Floats | None
+        self, case: str, positions: Floats, earlier: Floats
     ) -> Iterator[tuple[Finding, Sample | None]]:
         """Of the call's own tokens, and then of the keys that came from the cache.
 
-        `earlier` has the positions of the tokens before these, or is None if the frequencies may
-        have changed since.
+        `earlier` has the positions of the tokens before these.
         """
         tokens = positions.shape[-1]
-        if problem := self._problem(tokens):
+        if problem := self._problem(tokens, earlier.shape[-1]):
             yield undecided(case, problem), None
             return
         yield self._finding(self._sample(case, positions, ("q", "k"), slice(-tokens, None)))
         cached = self.actual.tensors["k"].shape[2] - tokens
-        if cached and earlier is not None:
-            case += "-cache"
-            if cached > earlier.shape[-1]:
-                yield undecided(case, "attention has more keys than there were tokens"), None
-            else:  # a sliding window keeps only the latest
-                yield self._finding(self._sample(case, earlier[:, -cached:], ("k",), slice(cached)))
+        # Past a switch, the cached keys may have been rotated by other frequencies.
+        if cached and positions.max() < (self.rope.scaling.switch_length(self.rope) or np.inf):
+            kept = earlier[:, -cached:]  # a sliding window drops the oldest
+            yield self._finding(self._sample(f"{case}-cache", kept, ("k",), slice(cached)))
 
-    def _problem(self, tokens: int) -> str | None:
+    def _problem(self, tokens: int, earlier: int) -> str | None:
         for name, tensor in self.baseline.tensors.items():
             if str(tensor.dtype).removeprefix("torch.") not in FORMATS:
                 return f"there is no budget for {name} in {tensor.dtype}"
-            if tensor.shape != self.actual.tensors[name].shape or tensor.shape[2] < tokens:
+            fits = tokens <= tensor.shape[2] <= tokens + earlier * (name == "k")
+            if not fits or tensor.shape != self.actual.tensors[name].shape:
                 return f"{name} does not have one row for each token"
             if not tensor.isfinite().all():
                 return f"{name} is not finite even before it is rotated"

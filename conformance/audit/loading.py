@@ -6,6 +6,7 @@ Only transformers' own classes are used. Code that comes with a model is never r
 import copy
 import shlex
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,11 @@ def _class_of(config: Any, named: bool) -> Any:
     for mapping in (transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_MAPPING):
         if type(config) in mapping:
             return mapping[type(config)]
+    # Some language models are listed only under their multimodal type.
+    module = import_module(type(config).__module__.replace(".configuration_", ".modeling_"))
+    for name, found in vars(module).items():
+        if name.endswith("ForCausalLM") and getattr(found, "config_class", None) is type(config):
+            return found
     raise InputError(f"transformers has no model of its own for {config.model_type}")
 
 

@@ -24,6 +24,7 @@ from ropespec.conformance.report.model import LayerResult
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.spec.config import read_model
 from ropespec.spec.config.model import Model
+from ropespec.spec.config.model_types import model_type
 from ropespec.spec.validation import InputError
 
 _BUILT_IN = ("eager", "sdpa", "flash_attention", "flex_attention", "paged|")
@@ -39,7 +40,7 @@ def audit_model(wrapped: object, stated: Model | None = None) -> Report:
         stated = stated or read_model(model.config.to_dict())
     except InputError as error:
         return replace(blank, findings=(undecided("config", str(error)),))
-    schedule = Schedule(stated, model.config.get_text_config())
+    schedule = Schedule(stated, model.config.get_text_config(decoder=True))
     problems = []
     # A multimodal model may insist on an image, and its language model does not.
     for entry in dict.fromkeys([model, model.get_decoder()]):
@@ -189,9 +190,7 @@ class Audit:
                 self._orders[label] = channel_order(before, rope)
                 findings += self._unseen_order(label, rope.output)
             call = LayerCall(before, after, expected, self._orders.get(label), self._tables)
-            steady = positions.max() < (rope.scaling.switch_length(rope) or np.inf)
-            judged = call.findings(f"{label}/{name}", positions, earlier if steady else None)
-            for finding, sample in judged:
+            for finding, sample in call.findings(f"{label}/{name}", positions, earlier):
                 findings.append(finding)
                 if sample:
                     self._samples[finding.case] = sample
@@ -218,15 +217,30 @@ class Audit:
     def report(self, blank: Report) -> Report:
         numbers = sorted({*range(self._layers), *(n for n in self.findings if n is not None)})
         device = next(self.model.parameters()).device.type
+        diagnoses = causes.merged(list(self._diagnoses(numbers)))
+        if not model_type(self.schedule.config.model_type).known:
+            diagnoses = tuple(each for each in diagnoses if not self._excused(each))
         findings = [finding for number in (None, *numbers) for finding in self.findings[number]]
         return replace(
             blank,
             findings=tuple(replace(finding, ran_on=device) for finding in findings),
-            diagnoses=causes.merged(list(self._diagnoses(numbers))),
+            diagnoses=diagnoses,
             notes=self.schedule.stated.assumptions,
             not_tested=tuple(dict.fromkeys(self.not_tested)),
             layers=tuple(map(self._layer_result, numbers)),
         )
+
+    def _excused(self, diagnosis: Diagnosis) -> bool:
+        """Makes its cases undecided, if they may be a choice of a type that is not known."""
+        id, cases = diagnosis.id or "", set(diagnosis.cases)
+        layers = {n: each for n, each in self.findings.items() if n is not None and each}
+        everywhere = all(cases & {finding.case for finding in each} for each in layers.values())
+        if id not in causes.CHOICES and not (id.startswith("convention.") and everywhere):
+            return False
+        why = f"{diagnosis.summary}; but this type of model is not known, so that may be meant"
+        for each in layers.values():
+            each[:] = [undecided(f.case, why) if f.case in cases else f for f in each]
+        return True
 
     def _layer_result(self, number: int) -> LayerResult:
         findings, verdict = self.findings[number], "pass"

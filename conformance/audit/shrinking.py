@@ -17,7 +17,8 @@ _CAPS = {
     r".*(intermediate|ffn_hidden|ffn|ff)_(size|dim)(_mlp)?|n_inner|.*_lora_rank": _WIDTH,
     r"(n|num|moe_num)_(routed_|local_)?experts|zero_expert_num": _EXPERTS,
     r"num_experts_per_tok(en)?|moe_topk|moe_top_k|moe_k|top_k_experts": 2,
-    r"n_group|topk_group": 1,
+    r"n_group|num_expert_group|topk_group": 1,
+    r"index_pool_size": 64,
     r"(mamba_)?chunk_size|mamba_d_state": 8,
 }
 _TOKEN = re.compile(r".*_token_(id|index)")
@@ -26,7 +27,7 @@ _TOKEN = re.compile(r".*_token_(id|index)")
 def shrunken_configs(config: Any) -> Iterator[Any]:
     """Of the language model, the smallest first. Some types tie their widths to each other, and
     so cannot be built from the smallest."""
-    text = config.get_text_config()
+    text = config.get_text_config(decoder=True)
     if getattr(text, "num_hidden_layers", 0) > MAX_LAYERS:
         raise InputError(f"the config has more than {MAX_LAYERS} layers")
     capped = _capped(text.to_dict())
@@ -73,6 +74,10 @@ def _narrowed(config: Any, keys: dict[str, Any]) -> dict[str, Any]:
     for key, value in keys.items():
         if re.fullmatch(r".*(key_value|kv)_heads", key) and isinstance(value, int):
             narrow[key] = 4 if value == heads else min(value, 2)
+    # Mamba's heads together are as wide as a multiple of the hidden size.
+    for key in {"mamba_n_heads", "mamba_d_ssm"} & keys.keys():
+        if isinstance(keys[key], int):
+            narrow[key] = keys[key] * narrow[spelt["hidden_size"]] // hidden
     return narrow
 
 
