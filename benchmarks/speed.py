@@ -20,6 +20,7 @@ import ropespec
 ROOT = Path(__file__).parents[1]
 ROPE = ropespec.Rope(128, base=500000.0)
 FREQUENCIES = ROPE.base ** -(np.arange(0, 128, 2) / 128)
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS, TOKENS = 131_072, 2048
 # The most times `import torch` that a check may take, and the most gigabytes.
 KERNELS = {
@@ -79,6 +80,12 @@ def python(*words):
     return usage.ru_maxrss * 1024 / 1e9
 
 
+def auditors():
+    """The first turn downloads the model, if it is not in the hub's cache."""
+    load = f"import transformers; transformers.AutoModelForCausalLM.from_pretrained({MODEL!r})"
+    return partial(python, "-m", "ropespec", "audit", MODEL), partial(python, "-c", load)
+
+
 def peak_mebibytes(call):
     """NumPy reports its arrays to tracemalloc, and judging allocates nothing through torch."""
     tracemalloc.start()
@@ -91,6 +98,7 @@ def peak_mebibytes(call):
 def measurements():
     """What is measured, two quantities, and the most that their ratio may be."""
     yield from of_checks()  # first, since a child's memory is counted from this process's
+    yield "audit / loading the model, s", *fastest(*auditors(), turns=3), 3
     yield "table / NumPy float64, s", *fastest(*tables(ROWS), turns=9), 0.75
     yield "assert_conforms / torch float64, s", *fastest(*judges(TOKENS), turns=7), 1
     for name, rivals, size in (("table", tables, ROWS), ("assert_conforms", judges, TOKENS)):

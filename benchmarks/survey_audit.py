@@ -26,7 +26,10 @@ LAYERS = 6  # enough for one whole period of the usual patterns of layers
 # Types whose defaults switch RoPE off, or do not make a model.
 REPAIRS = {
     "bamba": {"attn_layer_indices": [1, 4]},
-    "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8}, "ffn_config": {"hidden_size": 2048}},
+    "dbrx": {
+        "attn_config": {"rope_theta": 1e4, "clip_qkv": 8},
+        "ffn_config": {"hidden_size": 2048},
+    },
     "deepseek_v2": {"num_experts_per_tok": 2},
     "dots1": {"n_shared_experts": 1, "n_routed_experts": 4, "num_experts_per_tok": 2},
     "glm4_moe": {"head_dim": 128},
@@ -38,10 +41,14 @@ REPAIRS = {
     "hunyuan_v1_moe": {"head_dim": 128},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 16},
     "ministral": {"head_dim": 128},
+    "nemotron": {"num_key_value_heads": 8},
     "zamba2": {"use_mem_rope": True},
 }
+for qwen in ("qwen4", "qwen4_exp", "qwen4_moe"):
+    REPAIRS[f"{qwen}_text"] = {"partial_rotary_factor": 0.25}
+    REPAIRS[qwen] = {"text_config": {"partial_rotary_factor": 0.25}}
 # For each type that fails, the file in survey/reproducers/ that shows it without ropespec.
-CONFIRMED = {"minimax_m3_vl_text": "unread_rotary_dim"}
+CONFIRMED = {"bamba": "audit/bamba_decode", "minimax_m3_vl_text": "unread_rotary_dim"}
 
 
 def mentions_rope(name):

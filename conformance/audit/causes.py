@@ -8,6 +8,7 @@ import numpy as np
 
 from ropespec.conformance.audit.judging import Sample
 from ropespec.conformance.diagnosis import pattern
+from ropespec.conformance.diagnosis.catalogue import MISTAKES
 from ropespec.conformance.diagnosis.context import context_of
 from ropespec.conformance.diagnosis.mistake import ROLES, Mistake, only_in
 from ropespec.conformance.diagnosis.observation import Explanation, Observation, Observed
@@ -53,6 +54,8 @@ _UNROTATED_CACHE = replace(
     formulas={A: 1},
 )
 
+_OMISSIONS = ("scaling-dropped-or-hardcoded.dropped", "yarn-magnitude.dropped")
+
 _AFTER_A_CHANGE = (
     "a model reads its config when it is built, so load it again with the changed config; if the "
     "config is as it was, "
@@ -86,7 +89,7 @@ class _Recorded(Observation):
             got = result.astype(float)
             errors = np.abs(got - output.reference.value).max((0, 2, 3))
             worst = np.sort(np.argsort(errors)[-_HEADS:])
-            data[output.name] = sample.data[output.name][:, worst]
+            data[output.name] = sample.data[output.name][:, worst].astype(float)
             results.append(got[:, worst])
         positions = {"positions": sample.positions}
         inputs = Inputs(case.signature, case.rope, case.format, data, positions)
@@ -123,11 +126,12 @@ class LayerInquiry:
         ]
 
     def _simple(self, seen: _Recorded, in_cache: bool) -> Iterator[Explanation]:
-        """Mistakes that only a whole model can make."""
+        """Omissions, and mistakes that only a whole model can make."""
         if in_cache:
             yield (_UNROTATED_CACHE,)
         for mistake in _UNROTATED_KINDS:
             yield from ((m,) for m in (mistake, *(only_in(role, mistake) for role in ROLES)))
+        yield from ((m,) for m in MISTAKES if m.id in _OMISSIONS)
         own = seen.case.rope
         for layer in self.stated:
             other = replace(layer.rope, output="same")
@@ -144,7 +148,14 @@ class LayerInquiry:
         # A model may make a mistake in some calls only, such as those that decode.
         for others in (passing, []) if passing else ([],):
             search = CauseSearch([*failing], [*others], lambda one, other: iter(()))
-            if explanation := tuple(cause.mistake for cause in search.causes()):
+            named = [cause.mistake for cause in search.causes()]
+            # One config cannot always tell two mistakes apart, and there are no more cases to try.
+            tied = (m for m in search.explanation if m not in named)
+            hedged = (
+                replace(m, summary=f"{m.summary}, or something that gives the same values")
+                for m in tied
+            )
+            if explanation := (*named, *hedged):
                 self._found.append(explanation)
                 return explanation
         return ()

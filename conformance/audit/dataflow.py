@@ -83,7 +83,8 @@ class Dataflow(TorchFunctionMode):
         if not marks or name.startswith("new_") or name.endswith("_like"):
             return func(*args, **kwargs)
         if name in _PRODUCTS | _QUOTIENTS and len(args) == 2:
-            kept = self._without_gain(name, *args)
+            in_place = func.__name__ in (f"{name}_", "__imul__", "__itruediv__")
+            kept = self._without_gain(name, in_place, *args)
             if kept is not None:
                 return kept
         result = func(*args, **kwargs)
@@ -92,10 +93,12 @@ class Dataflow(TorchFunctionMode):
             self.marks[tensor] = mark
         return result
 
-    def _without_gain(self, name: str, first: Any, second: Any) -> torch.Tensor | None:
+    def _without_gain(
+        self, name: str, in_place: bool, first: Any, second: Any
+    ) -> torch.Tensor | None:
         """The operand as it is, if this product only scales it."""
-        orders = [(first, second), (second, first)] if name in _PRODUCTS else [(first, second)]
-        for value, gain in orders:
+        commutes = name in _PRODUCTS and not in_place
+        for value, gain in [(first, second), *[(second, first)] * commutes]:
             if not (mark := self.mark_of(value)):
                 continue
             constant = isinstance(gain, int | float) and gain > 0
@@ -108,9 +111,8 @@ class Dataflow(TorchFunctionMode):
                 if constant:
                     factor = mark.factor * (gain if name in _PRODUCTS else 1 / gain)
                     mark = replace(mark, factor=factor, width=value.shape[-1])
-                # An operation in place has no other way to pass its mark on.
-                kept: torch.Tensor = value if name.startswith("i") else value.view_as(value)
-                kept = kept.to(torch.result_type(first, second))
+                dtype = torch.result_type(first, second)
+                kept: torch.Tensor = value if in_place else value.to(dtype, copy=True)
                 self.marks[kept] = mark
                 return kept
         return None

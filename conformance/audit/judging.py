@@ -19,6 +19,7 @@ from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import pairs_of
 from ropespec.oracle.references import Output
 from ropespec.oracle.references.rotation import Rotated
+from ropespec.oracle.rounding import round_to
 from ropespec.spec.attention import SCORE
 from ropespec.spec.precision import FLOAT32, FORMATS, PROFILES, Format, Precision
 from ropespec.spec.rope import Rope
@@ -31,7 +32,7 @@ class Sample:
     case: str
     angles: Angles
     positions: Floats
-    data: Mapping[str, Floats]
+    data: Mapping[str, NDArray[Any]]
     results: Mapping[str, NDArray[Any]]
     precision: Precision
 
@@ -45,7 +46,8 @@ class Sample:
         ]
 
     def _reference(self, name: str) -> Rotated:
-        return Rotated(self.angles, self.data[name], FORMATS[self.results[name].dtype.name])
+        data, format = self.data[name].astype(float), FORMATS[self.results[name].dtype.name]
+        return Rotated(self.angles, data, format)
 
     def judged(self) -> Finding:
         results = list(self.results.values())
@@ -148,11 +150,13 @@ class LayerCall:
     def _sample(self, case: str, positions: Floats, names: tuple[str, ...], rows: slice) -> Sample:
         rope, data, results = self.rope, {}, {}
         for name in names:
-            before, after = (to_numpy(a.tensors[name])[:, :, rows] for a in (self.baseline, self.actual))
+            before, after = (
+                to_numpy(a.tensors[name])[:, :, rows] for a in (self.baseline, self.actual)
+            )
             if self.order:  # keys in another order than the queries' then fail
                 before, after = before[..., self.order.of[name]], after[..., self.order.of["q"]]
             label = name if len(names) > 1 else "x"
-            data[label], results[label] = before.astype(float), self._with_factor(name, after)
+            data[label], results[label] = before, self._with_factor(name, after)
         if not self.expected.rotates:
             positions = positions.reshape(-1, *positions.shape[-2:])[0]
             angles = self.tables.at(rope, np.zeros(positions.shape))
@@ -201,15 +205,13 @@ class LayerCall:
         return (self.actual.scale or np.nan) * float(np.prod(factors))
 
     def _is_right_scale(self, scale: float | None) -> bool:
-        """A model may hold the scale, or its inverse, in its own dtype, and round a product."""
-        allowed = 4 * (self.precision.arithmetic or FLOAT32).roundoff
-        if self.actual.way != "matmul":  # it was handed over as a number
-            allowed = min(allowed, 4 * FLOAT32.roundoff) if self._is_unrounded(scale) else allowed
-        return scale is not None and abs(scale / self.stated_scale - 1) <= allowed
-
-    def _is_unrounded(self, scale: float | None) -> bool:
-        dtype = to_numpy(self.actual.tensors["q"][:0]).dtype
-        return scale is not None and float(np.array(scale).astype(dtype)) != scale
+        """Within a root, a quotient and two products: in float32, or in the layer's own dtype if
+        the scale has been through that."""
+        if scale is None:
+            return False
+        narrow = self.precision.arithmetic or FLOAT32
+        rounded = self.actual.way == "matmul" or round_to(np.array(scale), narrow) == scale
+        return abs(scale / self.stated_scale - 1) <= 4 * (narrow if rounded else FLOAT32).roundoff
 
     def scale_finding(self, case: str) -> Finding:
         scale = self.actual.scale

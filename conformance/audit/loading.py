@@ -42,7 +42,9 @@ def audit_named(source: str, dtype: str | None, device: str | None, random_weigh
     options = {"--dtype": dtype, "--device": device}
     words = [word for option, value in options.items() if value for word in (option, value)]
     words += ["--random-weights"] * random_weights
-    return replace(report, name=stated.name, command=shlex.join(["ropespec", "audit", source, *words]))
+    return replace(
+        report, name=stated.name, command=shlex.join(["ropespec", "audit", source, *words])
+    )
 
 
 def audit_shrunken(config: Any, dtype: torch.dtype | None, device: torch.device) -> Report:
@@ -133,9 +135,11 @@ def _pretrained(source: str, config: Any, dtype: torch.dtype | None) -> Any:
 
 
 def _with_random_weights(config: Any, dtype: torch.dtype) -> Any:
+    kind = _class_of(config, named=False)
+
     def build() -> Any:
-        kind = _class_of(config, named=False)
-        return kind._from_config(copy.deepcopy(config), dtype=dtype, attn_implementation="eager")
+        own = copy.deepcopy(config)
+        return kind._from_config(own, dtype=torch.float32, attn_implementation="eager")
 
     with torch.device("meta"):
         count = build().num_parameters()
@@ -143,7 +147,17 @@ def _with_random_weights(config: Any, dtype: torch.dtype) -> Any:
         raise InputError(f"it would still have {count:,} parameters")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return build()
+        model = build()
+        for parameter in model.parameters():
+            if parameter.is_floating_point() and not parameter.any():  # a gain, perhaps on k
+                parameter.data.uniform_(0.5, 1)
+    if dtype == torch.float32:
+        return model
+    # As a checkpoint is loaded. Built in 16 bits, GPT-J would compute its frequencies in them.
+    weights = model.state_dict()
+    return kind.from_pretrained(
+        None, config=model.config, state_dict=weights, dtype=dtype, attn_implementation="eager"
+    )
 
 
 def _brief(error: Exception) -> str:

@@ -15,7 +15,7 @@ from ropespec.conformance.audit.channels import ChannelOrder, channel_order
 from ropespec.conformance.audit.judging import LayerCall, Sample, Tables, undecided
 from ropespec.conformance.audit.layers import Schedule
 from ropespec.conformance.audit.recorder import Attention, Forward, Recorder
-from ropespec.conformance.audit.series import FIRST_CALL, Series, context_of_all, plan
+from ropespec.conformance.audit.series import FIRST_CALL, Series, context_of_all, device_of, plan
 from ropespec.conformance.audit.state import restored
 from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Finding
@@ -216,7 +216,7 @@ class Audit:
 
     def report(self, blank: Report) -> Report:
         numbers = sorted({*range(self._layers), *(n for n in self.findings if n is not None)})
-        device = next(self.model.parameters()).device.type
+        device = device_of(self.model).type
         diagnoses = causes.merged(list(self._diagnoses(numbers)))
         if not model_type(self.schedule.config.model_type).known:
             diagnoses = tuple(each for each in diagnoses if not self._excused(each))

@@ -27,9 +27,7 @@ class Series:
 
     def run(self, model: Any) -> None:
         """It stops early if the model returns no cache."""
-        device = next(model.parameters()).device
-        if device.type == "meta":  # its weights are offloaded, and its hooks move the inputs
-            device = torch.device("cpu")
+        device = device_of(model)
         if self.generated:
             self._generate(model, device)
             return
@@ -60,6 +58,12 @@ class Series:
 
 # Its length is no head's width, so that the recorder cannot mistake one axis for the other.
 FIRST_CALL = Series(("first",), (np.arange(5)[None],))
+
+
+def device_of(model: Any) -> torch.device:
+    """Where its inputs go. If its weights are offloaded, its own hooks move them on."""
+    device: torch.device = next(model.parameters()).device
+    return torch.device("cpu") if device.type == "meta" else device
 
 
 def context_of_all(ropes: Sequence[Rope]) -> int:

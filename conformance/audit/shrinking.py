@@ -18,7 +18,7 @@ _CAPS = {
     r"(n|num|moe_num)_(routed_|local_)?experts|zero_expert_num": _EXPERTS,
     r"num_experts_per_tok(en)?|moe_topk|moe_top_k|moe_k|top_k_experts": 2,
     r"n_group|num_expert_group|topk_group": 1,
-    r"index_pool_size": 64,
+    r"index_num_heads": 2,
     r"(mamba_)?chunk_size|mamba_d_state": 8,
 }
 _TOKEN = re.compile(r".*_token_(id|index)")
@@ -65,7 +65,9 @@ def _capped(keys: dict[str, Any]) -> dict[str, Any]:
 
 def _narrowed(config: Any, keys: dict[str, Any]) -> dict[str, Any]:
     """With at most four heads, and the hidden size in proportion."""
-    spelt = {key: config.attribute_map.get(key, key) for key in ("num_attention_heads", "hidden_size")}
+    spelt = {
+        key: config.attribute_map.get(key, key) for key in ("num_attention_heads", "hidden_size")
+    }
     heads, hidden = (keys.get(key) for key in spelt.values())
     if not isinstance(heads, int) or not isinstance(hidden, int) or heads <= 4:
         return keys
@@ -79,5 +81,3 @@ def _narrowed(config: Any, keys: dict[str, Any]) -> dict[str, Any]:
         if isinstance(keys[key], int):
             narrow[key] = keys[key] * narrow[spelt["hidden_size"]] // hidden
     return narrow
-
-

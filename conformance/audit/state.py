@@ -14,7 +14,9 @@ _LARGEST_COPIED = 2**20
 def restored(model: torch.nn.Module) -> Iterator[None]:
     """Covers attributes, hooks, training flags, buffers, configs and the CPU's random state."""
     modules = list(model.modules())
-    configs = [module.config for module in modules if hasattr(vars(module).get("config"), "to_dict")]
+    configs = [
+        module.config for module in modules if hasattr(vars(module).get("config"), "to_dict")
+    ]
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         for owner in {id(owner): owner for owner in (*modules, *configs)}.values():

@@ -22,9 +22,15 @@ _STATUS_WORDS = {
 _ALWAYS = ("angle", "table", "window.leading", "output.same")
 
 
+def _word_for_observed(report: KernelResult) -> str:
+    """What an audit sees and cannot judge is always a doubt."""
+    return "undecided" if report.subject else "observed"
+
+
 def tally(report: KernelResult) -> str:
     counts = report.counts
-    parts = [f"{counts[status]} {word}" for status, word in _STATUS_WORDS.items() if counts[status]]
+    words = _STATUS_WORDS | {"observed": _word_for_observed(report)}
+    parts = [f"{counts[status]} {word}" for status, word in words.items() if counts[status]]
     return ", ".join(parts) or "no cases"
 
 
@@ -127,7 +133,8 @@ def groups(report: KernelResult) -> list[Group]:
 def remarks(report: KernelResult) -> list[tuple[str, str]]:
     """Labelled lines on everything that is neither a pass nor a failure."""
     lines = layer_map(report.layers)
-    lines += [("undecided", doubt) for doubt in report.doubts if report.verdict == "undecided"]
+    if report.verdict == "undecided" and not report.subject:
+        lines += [("undecided", doubt) for doubt in report.doubts]
     lines += [("limit", report.advice)] if report.advice else []
     for status, label in (("unsupported", "declined"), ("known", "known")):
         reasons = Counter(f.message for f in report.findings if f.status == status)
@@ -136,7 +143,8 @@ def remarks(report: KernelResult) -> list[tuple[str, str]]:
     for finding in report.findings:
         if finding.status == "observed":
             observed.setdefault(finding.message, []).append(finding)
-    lines += [("observed", f"{Group(alike).title}: {what}") for what, alike in observed.items()][:2]
+    label = _word_for_observed(report)
+    lines += [(label, f"{Group(alike).title}: {what}") for what, alike in observed.items()][:2]
     lines += [("stale", entry) for entry in report.stale]
     lines += [("note", note) for note in report.notes]
     return lines + [("not tested", "; ".join(report.not_tested))] * bool(report.not_tested)

@@ -29,8 +29,12 @@ def audit(
         bool, typer.Option("--random-weights", help="Read only its config, and shrink it.")
     ] = False,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every finding.")] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="For a pull request.")] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="A page with a heat map.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For a pull request.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A page with a heat map.")
+    ] = None,
 ) -> None:
     """Hold every layer of a transformers model to its config."""
     check_writable(json, markdown, html)

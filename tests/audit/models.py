@@ -32,6 +32,7 @@ MLA = {
     "num_key_value_heads": 4,
 }
 MIXED = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4}
+DORY = MIXED | {"n_input_layers": 1, "n_output_layers": 0}  # whose second layer is run twice
 
 
 def build(name="llama", dtype=torch.float32, **keys):

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 from audit.models import (
+    DORY,
     DYNAMIC,
     LLAMA3,
     LONGROPE,
@@ -34,7 +35,7 @@ MODELS = {
     "longrope": ("llama", {"rope_parameters": LONGROPE}),
     "norm before": ("qwen3", {}),
     "norm after": ("hunyuan_v1_dense", {}),
-    "gain by channel after": ("dory", MIXED),
+    "gain by channel after": ("dory", DORY),
     "temperature after": ("ministral3", {"rope_parameters": TEMPERATURE}),
     "temperature without rope": ("beam", MIXED | {"max_position_embeddings": 2**20}),
     "mla": ("deepseek_v3", MLA | {"rope_parameters": YARN | {"mscale_all_dim": 1.0}}),
@@ -43,7 +44,6 @@ MODELS = {
     "complex table": ("llama4_text", EXPERTS | {"no_rope_layers": [1, 0]}),
     "hybrid": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
     "partial": ("phi", {}),
-    "stored table": ("gptj", NO_GROUPS | {"rotary_dim": 8}),
     "own attention": ("gpt_neox_japanese", NO_GROUPS),
 }
 
@@ -55,6 +55,11 @@ def test_a_model_that_is_built_in_its_dtype_passes(kind, dtype):
     name, keys = MODELS[kind]
     report = ropespec.audit(build(name, dtype, **keys))
     assert report, report
+
+
+@slow
+def test_a_stored_table_may_be_cast():
+    assert ropespec.audit(build("gptj", rotary_dim=8, **NO_GROUPS).to(torch.bfloat16))
 
 
 def test_the_map_shows_which_layers_rotate():

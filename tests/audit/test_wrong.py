@@ -3,6 +3,7 @@
 import pytest
 import torch
 from audit.models import (
+    DORY,
     DYNAMIC,
     LLAMA3,
     LONGROPE,
@@ -172,7 +173,9 @@ def test_a_global_layer_with_the_local_base():
 
 def interleaved(q, k, cos, sin):
     cos, sin = (part[:, None, :, :8].repeat_interleave(2, -1) for part in (cos, sin))
-    return [x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin for x in (q, k)]
+    return [
+        x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin for x in (q, k)
+    ]
 
 
 USUAL = llama.apply_rotary_pos_emb
@@ -184,6 +187,10 @@ APPLYING = {
     ),
     "twice": (lambda q, k, *t: USUAL(*USUAL(q, k, *t), *t), "kv-shift-or-double-rotation.twice"),
     "keys unrotated": (lambda q, k, *t: (USUAL(q, k, *t)[0], k), "layer-schedule.unrotated"),
+    "stray factor in place": (
+        lambda *a: [(x.mul_(1.2), x)[1] for x in USUAL(*a)],
+        "yarn-magnitude.constant",
+    ),
     "stray factor": (lambda *a: [x * 1.2 for x in USUAL(*a)], "yarn-magnitude.constant"),
 }
 
@@ -232,7 +239,7 @@ def test_a_cache_of_unrotated_keys(monkeypatch):
 
 
 @slow
-@pytest.mark.parametrize(("name", "keys"), [("hunyuan_v1_dense", {}), ("dory", MIXED)])
+@pytest.mark.parametrize(("name", "keys"), [("hunyuan_v1_dense", {}), ("dory", DORY)])
 def test_a_norm_or_a_gain_after_the_rotation_hides_nothing(name, keys):
     model = with_table(build(name, **keys), lambda c, s, _: (c, -s))
     assert_fails(model, [1], "convention.direction.reverse")

@@ -20,6 +20,7 @@ WRITTEN = [name for name in PAGES if name not in ("specification.md", "theorems.
 # What a snippet leaves to its reader.
 PRELUDES = {
     "faults.md": "import ropespec\nfrom mine import mine",
+    "porting.md": "from audit.models import build\nmodel = build(num_hidden_layers=1)",
     "proofs.md": "from collections.abc import Iterator\n"
     "from ropespec.proofs.theorem import Claim, Spec, theorem\n"
     "from ropespec.spec.scalings.linear import LINEAR, omega, s, w",
