@@ -205,13 +205,17 @@ class LayerCall:
         return (self.actual.scale or np.nan) * float(np.prod(factors))
 
     def _is_right_scale(self, scale: float | None) -> bool:
-        """Within a root, a quotient and two products: in float32, or in the layer's own dtype if
-        the scale has been through that."""
+        """Within the roundings of a root, a quotient and two products.
+
+        They are float32's, unless the scale was read off scores in the layer's own dtype. A scale
+        that is handed over may also have been stored in that dtype.
+        """
         if scale is None:
             return False
-        narrow = self.precision.arithmetic or FLOAT32
-        rounded = self.actual.way == "matmul" or round_to(np.array(scale), narrow) == scale
-        return abs(scale / self.stated_scale - 1) <= 4 * (narrow if rounded else FLOAT32).roundoff
+        own = self.precision.arithmetic or FLOAT32
+        roundoff = (own if self.actual.way == "matmul" else FLOAT32).roundoff
+        stored = float(round_to(np.array(self.stated_scale), own))
+        return scale == stored or abs(scale / self.stated_scale - 1) <= 4 * roundoff
 
     def scale_finding(self, case: str) -> Finding:
         scale = self.actual.scale

@@ -68,8 +68,8 @@ def _config(keys: dict[str, Any]) -> Any:
     name = keys.get("model_type")
     if name not in transformers.CONFIG_MAPPING:
         raise InputError(
-            f"transformers {transformers.__version__} has no model_type {name}, and code that comes "
-            "with a model is never run: load the model yourself, and call ropespec.audit(model)"
+            f"transformers {transformers.__version__} has no model_type {name}, and code that "
+            "comes with a model is never run: load it yourself, and call ropespec.audit(model)"
         )
     try:
         return transformers.CONFIG_MAPPING[name].from_dict(_without_kernels(keys))
@@ -130,7 +130,7 @@ def _pretrained(source: str, config: Any, dtype: torch.dtype | None) -> Any:
         )
     except Exception as error:  # the hub's errors, safetensors' and transformers' own
         raise InputError(
-            f"{source} could not be loaded ({_brief(error)}); --random-weights needs only its config"
+            f"{source} could not be loaded ({_brief(error)}); --random-weights needs no weights"
         ) from None
 
 

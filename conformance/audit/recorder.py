@@ -22,11 +22,11 @@ _ROTARY = re.compile("Rotary|Rope|RoPE")
 
 @dataclass
 class Attention:
-    """One layer's attention in one call. `tensors` has q and k, as [batch, head, token, channel]."""
+    """One layer's attention in one call."""
 
     path: str  # of its module
     way: Way
-    tensors: dict[str, Tensor]
+    tensors: dict[str, Tensor]  # q and k, as [batch, head, token, channel]
     marks: dict[str, Mark | None]
     scale: float | None  # None if it was not seen
     dtype: torch.dtype | None  # of the layer's input
