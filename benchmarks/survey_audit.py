@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections import Counter
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Annotated
 
@@ -44,9 +45,16 @@ REPAIRS = {
     "nemotron": {"num_key_value_heads": 8},
     "zamba2": {"use_mem_rope": True},
 }
+QWEN4 = {
+    "partial_rotary_factor": 0.25,
+    "indexer_n_heads": 4,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 128,
+    "indexer_budget": 64,
+    "indexer_compress_ratio": 4,
+}
 for qwen in ("qwen4", "qwen4_exp", "qwen4_moe"):
-    REPAIRS[f"{qwen}_text"] = {"partial_rotary_factor": 0.25}
-    REPAIRS[qwen] = {"text_config": {"partial_rotary_factor": 0.25}}
+    REPAIRS |= {qwen: {"text_config": QWEN4}, f"{qwen}_text": QWEN4}
 # For each type that fails, the file in survey/reproducers/ that shows it without ropespec.
 CONFIRMED = {"bamba": "audit/bamba_decode", "minimax_m3_vl_text": "unread_rotary_dim"}
 
@@ -104,7 +112,7 @@ def main(
     verdicts = {}
     for name in filter(mentions_rope, types or MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
         try:
-            config = transformers.AutoConfig.for_model(name, **REPAIRS.get(name, {}))
+            config = transformers.AutoConfig.for_model(name, **deepcopy(REPAIRS.get(name, {})))
         except Exception as error:
             verdicts[name], detail = "undecided", f"it has no default config: {error}"
         else:

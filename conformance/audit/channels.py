@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from ropespec.conformance.audit.recorder import Attention
 from ropespec.oracle.evaluate.arrays import Integers
@@ -24,31 +25,33 @@ _ALIKE = 0.999
 class ChannelOrder:
     of: Mapping[str, Integers]  # for q and k: where each channel of the projection's head is
     seen: bool  # else it is the config's
+    gain: float = 1.0  # of the scores, from the factors on q and k before the rotation
 
 
 def channel_order(baseline: Attention, rope: Rope) -> ChannelOrder:
     pairs = pairs_of(rope)
-    queries = _sorted_by_source(baseline, "q", np.arange(rope.head_dim))
-    if queries is None:
+    if not (found := _source(baseline, "q", np.arange(rope.head_dim))):
         stated = np.arange(rope.head_dim)
         stated[pairs.read] = pairs.written
         return ChannelOrder({"q": stated, "k": stated}, seen=False)
     # Under MLA the rest of a key is from another projection, and a shared key is from none here.
-    keys, window = queries.copy(), np.sort(pairs.read.ravel())
-    if (own := _sorted_by_source(baseline, "k", queries[window])) is not None:
-        keys[window] = own
-    return ChannelOrder({"q": queries, "k": keys}, seen=True)
+    (queries, q_gain), window = found, np.sort(pairs.read.ravel())
+    keys = queries.copy()
+    keys[window], k_gain = _source(baseline, "k", queries[window]) or (queries[window], 1.0)
+    return ChannelOrder({"q": queries, "k": keys}, seen=True, gain=q_gain * k_gain)
 
 
-def _sorted_by_source(baseline: Attention, name: str, channels: Integers) -> Integers | None:
-    """These channels of the first head, in the order that some projection has them in."""
-    wanted = _unit_columns(baseline.tensors[name][:, 0][..., channels])
-    for projection in baseline.projections:
-        alike, columns = (wanted.T @ _unit_columns(projection)).abs().max(1)
+def _source(baseline: Attention, name: str, channels: Integers) -> tuple[Integers, float] | None:
+    """These channels of the first head in the order that some projection has them in, and how
+    many times larger they are than there."""
+    wanted = _columns(baseline.tensors[name][:, 0][..., channels])
+    for given in map(_columns, baseline.projections):
+        alike, columns = (normalize(wanted, dim=0).T @ normalize(given, dim=0)).abs().max(1)
         if alike.min() > _ALIKE and (columns.sort().values.diff() == 1).all():
-            return np.asarray(channels[columns.argsort().numpy()])
+            gain = float(wanted.norm() / given[:, columns].norm())
+            return channels[columns.argsort().numpy()], gain
     return None
 
 
-def _unit_columns(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.normalize(tensor.flatten(0, 1).double(), dim=0)
+def _columns(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.flatten(0, 1).double()

@@ -217,9 +217,20 @@ class LayerCall:
         stored = float(round_to(np.array(self.stated_scale), own))
         return scale == stored or abs(scale / self.stated_scale - 1) <= 4 * roundoff
 
+    @property
+    def _folded(self) -> bool:
+        """Whether the scale was put into q or k before the rotation, as ESM does.
+
+        Each of the two has then been rounded, as has its factor.
+        """
+        if not self.order or self.order.gain == 1:
+            return False
+        allowed = 4 * (self.precision.arithmetic or FLOAT32).roundoff
+        return abs(self._whole_scale * self.order.gain / self.stated_scale - 1) <= allowed
+
     def scale_finding(self, case: str) -> Finding:
         scale = self.actual.scale
-        if self._is_right_scale(scale) or self._is_right_scale(self._whole_scale):
+        if self._is_right_scale(scale) or self._is_right_scale(self._whole_scale) or self._folded:
             return Finding(case, "pass", grade=self.precision.name)
         if scale is None:
             return undecided(case, "no softmax was seen after the product of q and k")

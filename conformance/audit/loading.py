@@ -65,7 +65,7 @@ def audit_shrunken(config: Any, dtype: torch.dtype | None, device: torch.device)
 
 
 def _config(keys: dict[str, Any]) -> Any:
-    name = keys.get("model_type")
+    name = str(keys.get("model_type"))
     if name not in transformers.CONFIG_MAPPING:
         raise InputError(
             f"transformers {transformers.__version__} has no model_type {name}, and code that "

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import eager_mask
 
 from ropespec.conformance.audit.dataflow import Dataflow, Mark, Stage, tensors_in
 
@@ -74,7 +75,7 @@ class Recorder:
         self._random = torch.Generator()
 
         AttentionInterface.register(_IMPLEMENTATION, _interface)
-        AttentionMaskInterface.register(_IMPLEMENTATION, AttentionMaskInterface()["eager"])
+        AttentionMaskInterface.register(_IMPLEMENTATION, eager_mask)
         model.register_forward_pre_hook(self._begin, with_kwargs=True)
         for module in self._paths:
             module.training = False

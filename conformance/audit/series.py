@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import GenerationConfig
 
 from ropespec.oracle.evaluate.arrays import Integers
 from ropespec.spec.rope import Rope
@@ -48,10 +49,9 @@ class Series:
             cache = {cache_name: output[cache_name]}
 
     def _generate(self, model: Any, device: torch.device) -> None:
-        from transformers import GenerationConfig
-
         # The model's own may ask for beams, a quantised cache or a compiled step.
-        model.generation_config = GenerationConfig(max_new_tokens=len(self.names), pad_token_id=0)
+        plain = GenerationConfig(max_new_tokens=len(self.names), pad_token_id=0)  # type: ignore[no-untyped-call]
+        model.generation_config = plain
         ones = torch.ones(self.positions[0].shape, dtype=torch.long, device=device)
         model.generate(input_ids=ones, attention_mask=ones.clone(), use_cache=True)
 

@@ -89,7 +89,12 @@ def _mla_widths(reading: Reading) -> tuple[ConfigValue, ConfigValue]:
     head = ConfigValue(passed.value + rotated.value, " + ".join(origins))
     # MLA configs measure the fraction against the rotated part, or against the whole head.
     fraction, width = _fraction(reading), reading.at_top("rotary_dim")
-    if fraction and fraction.value != 1 and int(head.value * fraction.value) != rotated.value:
+    wholes = [head, *filter(None, [_size(reading, "head_dim")])]
+    if (
+        fraction
+        and fraction.value != 1
+        and all(int(w.value * fraction.value) != rotated.value for w in wholes)
+    ):
         raise InputError(f"{rotated} and {fraction} disagree")
     if width and width.value != rotated.value:
         raise InputError(f"{rotated} and {width} disagree")

@@ -204,4 +204,5 @@ def _overrides(top: Keys, layer_type: str | None) -> dict[str, ConfigValue]:
 
 
 def _shapes_rope(key: str) -> bool:
-    return "rope" in key or "rotary" in key or any(key in SPELLINGS[k] for k in _WIDTH_KEYS)
+    widths = ("qk_nope_head_dim", *(name for k in _WIDTH_KEYS for name in SPELLINGS[k]))
+    return "rope" in key or "rotary" in key or key in widths

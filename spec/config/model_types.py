@@ -42,6 +42,8 @@ class ModelType:
     rope_types: Mapping[str, str] = field(default_factory=dict)
     # The values without which the model has no RoPE.
     requires: Mapping[str, Any] = field(default_factory=dict)
+    # The keys that transformers saves in place of those that only this type has.
+    needs: list[str] = field(default_factory=list)
     # The key that sets the softmax scale, or the scale itself. None is 1 / sqrt(head_dim).
     softmax_scale: str | float | None = None
     # False where the code gives each query head a key head, whatever the config says.

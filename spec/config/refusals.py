@@ -81,6 +81,8 @@ def _check_rope_is_on(whole: Reading) -> None:
     for key, needed in kind.requires.items():
         if key not in whole.top or whole.top[key].value != needed:
             raise InputError(f"model_type {kind.name} has no RoPE unless {key} is {needed!r}")
+    if absent := [key for key in kind.needs if key not in whole.top]:
+        raise InputError(f"model_type {kind.name} needs {absent[0]}, which transformers saves")
     # Without a model_type, alibi is how Rope.to_config spells ALiBi.
     alibi = agreed(whole.top, ["alibi"]) if kind.name else None
     if alibi and alibi.value:

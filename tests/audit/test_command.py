@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import ropespec
 from ropespec.cli import app
+from ropespec.conformance.audit.loading import audit_shrunken
 from ropespec.conformance.report.html import page
 from ropespec.conformance.report.markdown import markdown
 from ropespec.spec.validation import InputError
@@ -107,6 +108,14 @@ def test_a_large_model_from_its_config_alone(keys, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(keys | depth.get(keys["model_type"], {})))
     result = audit(tmp_path / "config.json", "--dtype", "bfloat16")
     assert result.exit_code == 0 and "The weights are random" in result.stdout, result.stdout
+
+
+@slow
+def test_mla_whose_local_layers_have_wider_heads():
+    config = transformers.AutoConfig.for_model("dots3_note_text", num_hidden_layers=3)
+    assert audit_shrunken(config, None, torch.device("cpu"))
+    with pytest.raises(InputError, match="needs per_layer_config"):
+        ropespec.read_model({"model_type": "dots3_note_text"})
 
 
 @pytest.mark.network

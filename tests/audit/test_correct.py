@@ -27,6 +27,7 @@ slow = pytest.mark.slow
 NO_GROUPS = {"num_key_value_heads": (), "head_dim": ()}
 TEMPERATURE = YARN | {"llama_4_scaling_beta": 0.3, "max_position_embeddings": 4096}
 EXPERTS = {"num_local_experts": 2, "intermediate_size_mlp": 16}
+NARROW_ERGO = {"num_dense_blocks": 2, "first_dense_intermediate_size": 16}
 
 MODELS = {
     "yarn": ("llama", {"rope_parameters": YARN}),
@@ -44,6 +45,7 @@ MODELS = {
     "complex table": ("llama4_text", EXPERTS | {"no_rope_layers": [1, 0]}),
     "hybrid": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
     "partial": ("phi", {}),
+    "fused projection": ("ergo", MIXED | NARROW_ERGO),
     "own attention": ("gpt_neox_japanese", NO_GROUPS),
 }
 
@@ -108,6 +110,15 @@ def test_an_encoder_passes_without_decoding():
     config = transformers.ModernBertConfig(**SIZES, cls_token_id=1, sep_token_id=2)
     report = ropespec.audit(transformers.ModernBertModel(config))
     assert report and "decoding, as the model returns no cache" in report.not_tested
+
+
+@slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_the_softmax_scale_may_be_put_into_q_before_the_rotation(dtype):
+    keys = SIZES | {"position_embedding_type": "rotary", "hidden_size": 96, "head_dim": 24}
+    config = transformers.EsmConfig(**keys | {"num_key_value_heads": 4})
+    report = ropespec.audit(transformers.AutoModel.from_config(config, dtype=dtype))
+    assert report, repr(report)
 
 
 @slow

@@ -12,7 +12,9 @@ from config.transformers_reference import modeling
 from ropespec.spec.config import read_model
 from ropespec.spec.config.model_types import table
 
-TYPES = [name for name in table()["types"] if name != "FluxTransformer2DModel"]
+# tests/audit holds the last two to their code.
+ELSEWHERE = ("FluxTransformer2DModel", "dots3_note_text", "ergo")
+TYPES = [name for name in table()["types"] if name not in ELSEWHERE]
 MLA_TYPES = [name for name in TYPES if "qk_rope_head_dim" in table()["types"][name]["defaults"]]
 
 INDEXER = {

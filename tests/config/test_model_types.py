@@ -20,6 +20,7 @@ from ropespec.spec.validation import InputError
 
 # These build their tables in other ways, and have tests of their own.
 TABLE_FREE = {"gptj", "codegen", "roformer", "FluxTransformer2DModel"}
+TABLE_FREE |= {"dots3_note_text"}  # which has no defaults, and is held to its code by an audit
 TYPES = [name for name in table()["types"] if name not in TABLE_FREE]
 
 # Classes whose own defaults have no RoPE, or an odd width, or keys that disagree on it.
