@@ -7,7 +7,6 @@ import copy
 import shlex
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,7 +16,8 @@ from ropespec.conformance.audit.run import audit_model
 from ropespec.conformance.audit.shrinking import shrunken_configs
 from ropespec.conformance.report import Report
 from ropespec.spec.config import read_model
-from ropespec.spec.config.sources import decode, load
+from ropespec.spec.config.model import CONFIG
+from ropespec.spec.config.sources import Document, decode, load
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.validation import InputError, one_of
 
@@ -30,15 +30,20 @@ _RANDOM = (
 
 def audit_named(source: str, dtype: str | None, device: str | None, random_weights: bool) -> Report:
     stated, document = read_model(source), load(source)
-    config = _config(decode(document.content))
+    if stated.format != CONFIG:
+        raise InputError(
+            f"{source} is in the format {stated.format}, and audit takes a transformers model: "
+            "compare the two with ropespec diff"
+        )
+    config, weights = _config(decode(document.content)), _weights(source, document)
     chosen = getattr(torch, one_of("--dtype", dtype, FORMATS)) if dtype else None
     place = _device(device or "cpu")
-    if random_weights or document.record or not _has_weights(source):
+    if random_weights or not weights:
         report = audit_shrunken(config, chosen, place)
         report = replace(report, notes=(_RANDOM, *report.notes))
     else:
         # The file is what the model should follow, whatever transformers made of it.
-        report = audit_model(_pretrained(source, config, chosen).to(place), stated)
+        report = audit_model(_pretrained(weights, config, chosen).to(place), stated)
     options = {"--dtype": dtype, "--device": device}
     words = [word for option, value in options.items() if value for word in (option, value)]
     words += ["--random-weights"] * random_weights
@@ -93,12 +98,15 @@ def _device(name: str) -> torch.device:
         raise InputError(f"--device {name}: {_brief(error)}") from None
 
 
-def _has_weights(source: str) -> bool:
-    """A model on the hub is taken to have them."""
-    path = Path(source).expanduser()
-    if not path.exists():
-        return True
-    return path.is_dir() and any(file.suffix in (".safetensors", ".bin") for file in path.iterdir())
+def _weights(source: str, document: Document) -> str | None:
+    """The hub's id or the folder to load, unless only a config was named."""
+    if document.from_hub:
+        return source
+    if not document.path or source.endswith(".json"):
+        return None
+    folder = document.path.parent
+    stored = any(file.suffix in (".safetensors", ".bin") for file in folder.iterdir())
+    return str(folder) if stored else None
 
 
 def _class_of(config: Any, named: bool) -> Any:
@@ -122,7 +130,7 @@ def _pretrained(source: str, config: Any, dtype: torch.dtype | None) -> Any:
     kind = _class_of(config, named=True)
     try:
         return kind.from_pretrained(
-            Path(source).expanduser() if source.startswith("~") else source,
+            source,
             config=config,
             dtype=dtype or "auto",
             attn_implementation="eager",

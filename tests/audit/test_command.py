@@ -88,6 +88,9 @@ def test_bad_input_is_refused_with_its_cause(tmp_path):
         audit("phi-2", "--device", "abacus")
     with pytest.raises(InputError, match="more than 512 layers"):
         audit(saved(tmp_path, num_hidden_layers=10**6), "--random-weights")
+    (tmp_path / "params.json").write_text('{"dim": 64, "n_heads": 4, "n_layers": 1}')
+    with pytest.raises(InputError, match="ropespec diff"):
+        audit(tmp_path / "params.json")
     (saved(tmp_path) / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="could not be loaded"):
         audit(tmp_path)
