@@ -46,6 +46,8 @@ def _source(baseline: Attention, name: str, channels: Integers) -> tuple[Integer
     many times larger they are than there."""
     wanted = _columns(baseline.tensors[name][:, 0][..., channels])
     for given in map(_columns, baseline.projections):
+        if len(given) != len(wanted):  # such as with keys that stand for no one token
+            continue
         alike, columns = (normalize(wanted, dim=0).T @ normalize(given, dim=0)).abs().max(1)
         if alike.min() > _ALIKE and (columns.sort().values.diff() == 1).all():
             gain = float(wanted.norm() / given[:, columns].norm())

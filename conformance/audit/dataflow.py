@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 
-class Stage(IntEnum):
+class RotationStage(IntEnum):
     TABLE = 0
     TERM = 1  # a product of data with a cosine or a sine
     ROTATED = 2
@@ -23,7 +23,7 @@ class Stage(IntEnum):
 
 @dataclass(frozen=True)
 class Mark:
-    stage: Stage
+    stage: RotationStage
     # The constant that was left out after the rotation, and how many channels it multiplied.
     factor: float = 1.0
     width: int = 0
@@ -102,11 +102,13 @@ class Dataflow(TorchFunctionMode):
             if not (mark := self.mark_of(value)):
                 continue
             constant = isinstance(gain, int | float) and gain > 0
-            if mark.stage == Stage.TABLE:
+            if mark.stage == RotationStage.TABLE:
                 # An amplitude that a layer puts into the table belongs to the rotation.
                 left_out = constant and self._baseline
             else:
-                left_out = mark.stage == Stage.ROTATED and (constant or self._is_gain(gain, value))
+                left_out = mark.stage == RotationStage.ROTATED and (
+                    constant or self._is_gain(gain, value)
+                )
             if left_out:
                 if constant:
                     factor = mark.factor * (gain if name in _PRODUCTS else 1 / gain)
@@ -122,7 +124,7 @@ class Dataflow(TorchFunctionMode):
         mark = self.mark_of(gain)
         return (
             isinstance(gain, torch.Tensor)
-            and not (gain.is_complex() or (mark and mark.stage != Stage.CHANGED))
+            and not (gain.is_complex() or (mark and mark.stage != RotationStage.CHANGED))
             and torch.broadcast_shapes(gain.shape, value.shape) == value.shape  # type: ignore[no-untyped-call]
             and bool((gain > 0).all())
         )
@@ -130,12 +132,12 @@ class Dataflow(TorchFunctionMode):
 
 def _mark_after(name: str, operands: Sequence[torch.Tensor], marks: Sequence[Mark]) -> Mark:
     latest = max(marks, key=lambda mark: mark.stage)
-    tables = sum(mark.stage == Stage.TABLE for mark in marks)
+    tables = sum(mark.stage == RotationStage.TABLE for mark in marks)
     if name in (*_PRODUCTS, "addcmul") and 0 < tables < len(operands):
         whole = name == "addcmul" or any(operand.is_complex() for operand in operands)
-        return Mark(Stage.ROTATED if whole else Stage.TERM)
-    if name in _SUMS and latest.stage == Stage.TERM:
-        return Mark(Stage.ROTATED)
-    if latest.stage == Stage.ROTATED and name not in _MOVES and name not in _SUMS:
-        return Mark(Stage.CHANGED, changed_by=name)
+        return Mark(RotationStage.ROTATED if whole else RotationStage.TERM)
+    if name in _SUMS and latest.stage == RotationStage.TERM:
+        return Mark(RotationStage.ROTATED)
+    if latest.stage == RotationStage.ROTATED and name not in _MOVES and name not in _SUMS:
+        return Mark(RotationStage.CHANGED, changed_by=name)
     return latest

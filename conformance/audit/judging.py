@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.conformance.audit.channels import ChannelOrder
-from ropespec.conformance.audit.dataflow import Stage
-from ropespec.conformance.audit.layers import Expected
+from ropespec.conformance.audit.dataflow import RotationStage
+from ropespec.conformance.audit.layers import LayerRule
 from ropespec.conformance.audit.recorder import Attention
 from ropespec.conformance.finding import Finding, Violation
 from ropespec.conformance.frameworks import to_numpy
@@ -96,7 +96,7 @@ class LayerCall:
 
     baseline: Attention
     actual: Attention
-    expected: Expected
+    expected: LayerRule
     order: ChannelOrder | None  # None if the layer does not rotate
     tables: Tables
 
@@ -187,7 +187,7 @@ class LayerCall:
             assert finding.violation
             violation = replace(finding.violation, follows=())
             return replace(finding, violation=violation), sample
-        if changed := next((m for m in marks if m and m.stage == Stage.CHANGED), None):
+        if changed := next((m for m in marks if m and m.stage == RotationStage.CHANGED), None):
             why = f"after the rotation comes {changed.changed_by}, which the audit cannot undo"
             return undecided(sample.case, why), sample
         if not all(marks) and sample.right_but_for_a_gain():

@@ -9,7 +9,7 @@ _WITHOUT_ATTENTION = ("linear_attention", "mamba", "conv", "recurrent", "mlp", "
 
 
 @dataclass(frozen=True)
-class Expected:
+class LayerRule:
     layer: Layer  # for one that does not rotate, only its softmax scale counts
     rotates: bool
 
@@ -32,7 +32,7 @@ class Schedule:
         crosses = number in (getattr(self.config, "cross_attention_layers", None) or ())
         return not crosses and self.layer_type(number) not in _WITHOUT_ATTENTION
 
-    def expected(self, number: int) -> Expected:
+    def expected(self, number: int) -> LayerRule:
         kind = self.layer_type(number)
         layers = self.stated.layers
         own = [layer for layer in layers if kind is None or layer.layer_type in (None, kind)]
@@ -44,4 +44,4 @@ class Schedule:
             dense = self._entry(number, "mlp_layer_types") == "dense"
             forced = dense and self.config.prefix_dense_sliding_window_pattern == 1
             rotates = forced or kind == "sliding_attention"
-        return Expected((own or layers)[0], rotates)
+        return LayerRule((own or layers)[0], rotates)

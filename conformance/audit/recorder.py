@@ -12,7 +12,7 @@ from torch.nn import Module
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
-from ropespec.conformance.audit.dataflow import Dataflow, Mark, Stage, tensors_in
+from ropespec.conformance.audit.dataflow import Dataflow, Mark, RotationStage, tensors_in
 
 # How a module computes attention, from the surest sign of it to the least sure.
 Way = Literal["interface", "sdpa", "matmul"]
@@ -57,7 +57,7 @@ class _Frame:
     scores: Attention | None = None  # recorded from a matrix product
 
 
-class Recorder:
+class AttentionRecorder:
     """It changes the model, so it is for use within `state.restored`.
 
     Attention is never computed, and each attention module gets seeded random input. So a layer
@@ -161,7 +161,7 @@ class Recorder:
             cosines = int(two_tables and parts[1].float().sum() > parts[0].float().sum())
             parts = [torch.full_like(part, rank == cosines) for rank, part in enumerate(parts)]
         for part in parts:
-            self._flow.marks[part] = Mark(Stage.TABLE)
+            self._flow.marks[part] = Mark(RotationStage.TABLE)
         return parts[0] if complex_table else tuple(parts)
 
     def _record(self, way: Way, q: Tensor, k: Tensor, scale: float | None) -> Attention:

@@ -14,7 +14,7 @@ from ropespec.conformance.audit import causes
 from ropespec.conformance.audit.channels import ChannelOrder, channel_order
 from ropespec.conformance.audit.judging import LayerCall, Sample, Tables, undecided
 from ropespec.conformance.audit.layers import Schedule
-from ropespec.conformance.audit.recorder import Attention, Forward, Recorder
+from ropespec.conformance.audit.recorder import Attention, AttentionRecorder, Forward
 from ropespec.conformance.audit.series import FIRST_CALL, Series, context_of_all, device_of, plan
 from ropespec.conformance.audit.state import restored
 from ropespec.conformance.diagnosis.result import Diagnosis
@@ -92,7 +92,7 @@ class Audit:
         if "position_ids" not in inspect.signature(model.forward).parameters:
             return f"{type(model).__name__} takes no position_ids"
         self._note_limits()
-        recorder = Recorder(model, {rope.head_dim for rope in ropes})
+        recorder = AttentionRecorder(model, {rope.head_dim for rope in ropes})
         try:
             with recorder.recording(baseline=True) as forwards:
                 FIRST_CALL.run(model)
@@ -123,7 +123,8 @@ class Audit:
             self.not_tested.append("what a call keeps of a longer one before it")
         if any(rope.axes for rope in ropes):
             self.not_tested.append("the positions that images are given")
-        base = vars(config).get("rope_theta")
+        # In most types, setting it has no effect since transformers 5.
+        base = None if hasattr(type(config), "rope_theta") else vars(config).get("rope_theta")
         if isinstance(base, int | float) and all(rope.base != base for rope in ropes):
             why = f"config.rope_theta is {base:g}, which is not the base in config.rope_parameters"
             self.findings[None].append(undecided("config", why))
@@ -141,7 +142,7 @@ class Audit:
                 why = "in some layers, no attention was captured"
                 self.findings[number].append(undecided(f"layer-{number}/capture", why))
 
-    def _run_series(self, recorder: Recorder, series: Series) -> None:
+    def _run_series(self, recorder: AttentionRecorder, series: Series) -> None:
         runs: list[list[Forward]] = []
         try:
             for baseline in (True, False):
