@@ -35,6 +35,7 @@ class KernelResult:
     unplanned: tuple[str, ...] = ()  # claims that no case can test
     limits: Mapping[str, object] = field(default_factory=dict)  # that are declared, by option
     advice: str | None = None  # the limit to declare, if the failures all lie past one
+    stages: tuple[str, ...] = ()  # of a fused kernel
     # Of an audit: the model's class and dtype, and its layers.
     subject: str | None = None
     layers: tuple[LayerResult, ...] = ()

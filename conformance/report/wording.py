@@ -39,7 +39,8 @@ def standing(report: KernelResult) -> str:
         return f"{report.subject}, ran on {report.ran_on}"
     grade = f"grade {report.grade}" if report.grade else "no grade"
     limits = ", ".join(f"{name}={value}" for name, value in report.limits.items()).replace("'", '"')
-    where = f"{report.scope} scope, ran on {report.ran_on}"
+    fused = f" with {' + '.join(report.stages)}" * bool(report.stages)
+    where = f"{report.scope} scope{fused}, ran on {report.ran_on}"
     return f"{where}, {grade} (declared {report.precision})" + f", within {limits}" * bool(limits)
 
 
@@ -75,7 +76,10 @@ def numbers(violation: Violation, element: Element) -> str:
 
 def clauses(violation: Violation) -> list[str]:
     """The broken rule, and then the clauses that give this case its expected value."""
-    return [violation.clause, *(c for c in violation.follows if c not in _ALWAYS)]
+    return [
+        violation.clause,
+        *(c for c in violation.follows if c not in (*_ALWAYS, violation.clause)),
+    ]
 
 
 def details(finding: Finding) -> list[tuple[str, str]]:
