@@ -70,6 +70,8 @@ def assert_conforms(
     """Raise AssertionError unless `actual` is `x` rotated, within the profile's budget."""
     __tracebackhide__ = True
     profile = PROFILES[one_of("precision", precision, PROFILES)]
+    if (framework := owner_of(actual)) and framework.flushes_subnormals:
+        profile = replace(profile, flushes=True)
     data, places = _call(x, positions, rope, layout)
     format = FORMATS[one_of("dtype of x", data.dtype.name, FORMATS)]
     result, shape = to_numpy(actual), from_canonical(data, layout).shape

@@ -21,8 +21,9 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__ropespec_kernel__"
 _SIGNATURE_OPTIONS = [each.name for each in fields(Signature) if each.name != "parameters"]
+_OF_FRAMEWORK = ("modes", "has_strides", "compiler", "usually_compiled")
 _CAPABILITY_OPTIONS = [
-    each.name for each in fields(Capabilities) if each.name not in ("module", "modes")
+    each.name for each in fields(Capabilities) if each.name not in ("module", *_OF_FRAMEWORK)
 ]
 OPTIONS = (*_SIGNATURE_OPTIONS, *_CAPABILITY_OPTIONS, "precision", "framework", "device", "model")
 
@@ -126,9 +127,8 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
     signature = Signature(frozenset(parameters + (constructor or ())), **chosen(_SIGNATURE_OPTIONS))
     framework = frameworks.load(options.get("framework", frameworks.DEFAULT))
     is_module = inspect.isclass(target) and framework.is_module(target)
-    capabilities = Capabilities(
-        module=is_module, modes=framework.modes, **chosen(_CAPABILITY_OPTIONS)
-    )
+    given = {name: getattr(framework, name) for name in _OF_FRAMEWORK}
+    capabilities = Capabilities(module=is_module, **given, **chosen(_CAPABILITY_OPTIONS))
     capabilities.check_against(signature)
     if capabilities.backward and not framework.has_gradients:
         raise InputError(f"backward=True claims gradients, and {framework.name} has none")

@@ -1,7 +1,12 @@
-"""Finds the kernels that a TARGET names: `file.py`, `file.py:name` or `package.module:name`."""
+"""Finds the kernels that a TARGET names: `file.py`, `file.py:name` or `package.module:name`.
 
+With a preset that knows its C signature, it may also be `library.so:name`.
+"""
+
+import ctypes
 import importlib
 import importlib.util
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -11,11 +16,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ropespec.conformance import backends, frameworks
+from ropespec.conformance import backends, frameworks, presets
 from ropespec.conformance.backends.machine import concerns_the_device
 from ropespec.conformance.kernel import Kernel, declaration_of
 from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError
+
+_SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$")
 
 
 def kernel_of(target: object, like: str | None = None) -> Kernel:
@@ -25,8 +32,6 @@ def kernel_of(target: object, like: str | None = None) -> Kernel:
     if not callable(target):
         raise InputError(f"a kernel must be callable, and this is a {type(target).__name__}")
     if like:
-        from ropespec.conformance import presets  # which are torch code
-
         return presets.like(like, target)
     if declared := declaration_of(target):
         return declared
@@ -53,6 +58,8 @@ def load_members(target: str) -> tuple[str, dict[str, Any]]:
     source, _, name = target.rpartition(":")
     if not source or name.endswith(".py"):
         source, name = target, ""
+    if _SHARED_LIBRARY.search(source) and Path(source).is_file():
+        return source, {name: _native(source, name)}
     module = import_source(source)
     if name:
         member: Any = module
@@ -68,6 +75,15 @@ def load_members(target: str) -> tuple[str, dict[str, Any]]:
     raise InputError(
         f"{source} declares no kernel: use @ropespec.kernel, or {source}:name with --like"
     )
+
+
+def _native(library: str, name: str) -> Any:
+    if not name:
+        raise InputError(f"name the library's function, as in {library}:ggml_rope_ext --like ggml")
+    try:
+        return ctypes.CDLL(str(Path(library).absolute()))[name]
+    except (OSError, AttributeError) as error:
+        raise InputError(f"cannot load {name} from {library}: {error}") from None
 
 
 def _declared_in(module: ModuleType) -> dict[str, Any]:

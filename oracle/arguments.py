@@ -2,7 +2,7 @@
 that turns them into a kernel's arguments, and back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from ropespec.oracle.angles import per_pair
 from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers
-from ropespec.oracle.geometry import first_columns, from_canonical, table_columns, to_canonical
+from ropespec.oracle.geometry import (
+    first_columns,
+    from_canonical,
+    pairs_of,
+    table_columns,
+    to_canonical,
+)
+from ropespec.oracle.grids import grid_positions
 from ropespec.oracle.rounding import numpy_dtype
 from ropespec.spec.call.invocation import Sizes
 from ropespec.spec.call.parameters import OF_KEYS, POSITIONS, TABLES, WEIGHTS
@@ -38,8 +45,10 @@ class Inputs:
     lengths: Integers | None = None  # of the sequences, for a kernel that takes cu_seqlens
     # Cosines and sines, or angles alone, with one column for each pair: [batch, 1, token, pair],
     # or [row, pair] for a whole cache. A cache is large, so these may be in any dtype.
+    # A full table has cosines and sines for the pairs' first channels, and then for their second.
     table: tuple[NDArray[Any], ...] = ()
     repeated: bool = False  # as in `Rotated`, which can then judge many heads cheaply
+    grids: Integers | None = None  # [grid, axis], for a kernel that takes `grid`
 
     def positions_of(self, name: str) -> Floats:
         """Those of a tensor's tokens."""
@@ -59,6 +68,14 @@ class Inputs:
     def sequence_of_token(self) -> Integers | None:
         lengths = self.lengths
         return None if lengths is None else np.repeat(np.arange(len(lengths)), lengths)
+
+    @property
+    def by_channel(self) -> bool:
+        return len(self.table) == 4
+
+    def of_sides(self, cos: int, sin: int) -> "Inputs":
+        """With an ordinary table, made of a full one's entries for first (0) or second channels."""
+        return replace(self, table=(self.table[2 * cos], self.table[2 * sin + 1]))
 
     def entries(self, rows: Floats | None = None) -> list[Floats]:
         """The table for each token. From a whole cache, `rows` may replace the true positions."""
@@ -80,6 +97,8 @@ class Inputs:
         shapes = [tensor.shape for tensor in self.data.values()]
         rows, tokens = self.positions["positions"].shape[-2:]
         batch = shapes[0][0] if shapes else rows
+        if self.grids is not None and self.signature.packed:
+            batch = len(self.grids)
         return Sizes(
             batch if self.lengths is None else len(self.lengths),
             tokens,
@@ -100,6 +119,8 @@ def encode(inputs: Inputs, index_dtype: str = "int64") -> Arguments:
         arguments[name] = positions[..., 0, :] if signature.packed else positions
     if signature.takes("offsets"):
         arguments["offsets"] = inputs.offsets
+    if inputs.grids is not None:
+        arguments["grid"] = inputs.grids
     if inputs.lengths is not None:
         arguments["cu_seqlens"] = np.cumsum([0, *inputs.lengths])
 
@@ -125,11 +146,13 @@ def decode(
     }
     bounds = arguments.get("cu_seqlens")
     lengths = None if bounds is None else np.diff(bounds).astype(np.int64)
+    if (grids := arguments.get("grid")) is not None:
+        positions["positions"] = grid_positions(grids, signature.merge, signature.packed)
     if "positions" not in positions and signature.data:
         tokens = data[signature.data[0]].shape[2]
         positions["positions"] = consecutive(arguments.get("offsets"), tokens, lengths)
     table = _decode_table(arguments, signature, rope)
-    return Inputs(signature, rope, format, data, positions, lengths, table)
+    return Inputs(signature, rope, format, data, positions, lengths, table, grids=grids)
 
 
 def consecutive(offsets: NDArray[Any] | None, tokens: int, lengths: Integers | None) -> Floats:
@@ -150,7 +173,10 @@ def _encode_table(inputs: Inputs) -> Arguments:
         parts = [from_canonical(part, signature.table_axes) for part in parts]
     if signature.takes("cos_sin"):
         return {"cos_sin": np.concatenate(parts, -1)}
-    if signature.table != "compact":  # which needs no copy
+    if signature.full_table:  # an ordinary table is one whose two sides are the same
+        order = np.argsort(pairs_of(inputs.rope).read, axis=None)
+        parts = [np.concatenate([parts[n], parts[n - 2]], -1).take(order, -1) for n in (0, 1)]
+    elif signature.table != "compact":  # which needs no copy
         columns = table_columns(signature.table, inputs.rope.rotary_dim)
         parts = [part.take(columns, -1) for part in parts]
     if signature.takes("freqs_cis"):
@@ -166,6 +192,9 @@ def _decode_table(
         parts = parts[0].real, parts[0].imag
     if signature.takes("cos_sin"):
         parts = np.split(parts[0], 2, -1)
+    elif signature.full_table:
+        read = pairs_of(rope).read
+        parts = [part[..., side] for side in read - read.min() for part in parts]
     elif signature.table != "compact":
         parts = [part[..., first_columns(signature.table, rope.rotary_dim)] for part in parts]
     if signature.whole_cache:

@@ -1,6 +1,7 @@
 """Positions with several axes: each pair takes its position from one of them."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from sympy import And, Eq, Mod, Piecewise
@@ -14,6 +15,9 @@ axis = integer("axis", "the axis whose position the pair takes")
 n_0 = integer("n_0", "the number of pairs on the first axis")
 n_1 = integer("n_1", "the number of pairs on the second axis")
 n_2 = integer("n_2", "the number of pairs on the third axis, or 0")
+section = integer("section", "the index of the block that holds the pair")
+section_start = integer("section_start", "the first pair of that block")
+section_pairs = integer("section_pairs", "the number of pairs in that block")
 
 BLOCKED = Clause(
     "axes.blocked",
@@ -51,6 +55,35 @@ ALTERNATING = Clause(
     {e: 2 * either(Eq(axis, 0), 2 * i, 2 * (i - n_0) + 1) / r},
 )
 
+MANY_BLOCKS = Clause(
+    "axes.many-blocks",
+    "Four axes or more take a block of pairs each, in order, as fewer do. A block may be empty.",
+    {axis: section},
+)
+
+MANY_LADDERS = Clause(
+    "axes.many-ladders",
+    "Each of those blocks has a whole ladder of its own, as in FLUX.2.",
+    {e: (i - section_start) / section_pairs},
+)
+
+INTERLEAVED_GGML = Clause(
+    "axes.interleaved.ggml",
+    "Interleaved M-RoPE on four axes, as in ggml: three take turns for as long as their sections "
+    "last, and the fourth takes the rest, even if its own section is 0.",
+    {
+        axis: Piecewise(
+            (0, And(Eq(Mod(i, 3), 0), i < 3 * n_0)),
+            (1, And(Eq(Mod(i, 3), 1), i < 3 * n_1)),
+            (2, And(Eq(Mod(i, 3), 2), i < 3 * n_2)),
+            (3, True),
+        )
+    },
+)
+
+# Up to this many axes, the clauses name each one's size. With more, each pair is told its block.
+_NAMED = 3
+
 
 class Axes:
     """How the pairs are shared among the axes."""
@@ -68,12 +101,18 @@ class Axes:
         raise NotImplementedError
 
     def values(self, rotary_dim: int) -> Values:
-        return dict(zip((n_0, n_1, n_2), (*self.pairs(rotary_dim), 0), strict=False))
+        sizes = self.pairs(rotary_dim)
+        if MANY_BLOCKS not in self.clauses:
+            return dict(zip((n_0, n_1, n_2), (*sizes, 0), strict=False))
+        blocks = zip(range(len(sizes)), accumulate(sizes, initial=0), sizes, strict=False)
+        of_pairs = [each for each in blocks for _ in range(each[-1])]
+        columns = zip(*of_pairs, strict=True)
+        return dict(zip((section, section_start, section_pairs), columns, strict=True))
 
 
 @dataclass(frozen=True)
 class MRope(Axes):
-    """One ladder shared by two or three axes. `sections` counts pairs."""
+    """One ladder shared by two axes or more. `sections` counts pairs."""
 
     sections: tuple[int, ...]
     interleaved: bool = False
@@ -81,11 +120,13 @@ class MRope(Axes):
     def __post_init__(self) -> None:
         settle(self, sections=_per_axis("mrope_section", self.sections))
         flag("mrope_interleaved", self.interleaved)
-        if self.interleaved and len(self.sections) != 3:
-            raise InputError("interleaved M-RoPE needs three sections")
+        if self.interleaved and len(self.sections) not in (3, 4):
+            raise InputError("interleaved M-RoPE needs three sections, or ggml's four")
 
     @property
     def clauses(self) -> tuple[Clause, ...]:
+        if len(self.sections) > _NAMED:
+            return (INTERLEAVED_GGML if self.interleaved else MANY_BLOCKS,)
         return (INTERLEAVED if self.interleaved else BLOCKED,)
 
     def pairs(self, rotary_dim: int) -> tuple[int, ...]:
@@ -102,7 +143,7 @@ class MRope(Axes):
 
 @dataclass(frozen=True)
 class Axial(Axes):
-    """A ladder for each of two or three axes. `widths` counts channels."""
+    """A ladder for each of two axes or more. `widths` counts channels."""
 
     widths: tuple[int, ...]
 
@@ -111,7 +152,7 @@ class Axial(Axes):
 
     @property
     def clauses(self) -> tuple[Clause, ...]:
-        return (BLOCKED, AXIAL)
+        return (MANY_BLOCKS, MANY_LADDERS) if len(self.widths) > _NAMED else (BLOCKED, AXIAL)
 
     def pairs(self, rotary_dim: int) -> tuple[int, ...]:
         if sum(self.widths) != rotary_dim or any(width % 2 for width in self.widths):
@@ -142,7 +183,8 @@ class AlternatingAxes(Axes):
 
 
 def _per_axis(name: str, sizes: object) -> tuple[int, ...]:
-    checked = tuple(whole(name, size, high=MAX_WIDTH) for size in listed(name, sizes))
-    if len(checked) not in (2, 3):
-        raise InputError(f"{name} must list two or three axes, not {len(checked)}")
-    return checked
+    given = listed(name, sizes)
+    if len(given) < 2:
+        raise InputError(f"{name} must list two axes or more, not {len(given)}")
+    fewest = 0 if len(given) > _NAMED else 1  # ggml always lists four, and leaves some unused
+    return tuple(whole(name, size, fewest, MAX_WIDTH) for size in given)

@@ -76,6 +76,12 @@ TABLE_FORMS = {
     ),
 }
 
+FULL_TABLE = Clause(
+    "table.full",
+    "One column for each rotated channel, in the channels' order. u_out is computed with the "
+    "entries of u's channel and v_out with those of v's, which may differ.",
+)
+
 WEIGHTS = Clause(
     "pairing.weights",
     "To serve a checkpoint under the other pairing, the rows of its query and key projections "

@@ -78,6 +78,7 @@ class Precision:
     table: Format | None
     arithmetic: Format | None
     fast: bool = False  # hardware pow, sin and cos, and flush to zero
+    flushes: bool = False  # to zero, in formats of float32's range or more, as XLA does
 
     @property
     def clauses(self) -> tuple[Clause, ...]:
@@ -99,7 +100,8 @@ class Precision:
         ):
             roundoff = 0.0 if source and target.holds(source) else target.roundoff
             values[stage.eps] = roundoff
-            values[stage.eta] = target.smallest_normal * (1.0 if self.fast else roundoff)
+            flushed = self.fast or (self.flushes and target.min_exponent <= FLOAT32.min_exponent)
+            values[stage.eta] = target.smallest_normal * (1.0 if flushed else roundoff)
         return values
 
 

@@ -22,8 +22,8 @@ def _axis_and_depth(config, pair):
         return None, depth
     if not keys["mrope_interleaved"]:
         return [a for a, count in enumerate(sections) for _ in range(count)][pair], depth
-    owners = {j: a for a in (1, 2) for j in range(a, 3 * sections[a], 3)}
-    return owners.get(pair, 0), depth
+    owners = {j: a for a in (0, 1, 2) for j in range(a, 3 * sections[a], 3)}
+    return owners.get(pair, 3 if len(sections) == 4 else 0), depth
 
 
 def frequency(config, pair, length):

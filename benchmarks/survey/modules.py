@@ -14,7 +14,7 @@ from ropespec.conformance.kernel import declare
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import Plan, plan_for
 from ropespec.conformance.tracebacks import describe
-from ropespec.oracle.cases.case import axes_name
+from ropespec.oracle.cases.axes import axes_name
 from ropespec.spec.validation import InputError
 from survey import configs
 from survey.rows import Result, Row

@@ -11,15 +11,16 @@ from inspect import Parameter
 from typing import Any
 
 from ropespec.conformance import frameworks
+from ropespec.conformance.detect.spelling import IMPORTS, spelled
 from ropespec.conformance.detect.subject import Subject, optional
 from ropespec.conformance.detect.wiring import DEVICE, Wiring, wirings
+from ropespec.conformance.frameworks.base import Framework
 from ropespec.conformance.kernel import Kernel, declare
 from ropespec.spec.call.parameters import PARAMETERS, SETTINGS, TABLES
 from ropespec.spec.storage.layout import LAYOUTS
 
 Options = dict[str, Any]
 
-_MODULES = ("types", "torch", "ropespec")  # that an adapter may import
 _WIDEST = 100
 _BEST_DEVICE = '"cuda" if torch.cuda.is_available() else "cpu"'
 
@@ -67,10 +68,15 @@ class Adapter:
     @property
     def _callee(self) -> str:
         """The subject under a name that the adapter's own names do not hide."""
-        hidden = self._root in (*PARAMETERS, *_MODULES, "result", "self")
+        hidden = self._root in (*PARAMETERS, *IMPORTS, "result", "self")
         return f"_{self.subject.name}" if hidden else self.subject.name
 
-    def _definition(self, device: str | None) -> list[str]:
+    def _text(self, options: Options) -> str:
+        framework = frameworks.load(options.get("framework", frameworks.DEFAULT))
+        lines = self._definition(framework, options.get("device"))
+        return spelled("\n".join(lines), framework.name)
+
+    def _definition(self, framework: Framework, device: str | None) -> list[str]:
         """`device` is the declared one. Only a constructor needs it, as it is handed no tensor."""
         subject, wiring = self.subject, self.wiring
         tensor = min(wiring.takes, key=PARAMETERS.index, default="")
@@ -81,9 +87,11 @@ class Adapter:
                 inputs.append("config")  # unused, but it tells the harness what to expect
             return [f"def {self.name}({', '.join(inputs)}):", *self._body(self._callee, arguments)]
 
-        built = self._arguments(subject.constructor, literal(device) if device else _BEST_DEVICE)
-        is_module = frameworks.load("torch").is_module(subject.member)  # type: ignore[arg-type]
+        best = _BEST_DEVICE if framework.name == "torch" else "None"
+        built = self._arguments(subject.constructor, literal(device) if device else best)
+        is_module = framework.is_module(subject.member)  # type: ignore[arg-type]
         method = "forward" if hasattr(subject.member, "forward") and not is_module else None
+        taken = ", ".join(inputs)
         call = self._body(f"self.inner.{method}" if method else "self.inner", arguments)
         return [
             f"class {self.name}{'(torch.nn.Module)' if is_module else ''}:",
@@ -91,7 +99,7 @@ class Adapter:
             *["        super().__init__()"] * is_module,
             *_call(f"self.inner = {self._callee}", built, " " * 8),
             "",
-            f"    def forward(self, {', '.join(inputs)}):",
+            f"    def {'__call__' if framework.name == 'mlx' else 'forward'}(self, {taken}):",
             *(f"    {line}" for line in call),
         ]
 
@@ -119,10 +127,10 @@ class Adapter:
         return kinds if ".from_dict(" in self.wiring.passes.get("config", "") else []
 
     @cached_property
-    def _functions(self) -> dict[str | None, Callable[..., Any]]:
+    def _functions(self) -> dict[object, Callable[..., Any]]:
         return {}
 
-    def _function(self, device: str | None) -> Callable[..., Any]:
+    def _function(self, options: Options) -> Callable[..., Any]:
         if self.direct:
             return self.subject.member
         # Only identifiers of the user's reach this source.
@@ -131,15 +139,15 @@ class Adapter:
         for part in reversed(path):
             member = types.SimpleNamespace(**{part: member})
         names = {c.__name__: c for c in self._config_classes} | {root: member}
-        text = "\n".join(self._definition(device))
+        text = self._text(options)
         exec(compile("\n".join([*_imports(text), text]), "<adapter>", "exec"), names)
         function: Callable[..., Any] = names[self.name]
         return function
 
     def kernel(self, options: Options) -> Kernel:
-        if (device := options.get("device")) not in self._functions:
-            self._functions[device] = self._function(device)
-        return declare(self._functions[device], **options)
+        if (key := (options.get("framework"), options.get("device"))) not in self._functions:
+            self._functions[key] = self._function(options)
+        return declare(self._functions[key], **options)
 
     def source(self, options: Options, module: str | None) -> str:
         """What to paste: below the subject, or anywhere if `module` is where to import it from."""
@@ -148,7 +156,7 @@ class Adapter:
         has_def = inspect.isfunction(member) or inspect.isclass(member)
         if self.direct and has_def and not module and member.__name__ == self.subject.name:
             return "\n".join(decorator)
-        text = "\n".join([*decorator, *self._definition(options.get("device"))])
+        text = "\n".join([*decorator, self._text(options)])
         lines = _imports(text)
         lines += [f"from {c.__module__} import {c.__name__}" for c in self._config_classes]
         if module:
@@ -175,7 +183,7 @@ def literal(value: object) -> str:
 
 
 def _imports(source: str) -> list[str]:
-    return [f"import {name}" for name in _MODULES if re.search(rf"\b{name}\.", source)]
+    return [line for name, line in IMPORTS.items() if re.search(rf"(?<![\w.]){name}\.", source)]
 
 
 def _parameters_in(arguments: list[str]) -> list[str]:

@@ -168,8 +168,10 @@ class Bench:
 @contextmanager
 def bench_in_worker(target: str) -> Iterator[Bench]:
     """`target` names one function or class."""
-    # A search may lose dozens of workers, so each is forked from a server that has torch loaded.
-    multiprocessing.set_forkserver_preload([__name__, "ropespec.conformance.frameworks.torch"])
+    # A search may lose dozens of workers, so each is forked from a server that has torch loaded,
+    # if the subject's module has imported it.
+    torch = ["ropespec.conformance.frameworks.torch"] if "torch" in sys.modules else []
+    multiprocessing.set_forkserver_preload([__name__, *torch])
     start_method = "forkserver" if sys.platform == "linux" else "spawn"
     with Worker(partial(_host_of, target), target, _SECONDS, start_method) as worker:
         yield Bench(worker)

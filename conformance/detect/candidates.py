@@ -81,6 +81,7 @@ class Candidate:
             moved = chosen.get("output", "same") != "same"
             # Scores do not depend on the order of the output.
             shows = self.scope.returns_rotated and "output" in self.scope.options
+            shows &= not self.kernel.signature.full_table
             if not moved or (chosen["pairing"] == "interleaved" and shows):
                 yield replace(rope, **chosen)
 
@@ -127,5 +128,6 @@ def candidates_for(
         if signature.scope.returns_table:
             given["table_dtype"] = dtype
         formed = signature.scope.returns_table or signature.takes("cos", "angles")
-        for form in TABLE_FORMS if formed else ["compact"]:
+        forms = [options["table"]] if "table" in options else TABLE_FORMS
+        for form in forms if formed else ["compact"]:
             yield Candidate(bench, adapter, given | {"table": form}, dtype)

@@ -20,6 +20,7 @@ from ropespec.conformance.runner.driver import drive
 from ropespec.conformance.runner.framework_hint import mixes_devices
 from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.options import RunOptions
+from ropespec.oracle.cases.axes import axes_for, axes_name
 from ropespec.spec.fit import AMBIGUITIES
 from ropespec.spec.rope import CONVENTIONS, Rope
 from ropespec.spec.storage.layout import LAYOUTS
@@ -29,7 +30,7 @@ from ropespec.spec.validation import InputError
 _KEPT = (
     "axes", "xpos", "alibi", "shared_key", "real_positions", "int32_positions", "meta_init",
     "dtypes", "framework", "device", "causal", "head_dims", "max_tokens", "max_batch",
-    "max_position",
+    "max_position", "merge",
 )  # fmt: skip
 _REASONS = {
     "pass": "identified",
@@ -82,13 +83,20 @@ def identify(
         return Detection(name, "undecided", f"not identified: {reason}")
     declared = _stated(declaration_of(member))
     kept = {option: declared[option] for option in _KEPT if option in declared}
+    kept |= {"table": "full"} if declared.get("table") == "full" else {}
     kept |= {"device": device} if device is not None else {}
     bench = bench or Bench.in_process(subject)
     # Where behaviour cannot choose, the declared layout is the one to keep.
     layouts = sorted(LAYOUTS, key=lambda each: each != declared.get("layout"))
     widths = [head_dim] if head_dim else kept.get("head_dims", HEAD_DIMS)
     with warnings.catch_warnings(action="ignore"):  # most guesses give nonsense
-        search = _search(bench, subject, kept, widths, [layout] if layout else layouts)
+        searches = []
+        for framework in [kept["framework"]] if "framework" in kept else subject.frameworks:
+            given = kept | {"framework": framework}
+            searches.append(_search(bench, subject, given, widths, [layout] if layout else layouts))
+            if searches[-1].best:
+                break
+        search = searches[-1] if searches[-1].best else searches[0]
         if (best := search.best) is None:
             verdict, why = explain(search)
             return Detection(name, verdict, why if verdict == "fail" else f"not identified: {why}")
@@ -115,7 +123,7 @@ def _search(
     bench: Bench, subject: Subject, kept: Options, widths: Sequence[int], layouts: Sequence[str]
 ) -> ConventionSearch:
     """On the CPU if that finds anything, since there a wrong guess does the least harm."""
-    framework = frameworks.load(kept.get("framework", frameworks.DEFAULT))
+    framework = frameworks.load(kept["framework"])
     device = framework.device(kept.get("device"))
     if reason := framework.lacks(device):
         raise InputError(reason)
@@ -202,10 +210,12 @@ def _ambiguity(rope: Rope) -> str:
 def _another_width(best: Attempt) -> int | None:
     width = next(width for width in HEAD_DIMS if width != best.rope.head_dim)
     rope = best.rope
+    axes = axes_for(axes_name(rope.axes), width) if rope.axes else None
+    other = Rope(width, rope.base, max_position_embeddings=2048, axes=axes, xpos=rope.xpos)
     try:
-        best.candidate.attempt(Rope(width, rope.base, max_position_embeddings=2048, xpos=rope.xpos))
+        best.candidate.attempt(other)
     except Refused:
-        return width if rope.axes else None
+        return None
     return width
 
 
@@ -256,7 +266,8 @@ def _stated(kernel: Kernel | None, always: bool = False) -> Options:
     """The options that are not defaults; and with `always`, the three that a reader looks for."""
     if kernel is None:
         return {}
-    defaults, signature = _options_of(declare(lambda x, cos, sin: x)), kernel.signature
+    plain = declare(lambda x, cos, sin: x, framework="numpy")  # so that torch is not imported
+    defaults, signature = _options_of(plain) | {"framework": frameworks.DEFAULT}, kernel.signature
     shown = ["layout", "pairing"] * bool(signature.data) + ["table"] * (signature.scope.shows_table)
     defaults["device"] = None if "device" in kernel.stated else kernel.device
     if signature.scope.returns_table:

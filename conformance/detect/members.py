@@ -37,7 +37,8 @@ def _looks_like_a_kernel(member: Any, name: str) -> bool:
         subject = Subject.of(member, name)
         # Data alone is also what a helper such as rotate_half takes.
         helper = inspect.isfunction(member) and subject.parameters.keys() <= {"x", "q", "k"}
+        options = {"framework": subject.frameworks[0]}
         return not (helper or name[0] == "_") and any(
-            candidates_for(Bench.in_process(subject), adapters_for(subject), "float32", {})
+            candidates_for(Bench.in_process(subject), adapters_for(subject), "float32", options)
         )
     return False

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
 
+from ropespec.conformance.frameworks import DEFAULT, imported_beside
 from ropespec.spec.validation import InputError
 
 # A name only says what to try. Behaviour decides.
@@ -19,14 +20,17 @@ SPELLINGS = {
     "sin": "sin s sine sin_cache sin_cached sin_table sin_emb freqs_sin rope_sin rotary_sin",
     "table": "angles freqs_cis cos_sin freqs cis cos_sin_cache rope_cache cache table emb pos_emb "
     "rotary_emb rotary_pos_emb position_embeddings sinusoidal_pos sin_cos sincos",
-    "positions": "positions position_ids position pos pos_ids input_pos token_positions",
+    "positions": "positions position_ids position pos pos_ids input_pos token_positions "
+    "segment_pos segment_positions",
     "k_positions": "k_positions",
     "old_positions": "old_positions old_position_ids old_pos",
     "offsets": "offsets offset start_pos start seqlen_offset seqlen_offsets position_offset",
     "cu_seqlens": "cu_seqlens indptr",
+    "grid": "grid",
     "rope": "rope",
     "config": "config cfg",
-    "base": "base theta rope_theta rope_base rotary_base freq_base",
+    "base": "base theta rope_theta rope_base rotary_base freq_base max_wavelength "
+    "max_timescale base_frequency",
     "inv_freq": "inv_freq inv_freqs",
     "head_dim": "head_dim head_size d_head dim_head d_k d",
     "rotary_dim": "rotary_dim dim dims rot_dim rope_dim n_elem",
@@ -64,6 +68,14 @@ class Subject:
             raise InputError(f"the class {name} has neither forward nor __call__")
         method = functools.partial(getattr(member, "forward", member.__call__), None)
         return cls(name, member, _by_role(method), _by_role(member, _BUILT_FROM))
+
+    @property
+    def frameworks(self) -> list[str]:
+        """Whose arrays to try. Code in any framework may use NumPy besides."""
+        imported = imported_beside(self.member)
+        if imported == ["numpy"]:
+            return [DEFAULT, *imported]
+        return [name for name in imported if name != "numpy"] or [DEFAULT]
 
     @property
     def told_base(self) -> bool:

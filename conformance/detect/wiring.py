@@ -45,7 +45,7 @@ def wirings(subject: Subject, layout: str) -> Iterator[Wiring]:
     roles = subject.parameters
     tabled = "cos" in roles or "table" in roles
     for places, settings in product(_places(roles, layout), _settings(subject)):
-        whole_cache = bool({"positions", "offsets"} & set(places.takes))
+        whole_cache = bool({"positions", "offsets", "grid"} & set(places.takes))
         choices = [[places], [settings], list(_data(roles, layout, tabled))]
         if tabled:
             choices.append(list(_tables(roles, layout, whole_cache)))
@@ -86,6 +86,8 @@ def _places(roles: Mapping[str, Parameter], layout: str) -> Iterator[Wiring]:
     others = _as_is(*(r for r in ("k_positions", "old_positions", "cu_seqlens") if r in roles))
     if "cu_seqlens" in roles and optional(roles["cu_seqlens"]) and layout != "thd":
         others = Wiring()
+    if "grid" in roles:
+        return iter([_as_is("grid")])
     choices = []
     if "positions" in roles:
         choices += [
@@ -154,9 +156,9 @@ def _tabulating(roles: Mapping[str, Parameter], places: Wiring) -> Iterator[Wiri
             '    raise ropespec.Unsupported("it computes every position from 0 on")',
         )
         places, rows = places + Wiring(("positions",), cost=2, before=guard), "[positions]"
-    elif places.takes != ("positions",):
+    elif places.takes not in (("positions",), ("grid",)):
         return
-    elif places.passes["positions"] == "positions[0]":
+    elif places.passes.get("positions") == "positions[0]":
         return  # layout thd has such positions
     if not rows:
         yield places

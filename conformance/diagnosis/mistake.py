@@ -60,6 +60,8 @@ class Mistake:
     angles: Callable[[CallContext, Floats, Floats], Floats] | None = None
     apart: bool = False  # a shift forms its two angles apart, and not from their difference
     table: Callable[[CallContext, Table], Table] | None = None
+    # Of a full table: for each channel of a pair, the channels whose cosine and sine it takes.
+    sides: tuple[tuple[int, int], tuple[int, int]] | None = None
     form: str | None = None  # of the table that it returns
     load: Change | None = None
     turn: Callable[[CallContext, Turn, Floats, Table], Estimate] | None = None

@@ -4,10 +4,11 @@ With no mistakes it is the spec. The budget is the spec's too, taken around the 
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from itertools import starmap
 from types import MappingProxyType
 from typing import Any
 
@@ -218,13 +219,25 @@ class Simulation(Steps[Estimate]):
         forward = Rotated(table, upstream, self.context.format)
         return Estimate.of(Gradient.of(forward, upstream), self._precision)
 
+    def _by_channel(self, sides: Any, step: Callable[["Simulation"], Estimate]) -> Estimate:
+        """With a full table, each channel of a pair comes from a rotation of its own."""
+        first, second = (
+            step(replace(self, context=replace(self.context, inputs=inputs)))
+            for inputs in starmap(self.context.inputs.of_sides, next(self._steps("sides"), sides))
+        )
+        return first.patched(second.channels(1), second)
+
     def _rotated(self, name: str, table: Table | None = None) -> Estimate:
+        if self.context.inputs.by_channel:
+            return self._by_channel(((0, 0), (1, 1)), lambda side: side._rotated(name))
         data = self._through("load", name, self.context.data[name])
         turned = self._wrapped("turn", self._turn)(data, table or self._table(name))
         stored: Estimate = self._through("store", name, turned)
         return stored
 
     def _gradient(self, name: str, upstream: Floats) -> Estimate:
+        if self.context.inputs.by_channel:
+            return self._by_channel(((0, 1), (1, 0)), lambda side: side._gradient(name, upstream))
         return self._wrapped("backward", self._turn_back)(upstream, self._table(name))
 
     def rotate(self, name: str) -> Estimate:

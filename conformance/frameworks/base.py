@@ -38,6 +38,10 @@ class Framework(ABC):
     name: ClassVar[str]  # the value of `framework=`, and the name of the library's module
     modes: ClassVar[frozenset[Mode]]  # a case in any other mode is left out
     has_gradients: ClassVar[bool] = False
+    has_strides: ClassVar[bool] = True
+    compiler: ClassVar[str] = ""  # what its users call for Mode.COMPILED
+    usually_compiled: ClassVar[bool] = False  # then even a default check tries that mode
+    flushes_subnormals: ClassVar[bool] = False  # of float32 and wider ranges, in all arithmetic
 
     @abstractmethod
     def owns(self, value: object) -> bool:
@@ -59,9 +63,13 @@ class Framework(ABC):
     def place(self, buffer: GuardedBuffer, device: str) -> Placement:
         """A copy of the buffer, with each argument at its operand's strides."""
 
-    @abstractmethod
+    def read_back(self, placement: Placement, buffer: GuardedBuffer) -> NDArray[Any]:
+        """The buffer's image, as a call has left it."""
+        return self.to_numpy(placement.image)
+
     def overwrite(self, placement: Placement, buffer: GuardedBuffer) -> None:
         """Gives the very same arrays the values of another buffer with the same operands."""
+        raise NotImplementedError
 
     def lacks(self, device: str) -> str | None:
         """Why this machine cannot provide a device, if it cannot."""

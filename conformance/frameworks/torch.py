@@ -29,6 +29,7 @@ class Torch(Framework):
     name = "torch"
     modes = frozenset(Mode)
     has_gradients = True
+    compiler = "torch.compile"
 
     def owns(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)

@@ -73,7 +73,7 @@ class Caller:
             overwritten = None if vector.case.large else self._hand_over(returned)
             writable = kernel.signature.data if kernel.signature.inplace else ()
             damage = [
-                buffer.damage(framework.to_numpy(placement.image), writable)
+                buffer.damage(framework.read_back(placement, buffer), writable)
                 for buffer, placement in zip(buffers, placements, strict=True)
             ]
         violations = tuple(filter(None, [*trace.violations, broken, *damage, overwritten]))

@@ -143,6 +143,9 @@ def gpu_branch(kernel: Kernel, case: Case) -> str | None:
 def _traits(vector: Vector) -> Traits:
     case, operands = vector.case, vector.invocation.operands()
     rope, probe, conditions = case.rope, case.probe, case.probe.conditions
+    reach = probe.tokens if probe.positions == "tree" else probe.reach
+    if vector.inputs.grids is not None:
+        reach = int(vector.inputs.grids.max())
     return Traits(
         rope.scaling.rope_type,
         rope.head_dim,
@@ -150,7 +153,7 @@ def _traits(vector: Vector) -> Traits:
         case.dtype,
         probe.batch,
         probe.batch * (probe.cached + probe.tokens),
-        probe.tokens if probe.positions == "tree" else probe.reach,
+        reach,
         tuple(name for name in case.signature.tensors if not operands[name].is_contiguous),
         conditions.strides in SPREAD,
         conditions.mode,

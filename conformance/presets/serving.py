@@ -6,9 +6,8 @@ The limits are those that the source of vLLM 0.36 and FlashInfer 0.7.8 states.
 from functools import partial
 from typing import Any
 
-from torch import Tensor
-
 from ropespec.conformance.finding import Unsupported
+from ropespec.conformance.frameworks.base import Array
 from ropespec.conformance.kernel import kernel
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import Unscaled
@@ -19,7 +18,7 @@ from ropespec.spec.scalings.llama3 import Llama3
 def _vllm(function: Any, pairing: str, **limits: Any) -> Any:
     # Their wrappers view rows as [tokens, -1, head_size], which no empty tensor allows.
     @kernel(layout="thd", pairing=pairing, partial=True, inplace=True, empty=False, **limits)
-    def adapted(q: Tensor, k: Tensor, positions: Tensor, cos_sin: Tensor) -> Any:
+    def adapted(q: Array, k: Array, positions: Array, cos_sin: Array) -> Any:
         # Heads that are not side by side are copied here, so results are read from these rows.
         rows = q.flatten(1), k.flatten(1)
         returned = function(positions, *rows, q.shape[-1], cos_sin, pairing == "half")
@@ -42,7 +41,7 @@ def _flashinfer(function: Any, pairing: str, scalings: tuple[str, ...]) -> Any:
         empty=False,
         **_FLASHINFER,
     )
-    def adapted(q: Tensor, k: Tensor, positions: Tensor, rope: Rope) -> Any:
+    def adapted(q: Array, k: Array, positions: Array, rope: Rope) -> Any:
         if rope.scaling.rope_type not in scalings:
             raise Unsupported(f"this signature has no place for {rope.scaling.rope_type} scaling")
         vector = max(8, rope.head_dim // 32)  # pos_enc.cuh: "limits of the vector path"
@@ -68,7 +67,7 @@ def _scaling(rope: Rope) -> dict[str, float]:
 
 def _onnx(function: Any, pairing: str) -> Any:
     @kernel(layout="bhsd", pairing=pairing, partial=True)
-    def adapted(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor) -> Any:
+    def adapted(x: Array, cos: Array, sin: Array, positions: Array) -> Any:
         width, interleaved = 2 * cos.shape[-1], pairing != "half"
         return function(x, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=width)
 

@@ -3,10 +3,8 @@
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from ropespec.conformance.finding import Unsupported
+from ropespec.conformance.frameworks.base import Array
 from ropespec.conformance.kernel import kernel
 from ropespec.spec.axes import MRope
 from ropespec.spec.rope import Rope
@@ -14,7 +12,7 @@ from ropespec.spec.rope import Rope
 
 def _liger(function: Any) -> Any:
     @kernel(layout="bhsd", table="tiled", partial=True, inplace=True, backward=True)
-    def adapted(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> Any:
+    def adapted(q: Array, k: Array, cos: Array, sin: Array) -> Any:
         return function(q, k, cos, sin)
 
     return adapted
@@ -22,17 +20,17 @@ def _liger(function: Any) -> Any:
 
 def _liger_strided(function: Any) -> Any:
     @kernel(layout="sbhd", shared_table=True, partial=True, backward=True)
-    def adapted(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> Any:
+    def adapted(q: Array, k: Array, cos: Array, sin: Array) -> Any:
         return function(q, k, cos[0], sin[0])
 
     return adapted
 
 
 def _liger_mrope(function: Any) -> Any:
+    import torch
+
     @kernel(layout="bhsd", table="tiled", axes="mrope", inplace=True, backward=True)
-    def adapted(
-        q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, rope: Rope
-    ) -> Any:
+    def adapted(q: Array, k: Array, cos: Array, sin: Array, positions: Array, rope: Rope) -> Any:
         if not isinstance(rope.axes, MRope):  # a text model: every axis has the same position
             positions, sections = positions.expand(3, -1, -1), [rope.rotary_dim // 2, 0, 0]
         else:
@@ -48,7 +46,7 @@ def _liger_mrope(function: Any) -> Any:
 
 def _liger_llama4(function: Any) -> Any:
     @kernel(layout="bshd", pairing="interleaved", shared_table=True, inplace=True, backward=True)
-    def adapted(q: Tensor, k: Tensor, freqs_cis: Tensor) -> Any:
+    def adapted(q: Array, k: Array, freqs_cis: Array) -> Any:
         return function(q, k, freqs_cis)
 
     return adapted
@@ -56,7 +54,7 @@ def _liger_llama4(function: Any) -> Any:
 
 def _flash_attn(function: Any, pairing: str) -> Any:
     @kernel(layout="bshd", pairing=pairing, partial=True, backward=True, int32_positions=True)
-    def adapted(x: Tensor, cos: Tensor, sin: Tensor, offsets: Tensor) -> Any:
+    def adapted(x: Array, cos: Array, sin: Array, offsets: Array) -> Any:
         _decline_wide_heads(x)
         return function(x, cos, sin, interleaved=pairing != "half", seqlen_offsets=offsets)
 
@@ -65,7 +63,7 @@ def _flash_attn(function: Any, pairing: str) -> Any:
 
 def _flash_attn_varlen(function: Any, pairing: str) -> Any:
     @kernel(layout="thd", pairing=pairing, partial=True, backward=True, int32_positions=True)
-    def adapted(x: Tensor, cos: Tensor, sin: Tensor, offsets: Tensor, cu_seqlens: Tensor) -> Any:
+    def adapted(x: Array, cos: Array, sin: Array, offsets: Array, cu_seqlens: Array) -> Any:
         _decline_wide_heads(x)
         packing = {"cu_seqlens": cu_seqlens, "max_seqlen": int(cu_seqlens.diff().max())}
         interleaved = pairing != "half"
@@ -74,13 +72,14 @@ def _flash_attn_varlen(function: Any, pairing: str) -> Any:
     return adapted
 
 
-def _decline_wide_heads(x: Tensor) -> None:
+def _decline_wide_heads(x: Array) -> None:
     if x.shape[-1] > 256:
         raise Unsupported("flash-attn takes heads of up to 256 channels")
 
 
 def _torchtune(module: Any) -> Any:
     """Its checkpointer permutes the weights of a model that pairs halves."""
+    import torch
 
     @kernel(
         layout="bshd", pairing="interleaved", backward=True, empty=False, converted_weights=True
@@ -91,7 +90,7 @@ def _torchtune(module: Any) -> Any:
             rows = rope.max_position_embeddings
             self.inner = module(dim=rope.head_dim, max_seq_len=rows, base=rope.base)
 
-        def forward(self, x: Tensor, positions: Tensor) -> Any:
+        def forward(self, x: Array, positions: Array) -> Any:
             return self.inner(x, input_pos=positions)
 
     return Adapted

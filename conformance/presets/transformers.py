@@ -3,14 +3,13 @@
 from functools import partial
 from typing import Any
 
-from torch import Tensor
-
+from ropespec.conformance.frameworks.base import Array
 from ropespec.conformance.kernel import kernel
 
 
 def _query_and_key(function: Any, **options: Any) -> Any:
     @kernel(layout="bhsd", **options)
-    def adapted(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> Any:
+    def adapted(q: Array, k: Array, cos: Array, sin: Array) -> Any:
         return function(q, k, cos, sin)
 
     return adapted
@@ -18,7 +17,7 @@ def _query_and_key(function: Any, **options: Any) -> Any:
 
 def _one_tensor(function: Any) -> Any:
     @kernel(layout="bhsd", table="tiled")
-    def adapted(x: Tensor, cos: Tensor, sin: Tensor) -> Any:
+    def adapted(x: Array, cos: Array, sin: Array) -> Any:
         return function(x, cos, sin)
 
     return adapted
@@ -26,7 +25,7 @@ def _one_tensor(function: Any) -> Any:
 
 def _gptj(function: Any) -> Any:
     @kernel(layout="bshd", pairing="interleaved")
-    def adapted(x: Tensor, cos: Tensor, sin: Tensor) -> Any:
+    def adapted(x: Array, cos: Array, sin: Array) -> Any:
         return function(x, sin, cos)
 
     return adapted
@@ -35,7 +34,7 @@ def _gptj(function: Any) -> Any:
 def _llama4(function: Any) -> Any:
     # It views the channels as [-1, 2], which no empty tensor allows.
     @kernel(layout="bshd", pairing="interleaved", empty=False)
-    def adapted(q: Tensor, k: Tensor, freqs_cis: Tensor) -> Any:
+    def adapted(q: Array, k: Array, freqs_cis: Array) -> Any:
         return function(q, k, freqs_cis)
 
     return adapted

@@ -15,15 +15,18 @@ def mixes_devices(error: str) -> bool:
 
 
 def framework_hint(kernel: Kernel, dtype: str, options: RunOptions) -> str | None:
-    """Advice, if an ordinary call crashes with the default's arrays and works with another's."""
-    if "framework" in kernel.stated:
-        return None
+    """Advice, if an ordinary call crashes with its framework's arrays and works with another's."""
+    # NumPy's arrays suit much code that was not written for them, so it is the last resort.
+    likely = frameworks.imported_beside(kernel.function)
+    stated = "framework" in kernel.stated
+    if stated and kernel.framework.name in likely and "numpy" in likely:
+        likely.remove("numpy")  # a slip such as assigning to a JAX array works there too
     cases = plan_for(kernel, RunOptions(options.model)).cases
     tried = ((c, run_case(kernel, c)) for c in cases if c.portable and c.dtype == dtype)
     case, finding = next(((c, f) for c, f in tried if f.status != "unsupported"), (None, None))
     if not (case and finding and finding.error):
         return None
-    for name in frameworks.NAMES:
+    for name in likely if stated else dict.fromkeys([*likely, "numpy"]):
         other = replace(kernel, framework=frameworks.load(name), device="cpu")
         if name != kernel.framework.name and run_case(other, case).status in ("pass", "fail"):
             return f'it works on {name} arrays: declare framework="{name}"'

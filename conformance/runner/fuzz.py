@@ -15,11 +15,11 @@ from hypothesis.errors import Flaky, NoSuchExample
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.session import KernelSummary, ProcessLostError
+from ropespec.oracle.cases.axes import axes_for
 from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import Limits
 from ropespec.oracle.cases.probes import FAR, Probe
-from ropespec.oracle.cases.settings import axes_for
 from ropespec.oracle.scopes import rules_for
 from ropespec.oracle.suite.limiting import within
 from ropespec.oracle.suite.selection import custom_case, settings_for

@@ -25,7 +25,8 @@ def not_tested(summary: KernelSummary, findings: Sequence[Finding]) -> Iterator[
     if signature.data and not any(each.gradient for each in judged):
         yield "gradients"
     strided = {name for each in judged for name in each.strided}
-    if dense := [name for name in signature.tensors if name not in (*strided, "cu_seqlens")]:
+    dense = [name for name in signature.tensors if name not in (*strided, "cu_seqlens", "grid")]
+    if dense and summary.capabilities.has_strides:
         yield f"strides in {', '.join(dense)}"
     if not any(f.traits and not f.traits.tokens and f.status != "unsupported" for f in findings):
         yield "calls with no tokens"
@@ -57,8 +58,9 @@ def _conditions(
     signature, has = summary.signature, summary.capabilities.modes
     modes = {each.mode for each in judged}
     if Mode.COMPILED in has and Mode.COMPILED not in modes:
-        yield "torch.compile (--thorough)"
-    if signature.data and not any(each.vast for each in judged):
+        usual = summary.capabilities.usually_compiled
+        yield summary.capabilities.compiler + " (--thorough)" * (not usual)
+    if signature.data and summary.capabilities.has_strides and not any(e.vast for e in judged):
         sampled = any(finding.dry_run for finding in findings)
         yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
     if summary.on_gpu and signature.whole_cache:

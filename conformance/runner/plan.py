@@ -16,7 +16,7 @@ from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.cases.limits import Limits
 from ropespec.oracle.suite.limiting import made_contiguous
-from ropespec.oracle.suite.models import hands_over_window, imposed
+from ropespec.oracle.suite.models import hands_over_window, imposed, with_fourth_axis
 from ropespec.oracle.suite.selection import cases_for
 from ropespec.spec.call.parameters import DATA
 from ropespec.spec.config import Layer, Model
@@ -91,6 +91,8 @@ class Plan:
 
     def stand_ins(self, declined: Case) -> list[Case]:
         """Cases that ask the same of the kernel, in calls that it may accept."""
+        if declined.probe.conditions.mode == Mode.COMPILED:  # which says nothing of its limits
+            return []
         if served := self._served.get(declined.id):
             return served
         names = self._strided(declined)
@@ -175,6 +177,8 @@ def _notes(kernel: Kernel, layer: Layer) -> Iterator[str]:
         yield f"the model uses {rope.scaling.rope_type}, which the kernel does not claim"
     if rope.axes and not capabilities.axes and signature.takes("positions"):
         yield "the model's positions have several axes, which the kernel does not claim"
+    if with_fourth_axis(rope, capabilities) != rope:
+        yield "the kernel has a fourth axis, for which the caller must repeat the model's first"
     if signature.data and not layer.heads:
         yield "the config gives no head counts, so the suite's own were used"
     held_to = imposed(layer, signature, capabilities)

@@ -111,6 +111,8 @@ class Adaptation:
 
     def _with_positions(self, inputs: Inputs) -> Inputs:
         signature, stored = inputs.signature, self._stored
+        if signature.takes("grid"):
+            raise UnfitError("positions that come from no grid")
         positions = {name: self._positions(each) for name, each in stored.positions.items()}
         queries, has_bounds = positions["positions"], signature.takes("cu_seqlens")
         keys = positions.pop("k_positions", queries)

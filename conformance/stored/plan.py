@@ -11,7 +11,8 @@ from ropespec.conformance.harness.case import run_vector
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.stored.adapt import Adaptation, UnfitError
 from ropespec.conformance.stored.recorded import graded
-from ropespec.oracle.cases.case import Case, axes_name
+from ropespec.oracle.cases.axes import axes_name
+from ropespec.oracle.cases.case import Case
 from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.oracle.golden.manifest import VectorSet, open_set
 from ropespec.oracle.scopes import rules_for

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ropespec.oracle.cases.axes import check_kind
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.cases.limits import MAX_TOKENS, Limits
 from ropespec.spec.call.parameters import PARAMETERS, SETTINGS
@@ -21,7 +22,6 @@ from ropespec.spec.validation import (
     whole,
 )
 
-AXES = ("mrope", "mrope-interleaved", "axial-2d", "axial-3d", "alternating")
 # The options that say which calls a kernel does not serve.
 LIMITS = ("head_dims", "max_tokens", "max_batch", "max_position", "contiguous", "empty")
 
@@ -50,7 +50,11 @@ class Capabilities:
     empty: bool = True  # calls with no tokens
     int32_positions: bool = False
     module: bool = False  # such as a torch.nn.Module, which a model would cast
-    modes: frozenset[Mode] = frozenset(Mode)  # of its framework
+    # These four are its framework's.
+    modes: frozenset[Mode] = frozenset(Mode)
+    has_strides: bool = True
+    compiler: str = "torch.compile"
+    usually_compiled: bool = False
     meta_init: str | None = None  # the method that refills a module built on the meta device
 
     def __post_init__(self) -> None:
@@ -60,7 +64,7 @@ class Capabilities:
         for name, choices in CONVENTIONS.items():
             one_of(name, getattr(self, name), choices)
         if self.axes is not None:
-            one_of("axes", self.axes, AXES)
+            check_kind(self.axes)
         for name in (
             "partial",
             "xpos",
@@ -91,6 +95,7 @@ class Capabilities:
 
     def limits(self, signature: Signature) -> Limits:
         dense = set(signature.tensors if self.contiguous is True else self.contiguous or ())
+        dense |= set(() if self.has_strides else signature.tensors)
         if dense & {"cos", "sin"}:  # which are one table
             dense |= {"cos", "sin"}
         sizes = self.max_tokens, self.max_batch, self.max_position
@@ -120,11 +125,15 @@ class Capabilities:
                 yield f"{name}={value!r} is for {allowing}, and this kernel's is {scope.name}"
         for name in sorted(self.limits(signature).contiguous - set(signature.tensors)):
             yield f"contiguous names {name}, and the tensors are {', '.join(signature.tensors)}"
-        if self.axes and signature.consecutive:
-            yield "several axes need `positions`"
+        if self.axes and signature.consecutive and not signature.takes("grid"):
+            yield "several axes need `positions` or `grid`"
+        if signature.takes("grid") and not self.axes:
+            yield "a grid needs several axes: declare `axes`, and use a model that has them"
+        if signature.full_table and self.output != "same":
+            yield 'with table="full" a channel is written where it was read'
         if self.partial and not scope.has_tokens and not signature.takes(*SETTINGS):
             yield "a partial permutation needs `rope` or `config` for the rotated width"
-        if self.meta_init and not self.module:
+        if self.meta_init and not (self.module and Mode.META in self.modes):
             yield "meta_init is for a subclass of torch.nn.Module"
 
 

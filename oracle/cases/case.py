@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from ropespec.oracle.cases.axes import axes_name
 from ropespec.oracle.cases.conditions import Conditions
 from ropespec.oracle.cases.probes import Probe
-from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.call.invocation import Invocation, Sizes
 from ropespec.spec.call.parameters import BIASES, NORM_WEIGHTS
 from ropespec.spec.call.signature import Signature
@@ -109,6 +109,8 @@ class Case:
             "offsets": signature.takes("offsets"),
             "packed": signature.takes("cu_seqlens"),
             "fromzero": signature.from_zero,
+            "grid": signature.takes("grid"),
+            f"merge{signature.merge}": signature.merge > 1,
             "shared": signature.shared_table,
             "bias": signature.takes(*BIASES),
             "norm": signature.takes(*NORM_WEIGHTS),
@@ -119,12 +121,3 @@ class Case:
 def matches(case_id: str, pattern: str) -> bool:
     """Whether a glob matches the id, or a run of its parts such as `far/*/float16`."""
     return fnmatchcase(f"/{case_id}/", f"*/{pattern.strip('/')}/*")
-
-
-def axes_name(axes: Axes) -> str:
-    """The value of the `axes` option that claims these axes."""
-    if isinstance(axes, Axial):
-        return f"axial-{len(axes.widths)}d"
-    if isinstance(axes, AlternatingAxes):
-        return "alternating"
-    return "mrope-interleaved" if isinstance(axes, MRope) and axes.interleaved else "mrope"

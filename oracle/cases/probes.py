@@ -29,6 +29,7 @@ class Probe:
     data: str = "random"  # or basis, tiny, huge, integers, lopsided
     cached: int = 0  # attention only: keys that come before the queries
     equal_axes: tuple[int, ...] = ()  # those of a position that agree
+    long_axis: int | None = None  # of a grid: it takes nearly all the tokens
     moves: str = "scattered"  # of a shift; or uniform, tail, rolled
     conditions: Conditions = Conditions()  # noqa: RUF009 (it is frozen)
     one_dtype: bool = False  # the mistake does not depend on the dtype

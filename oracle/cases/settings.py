@@ -6,7 +6,6 @@ A setting's name is part of case ids. To change its values, give it a new name.
 from dataclasses import dataclass, replace
 
 from ropespec.oracle.cases.probes import Depth
-from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings.base import DIALECTS, Scaling, Unscaled
 from ropespec.spec.scalings.linear import Linear
@@ -174,23 +173,3 @@ def at_width(setting: Setting, head_dim: int) -> Setting | None:
         scaling = _longrope(rotated // 2, *given)
     resized = replace(rope, head_dim=head_dim, rotary_dim=rotated, scaling=scaling)
     return replace(setting, name=f"{setting.name}-{widths}", rope=resized)
-
-
-def axes_for(kind: str, rotary_dim: int) -> Axes | None:
-    """Axes of this kind for a width, or None if it is too narrow to share.
-
-    A width of 128 gets the split that real models use. The others get an uneven one.
-    """
-    pairs = rotary_dim // 2
-    if pairs < 4 or (kind in ("axial-2d", "alternating") and pairs % 2):
-        return None
-    if kind == "alternating":
-        return AlternatingAxes()
-    if kind == "axial-2d":
-        return Axial((pairs, pairs))
-    real = {"mrope": (16, 24, 24), "mrope-interleaved": (24, 20, 20), "axial-3d": (8, 28, 28)}
-    second, third = pairs // 3, max(1, pairs // 5)
-    split = real[kind] if pairs == 64 else (pairs - second - third, second, third)
-    if kind == "axial-3d":
-        return Axial(tuple(2 * count for count in split))
-    return MRope(split, interleaved=kind == "mrope-interleaved")

@@ -8,8 +8,10 @@ import numpy as np
 from ropespec.oracle.arguments import consecutive
 from ropespec.oracle.cases import draws
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.grids import grids_of
 from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.oracle.grids import grid_positions
 from ropespec.spec.call.strides import Strides
 
 
@@ -19,6 +21,7 @@ class Tokens:
 
     positions: Mapping[str, Floats]
     lengths: Integers | None
+    grids: Integers | None = None
 
 
 def tokens_of(case: Case) -> Tokens:
@@ -27,6 +30,9 @@ def tokens_of(case: Case) -> Tokens:
     # Without their boundaries, attention would run from one packed sequence into the next.
     if signature.shared_table or (packed and signature.scope.mixes_tokens and not has_bounds):
         probe = replace(probe, batch=1)
+    if signature.takes("grid"):
+        grids = grids_of(case, probe.batch)
+        return Tokens({"positions": grid_positions(grids, signature.merge, packed)}, None, grids)
     lengths = np.full(probe.batch, probe.tokens)
     if probe.lengths:
         lengths = np.array(probe.lengths)

@@ -71,7 +71,8 @@ def bands(rope: Rope) -> list[Band]:
 
 
 def _along_every_axis(rope: Rope, positions: Floats) -> Angles:
-    rows = np.broadcast_to(positions, (3, 1, len(positions))) if rope.axes else positions[None]
+    axes = [len(rope.axes.pairs(rope.rotary_dim))] if rope.axes else []
+    rows = np.broadcast_to(positions, (*axes, 1, len(positions)))
     return Angles.at(rope, rows, context_of(rope))
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any
 
-from ropespec.oracle.cases.capabilities import AXES, Capabilities
+from ropespec.oracle.cases.axes import AXES
+from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.suite.selection import cases_for
 from ropespec.spec.call.signature import Signature

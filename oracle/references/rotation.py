@@ -142,6 +142,9 @@ class Rotated(Reference):
             arrays(rounding.norm_budget)[0],
         )
 
+    def gradient(self, upstream: Floats) -> "Rotated":
+        return Gradient.of(self, upstream)
+
     def rounded(self) -> Floats:
         if self.source:
             raise NotImplementedError("only a rotation of exact data is rounded with certainty")

@@ -45,7 +45,10 @@ class ApplyRules(ScopeRules):
 
     def draw(self, case: Case) -> Inputs:
         inputs = super().draw(case)
-        return replace(inputs, table=_table(case, inputs))
+        table = _table(case, inputs)
+        if case.signature.full_table:  # a second channel turns back by the pair before's angle
+            table += np.roll(table[0], 1, -1), -np.roll(table[1], 1, -1)
+        return replace(inputs, table=table)
 
     def untested(self) -> Iterable[str]:
         return ["frequencies and angles (the kernel is handed its table)"]
@@ -85,6 +88,8 @@ def _cache(rope: Rope, rows: int, format: Format, as_angles: bool) -> Table:
 def _rows(rope: Rope, which: Integers, length: int, format: Format, as_angles: bool) -> Table:
     positions = which.astype(np.float64)[None]
     if rope.axes:
-        positions = np.broadcast_to(positions, (3, *positions.shape))
+        positions = np.broadcast_to(
+            positions, (len(rope.axes.pairs(rope.rotary_dim)), *positions.shape)
+        )
     angles = Angles.at(rope, positions, length)
     return tuple(part[0, 0] for part in _entries(angles, format, as_angles))

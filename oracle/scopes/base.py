@@ -14,7 +14,7 @@ from ropespec.oracle.cases.probes import Depth, Probe
 from ropespec.oracle.cases.tokens import tokens_of
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.references import Output
-from ropespec.oracle.references.rotation import Gradient, Rotated
+from ropespec.oracle.references.rotation import Rotated
 from ropespec.oracle.scopes.steps import Result, Steps
 from ropespec.spec.call.scopes import Scope
 from ropespec.spec.call.signature import Signature
@@ -74,6 +74,7 @@ class ScopeRules:
     def draw(self, case: Case) -> Inputs:
         signature, tokens = case.signature, tokens_of(case)
         inputs = Inputs(signature, case.rope, case.format, {}, tokens.positions, tokens.lengths)
+        inputs = replace(inputs, grids=tokens.grids)
         data = {name: draw_data(case, inputs, name) for name in signature.data}
         if case.probe.conditions.strides == Strides.EXPANDED:
             data = {name: each[:1].repeat(len(each), 0) for name, each in data.items()}
@@ -90,7 +91,7 @@ class ScopeRules:
         for output in outputs:
             assert isinstance(output.reference, Rotated)
             sent = upstream[output.name] = draw_upstream(case, inputs, output.name)
-            gradient = Gradient.of(output.reference, sent)
+            gradient = output.reference.gradient(sent)
             gradients.append(replace(output, name=f"{output.name}.grad", reference=gradient))
         return upstream, gradients
 

@@ -1,6 +1,6 @@
 """The steps that results are made by. A scope says which it takes, and not how each is done."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Protocol, TypeVar
 
@@ -8,6 +8,7 @@ from ropespec.oracle.angles import Angles
 from ropespec.oracle.arguments import Inputs
 from ropespec.oracle.references import Reference
 from ropespec.oracle.references.attention import Attended
+from ropespec.oracle.references.full_table import ByChannel
 from ropespec.oracle.references.permutation import Permuted
 from ropespec.oracle.references.rotation import TABLE_ENTRIES, Rotated, Tabulated
 from ropespec.spec.call.parameters import PROJECTIONS
@@ -46,6 +47,13 @@ class ExactSteps(Steps[Reference]):
         return Angles.at(rope, positions["positions"])
 
     def rotate(self, name: str) -> Rotated:
+        if self.inputs.by_channel:
+            first, second = (
+                replace(self, inputs=self.inputs.of_sides(s, s)).rotate(name) for s in (0, 1)
+            )
+            return ByChannel(
+                **{f.name: getattr(first, f.name) for f in fields(first)}, second=second.angles
+            )
         inputs, angles = self.inputs, self._angles
         if name == "k":  # it shares the query's table unless something sets it apart
             if "k_positions" in inputs.positions:

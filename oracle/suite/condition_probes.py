@@ -58,6 +58,8 @@ def probes_for(signature: Signature, capabilities: Capabilities, depth: Depth) -
     yield _under(long, "autocast", "angles that autocast narrows", mode=Mode.AUTOCAST)
     if capabilities.module and Mode.CAST in rules.modes:
         yield _under(long, "cast", "frequencies that a model's cast narrows", mode=Mode.CAST)
+    if capabilities.usually_compiled:
+        yield _compiled(signature)
     if not full:
         return
 
@@ -106,12 +108,15 @@ def _expanded(plain: Probe, signature: Signature) -> Iterator[Probe]:
         yield _under(plain, "expanded-rows", "one row of positions read as several", others=others)
 
 
+def _compiled(signature: Signature) -> Probe:
+    sweep = replace(rules_for(signature).sweep, for_positions=False)
+    return _under(sweep, "compiled", "a result that compiling changes", mode=Mode.COMPILED)
+
+
 def thorough_probes(signature: Signature) -> Iterator[Probe]:
     """Those that are slow, or that take gigabytes of address space."""
-    rules = rules_for(signature)
-    sweep = replace(rules.sweep, for_positions=False)
-    yield _under(sweep, "compiled", "a result that torch.compile changes", mode=Mode.COMPILED)
-    if not signature.data or not rules.extreme_sizes:
+    yield _compiled(signature)
+    if not signature.data or not rules_for(signature).extreme_sizes:
         return
     plain = replace(probes.SMALL, batch=5, heads=6, kv_heads=3, one_dtype=True)
     yield from (_strided(plain, strides) for strides in SPREAD)

@@ -24,9 +24,10 @@ def model_setting(layer: Layer, signature: Signature, capabilities: Capabilities
     rope, scope = layer.rope, signature.scope
     if hands_over_window(layer, signature, capabilities):
         rope = replace(rope, head_dim=rope.rotary_dim)
-    takes_axes = "axes" in scope.options and not signature.consecutive
+    takes_axes = signature.takes("grid") or ("axes" in scope.options and not signature.consecutive)
     if isinstance(rope.axes, MRope) and not takes_axes:
         rope = replace(rope, axes=None)  # as for text, whose axes are all equal
+    rope = with_fourth_axis(rope, capabilities)
     conventions: dict[str, Any] = capabilities.conventions | imposed(layer, signature, capabilities)
     if conventions["pairing"] != "interleaved":
         conventions["output"] = "same"
@@ -45,6 +46,15 @@ def model_setting(layer: Layer, signature: Signature, capabilities: Capabilities
         heads=heads,
         layer_type=layer.layer_type,
     )
+
+
+def with_fourth_axis(rope: Rope, capabilities: Capabilities) -> Rope:
+    """ggml's operator serves a model's three sections as four, of which the last is 0."""
+    axes = rope.axes
+    if isinstance(axes, MRope) and capabilities.axes in ("mrope-4d", "mrope-interleaved-4d"):
+        padding = (0,) * (4 - len(axes.sections))
+        return replace(rope, axes=replace(axes, sections=axes.sections + padding))
+    return rope
 
 
 def hands_over_window(layer: Layer, signature: Signature, capabilities: Capabilities) -> bool:

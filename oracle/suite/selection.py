@@ -5,18 +5,13 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+from ropespec.oracle.cases.axes import axes_for
 from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.cases.case import Case
+from ropespec.oracle.cases.conditions import Conditions
 from ropespec.oracle.cases.limits import Limits
 from ropespec.oracle.cases.probes import Depth, Probe
-from ropespec.oracle.cases.settings import (
-    SETTINGS,
-    XPOS_REACH,
-    Setting,
-    at_width,
-    axes_for,
-    xpos_for,
-)
+from ropespec.oracle.cases.settings import SETTINGS, XPOS_REACH, Setting, at_width, xpos_for
 from ropespec.oracle.scopes import rules_for
 from ropespec.oracle.suite import condition_probes, sequences, size_probes
 from ropespec.oracle.suite.coverage import mixed_probes
@@ -112,19 +107,39 @@ def _named_probes(
         wanted += rules.large_probes
         wanted += size_probes.past_the_grid(signature, capabilities) if rules.extreme_sizes else ()
     if setting.depth == "full":
-        wanted += _agreeing_axes(setting.rope, rules.small)
-        wanted += size_probes.dry_runs(signature, capabilities, setting, limits)
+        if signature.takes("grid"):
+            wanted += _long_axes(setting.rope, rules.small)
+        else:
+            wanted += _agreeing_axes(setting.rope, rules.small)
+            wanted += size_probes.dry_runs(signature, capabilities, setting, limits)
         wanted += condition_probes.thorough_probes(signature) if thorough else ()
+    if capabilities.usually_compiled and not thorough:
+        return [_sparing_compiles(probe, depth) for probe in wanted]
     return wanted
+
+
+def _sparing_compiles(probe: Probe, depth: Depth) -> Probe:
+    """Where each shape is compiled for each dtype, a probe that is about shapes gets one dtype.
+    The mixed cases still pair every dtype with every kind of shape."""
+    about_values = probe.for_positions or probe.data != "random" or probe.conditions != Conditions()
+    return probe if about_values and depth != "brief" else replace(probe, one_dtype=True)
 
 
 def _agreeing_axes(rope: Rope, plain: Probe) -> Iterator[Probe]:
     """All agree in text, and some in an image of one row or one frame."""
     count = len(rope.axes.pairs(rope.rotary_dim)) if rope.axes else 0
-    for size in range(2, count + 1):
+    for size in range(2, count + 1) if count <= 4 else (count - 1, count):
         for axes in combinations(range(count), size):
             name, purpose = f"equal-axes-{''.join(map(str, axes))}", "a shortcut for text"
             yield replace(plain, name=name, purpose=purpose, equal_axes=axes, one_dtype=True)
+
+
+def _long_axes(rope: Rope, plain: Probe) -> Iterator[Probe]:
+    """Only so does a grid reach past 2,048, from where float16 rounds a position."""
+    long = replace(plain, batch=1, tokens=4200, heads=1, one_dtype=True, many_heads=True)
+    for axis in range(len(rope.axes.pairs(rope.rotary_dim)) if rope.axes else 0):
+        purpose = "a coordinate that is rounded, or that outgrows a table"
+        yield replace(long, name=f"long-axis-{axis}", purpose=purpose, long_axis=axis)
 
 
 def _crossed(
@@ -244,7 +259,10 @@ def _fitted(wanted: Iterable[Probe], setting: Setting, signature: Signature) -> 
 
 
 def _fits(probe: Probe, signature: Signature) -> bool:
-    if probe.for_positions and signature.from_zero:
+    if signature.takes("grid"):  # whose larger probes are those that have room for every axis
+        if probe.at_switch or not probe.tokens:
+            return False
+    elif probe.for_positions and signature.from_zero:
         return False
     if probe.positions in ("runs", "tree"):
         return signature.takes("positions") and not signature.consecutive

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Protocol
 
-from sympy import Expr, Symbol
+from sympy import Expr, Piecewise, Symbol
 
 from ropespec.proofs.clauses import Spec
 from ropespec.proofs.kernels import NotUnderstood
@@ -51,9 +52,16 @@ def clauses_of(invocation: Invocation[Any]) -> tuple[Clause, ...]:
     return (*invocation.rope.clauses(), *extras)
 
 
-def _widths(rope: Rope) -> dict[Symbol, int]:
-    counts = rope.axes.values(rope.rotary_dim) if rope.axes else {}
-    return {rotation.d: rope.head_dim, rotation.r: rope.rotary_dim, **counts}  # type: ignore[dict-item]
+def _widths(rope: Rope) -> dict[Symbol, Any]:
+    values = rope.axes.values(rope.rotary_dim) if rope.axes else {}
+    counts = {name: _by_pair(v) if isinstance(v, tuple) else v for name, v in values.items()}
+    return {rotation.d: rope.head_dim, rotation.r: rope.rotary_dim, **counts}
+
+
+def _by_pair(values: tuple[float, ...]) -> Expr:
+    """A value for each pair, as a term in i."""
+    steps = [(a, i < at) for at, (a, b) in enumerate(pairwise(values), 1) if a != b]
+    return Piecewise(*steps, (values[-1], True))
 
 
 def expected(invocation: Invocation[Any], name: str, gradient: bool) -> Expected:

@@ -44,6 +44,8 @@ class Prover:
                 f"only the apply scope can be proved, and this kernel's is {scope.name}: "
                 "declare the part that is handed its table"
             )
+        if kernel.signature.full_table or kernel.signature.takes("grid"):
+            return not_attempted('a kernel with a grid, or with table="full", cannot be proved yet')
         model = self._model or kernel.model
         try:
             at_shapes, for_all_sizes = invocations_for(Served.as_declared(kernel), model)

@@ -93,11 +93,14 @@ class Invocation(Generic[Size]):
             return (channels, self.sizes.tokens) if name in PROJECTIONS else (channels,)
         if name in POSITIONS:
             return (len(rope.axes.pairs(rope.rotary_dim)), *tokens) if rope.axes else tokens
+        if name == "grid" and rope.axes:
+            return (rows, len(rope.axes.pairs(rope.rotary_dim)))
         if name == "offsets":
             return (rows,)
         if name == "cu_seqlens":
             return (rows + 1,)
-        width = rope.rotary_dim if name == "cos_sin" else _columns(signature.table, rope.rotary_dim)
+        whole = name == "cos_sin" or signature.full_table
+        width = rope.rotary_dim if whole else _columns(signature.table, rope.rotary_dim)
         return (self.sizes.cache_rows, width) if signature.whole_cache else (*tokens, width)
 
 

@@ -7,7 +7,7 @@ TABLES = ("cos", "sin", *TABLE_KINDS[1:])
 # A position for each token.
 POSITIONS = ("positions", "old_positions", "k_positions")
 # The ways of telling a kernel where its tokens are.
-PLACES = ("positions", "offsets", "cu_seqlens")
+PLACES = ("positions", "offsets", "cu_seqlens", "grid")
 INDICES = (*PLACES, *POSITIONS[1:])
 PROJECTIONS = ("wq", "wk")
 BIASES = ("bq", "bk")

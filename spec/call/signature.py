@@ -24,7 +24,7 @@ from ropespec.spec.channels import TABLE_FORMS
 from ropespec.spec.precision import FLOAT32, FORMATS, Format
 from ropespec.spec.rope import Rope
 from ropespec.spec.storage.layout import LAYOUTS
-from ropespec.spec.validation import InputError, flag, one_of, settle
+from ropespec.spec.validation import InputError, flag, one_of, settle, whole
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,12 @@ class Signature:
     shared_key: bool = False
     real_positions: bool = False
     inplace: bool = False
+    merge: int = 1  # the side of the squares of a grid whose tokens lie together
 
     def __post_init__(self) -> None:
         one_of("layout", self.layout, LAYOUTS)
-        one_of("table", self.table, TABLE_FORMS)
+        one_of("table", self.table, (*TABLE_FORMS, "full"))
+        settle(self, merge=whole("merge", self.merge, high=16))
         if self.table_dtype is not None:
             settle(self, table_dtype=dtype_name(self.table_dtype))
         for name in ("shared_table", "shared_key", "real_positions", "inplace"):
@@ -86,7 +88,12 @@ class Signature:
     @property
     def whole_cache(self) -> bool:
         """Whether the table has a row for every position, and the kernel looks its rows up."""
-        return self.scope.given_table and self.takes("positions", "offsets")
+        return self.scope.given_table and self.takes("positions", "offsets", "grid")
+
+    @property
+    def full_table(self) -> bool:
+        """Whether each channel has entries of its own, and not each pair."""
+        return self.table == "full"
 
     @property
     def consecutive(self) -> bool:
@@ -95,7 +102,9 @@ class Signature:
 
     @property
     def from_zero(self) -> bool:
-        return self.takes("cu_seqlens") and not self.takes("positions", "offsets", *TABLES)
+        """Whether no position of a sequence is past its length."""
+        told = self.takes("positions", "offsets", *TABLES)
+        return self.takes("grid") or (self.takes("cu_seqlens") and not told)
 
     @property
     def table_axes(self) -> str:
@@ -152,6 +161,12 @@ class Signature:
             yield f"a kernel that is handed no table must take one of {places}"
         if not scope.has_tokens:  # the other options then have nothing to bear on
             return
+        if takes("grid") and len(self.among(PLACES)) > 1:
+            yield f"grid says where every token is, so take no {self.among(PLACES)[0]} beside it"
+        if self.merge > 1 and not takes("grid"):
+            yield "merge is for a kernel that takes `grid`"
+        if self.full_table and not takes("cos"):
+            yield 'table="full" is for a kernel that is handed cos and sin'
         if takes("cu_seqlens") and not self.packed:
             yield 'cu_seqlens needs layout="thd"'
         if self.packed and takes("offsets") and not takes("cu_seqlens"):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from reprlib import repr as brief
 from typing import Any
 
-from ropespec.spec.config import attention, geometry, scaling
+from ropespec.spec.config import attention, diffusers, geometry, scaling
 from ropespec.spec.config.from_gguf import gguf_model
 from ropespec.spec.config.from_onnx import onnx_model
 from ropespec.spec.config.layers import rotated_layer_type, split_by_layer
@@ -135,6 +135,8 @@ def _vision(config: dict[str, Any]) -> Model:
 def language_model(config: dict[str, Any]) -> Reading:
     assumptions: list[str] = []
     prefix, outer, name = "", None, _type_name(config, "")
+    if name and name in diffusers.CLASSES:
+        return diffusers.diffusers_reading(name, config)
     while part := next((key for key in _TEXT_PARTS if config.get(key) is not None), None):
         if not isinstance(config[part], dict):
             raise InputError(f"{prefix}{part} must be an object, not {brief(config[part])}")

@@ -66,7 +66,7 @@ def test_rope_block(block, words):
         ({"model_type": "esm"}, "no RoPE unless position_embedding_type"),
         ({"model_type": "novel", "position_embedding_type": "absolute"}, "no RoPE"),
         ({"model_type": "novel", "patch_size": 14}, "image model"),
-        ({"_class_name": "WanTransformer3DModel"}, "image model"),
+        ({"_class_name": "MochiTransformer3DModel"}, "image model"),
         ({"model_type": "clvp"}, "clvp is not supported"),
         ({"model_type": "hunyuan_vl", "text_config": {}}, "XD-RoPE"),
         ({"model_type": "clip", "text_config": {}}, "no RoPE"),

@@ -19,7 +19,7 @@ from ropespec.oracle.rounding import stored
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.precision import FORMATS
 
-_CALL = ("layout", "table", "table_dtype", "real_positions", "shared_key")
+_CALL = ("layout", "table", "table_dtype", "real_positions", "shared_key", "merge")
 
 
 def _view(tensor):
@@ -119,6 +119,7 @@ def _with(way, **options):
 _WAYS = {
     "": ROTATE,
     "backward": _with(_APPLY, backward=True, partial=True),
+    "backward.own-sine": _with(_APPLY, backward=True, table="full"),
     "backward.positions": _with(ROTATE, backward=True),
     "config-parsing": _TABLE,
     "convention.direction.forward": _with(_APPLY, direction="reverse"),
@@ -145,6 +146,8 @@ _WAYS = {
     "kv-shift-or-double-rotation.values": _ATTENTION,
     "longrope-switch": _TABLE,
     "mrope-axes": ("positions", {"axes": "mrope"}),
+    "mrope-axes.grid": ("x grid", {"axes": "axial-2d", "dtypes": ("float32",)}),
+    "mrope-axes.grid-tiles": ("x grid", {"axes": "axial-2d", "dtypes": ("float32",), "merge": 2}),
     "mrope-axes.one-ladder": ("positions", {"axes": "axial-3d"}),
     "out-of-range-input.last-row": _CACHE,
     "out-of-range-input.original-context": _TABLE,
@@ -152,6 +155,7 @@ _WAYS = {
     "packed-varlen.table-start": ("x cos sin cu_seqlens", _PACKED[1]),
     "pairing.one-tensor": _with(_BOTH, pairing="interleaved"),
     "pairing.packed-table": _CACHE,
+    "pairing.shared-entries": _with(_APPLY, table="full"),
     "partial-rotary.every-pair": _TABLE,
     "partial-rotary.prefix": _with(_BOTH, scalings=("proportional",)),
     "rotation-precision-and-dtype.profile": _with(ROTATE, precision="exact-angle"),

@@ -30,6 +30,12 @@ def laid_out(strides=Strides.CONTIGUOUS, seed=0):
     return fill(operands, values), values
 
 
+def placed(framework, buffer):
+    if framework.name == "mlx" and len(buffer.image) > 1:
+        pytest.skip("MLX has no array of 2^31 elements on one axis")
+    return framework.place(buffer, "cpu")
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_arrays_cross_bit_for_bit(framework, dtype):
     array = np.frombuffer(np.random.default_rng(0).bytes(4096), dtype).reshape(4, -1)
@@ -43,26 +49,34 @@ def test_arrays_cross_bit_for_bit(framework, dtype):
 def test_arguments_have_their_values_at_their_strides(framework, strides):
     buffers, values = laid_out(strides)
     for buffer in buffers:
-        placement = framework.place(buffer, "cpu")
-        assert buffer.damage(framework.to_numpy(placement.image), ()) is None
+        placement = placed(framework, buffer)
+        assert buffer.damage(framework.read_back(placement, buffer), ()) is None
         for name, operand in buffer.operands.items():
             array = framework.to_numpy(placement.arrays[name])
             assert np.array_equal(array, values[name])
-            assert tuple(step // array.itemsize for step in array.strides) == operand.strides
+            steps = tuple(step // array.itemsize for step in array.strides)
+            assert steps == operand.strides or not framework.has_strides
 
 
 @pytest.mark.parametrize("strides", OF_DATA)
 def test_a_write_shows_in_the_image_and_never_in_the_original(framework, strides):
     (*_, buffer), values = laid_out(strides)
-    placement = framework.place(buffer, "cpu")
-    placement.arrays["k"][-1, -1, -1, -1] = 1000
-    now = framework.to_numpy(placement.image)
+    placement = placed(framework, buffer)
+    if framework.name == "jax":  # where the only way to spoil an array is to give it away
+        placement.arrays["k"].delete()
+    else:
+        placement.arrays["k"][-1, -1, -1, -1] = 1000
+    now = framework.read_back(placement, buffer)
     assert buffer.damage(now, ()).detail.name == "k"
     assert buffer.damage(now, ("k",)) is None
     assert np.array_equal(buffer.view("k").array, values["k"])
 
 
-def test_overwriting_keeps_the_arrays(framework):
+@pytest.mark.parametrize(
+    "name", [n for n in frameworks.NAMES if Mode.OVERWRITTEN in frameworks.load(n).modes]
+)
+def test_overwriting_keeps_the_arrays(name):
+    framework = frameworks.load(name)
     (first, *_), _ = laid_out()
     (second, *_), values = laid_out(seed=1)
     placement = framework.place(first, "cpu")
@@ -88,7 +102,8 @@ def test_gradients_come_back_or_are_said_to_be_missing(name):
         _, pullback = framework.vjp(lambda x: [x * x], [x], inplace=False)
         assert framework.to_numpy(*pullback([sent], False)).tolist() == [2 * 3 * 7, 2 * 5 * 5]
         _, pullback = framework.vjp(lambda x: [constant], [x], inplace=False)
-        assert pullback([sent], False) is None
+        missing = pullback([sent], False)
+        assert missing is None or framework.to_numpy(*missing).tolist() == [0, 0]
 
 
 def test_devices_are_checked(framework):

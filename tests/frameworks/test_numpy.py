@@ -90,9 +90,9 @@ def test_a_kernel_that_takes_some_tensors_keeps_its_report_and_gets_the_hint_too
     assert 'declare framework="numpy"' in str(report)
 
 
-def test_a_crash_under_a_declared_framework_stays_a_crash():
-    report = ropespec.check(ropespec.kernel(framework="torch")(rotate), select="d8/edges")
-    assert report.counts == {"crash": 3}
+def test_a_kernel_that_is_declared_as_torch_gets_the_hint():
+    with pytest.raises(ValueError, match='declare framework="numpy"'):
+        ropespec.check(ropespec.kernel(framework="torch")(rotate), select="d8/edges")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from golden.files import CORE, cases, edited, generate, manifest, rewritten, ropespec, tensors, tree
 
-from ropespec.oracle.cases.capabilities import AXES
+from ropespec.oracle.cases.axes import AXES
 from ropespec.oracle.golden import entry, freezing, selection
 from ropespec.oracle.golden.manifest import SCHEMA, open_set
 from ropespec.spec.call.parameters import TABLE_KINDS

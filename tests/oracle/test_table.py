@@ -93,12 +93,17 @@ def test_real_valued_positions():
         MRope((9, 7)),
         Axial((8, 14, 10)),
         Axial((16, 16)),
+        Axial((8, 4, 12, 8)),
+        Axial((4, 6, 2, 12, 8)),
+        MRope((4, 0, 7, 5)),
+        MRope((7, 5, 4, 0), True),
         AlternatingAxes(),
     ],
     ids=str,
 )
 def test_each_pair_follows_its_own_axis(axes):
-    positions = np.array([[3, 90_001], [1500, 7], [2**30, 64]])[: len(axes.pairs(32))]
+    positions = np.array([[3, 90_001], [1500, 7], [2**30, 64], [11, 5], [900, 1]])
+    positions = positions[: len(axes.pairs(32))]
     assert worst_error(Rope(32, axes=axes), positions) < 1e-15
 
 

@@ -37,6 +37,7 @@ SCALED = [None, Linear(3), Ntk(4), Dynamic(2), Yarn(4, 512, truncate=False), Lla
 BUDGETED = [Rope(8, max_position_embeddings=99, **({"scaling": s} if s else {})) for s in SCALED]
 BUDGETED += [Rope(8, scaling=Ntk(4), dialect="vllm"), Rope(8, xpos=XPos(centre=7))]
 AXES = [MRope((2, 3, 1)), MRope((3, 2, 1), True), Axial((4, 6, 2)), AlternatingAxes()]
+AXES += [MRope((1, 0, 3, 2)), MRope((3, 1, 2, 0), True), Axial((2, 4, 2, 4))]
 EVALUATED = [
     *(
         replace(s.rope, dialect=d)
@@ -69,7 +70,7 @@ def close(ours, theirs):
 def values_agree(rope):
     x, last = np.cos(np.arange(rope.head_dim)), (rope.scaling.switch_length(rope) or 900) + 1
     for position in (
-        ([[last], [5], [77]][: len(rope.axes.pairs(12))],) if rope.axes else ([last], [9])
+        ([[last], [5], [77], [31]][: len(rope.axes.pairs(12))],) if rope.axes else ([last], [9])
     ):
         ours = ropespec.rotate(x[None, None], position, rope, "thd")[0, 0]
         where = np.ravel(position) if rope.axes else position[0]

@@ -12,7 +12,8 @@ from ropespec.conformance.diagnosis.mistake import (
     Mistake,
     moving,
 )
-from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.oracle.grids import grid_positions
 from ropespec.spec.axes import Axial, MRope
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import LADDER, e
@@ -102,7 +103,8 @@ def _several_axes() -> Iterator[Mistake]:
             lambda context, name, p, axis=axis: p[[min(axis, len(p) - 1)] * len(p)],  # type: ignore[misc]
             has_axes,
         )
-    for order in (*list(permutations(range(3)))[1:], (1, 0)):
+    of_four = (0, 2, 1, 3), (0, 1, 3, 2), (3, 1, 2, 0), (3, 2, 1, 0)
+    for order in (*list(permutations(range(3)))[1:], (1, 0), *of_four):
         yield moving(
             "mrope-axes.order",
             f"you take the axes in the order {order}",
@@ -112,6 +114,13 @@ def _several_axes() -> Iterator[Mistake]:
                 has_axes(context) and len(context.positions()) == len(order)
             ),  # type: ignore[misc]
         )
+    yield moving(
+        "mrope-axes.one-axis",
+        "the pairs of the fourth axis take their position from the first",
+        fix,
+        lambda context, name, positions: positions[[0, 1, 2, 0]],
+        lambda context: has_axes(context) and len(context.positions()) == 4,
+    )
     yield Mistake(
         "mrope-axes.interleaving",
         "you share the pairs among the axes in blocks where they take turns, or the reverse",
@@ -151,4 +160,51 @@ def _several_axes() -> Iterator[Mistake]:
     )
 
 
-MISTAKES = (*_axes_confused(), *_several_axes())
+def _grids() -> Iterator[Mistake]:
+    def wrong(
+        id: str, summary: str, fix: str, place: Callable[[Integers, int, bool], Floats]
+    ) -> Mistake:
+        def change(context: CallContext, name: str, positions: Floats) -> Floats:
+            assert context.inputs.grids is not None
+            return place(context.inputs.grids, context.signature.merge, context.signature.packed)
+
+        return moving(id, summary, fix, change, lambda context: context.signature.takes("grid"))
+
+    def swapped(grids: Integers, merge: int, packed: bool) -> Floats:
+        return grid_positions(np.c_[grids[:, :-2], grids[:, :-3:-1]], merge, packed)
+
+    fix = "a token's coordinates are its index in the grid, with the last axis running fastest"
+    yield wrong("mrope-axes.grid-sizes", "you exchange the grid's last two sizes", fix, swapped)
+    yield wrong(
+        "mrope-axes.grid-order",
+        "the first axis of the grid runs fastest",
+        fix,
+        lambda grids, merge, packed: grid_positions(grids[:, ::-1], merge, packed)[::-1],
+    )
+    yield wrong(
+        "mrope-axes.grid-tiles",
+        "you go through the grid row by row, and not by the squares that are merged",
+        "go through each square of `merge` by `merge` tokens before the next",
+        lambda grids, merge, packed: grid_positions(grids, 1, packed),
+    )
+
+
+def _full_tables() -> Iterator[Mistake]:
+    def has_one(context: CallContext) -> bool:
+        return context.signature.full_table
+
+    summary = "both channels of a pair use one cosine and one sine"
+    fix = 'read each channel\'s own column, or declare table="tiled" or "repeated"'
+    for side in ((0, 0), (1, 1), (0, 1)):
+        yield Mistake("pairing.shared-entries", summary, fix, when=has_one, sides=(side, side))
+    yield Mistake(
+        "backward.own-sine",
+        "your backward pass negates each channel's own sine",
+        "in the transpose, a channel takes the sine of its mate",
+        when=has_one,
+        backward_only=True,
+        sides=((0, 0), (1, 1)),
+    )
+
+
+MISTAKES = (*_axes_confused(), *_several_axes(), *_grids(), *_full_tables())

@@ -10,12 +10,16 @@ from ropespec.proofs.terms import Point, all_equal, equal, in_range, integers, r
 from ropespec.proofs.theorem import Claim, theorem
 from ropespec.proofs.theorems.pairs import TURNING, K, Q, dot, pair_score, turn
 from ropespec.proofs.theorems.ropes import sample, selected
+from ropespec.spec import grid
 from ropespec.spec.attention import p_k, p_q
 from ropespec.spec.axes import (
     ALTERNATING,
     AXIAL,
     BLOCKED,
     INTERLEAVED,
+    INTERLEAVED_GGML,
+    MANY_BLOCKS,
+    MANY_LADDERS,
     AlternatingAxes,
     Axial,
     MRope,
@@ -23,7 +27,11 @@ from ropespec.spec.axes import (
     n_0,
     n_1,
     n_2,
+    section,
+    section_pairs,
+    section_start,
 )
+from ropespec.spec.grid import GRID
 from ropespec.spec.notation import either
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import ANGLE, LADDER, b, e, i, omega, p, r, theta
@@ -157,3 +165,52 @@ def axial_ladders(spec: Spec) -> Iterator[Claim]:
     for k in range(2):
         at, given_halves = {i: k * n_0 + j, n_1: n_0}, (in_range(j, n_0), equal(r, 4 * n_0))
         yield rung("alternating", _ALTERNATING, at, k, {i: 2 * j + k}, *given_halves)
+
+
+@theorem("many-axes-ladders", LADDER, MANY_BLOCKS, MANY_LADDERS)
+def many_axes_ladders(spec: Spec) -> Iterator[Claim]:
+    """With four axes or more, `Axial` gives a pair the axis of its block, and its rung on the plain
+    ladder of that block's own width. Which block holds a pair is an input here."""
+    (j,) = integers("j")
+    variant, plain = selected(spec, sample(axes=Axial((2, 4, 2, 4)))), spec.under(LADDER)
+    own = variant(e, {i: section_start + j})
+    yield Claim(
+        "rung",
+        all_equal((variant(axis), own), (section, plain(e, {i: j, r: 2 * section_pairs}))),
+        twin=equal(own, plain(e, {i: section_start + j, r: 2 * section_pairs})),
+        given=(in_range(j, section_pairs),),
+    )
+
+
+@theorem("mrope-fourth-axis", INTERLEAVED, INTERLEAVED_GGML)
+def mrope_fourth_axis(spec: Spec) -> Iterator[Claim]:
+    """For all sizes, ggml's interleaved M-RoPE gives a pair the axis that Qwen3-VL's does, or else
+    the fourth where Qwen3-VL's gives the first. So the two agree if the fourth position repeats
+    the first."""
+    theirs = selected(spec, sample(axes=MRope((2, 2, 2, 0), interleaved=True)))(axis)
+    usual = selected(spec, _SHARINGS["interleaved"])(axis)
+    yield Claim(
+        "same-or-fourth",
+        equal(_taken(_own_axis, (0, 1, 2, 0)), usual),
+        twin=equal(_own_axis, usual),
+        given=_A_PAIR,
+        where={_own_axis: theirs},
+    )
+
+
+@theorem("grid-coordinates", GRID)
+def grid_coordinates(spec: Spec) -> Iterator[Claim]:
+    """On an axis of 6, with 5 on the later axes and no merging, token (6 a + c) 5 + j has the
+    coordinate c. With squares of 2 in a grid of 6 by 10, the token at (y, x) in the square at
+    (c, j) has the row 2 c + y, in any frame a. The claims are at these sizes only."""
+    a, c, j, y, x = integers("a c j y_in x_in")
+    sizes = grid.extent, grid.side, grid.tile, grid.later_tiles, grid.later_sides
+    plain = spec(
+        p, {**dict(zip(sizes, (6, 1, 1, 5, 1), strict=True)), grid.patch: (6 * a + c) * 5 + j}
+    )
+    given = (a >= 0, in_range(c, 6), in_range(j, 5))
+    yield Claim("row-major", equal(plain, c), twin=equal(plain, j), given=given)
+    token = ((3 * a + c) * 5 + j) * 4 + 2 * y + x
+    merged = spec(p, {**dict(zip(sizes, (6, 2, 4, 5, 2), strict=True)), grid.patch: token})
+    inside = (a >= 0, in_range(c, 3), in_range(j, 5), in_range(y, 2), in_range(x, 2))
+    yield Claim("merged", equal(merged, 2 * c + y), twin=equal(merged, 2 * c + x), given=inside)
