@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import torch
 
@@ -17,6 +18,7 @@ from ropespec.conformance.finding import TooLarge, Violation
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.spec.call.invocation import Sizes
+from ropespec.spec.call.parameters import CACHES, COUNTS, SCALES
 from ropespec.spec.call.strides import Strides
 from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
 
@@ -25,6 +27,8 @@ Sampling = Callable[[Placeholders], AbstractContextManager[list[Violation]]]
 
 # Elements of a call in which no count can wrap, even one of bytes.
 _MODEST = 2**27
+# Of a cache beside many tokens, so that an offset that wraps is one of the tokens'.
+_FEW_SLOTS = 2**15
 _UNDONE = Violation(
     OVERFLOW.id,
     "the launches stop short of the end of a result, which they reach in a smaller call: "
@@ -44,10 +48,23 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
     if plan is None or any(v.clause != RACE.id for v in trace.violations) or not trace.call:
         return
     trace.dry_run = True
+    if plan.cache_elements:
+        trace.violations += filter(None, [_into_a_vast_cache(trace, plan, sampling)])
+        return
 
-    sample = cache(partial(_sample, trace, plan, sampling))
+    @cache
+    def sample(shape: Shape, tokens: int) -> tuple[Violation | None, int | None]:
+        (rows, strides), packed = shape, trace.case.signature.packed
+        batch, length = plan.sizes(rows, tokens)
+        sizes = Sizes(
+            batch, batch * length if packed else length, plan.heads, plan.kv_heads, length
+        )
+        sizes = replace(_staged(trace, sizes), blocks=_FEW_SLOTS // trace.sizes.block_size)
+        return _sample(trace, sizes, strides, sampling)
+
     modest = _MODEST // (plan.heads * trace.case.rope.head_dim)
-    results = len(trace.case.signature.data) * (2 if trace.case.probe.conditions.gradient else 1)
+    signature, passes = trace.case.signature, 2 if trace.case.probe.conditions.gradient else 1
+    results = len(signature.data) * passes + len(signature.caches)
 
     def attempt(shape: Shape, tokens: int) -> Violation | None:
         violation, reached = sample(shape, tokens)
@@ -75,6 +92,33 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
     trace.violations.append(replace(violation, message=message, detail=TooLarge(safe)))
 
 
+def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violation | None:
+    """A few tokens go to the last slots of a contiguous cache."""
+    tokens, block_size = 2 * trace.sizes.block_size, trace.sizes.block_size
+    small = _staged(
+        trace, Sizes(1, min(tokens, plan.limits.max_tokens), plan.heads, plan.kv_heads, tokens)
+    )
+    operands = trace.case.invocation(small).operands()
+    block = min(operands[name].block_size for name in trace.case.signature.among(CACHES))
+    most = min(plan.cache_elements // block, (plan.limits.max_slots or 2**31) // block_size)
+
+    def attempt(blocks: int) -> Violation | None:
+        return _sample(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)[0]
+
+    if not (largest := attempt(most)):
+        return None
+    first = bisect_left(range(most), True, 2, key=lambda blocks: attempt(blocks) is not None)
+    violation, safe = attempt(first) or largest, (first - 1) * block_size
+    cache = f"a cache of {first * block_size:,} slots, of {block // block_size:,} elements each"
+    return replace(
+        violation, message=f"from {cache}: {violation.message}; max_slots={safe} would be safe"
+    )
+
+
+def _staged(trace: Trace, sizes: Sizes[int]) -> Sizes[int]:
+    return replace(sizes, block_size=trace.sizes.block_size, latent=trace.sizes.latent)
+
+
 def _fails(attempt: Callable[[Shape, int], Violation | None], shape: Shape, tokens: int) -> bool:
     return attempt(shape, tokens) is not None
 
@@ -90,12 +134,12 @@ def sized(violation: Violation, case: Case) -> Violation:
 
 
 def _sample(
-    trace: Trace, plan: DryRun, sampling: Sampling, shape: Shape, tokens: int
+    trace: Trace, sizes: Sizes[int], strides: Strides, sampling: Sampling
 ) -> tuple[Violation | None, int | None]:
     """What went astray; and how many tensors were written to their far half, if that is known."""
     assert trace.call is not None
     placeholders, finished = Placeholders(), False
-    tensors = _enlarged(trace, plan, shape, tokens, placeholders)
+    tensors = _enlarged(trace, sizes, strides, placeholders)
     # Missing values and an outgrown config can upset a correct kernel in other ways than these.
     with sampling(placeholders) as violations, placeholders, suppress(Exception):
         data = trace.case.signature.data
@@ -115,13 +159,18 @@ def _sample(
 
 
 def _enlarged(
-    trace: Trace, plan: DryRun, shape: Shape, most: int, placeholders: Placeholders
-) -> dict[str, torch.Tensor]:
-    (rows, strides), packed = shape, trace.case.signature.packed
-    batch, tokens = plan.sizes(rows, most)
-    sizes = Sizes(batch, batch * tokens if packed else tokens, plan.heads, plan.kv_heads, tokens)
+    trace: Trace, sizes: Sizes[int], strides: Strides, placeholders: Placeholders
+) -> dict[str, Any]:
     invocation = replace(trace.case.invocation(sizes), strides=strides)
     tensors = {name: placeholders.of(each) for name, each in invocation.operands().items()}
-    if "cu_seqlens" in tensors:  # placeholders read as zeros, which suits the other indices
-        tensors["cu_seqlens"] = torch.arange(batch + 1, dtype=torch.int32) * tokens
-    return tensors
+    # Placeholders read as zeros, which suits the other indices, and the weights.
+    tensors |= {name: trace.arguments[name] for name in trace.case.signature.among(SCALES)}
+    if "cu_seqlens" in tensors:
+        length = sizes.tokens // sizes.batch
+        tensors["cu_seqlens"] = torch.arange(sizes.batch + 1, dtype=torch.int32) * length
+    if (slots := tensors.get("slots")) is not None:  # from the last one down, in the far half
+        size = sizes.blocks * sizes.block_size
+        below = torch.arange(slots.numel()).view(slots.shape) % max(size // 2 - 1, 1)
+        tensors["slots"] = size - 1 - below
+    constants = invocation.constants()
+    return tensors | {name: constants[name] for name in trace.case.signature.among(COUNTS)}

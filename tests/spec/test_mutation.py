@@ -5,6 +5,7 @@ from functools import partial
 from math import hypot
 
 import by_hand
+import by_hand_fused
 import exact
 import mpmath
 import numpy as np
@@ -18,6 +19,7 @@ from ropespec.oracle.angles import Angles
 from ropespec.oracle.cases.settings import SETTINGS
 from ropespec.oracle.references.attention import Attended
 from ropespec.oracle.references.attention_gradient import gradients_of
+from ropespec.oracle.references.chain import RotatedAfter
 from ropespec.oracle.references.rotation import Rotated, Tabulated
 from ropespec.proofs.catalogue import THEOREMS, about
 from ropespec.proofs.prove import prove
@@ -59,6 +61,8 @@ EVALUATED = [
     ),
 ]
 ATTENDING = [Rope(4), Rope(4, alibi=True), Rope(4, causal=False, softmax_scale=0.3)]
+FUSED = ("budget.steps", "budget.qk-norm", "budget.code", "budget.scale")
+LEFT_TO_THEOREMS = ("qk-norm", "quantised", "cache.", "positions.context-parallel")
 DATA = np.array([0.75, -0.3125, 2.0**-15, 0.5, 0.4375, 1.25, -(2.0**-13), 0.0])
 
 
@@ -137,7 +141,7 @@ def inherited_budgets_agree(machine):
         by_hand.rotation(handed, *values[i::4], 0.6, -0.8, inherited=errors[i::4])[0]
         for i in range(4)
     ]
-    return close(Rotated.after(first, table, format).bounds(profile).budget.flat[:4], theirs)
+    return close(RotatedAfter(first, first).bounds(profile).budget.flat[:4], theirs)
 
 
 def nearest_budgets_agree():
@@ -210,6 +214,10 @@ def references(clause=None):
         variant = clause and any(clause in r.clauses() for r in (*EVALUATED, *BUDGETED))
         return [rope for rope in candidates if not variant or clause in rope.clauses()]
 
+    if not clause or clause.id.startswith(FUSED):
+        yield from by_hand_fused.checks(MACHINES)
+    if clause and clause.id.startswith((*FUSED, *LEFT_TO_THEOREMS)):
+        return
     yield nearest_budgets_agree
     for machine in MACHINES:
         yield from (partial(budgets_agree, rope, machine) for rope in ropes(BUDGETED))
