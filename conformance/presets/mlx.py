@@ -35,7 +35,7 @@ def _fast(function: Any, pairing: str) -> Any:
 
 def _module(module: Any, pairing: str) -> Any:
     @kernel(pairing=pairing, scalings=("default", "linear"), int32_positions=True, **_COMMON)
-    class Adapted:
+    class MlxModule:
         def __init__(self, rope: Rope) -> None:
             settings = {"traditional": pairing != "half", "base": rope.base, "scale": _scale(rope)}
             self.inner = module(rope.rotary_dim, **settings)
@@ -43,7 +43,7 @@ def _module(module: Any, pairing: str) -> Any:
         def forward(self, x: Array, offsets: Array) -> Any:
             return self.inner(x, offset=offsets)
 
-    return Adapted
+    return MlxModule
 
 
 def _mlx_lm(initialize: Any, pairing: str) -> Any:
@@ -51,7 +51,7 @@ def _mlx_lm(initialize: Any, pairing: str) -> Any:
     scalings = ("default", "linear", "dynamic", "yarn", "llama3", "longrope", "proportional")
 
     @kernel(pairing=pairing, scalings=scalings, shared_table=True, **_COMMON)
-    class Adapted:
+    class MlxLmModule:
         def __init__(self, rope: Rope, config: dict[str, Any]) -> None:
             # A config.json leaves out the keys that it does not set.
             block = {k: v for k, v in (config["rope_scaling"] or {}).items() if v is not None}
@@ -61,7 +61,7 @@ def _mlx_lm(initialize: Any, pairing: str) -> Any:
         def forward(self, x: Array, offsets: Array) -> Any:
             return self.inner(x, offset=offsets.item())
 
-    return Adapted
+    return MlxLmModule
 
 
 PRESETS: dict[str, Any] = {
