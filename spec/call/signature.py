@@ -259,6 +259,10 @@ class Signature:
             yield "merge is for a kernel that takes `grid`"
         if self.full_table and not takes("cos"):
             yield 'table="full" is for a kernel that is handed cos and sin'
+        if self.full_table and self.stages:
+            yield f'table="full" is not tested together with a {self.stages[0].name}'
+        if takes("grid") and takes(*RANKS):
+            yield "context parallelism cuts up sequences, and not grids"
         if takes("cu_seqlens") and not self.packed:
             yield 'cu_seqlens needs layout="thd"'
         if self.packed and takes("offsets") and not takes("cu_seqlens"):

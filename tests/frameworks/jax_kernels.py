@@ -52,3 +52,20 @@ def _attention(q, k, v, positions, base):
     wide = [apply_rope(x, positions, base).astype(jnp.float32) for x in (q, k)]
     output = jax.nn.dot_product_attention(*wide, v.astype(jnp.float32), is_causal=True)
     return output.astype(q.dtype)
+
+
+@ropespec.kernel(framework="jax", layout="thd", cache_dtype="float8_e4m3fn", key="cached")
+@jax.jit(donate_argnames=("k_cache", "v_cache"))
+def fused(q, k, v, q_weight, k_weight, eps, angles, k_cache, v_cache, slots, k_scale, v_scale):
+    def rotated(x, weight):
+        x = x.astype(jnp.float32)
+        normed = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + eps) * weight
+        return turn(normed, angles[:, None])
+
+    def stored(cache, x, scale):
+        codes = (x.astype(jnp.float32) / scale).clip(-448, 448).astype(cache.dtype)
+        blocks = jnp.where(slots < 0, len(cache), slots // cache.shape[1])
+        return cache.at[blocks, slots % cache.shape[1]].set(codes, mode="drop")
+
+    caches = stored(k_cache, rotated(k, k_weight), k_scale), stored(v_cache, v, v_scale)
+    return rotated(q, q_weight).astype(q.dtype), *caches

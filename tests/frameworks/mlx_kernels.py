@@ -48,3 +48,14 @@ def attention(q, k, v, offsets, rope):
     settings = {"traditional": False, "base": rope.base, "scale": 1.0, "offset": offsets}
     q, k = (mx.fast.rope(x, rope.rotary_dim, **settings) for x in (q, k))
     return mx.fast.scaled_dot_product_attention(q, k, v, scale=rope.head_dim**-0.5, mask="causal")
+
+
+@ropespec.kernel(framework="mlx", layout="thd")
+def cached(q, k, v, angles, k_cache, v_cache, slots):
+    """It assigns to its caches, as mlx-lm does."""
+    q, k = turn(q, angles[:, None]), turn(k, angles[:, None])
+    if live := [token for token, slot in enumerate(slots.tolist()) if slot >= 0]:
+        tokens, size = mx.array(live), k_cache.shape[1]
+        for cache, x in ((k_cache, k), (v_cache, v)):
+            cache[slots[tokens] // size, slots[tokens] % size] = x[tokens]
+    return q, k

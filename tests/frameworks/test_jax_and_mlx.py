@@ -32,14 +32,22 @@ def test_values_and_gradients_pass_in_every_dtype(name):
     "kernel",
     [
         *(jax_kernels.eager, jax_kernels.jitted, jax_kernels.given_table, jax_kernels.attention),
-        *(mlx_kernels.eager, mlx_kernels.in_place, mlx_kernels.Module, mlx_kernels.attention),
+        *(
+            mlx_kernels.eager,
+            mlx_kernels.in_place,
+            jax_kernels.fused,
+            mlx_kernels.cached,
+            mlx_kernels.Module,
+            mlx_kernels.attention,
+        ),
     ],
     ids=lambda kernel: f"{kernel.__module__}.{kernel.__name__}",
 )
 def test_a_correct_kernel_passes_every_case(kernel):
     report = ropespec.check(kernel)
     assert report, report
-    assert ropespec.check(kernel, thorough=True, select="d128/compiled").counts == {"pass": 3}
+    compiled = ropespec.check(kernel, thorough=True, select="d128/compiled")
+    assert compiled.counts == {"unsupported" if kernel is mlx_kernels.cached else "pass": 3}
 
 
 @pytest.mark.slow

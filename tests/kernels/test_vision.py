@@ -92,7 +92,12 @@ def from_a_cache(x, grid, cos, sin, rope):
     return turned(x, cos[rows, pairs][:, None], sin[rows, pairs][:, None])
 
 
-GRID_KERNELS = [video(backward=True), packed_images, from_a_cache]
+@ropespec.kernel(axes="axial-3d", backward=True, **ONE)
+def after_a_norm(x, weight, eps, grid, rope):
+    return video()(x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight, grid, rope)
+
+
+GRID_KERNELS = [video(backward=True), after_a_norm, packed_images, from_a_cache]
 
 
 @pytest.mark.parametrize("kernel", GRID_KERNELS)
