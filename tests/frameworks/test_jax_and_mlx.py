@@ -61,6 +61,7 @@ def test_mlx_s_own_rope_passes(function, preset):
 
 
 @both
+@pytest.mark.slow
 def test_a_check_never_imports_torch(name):
     script = (
         f"import sys, ropespec; from frameworks.{name}_kernels import eager\n"
@@ -74,6 +75,7 @@ def test_a_check_never_imports_torch(name):
 @pytest.mark.parametrize(
     ("name", "stop"), [("jax", jax.lax.stop_gradient), ("mlx", mx.stop_gradient)]
 )
+@pytest.mark.slow
 def test_a_lost_gradient_fails(name, stop):
     @ropespec.kernel(framework=name, backward=True, **ONE)
     def kernel(x, positions, rope):
@@ -103,6 +105,7 @@ def test_a_kernel_that_cannot_be_traced_declines_the_compiled_cases(name):
     assert report.counts == {"unsupported": 1}, report
 
 
+@pytest.mark.slow
 def test_positions_are_int32_and_float64_is_undecided_until_x64_is_set():
     seen = set()
 
@@ -122,6 +125,7 @@ def test_positions_are_int32_and_float64_is_undecided_until_x64_is_set():
     assert seen == {"int32", "int64"}
 
 
+@pytest.mark.slow
 def test_donating_or_assigning_to_the_data_needs_inplace():
     def donates(x, positions, rope):
         return jax.jit(jax_kernels.apply_rope, donate_argnums=0)(x, positions, rope.base)
@@ -140,6 +144,7 @@ def test_donating_or_assigning_to_the_data_needs_inplace():
         assert stated and ids(forgotten) == ["race-or-aliasing.argument-changed"]
 
 
+@pytest.mark.slow
 def test_frequencies_that_are_an_mlx_parameter_are_cast_with_the_model():
     @ropespec.kernel(framework="mlx", layout="bshd", dtypes=("bfloat16",))
     class Public(mlx_kernels.Module):
@@ -153,6 +158,7 @@ def test_frequencies_that_are_an_mlx_parameter_are_cast_with_the_model():
     ("name", "declared"),
     [("jax", {}), ("mlx", {}), ("jax", {"framework": "mlx"}), ("mlx", {"framework": "jax"})],
 )
+@pytest.mark.slow
 def test_a_kernel_of_another_framework_gets_a_hint(name, declared):
     kernel = ropespec.kernel(**ONE | declared)(KERNELS[name].eager.__wrapped__)
     with pytest.raises(ValueError, match=f'declare framework="{name}"'):

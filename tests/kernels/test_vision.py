@@ -31,6 +31,7 @@ def turned(x, cos, sin):
 
 
 @pytest.mark.parametrize("axes", ["axial-4d", "axial-7d"])
+@pytest.mark.slow
 def test_many_axes(axes):
     def last_axis_lost(positions, rope):
         return axial_table(torch.cat([positions[:-1], positions[:1]]), rope)
@@ -40,6 +41,7 @@ def test_many_axes(axes):
     assert ropespec.check(declare(last_axis_lost), select=SOME).verdict == "fail"
 
 
+@pytest.mark.slow
 def test_a_whole_cache_serves_four_axes_and_is_proved():
     @ropespec.kernel(axes="mrope-4d", **ONE)
     def kernel(x, positions, cos, sin, rope):
@@ -101,7 +103,7 @@ GRID_KERNELS = [video(backward=True), after_a_norm, packed_images, from_a_cache]
 
 
 @pytest.mark.parametrize("kernel", GRID_KERNELS)
-@pytest.mark.parametrize("select", [SOME, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("select", ["d64/edges", pytest.param(None, marks=pytest.mark.slow)])
 def test_a_kernel_that_takes_a_grid_passes(kernel, select):
     report = ropespec.check(kernel, select=select)
     assert report, report
@@ -120,6 +122,7 @@ def test_a_wrong_map_from_the_grid_is_named(place, options, cause):
 
 
 @pytest.mark.parametrize("axis", range(3))
+@pytest.mark.slow
 def test_every_axis_of_a_grid_reaches_past_float16_s_integers(axis):
     def place(sizes):
         positions = coordinates(sizes)
@@ -173,6 +176,7 @@ def test_one_that_reads_half_of_them_passes_only_as_tiled():
     assert ids(report) == ["pairing.shared-entries"]
 
 
+@pytest.mark.slow
 def test_a_backward_pass_that_only_negates_the_sine_passes_only_as_tiled():
     class Turn(torch.autograd.Function):
         @staticmethod
