@@ -63,7 +63,10 @@ class CapabilitySearch:
             self._claim("It raises on a call with no tokens.", empty=False)
         if "model" not in self.options:
             self._partial()
-            if signature.scope.computes_table:
+            # No scaling is defined over ladders of their own, nor with xPos or ALiBi.
+            plain = not (self.options.get("xpos") or self.options.get("alibi"))
+            one_ladder = (self.options.get("axes") or "mrope").startswith("mrope")
+            if signature.scope.computes_table and plain and one_ladder:
                 self._scalings()
         if signature.shared_table:
             self.notes.append("All batch rows must have the same positions.")

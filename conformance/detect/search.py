@@ -18,7 +18,7 @@ from ropespec.conformance.detect.candidates import (
 from ropespec.conformance.detect.measure import Meter
 from ropespec.conformance.detect.subject import Subject
 from ropespec.conformance.detect.wiring import UNUSUAL
-from ropespec.oracle.cases.axes import AXES, FOUR_AXES, axes_for
+from ropespec.oracle.cases.axes import AXES, MORE_AXES, axes_for
 from ropespec.oracle.cases.settings import XPOS
 from ropespec.spec import fit
 from ropespec.spec.rope import Rope
@@ -101,7 +101,7 @@ class ConventionSearch:
             yield Trial(self.head_dims[0], dtype="float64", options=self.kept)
         if self.subject.told_base and not (tabled or self.kept.keys() & {"axes", "xpos", "alibi"}):
             variants: list[Options] = [{"xpos": True}, {"alibi": True}]
-            for variant in [*variants, *({"axes": axes} for axes in (*AXES, *FOUR_AXES))]:
+            for variant in [*variants, *({"axes": axes} for axes in (*AXES, *MORE_AXES))]:
                 yield Trial(self.head_dims[0], options=self.kept | variant)
 
     def _try(self, trial: Trial, adapters: list[Adapter]) -> None:

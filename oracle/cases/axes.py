@@ -4,9 +4,12 @@ import re
 
 from ropespec.spec.axes import AlternatingAxes, Axes, Axial, MRope
 from ropespec.spec.validation import one_of
+from ropespec.spec.woven_axes import WovenAxes
 
 AXES = ("mrope", "mrope-interleaved", "axial-2d", "axial-3d", "alternating")
-FOUR_AXES = ("mrope-4d", "mrope-interleaved-4d", "axial-4d")
+# These have no golden vectors.
+MORE_AXES = ("woven", "mrope-4d", "mrope-interleaved-4d", "axial-4d")
+_HALVED = {"alternating": AlternatingAxes(), "woven": WovenAxes()}
 _MANY = re.compile(r"(?:mrope|axial|mrope-interleaved(?=-4d))-([4-9]|[1-9][0-9]+)d")
 
 # The pairs on each axis in real models, where 128 channels rotate.
@@ -22,7 +25,7 @@ _REAL = {
 
 def check_kind(kind: object) -> None:
     if not (isinstance(kind, str) and _MANY.fullmatch(kind)):
-        one_of("axes", kind, (*AXES, *FOUR_AXES))
+        one_of("axes", kind, (*AXES, *MORE_AXES))
 
 
 def axes_name(axes: Axes) -> str:
@@ -30,7 +33,7 @@ def axes_name(axes: Axes) -> str:
     if isinstance(axes, Axial):
         return f"axial-{len(axes.widths)}d"
     if not isinstance(axes, MRope):
-        return "alternating"
+        return next(name for name, each in _HALVED.items() if each == axes)
     count = len(axes.sections)
     return "mrope" + "-interleaved" * axes.interleaved + f"-{count}d" * (count > 3)
 
@@ -41,10 +44,10 @@ def axes_for(kind: str, rotary_dim: int) -> Axes | None:
     A width of 128 gets the split that real models use. The others get an uneven one.
     """
     pairs, many = rotary_dim // 2, _MANY.fullmatch(kind)
-    if pairs < (int(many[1]) if many else 4) or (kind in ("axial-2d", "alternating") and pairs % 2):
+    if pairs < (int(many[1]) if many else 4) or (kind in ("axial-2d", *_HALVED) and pairs % 2):
         return None
-    if kind == "alternating":
-        return AlternatingAxes()
+    if kind in _HALVED:
+        return _HALVED[kind]
     if kind == "axial-2d":
         return Axial((pairs, pairs))
     if many:  # a pair each, and shares of the rest that grow with the axis
