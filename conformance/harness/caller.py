@@ -75,7 +75,7 @@ class Caller:
                 raise trace.declined
             overwritten = None if vector.case.large else self._hand_over(returned)
             damage = [
-                buffer.damage(framework.to_numpy(placement.image), kernel.signature.writable)
+                buffer.damage(framework.read_back(placement, buffer), kernel.signature.writable)
                 for buffer, placement in zip(buffers, placements, strict=True)
             ]
         violations = tuple(filter(None, [*trace.violations, broken, *damage, overwritten]))
