@@ -203,7 +203,7 @@ CORE_GLOBS = (
 )
 _FUSED_CORE = tuple(
     f"{probe}/*/float32"
-    for probe in ("rms-near-eps", "padding-some", "range-past", "amax-zero", "rank-1of2", "edges")
+    for probe in ("rms-near-eps", "padding-some", "range-past", "amax-zero", "rank-1of3", "edges")
 )
 
 

@@ -109,7 +109,7 @@ class Runner:
         if self.fault == "v rotated" and "qkv" in self.given:
             data["v"] = self.rotated(data["v"])
         scale = self.given.get("scale")
-        if "scales" in self.options:
+        if "scale" in dtypes:
             found["scale"] = scale = self.computed_scale(data["x"])
             scale = scale.repeat(self.width // scale.shape[-1], -1)
         for name in dtypes.keys() & data.keys():
