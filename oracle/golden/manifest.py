@@ -124,7 +124,7 @@ def _unreadable(document: Any) -> str | None:
 
 def _inconsistent(cases: list[dict[str, Any]], folder: Path) -> str | None:
     if not cases:
-        return "it has no cases"
+        return "not a manifest of vectors: it has no cases"
     for key in ("id", "file"):
         [(value, count)] = Counter(case[key] for case in cases).most_common(1)
         if count > 1:

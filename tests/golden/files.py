@@ -51,6 +51,10 @@ def cases(folder=CORE, **wanted):
     return [c for c in manifest(folder)["cases"] if all(c[k] == v for k, v in wanted.items())]
 
 
+def fused_cases(folder=CORE):
+    return manifest(folder)["fused_cases"]
+
+
 def tensors(case, folder=CORE):
     return load_file(folder / case["file"])
 

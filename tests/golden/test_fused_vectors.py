@@ -8,15 +8,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from golden.files import CORE, edited, generate, manifest, ropespec, tensors
+from golden.files import CORE, edited, fused_cases, generate, manifest, ropespec, tensors
 from safetensors.numpy import save_file
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 F32 = np.float32
-
-
-def fused_cases(folder=CORE):
-    return manifest(folder)["fused_cases"]
 
 
 def dtype_named(name):

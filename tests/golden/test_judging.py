@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 import recipes
 import torch
-from golden.files import CORE, cases, edited, generate, part, rewritten, ropespec, tensors
+from golden.files import (
+    CORE,
+    cases,
+    edited,
+    fused_cases,
+    generate,
+    part,
+    rewritten,
+    ropespec,
+    tensors,
+)
 from recipes import ALL_SCALINGS, over_heads, rotate, turn
 from safetensors.numpy import save_file
 
@@ -150,7 +160,7 @@ def test_correct_kernels_pass_the_standard_set(tmp_path):
 def test_what_is_not_claimed_is_counted_as_not_tested():
     plan = stored_plan(declare(plain, dtypes=("float16",)), CORE)
     assert [case.id for case in plan.cases] == [f"{ONE}/float16"]
-    assert plan.not_tested[-1].startswith(f"{len(cases()) - 1} of the stored cases")
+    assert plan.not_tested[-1].startswith(f"{len(cases() + fused_cases()) - 1} of the stored cases")
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,18 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
-from golden.files import CORE, cases, edited, generate, manifest, rewritten, ropespec, tensors, tree
+from golden.files import (
+    CORE,
+    cases,
+    edited,
+    fused_cases,
+    generate,
+    manifest,
+    rewritten,
+    ropespec,
+    tensors,
+    tree,
+)
 
 from ropespec.oracle.cases.axes import AXES
 from ropespec.oracle.golden import entry, freezing, selection
@@ -46,7 +57,7 @@ def test_the_core_set_is_what_the_spec_gives():
     assert run.status == 0, f"if the change is meant, run `ropespec vectors freeze`\n{run.out}"
     assert {path.name for path in CORE.iterdir()} == {
         "manifest.json",
-        *(c["file"] for c in cases()),
+        *(c["file"] for c in cases() + fused_cases()),
     }
     assert sum(path.stat().st_size for path in CORE.iterdir()) < 5e6
 
