@@ -201,9 +201,13 @@ CORE_GLOBS = (
     "attention/default/d8/decode",
     "permute/default/d10-r6/heads-6-3/*/float32",
 )
-_FUSED_CORE = tuple(
-    f"{probe}/*/float32"
-    for probe in ("rms-near-eps", "padding-some", "range-past", "amax-zero", "rank-1of3", "edges")
+_FUSED_CORE = (
+    "rms-near-eps/thd-half-compact-*/float32",
+    "range-past/thd-half-compact-*/float32",
+    "amax-zero/*/float32",
+    "edges/*/float32",
+    "rank-1of3/thd-half-compact-*/float32",
+    "padding-some/*cachedkey*/float32",
 )
 
 

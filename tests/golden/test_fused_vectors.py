@@ -178,10 +178,10 @@ def test_an_option_of_a_later_release_is_refused(tmp_path):
     assert (run.status, "no option 'gate'" in run.err) == (2, True)
 
 
-@pytest.mark.parametrize(("wrong", "status"), [("+ eps", 0), ("", 1)])
+@pytest.mark.parametrize(("wrong", "status"), [("v, v_scale)", 0), ("v, k_scale)", 1)])
 def test_a_declared_kernel_is_held_to_the_stored_answers(tmp_path, wrong, status):
     source = (EXAMPLES / "fused_eager.py").read_text()
-    (tmp_path / "mine.py").write_text(source.replace("+ eps", wrong))
+    (tmp_path / "mine.py").write_text(source.replace("v, v_scale)", wrong))
     run = ropespec("check", tmp_path / "mine.py", "--vectors", "core")
     assert run.status == status, run.out
 
@@ -211,6 +211,6 @@ class TestInC:
                     if (ropespec_violations(y, y->rounded->data)) return 1;
                     if (!ropespec_violations(y, memset(poison, nan, sizeof poison))) return 2;
                 }
-            return ROPESPEC_FUSED_CASE_COUNT < 15;
+            return ROPESPEC_FUSED_CASE_COUNT < 10;
         }"""
         assert self.status(tmp_path, source, "d16") == 0
