@@ -57,6 +57,8 @@ class Evidence:
     asked: dict[str, dict[str, None]] = field(default_factory=dict)
     queries: dict[Query, str] = field(default_factory=dict)  # and the obligation that asked
     launched: bool = False  # whether any call launched a Triton kernel
+    # Of the constants in a computed table, the farthest from the specification's, relatively.
+    deviation: float = 0.0
     sources: set[str] = field(default_factory=set)
     # By obligation and strides, the limits within which it holds despite its suspects.
     safe: dict[tuple[str, Strides], dict[str, int]] = field(default_factory=dict)

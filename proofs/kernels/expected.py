@@ -15,7 +15,7 @@ from ropespec.spec.axes import axis
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.clause import Clause
 from ropespec.spec.rope import Rope
-from ropespec.spec.rotation import i, p, t_cos, t_sin, u, v
+from ropespec.spec.rotation import N, i, omega, p, t_cos, t_sin, u, v
 from ropespec.spec.storage import layout
 
 Index = tuple[Poly, ...]
@@ -38,9 +38,10 @@ class Expected:
 
     sources: tuple[Expr, Expr]
     targets: tuple[Expr, Expr]
-    values: tuple[Expr, ...]  # in u, v and the table's entries
+    values: tuple[Expr, ...]  # in u, v and the table's entries, or else p, omega and N
     window: range  # other channels pass through
     # Where t_cos and t_sin, or the angle p, are found: a tensor, and the column of pair i.
+    # A kernel that computes its table has none: see `position` and `frequencies.constants`.
     entries: Mapping[Symbol, tuple[str, Expr]]
 
 
@@ -61,7 +62,8 @@ def expected(invocation: Invocation[Any], name: str, gradient: bool) -> Expected
     widths, entries = _widths(rope), _entries(invocation)
     read = (spec(channels.first, widths), spec(channels.second, widths))
     written = (spec(channels.first_out, widths), spec(channels.second_out, widths))
-    u_out, v_out = (spec(out, keep=entries) for out in (rotation.u_out, rotation.v_out))
+    kept = entries or (p, omega, N)
+    u_out, v_out = (spec(out, keep=kept) for out in (rotation.u_out, rotation.v_out))
     values = (u_out, v_out)
     if gradient:  # the transpose, with u and v now the result's gradient
         values = tuple(u_out.diff(by) * u + v_out.diff(by) * v for by in (u, v))
@@ -79,6 +81,8 @@ def at_pair(term: Expr, pair: int) -> int:
 
 
 def _entries(invocation: Invocation[Any]) -> dict[Symbol, tuple[str, Expr]]:
+    if invocation.signature.scope.computes_table:
+        return {}
     if invocation.signature.takes("angles"):
         return {p: ("angles", i)}
     if invocation.signature.takes("cos_sin"):
@@ -98,6 +102,16 @@ def served_pair(invocation: Invocation[Any], tensor: str) -> Expr:
     return Spec((channels.TABLE_FORMS[invocation.signature.table],))(
         channels.served, _widths(invocation.rope)
     )
+
+
+def position(
+    invocation: Invocation[Any], reader: Reader, row: Poly, token: Poly, pair: Poly
+) -> Poly:
+    """That by which one pair of one token turns, where the kernel computes its table."""
+    if invocation.signature.from_zero:
+        return token - reader.loaded("cu_seqlens", (reader.sequence_of(token),))
+    (found,) = table_row(invocation, reader, row, token, pair)
+    return found
 
 
 def table_row(

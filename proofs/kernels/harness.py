@@ -18,6 +18,10 @@ class Harness(Protocol):
     def device(self) -> str | None:
         """The only kind of device that the kernel runs on, if it declares one."""
 
+    @property
+    def max_position(self) -> int:
+        """Where the kernel computes its table, every position is from 0 to below this."""
+
     def bind(self, invocation: Invocation[Any]) -> BoundKernel: ...
 
     def stand_ins(self, for_all_sizes: bool) -> Sequence[Invocation[Any]]:

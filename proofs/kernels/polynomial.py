@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 from sympy import Expr
@@ -60,7 +61,7 @@ class Poly:
 
     def __str__(self) -> str:
         def spelt(monomial: Monomial, factor: Number) -> str:
-            size = [] if abs(factor) == 1 and monomial else [str(abs(factor))]
+            size = [] if abs(factor) == 1 and monomial else [_spelt(abs(factor))]
             return ("- " if factor < 0 else "+ ") + "*".join([*size, *monomial])
 
         order = sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0], term[0]))
@@ -88,6 +89,12 @@ class Poly:
     def at(self, values: Mapping[str, int]) -> int:
         """A name that has no value counts as 0."""
         return int(sum(f * math.prod(values.get(n, 0) for n in m) for m, f in self.terms.items()))
+
+
+def _spelt(number: Number) -> str:
+    """No two numbers are spelt alike. One that a float holds is spelt as that float."""
+    is_float = 2**16 < number.denominator < 2**1000 and number < 2**53 and float(number) == number
+    return repr(float(number)) if is_float else str(number)
 
 
 class Undefined:
@@ -126,13 +133,30 @@ def element(tensor: str, index: Iterable[object]) -> str:
     return f"{tensor}[{', '.join(map(str, index))}]"
 
 
+class Applied(str):
+    """The name of an unknown that is an opaque function's value, such as `cos(x)`."""
+
+    function: str
+    argument: Poly
+
+
+@lru_cache(maxsize=2**16)
+def applied(function: str, argument: Poly) -> Poly:
+    """Nothing is known of the function, but that equal arguments give equal values."""
+    name = Applied(f"{function}({argument})")
+    name.function, name.argument = function, argument
+    return unknown(name)
+
+
 def wave(function: str, angle: Poly | Undefined) -> Poly | Undefined:
-    """A cosine or sine, as an unknown of its own. Only its parity is known."""
+    """A cosine or sine, as an unknown of its own. Only its parity and its value at 0 are known."""
     if isinstance(angle, Undefined):
         return angle
-    if angle.terms and angle.terms[min(angle.terms)] < 0:
+    if not angle.terms:
+        return poly(int(function == "cos"))
+    if angle.terms[min(angle.terms)] < 0:
         return wave(function, -angle) * (1 if function == "cos" else -1)
-    return unknown(f"{function}({angle})")
+    return applied(function, angle)
 
 
 def evaluate(term: Expr, leaf: Callable[[Expr], Any]) -> Any:

@@ -1,5 +1,6 @@
 """A proof about a kernel as terminal lines, JSON, SMT-LIB files and a citation."""
 
+import math
 import re
 import textwrap
 from collections import Counter
@@ -15,6 +16,7 @@ from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
 from ropespec.proofs.kernels.results import Counterexample, KernelLabel, Proof, Tested
 from ropespec.proofs.kernels.sizes import fixed_sizes
+from ropespec.spec.call.signature import Signature
 from ropespec.spec.clause import Clause
 
 _METHODS = {"eager": "eager PyTorch", "triton": "Triton", "none": "no proof"}
@@ -36,6 +38,7 @@ _FAITHFUL = {
 _RELIED_ON = ("grid", "overflow", "bounds", "disjoint")
 # Of a Rope's clauses, those that say where a table's entries go and what is done with them.
 _APPLIED = ("rotation", "window", "pairing", "output", "table.", "axes", "positions", "angle.")
+_COMPUTED = (*_APPLIED, "ladder", "angle", "table", "scaling.")
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class Verification:
     @property
     def clauses(self) -> list[Clause]:
         every = (clause for one in self.proof.evidence.covered for clause in clauses_of(one))
-        return [clause for clause in dict.fromkeys(every) if clause.id.startswith(_APPLIED)]
+        used = _COMPUTED if _computes_table(self.proof) else _APPLIED
+        return [clause for clause in dict.fromkeys(every) if clause.id.startswith(used)]
 
     @property
     def digest(self) -> str:
@@ -66,6 +70,30 @@ class Verification:
     @property
     def versions(self) -> str:
         return ", ".join(filter(None, [f"ropespec {self.version}", self.proof.tools]))
+
+
+def _computes_table(proof: Proof) -> bool:
+    return any(one.signature.scope.computes_table for one in proof.evidence.covered)
+
+
+def _nearness(proof: Proof) -> str:
+    """The deviation, rounded up to a power of two. The specification's constants are float64."""
+    return f"within a relative 2^{math.ceil(math.log2(proof.evidence.deviation + 2**-52))}"
+
+
+def _table(proof: Proof, signature: Signature) -> list[str]:
+    if signature.scope.computes_table:
+        return [
+            "Sine and cosine are opaque functions, so their accuracy is not judged.",
+            "Each angle is its pair's own position times a constant. That constant, and any "
+            f"amplitude, is {_nearness(proof)} of the specification's, and is taken for it. "
+            "Other bases and scalings than those listed are not covered.",
+            *(_PRECONDITIONS[name] for name in signature.among(["cu_seqlens"])),
+        ]
+    return [
+        f"The table is any real numbers in {signature.table} form, so its angles are not judged.",
+        *(_PRECONDITIONS[name] for name in sorted(signature.among(_PRECONDITIONS))),
+    ]
 
 
 def _limits(limits: Mapping[str, int]) -> str:
@@ -117,8 +145,7 @@ def assumptions(proof: Proof) -> list[str]:
         *provisos,
         "Arithmetic is over the reals, and a change of precision is the identity. Rounding is "
         "left to `ropespec check`.",
-        f"The table is any real numbers in {signature.table} form, so its angles are not judged.",
-        *(_PRECONDITIONS[name] for name in sorted(signature.among(_PRECONDITIONS))),
+        *_table(proof, signature),
         "Arguments do not overlap in memory, and tables and positions are contiguous.",
         *["A result's gradient has the strides of its data."] * bool(invocation.gradient),
         "All tensors are on one device. Globals, and whatever was settled at import or in a "
@@ -154,9 +181,9 @@ def _reach(proof: Proof) -> str:
         shapes = {(*fixed_sizes(one).values(), wording.geometry(one)) for one in covered}
         longest = max(one.sizes.tokens for one in covered)
         where = f"but only at the {len(shapes)} shapes listed, of length {longest} at most"
-    return f" for all data, {where}" + ", and not in the calls declined" * bool(
-        proof.evidence.declined
-    )
+    own = f" and positions, with frequencies {_nearness(proof)}" * _computes_table(proof)
+    declined = ", and not in the calls declined" * bool(proof.evidence.declined)
+    return f" for all data{own}, {where}{declined}"
 
 
 def _heading(verification: Verification) -> Iterator[str]:
@@ -292,9 +319,10 @@ def citation(verification: Verification) -> Citation:
         "Declined": proof.evidence.declined,
         "": [text.replace("`", "").removesuffix(".") for text in assumptions(proof)],
     }
+    given = "positions" if _computes_table(proof) else "tables"
     return Citation(
         f"kernel.{verification.kernel.name}",
-        f"For all real data and tables, in the calls that are covered: {claims}.",
+        f"For all real data and {given}, in the calls that are covered: {claims}.",
         tuple((label, text) for label, texts in labelled.items() for text in texts),
         (
             ("Method", _METHODS[proof.method]),

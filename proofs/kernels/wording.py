@@ -6,6 +6,7 @@ from typing import Any
 from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Strides
+from ropespec.spec.scalings.base import Unscaled
 
 
 def sizes(values: Mapping[str, int], invocation: Invocation[Any]) -> str:
@@ -17,7 +18,17 @@ def geometry(invocation: Invocation[Any]) -> str:
     rope = invocation.rope
     rotated = f" ({rope.rotary_dim} rotated)" * (rope.rotary_dim < rope.head_dim)
     counts = "+".join(str(invocation.heads_of(name)) for name in invocation.signature.data)
-    return f"{counts} head{'s' * (counts != '1')} of {rope.head_dim}{rotated}"
+    heads = f"{counts} head{'s' * (counts != '1')} of {rope.head_dim}{rotated}"
+    if not invocation.signature.scope.computes_table:
+        return heads
+    scaled = f" and {rope.scaling}" * (rope.scaling != Unscaled())
+    return f"{heads} at base {rope.base:,.15g}{scaled}"
+
+
+def positions(invocation: Invocation[Any], limit: int) -> str:
+    """Those that a proof covers, where the kernel computes its table."""
+    kind = "real" if invocation.signature.real_positions else "whole"
+    return f"Every position is a {kind} number, at least 0 and below {limit:,}."
 
 
 def strides(invocation: Invocation[Any]) -> str:

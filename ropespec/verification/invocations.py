@@ -41,7 +41,8 @@ def invocations_for(
     if model:
         # Layers that differ only in their frequencies are handed the same kind of table.
         kinds = {(s.rope.head_dim, s.rope.rotary_dim, s.rope.axes, s.heads): s for s in settings}
-        large = [(setting.rope, setting.heads or _FEW) for setting in kinds.values()]
+        distinct = kinds.values() if kernel.signature.scope.given_table else settings
+        large = [(setting.rope, setting.heads or _FEW) for setting in distinct]
         small = [(large[0][0], _FEW), *large]
     elif "default" not in kernel.capabilities.scalings:
         raise InputError('without "default" among its scalings it needs --model')

@@ -10,10 +10,8 @@ from ropespec.proofs.kernels.results import KernelLabel, Proof, not_attempted
 from ropespec.proofs.kernels.sizes import size_names
 from ropespec.spec.validation import InputError
 from ropespec.verification.invocations import invocations_for
-from ropespec.verification.replay import ReplayHarness
+from ropespec.verification.replay import MAX_POSITION, ReplayHarness
 from ropespec.verification.served import Served
-
-_CACHE_ROWS = 2**24
 
 
 class Prover:
@@ -39,10 +37,10 @@ class Prover:
         framework, scope = kernel.framework.name, kernel.signature.scope
         if framework != "torch":
             return not_attempted(f"only torch code can be traced, and this is {framework}")
-        if not scope.given_table:
+        if not scope.returns_rotated or kernel.signature.takes("old_positions"):
             return not_attempted(
-                f"only the apply scope can be proved, and this kernel's is {scope.name}: "
-                "declare the part that is handed its table"
+                f"only the apply and rotate scopes can be proved, and this kernel's is "
+                f"{scope.name}: declare the part that rotates"
             )
         model = self._model or kernel.model
         try:
@@ -60,5 +58,5 @@ def _limits(kernel: Kernel) -> dict[str, int]:
     if capabilities.max_batch and "B" in sizes:
         limits["sequences"] = capabilities.max_batch
     if "P" in sizes:
-        limits["cache rows"] = capabilities.max_position or _CACHE_ROWS
+        limits["cache rows"] = capabilities.max_position or MAX_POSITION
     return limits

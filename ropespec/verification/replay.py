@@ -57,6 +57,7 @@ _MODES = {
 _OF_ACCESSES = (GRID.id, OVERFLOW.id, BOUNDS.id, RACE.id)
 # Past this many elements in a tensor, a call is not computed, and only its accesses are checked.
 _MOST_ELEMENTS = 2**24
+MAX_POSITION = 2**24  # unless one is declared
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,10 @@ class ReplayHarness:
     model: Model | None = None
     device: str | None = None
     declines: type[Exception] = Unsupported
+
+    @property
+    def max_position(self) -> int:
+        return self.kernel.capabilities.max_position or MAX_POSITION
 
     def bind(self, invocation: Invocation[Any]) -> BoundKernel:
         # The case's rope has a context length, by which a kernel may size a cache.
@@ -80,7 +85,8 @@ class ReplayHarness:
         return invocations_for(Served.as_shown(self.kernel, self.model), self.model)[for_all_sizes]
 
     def disagreement(self, invocation: Invocation[Any]) -> str | None:
-        finding = self._replay(_case(self._at_fixed_sizes(invocation)))
+        sized = self._at_fixed_sizes(invocation)
+        finding = self._replay(_case(sized, max_position=self.max_position))
         return None if finding.status in ("pass", "unsupported") else _told(finding)
 
     def confirm(self, suspect: Suspect) -> tuple[Suspect, str] | None:
@@ -111,7 +117,7 @@ class ReplayHarness:
                 sized = resized(call, sizes)
                 if max(prod(each.shape) for each in sized.operands().values()) > _MOST_ELEMENTS:
                     return None
-                finding = self._replay(_case(sized, indices, mode))
+                finding = self._replay(_case(sized, indices, mode, self.max_position))
                 # A kernel that raises returns no result.
                 broken = finding.violation.clause if finding.violation else RESULT.id
                 if finding.failed and rule in (None, broken):
@@ -144,12 +150,15 @@ Elements = Mapping[tuple[str, tuple[int, ...]], int]
 
 
 def _case(
-    invocation: Invocation[int], indices: Elements | None = None, mode: Mode = Mode.PLAIN
+    invocation: Invocation[int],
+    indices: Elements | None = None,
+    mode: Mode = Mode.PLAIN,
+    max_position: int = MAX_POSITION,
 ) -> Case:
     """A case whose call is this invocation."""
     signature, sizes = invocation.signature, invocation.sizes
     lengths = _lengths(invocation, indices or {}) if signature.takes("cu_seqlens") else None
-    rows = sizes.cache_rows
+    rows, inexact = sizes.cache_rows, signature.takes("angles") or signature.scope.computes_table
     probe = Probe(
         "replay",
         "a proof's counterexample",
@@ -158,9 +167,9 @@ def _case(
         heads=sizes.heads,
         kv_heads=sizes.kv_heads,
         positions="scattered",
-        reach=max(rows, sizes.tokens) if rows else 1000 + sizes.tokens,
+        reach=max(rows, sizes.tokens) if rows else min(1000 + sizes.tokens, max_position),
         # On small integers every precision is exact, so rounding cannot confirm anything.
-        data="random" if signature.takes("angles") else "integers",
+        data="random" if inexact else "integers",
         conditions=Conditions(
             invocation.strides,
             mode,

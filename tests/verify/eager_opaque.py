@@ -206,8 +206,8 @@ def declines(x, cos, sin):
     raise ropespec.Unsupported("not today")
 
 
-@declared(OPAQUE, "apply scope")
-def makes_its_own_table(x, positions, config):
+@declared(OPAQUE, "apply and rotate scopes")
+def shifts(x, positions, old_positions, config):
     return x
 
 

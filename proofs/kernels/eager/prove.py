@@ -14,12 +14,21 @@ from ropespec.proofs.kernels.eager.memory import Symbolic, depends, places, read
 from ropespec.proofs.kernels.eager.operations import Complex, Values
 from ropespec.proofs.kernels.eager.tracing import Tracer
 from ropespec.proofs.kernels.evidence import Evidence, Suspect
-from ropespec.proofs.kernels.expected import Index, at_pair, expected, served_pair, table_row
+from ropespec.proofs.kernels.expected import (
+    Index,
+    at_pair,
+    expected,
+    position,
+    served_pair,
+    table_row,
+)
+from ropespec.proofs.kernels.frequencies import constants, deviation
 from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import (
     Isolation,
     LaunchesTriton,
     Raised,
+    TracedCall,
     carve,
     operands_of,
     wrong_results,
@@ -33,7 +42,7 @@ from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.parameters import INDICES
 from ropespec.spec.call.strides import Operand
 from ropespec.spec.channels import column
-from ropespec.spec.rotation import u, v
+from ropespec.spec.rotation import p, u, v
 
 # These are about launches, and torch's own operations are trusted to meet them.
 NOT_APPLICABLE = ("grid", "overflow", "bounds", "disjoint", "covered")
@@ -61,13 +70,38 @@ def prove_eager(
     harness: Harness, invocation: Invocation[Any], evidence: Evidence, answers: Answers
 ) -> set[str]:
     """What it discharges. Raises `NotUnderstood`, `Declined` or `LaunchesTriton`."""
-    signature, sizes = invocation.signature, fixed_sizes(invocation)
+    isolation = Isolation(evidence, answers, Symbolic, depends)
+    tracer = Tracer(isolation, positions_below(harness, invocation))
+
+    def call(tensors: Mapping[str, Symbolic]) -> TracedCall:
+        bound = harness.bind(invocation)
+        try:
+            with tracer:
+                return isolation.call(bound, invocation, tensors, harness.declines)
+        finally:
+            if isolation.state.reaches_triton():
+                raise LaunchesTriton
+
+    return prove_elements(invocation, evidence, tracer, call)
+
+
+def positions_below(harness: Harness, invocation: Invocation[Any]) -> int:
+    """The rows of the cache, if there is one."""
+    return fixed_sizes(invocation).get("P", harness.max_position)
+
+
+def prove_elements(
+    invocation: Invocation[Any],
+    evidence: Evidence,
+    tracer: Tracer,
+    call_with: Callable[[Mapping[str, Symbolic]], TracedCall],
+) -> set[str]:
+    """Has the kernel called on unknowns, and holds each element to the specification's."""
+    signature, sizes, isolation = invocation.signature, fixed_sizes(invocation), tracer.isolation
 
     def suspect(obligation: str, what: str, line: str = "") -> None:
         evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line))
 
-    isolation = Isolation(evidence, answers, Symbolic, depends)
-    tracer = Tracer(isolation, sizes.get("P", 0))
     laid_out = operands_of(invocation)
     originals = {name: _unknowns(invocation, name, each) for name, each in laid_out.items()}
     tensors = {
@@ -75,17 +109,12 @@ def prove_eager(
         for name, operand in laid_out.items()
     }
     before = {name: np.array(tensor.memory.cells) for name, tensor in tensors.items()}
-    bound = harness.bind(invocation)
     try:
-        with tracer:
-            call = isolation.call(bound, invocation, tensors, harness.declines)
+        call = call_with(tensors)
     except Raised as error:
         evidence.doubt(str(error), "inputs", "values", "gradient")
         suspect("result", str(error))
         return set()
-    finally:
-        if isolation.state.reaches_triton():
-            raise LaunchesTriton
     if wrong := wrong_results(invocation, tensors, call.results):
         evidence.doubt(wrong, "inputs", "values", "gradient")
         suspect("result", wrong)
@@ -115,8 +144,7 @@ def prove_eager(
             gradient = obligation == "gradient"
             source = originals[f"grad_{name}" if gradient else name]
             wanted, got = _expected(invocation, name, gradient, source, rows), read(result)
-            if len(differing := np.argwhere(got != wanted)):
-                at = tuple(map(int, differing[0]))
+            if at := _first_difference(got, wanted, invocation, evidence):
                 place = element(f"{name}.grad" if gradient else f"the result {name}", at)
                 line = _line(result, places(result)[at]) if isinstance(result, Symbolic) else ""
                 formula = got[at].abridged
@@ -124,7 +152,8 @@ def prove_eager(
             else:
                 first = (0,) * (got.ndim - 1)
                 for one, other in zip(got[first], wanted[first], strict=True):
-                    evidence.queries.setdefault(identity(one, other), obligation)
+                    if one == other:
+                        evidence.queries.setdefault(identity(one, other), obligation)
         if results:
             discharged.add(obligation)
     rows.update(np.ravel(originals.get("positions", [])))
@@ -132,6 +161,17 @@ def prove_eager(
         if row not in rows:
             evidence.doubt(f"row {row} may be outside the cache ({line})", "values")
     return discharged
+
+
+def _first_difference(
+    got: Values, wanted: Values, invocation: Invocation[Any], evidence: Evidence
+) -> tuple[int, ...] | None:
+    for at in map(tuple, np.argwhere(got != wanted).tolist()):
+        computed = invocation.signature.scope.computes_table
+        if not computed or (apart := deviation(got[at], wanted[at])) is None:
+            return at
+        evidence.deviation = max(evidence.deviation, apart)
+    return None
 
 
 def _line(tensor: Symbolic, cell: Any) -> str:
@@ -165,10 +205,16 @@ def _expected(
     for pair in range(len(spec.window) // 2):
         first, second = (at_pair(channel, pair) for channel in spec.sources)
         columns = {symbol: at_pair(at, pair) for symbol, (_, at) in spec.entries.items()}
+        varying = columns or [p]
         known: dict[Expr, Any] = {u: before[..., first], v: before[..., second]}
-        known |= {symbol: np.empty((*before.shape[:2], 1), dtype=object) for symbol in columns}
+        known |= {symbol: np.empty((*before.shape[:2], 1), dtype=object) for symbol in varying}
+        known |= {} if columns else constants(invocation.rope, pair)
         for row, token in product(*map(range, before.shape[:2])):
-            index = table_row(invocation, _Reader(), poly(row), poly(token), poly(pair))
+            place = invocation, _Reader(), poly(row), poly(token), poly(pair)
+            if not columns:
+                known[p][row, token] = position(*place)
+                continue
+            index = table_row(*place)
             rows.add(index[0])
             for symbol, (tensor, _) in spec.entries.items():
                 known[symbol][row, token] = unknown(element(tensor, (*index, columns[symbol])))

@@ -35,11 +35,11 @@ from ropespec.proofs.kernels.schemas import (
 )
 
 _SCATTERS = ("index_put", "_index_put_impl", "index_add", "index_copy", "scatter", "scatter_add")
-_SMALL = 2**16  # and so is every position, in the shapes that are traced
 
 
 class Tracer(Dispatch):  # type: ignore[no-untyped-call]
     def __init__(self, isolation: Isolation, cache_rows: int) -> None:
+        """Every position is below `cache_rows`, whether or not there is a cache."""
         super().__init__(isolation)
         self.cache = Cache(cache_rows)
 
@@ -89,8 +89,9 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
         for key, value in given.items():
             if key not in ("index", "indices"):
                 for tensor in filter(depends, tree_leaves(value)):
-                    check_cast(tensor.dtype, twin.dtype, name)
-        if not _is_inexact(twin) and not all(map(_fits, np.ravel(values))):
+                    if _is_inexact(tensor) or not twin.is_floating_point():  # a position is real
+                        check_cast(tensor.dtype, twin.dtype, name)
+        if not _is_inexact(twin) and not all(map(self._fits, np.ravel(values))):
             raise NotUnderstood(f"{name} gives a number that may not fit {twin.dtype}")
         if target is None:
             return self.fresh(twin, values)
@@ -98,6 +99,14 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
             raise NotUnderstood(f"{name} resizes its output")
         write(target, values)
         return target
+
+    def _fits(self, value: Any) -> bool:
+        """Whether it is a whole number within int32, whatever the positions are."""
+        if not isinstance(value, Poly):
+            return False
+        terms, bound = value.terms.items(), self.cache.rows - 1
+        largest = sum(abs(factor) * bound ** len(monomial) for monomial, factor in terms)
+        return largest < 2**31 and all(factor.denominator == 1 for _, factor in terms)
 
     def _constant(self, twin: torch.Tensor) -> torch.Tensor:
         """Data may yet be written into a float, so that must not have memory either."""
@@ -160,12 +169,3 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
 
 def _is_inexact(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
-
-
-def _fits(value: Any) -> bool:
-    """Whether it is a whole number well within int32, whatever the positions are."""
-    if not isinstance(value, Poly):
-        return False
-    terms = value.terms.items()
-    largest = sum(abs(factor) * _SMALL ** len(monomial) for monomial, factor in terms)
-    return largest < 2**31 and all(factor.denominator == 1 for _, factor in terms)
