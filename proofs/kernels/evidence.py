@@ -56,7 +56,7 @@ class Evidence:
     # What the kernel asked of its surroundings, and the answers for which it was proved.
     asked: dict[str, dict[str, None]] = field(default_factory=dict)
     queries: dict[Query, str] = field(default_factory=dict)  # and the obligation that asked
-    launched: bool = False  # whether any call launched a Triton kernel
+    launched: bool = False  # whether any call launched a kernel
     # Of the constants in a computed table, the farthest from the specification's, relatively.
     deviation: float = 0.0
     sources: set[str] = field(default_factory=set)

@@ -146,6 +146,7 @@ class Isolation(TorchFunctionMode):
         self._errors: list[tuple[BaseException, str]] = []
         self._seen: set[CodeType] = set()
         self._elsewhere = False  # in an import, or in a handler of logs
+        self.followed: tuple[str, ...] = ()  # the starts of more names that the kernel may call
         self.state = State()
         self._surroundings = Surroundings(answers, self.state.names)
 
@@ -250,6 +251,8 @@ class Isolation(TorchFunctionMode):
             if asker is not frame.f_back and name.startswith("torch."):  # torch's own business
                 return
         else:
+            return
+        if name.startswith(self.followed):
             return
         if name in OBSERVED:
             self._surroundings.answers.ask(*OBSERVED[name])

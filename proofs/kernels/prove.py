@@ -11,6 +11,8 @@ from typing import Any
 from unittest.mock import patch
 
 from ropespec.proofs.kernels import NotUnderstood, wording
+from ropespec.proofs.kernels.cuda import prove as cuda
+from ropespec.proofs.kernels.cuda.host import CudaHost
 from ropespec.proofs.kernels.eager import prove as eager
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
 from ropespec.proofs.kernels.harness import Harness
@@ -33,6 +35,7 @@ def prove_kernel(
     at_shapes: Sequence[Invocation[Any]],
     for_all_sizes: Sequence[Invocation[Any]],
     limits: Mapping[str, int],
+    host: CudaHost,
 ) -> Proof:
     """The first invocations are for an eager function, and the second for one that uses Triton.
 
@@ -41,6 +44,9 @@ def prove_kernel(
     if evidence := _eagerly(harness, at_shapes):
         method, limits = "eager", {}
         names = tuple(name for name in OBLIGATIONS if name not in eager.NOT_APPLICABLE)
+        if evidence.doubts and (launched := _through_cuda(harness, host)):
+            method, evidence = "cuda", launched
+            names = tuple(name for name in OBLIGATIONS if name not in cuda.NOT_APPLICABLE)
     else:
         method, names = "triton", tuple(OBLIGATIONS)
         evidence = _through_triton(harness, for_all_sizes, limits)
@@ -57,6 +63,7 @@ def prove_kernel(
     ]
     used = ["torch", "triton"] if method == "triton" else ["torch"]
     tools = [solver_version(), *(f"{name} {sys.modules[name].__version__}" for name in used)]
+    tools += [host.compiler] if method == "cuda" else []
     return Proof(method, tuple(obligations), evidence, limits, sources, ", ".join(tools))
 
 
@@ -67,6 +74,16 @@ def _eagerly(harness: Harness, invocations: Sequence[Invocation[Any]]) -> Eviden
         stand_ins = partial(harness.stand_ins, for_all_sizes=False)
         return _gather(invocations, stand_ins, devices, partial(eager.prove_eager, harness))
     return None
+
+
+def _through_cuda(harness: Harness, host: CudaHost) -> Evidence | None:
+    """None for a kernel that launches nothing."""
+    if not host.may_launch():
+        return None
+    devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
+    stand_ins, prove = partial(host.invocations, True), partial(cuda.prove_cuda, harness, host)
+    evidence = _gather(host.invocations(False), stand_ins, devices, prove)
+    return evidence if evidence.launched else None
 
 
 def _through_triton(
@@ -160,7 +177,9 @@ def _for_each_answer(
 
 
 def _digests(evidence: Evidence) -> dict[str, str]:
-    files = sorted(file for file in evidence.sources if Path(file).is_file())
+    """What was called or compiled comes before the headers that it includes."""
+    existing = (file for file in evidence.sources if Path(file).is_file())
+    files = sorted(existing, key=lambda file: (not file.endswith((".py", ".cu", ".cpp")), file))
     return {file: sha256(Path(file).read_bytes()).hexdigest() for file in files}
 
 

@@ -19,7 +19,7 @@ from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.clause import Clause
 
-_METHODS = {"eager": "eager PyTorch", "triton": "Triton", "none": "no proof"}
+_METHODS = {"eager": "eager PyTorch", "triton": "Triton", "cuda": "CUDA", "none": "no proof"}
 # What a default check's verdict makes of a proof, and the word for it.
 _AFTER_CHECK = {"pass": "proved", "fail": "refuted", "undecided": "unknown"}
 _CHECK_WORDS = {"pass": "tested", "fail": "failed", "undecided": "unknown"}
@@ -33,7 +33,18 @@ _FAITHFUL = {
     "eager": "The function does with a real tensor what it does with a traced one on the CPU.",
     "triton": "The wrapper does with a real tensor what it does with a symbolic one on the CPU, "
     "and Triton's later stages keep the meaning of its IR. Nothing ran on a GPU.",
+    "cuda": "The wrapper and the launcher do on a GPU what they do with its stand-in, and in every "
+    "call what they do in these: what C++ keeps between calls, or asks of its surroundings, is not "
+    "seen. Each launch starts when the work before it has ended. A barrier, a __syncwarp, a "
+    "shuffle and a vote order the accesses of their threads. The assembler keeps the meaning of "
+    "the PTX, which is for sm_90. Nothing ran on a GPU.",
 }
+# In CUDA, threads may use one place by turns, and tensors may be bounded by their storage.
+_CUDA_STATEMENTS = {
+    "bounds": "every access is within its tensor, or its shared or local memory",
+    "disjoint": "no two threads race, unless both store the same value",
+}
+_MOST_FILES = 8  # that are named beside a hash
 # Integers are taken as exact, and each element as having one writer.
 _RELIED_ON = ("grid", "overflow", "bounds", "disjoint")
 # Of a Rope's clauses, those that say where a table's entries go and what is done with them.
@@ -70,6 +81,10 @@ class Verification:
     @property
     def versions(self) -> str:
         return ", ".join(filter(None, [f"ropespec {self.version}", self.proof.tools]))
+
+
+def _statement(proof: Proof, obligation: str) -> str:
+    return (OBLIGATIONS | (_CUDA_STATEMENTS if proof.method == "cuda" else {}))[obligation]
 
 
 def _computes_table(proof: Proof) -> bool:
@@ -203,7 +218,7 @@ def lines(verification: Verification) -> list[str]:
         return shown + _wrapped(first.reason, "  ") + _listed(_DECLINED, proof.evidence.declined)
     told = set()
     for result in proof.obligations:
-        shown.append(f"  {result.verdict:8} {result.name:9} {OBLIGATIONS[result.name]}")
+        shown.append(f"  {result.verdict:8} {result.name:9} {_statement(proof, result.name)}")
         if reason := result.reason:
             shown += _wrapped("for the same reason" if reason in told else reason, "      ")
             told.add(reason)
@@ -237,6 +252,8 @@ def _wrapped(text: str, lead: str) -> list[str]:
 
 def _files(proof: Proof) -> str:
     named = [f"{Path(file).name} (SHA-256 {sha[:16]})" for file, sha in proof.sources.items()]
+    if (more := len(named) - _MOST_FILES) > 1:
+        named[_MOST_FILES:] = [f"and {more} more, which --json lists"]
     return ", ".join(named) or "no source file"
 
 
@@ -254,7 +271,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
             {
                 "name": result.name,
                 "verdict": result.verdict,
-                "statement": OBLIGATIONS[result.name],
+                "statement": _statement(proof, result.name),
                 "reason": result.reason or None,
                 "counterexample": next(map(_example, result.counterexamples), None),
                 "other_counterexamples": list(map(_example, result.counterexamples[1:])),
@@ -313,7 +330,7 @@ def certificates(verification: Verification) -> dict[str, str]:
 
 def citation(verification: Verification) -> Citation:
     proof = verification.proof
-    claims = "; ".join(OBLIGATIONS[result.name] for result in proof.obligations)
+    claims = "; ".join(_statement(proof, result.name) for result in proof.obligations)
     labelled = {
         "Covered": coverage(proof),
         "Declined": proof.evidence.declined,

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial, partialmethod
 from itertools import combinations
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -311,6 +311,7 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "torch.cuda.device_of": lambda *_, **__: nullcontext(),
     "torch.cuda.set_device": lambda *_, **__: None,
     "torch.cuda.synchronize": lambda *_, **__: None,
+    "torch.cuda.current_stream": lambda *_, **__: SimpleNamespace(cuda_stream=0),
     "torch.cuda.current_device": _Ordinal,
     "torch.cuda.get_device_name": lambda *_, **__: _Properties().name,
     "torch.cuda.get_device_capability": lambda *_, **__: _ask(GPU, lambda gpu: _GPUS[gpu][:2]),

@@ -29,6 +29,9 @@ _EAGER = {
 }
 # The largest of common models, as Llama 3 70B has it; then sizes that are no powers of two.
 _TRITON = {"d128": (64, 8), "d80": (6, 3), "d128-r96": (3, 1)}
+# A launcher chooses its kernel by the width and the dtype, so every dtype gets a real width.
+_CUDA = {"d128": (3, 1), "d64": _FEW, "d80": (2, 1), "d64-r16": (2, 1), "d128-r96": (2, 1)}
+_MANY = (32, 8)  # more than a block has threads for
 _CACHE_ROWS = 71
 
 
@@ -36,6 +39,23 @@ def invocations_for(
     served: Served, model: Model | None
 ) -> tuple[list[Invocation[int]], list[Invocation[Any]]]:
     """Those for an eager function, at fixed shapes, and those for Triton."""
+    small, large = _geometries(served, model, _EAGER)
+    at_shapes, for_all_sizes = _at_shapes(served, small), _for_all_sizes(served.kernel, large)
+    return list(dict.fromkeys(at_shapes)), list(dict.fromkeys(for_all_sizes))
+
+
+def cuda_invocations(served: Served, model: Model | None) -> list[Invocation[int]]:
+    spread, _ = _geometries(served, model, _CUDA)
+    rope = spread[0][0]
+    many = [_plain(served.kernel, rope, heads) for heads in served.heads(rope, _MANY)[:1]]
+    wide = [resized(each, served.sizes(1, 2, 11)) for each in many]
+    return list(dict.fromkeys([*_at_shapes(served, spread), *wide]))
+
+
+def _geometries(
+    served: Served, model: Model | None, few: dict[str, Heads]
+) -> tuple[list[tuple[Rope, Heads]], list[tuple[Rope, Heads]]]:
+    """Those for fixed shapes, and those for all sizes."""
     kernel = served.kernel
     settings = settings_for(kernel.signature, kernel.capabilities, model, served.limits)
     if model:
@@ -47,13 +67,12 @@ def invocations_for(
     elif "default" not in kernel.capabilities.scalings:
         raise InputError('without "default" among its scalings it needs --model')
     else:
-        small, large = (_spread(served, settings, named) for named in (_EAGER, _TRITON))
+        small, large = (_spread(served, settings, named) for named in (few, _TRITON))
     small, large = (
         [(rope, heads) for rope, wanted in spread for heads in served.heads(rope, wanted)] or spread
         for spread in (small, large)
     )
-    at_shapes, for_all_sizes = _at_shapes(served, small), _for_all_sizes(kernel, large)
-    return list(dict.fromkeys(at_shapes)), list(dict.fromkeys(for_all_sizes))
+    return small, large
 
 
 def _spread(

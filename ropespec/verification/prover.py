@@ -9,6 +9,7 @@ from ropespec.proofs.kernels.prove import prove_kernel
 from ropespec.proofs.kernels.results import KernelLabel, Proof, not_attempted
 from ropespec.proofs.kernels.sizes import size_names
 from ropespec.spec.validation import InputError
+from ropespec.verification.cuda.emulation import Emulation
 from ropespec.verification.invocations import invocations_for
 from ropespec.verification.replay import MAX_POSITION, ReplayHarness
 from ropespec.verification.served import Served
@@ -49,7 +50,7 @@ class Prover:
             raise InputError(f"kernel {kernel.name}: {error}") from None
         device = kernel.device.partition(":")[0] if "device" in kernel.stated else None
         harness = ReplayHarness(replace(kernel, device="cpu"), model, device)
-        return prove_kernel(harness, at_shapes, for_all_sizes, _limits(kernel))
+        return prove_kernel(harness, at_shapes, for_all_sizes, _limits(kernel), Emulation(harness))
 
 
 def _limits(kernel: Kernel) -> dict[str, int]:

@@ -84,9 +84,14 @@ class ReplayHarness:
     def stand_ins(self, for_all_sizes: bool) -> Sequence[Invocation[Any]]:
         return invocations_for(Served.as_shown(self.kernel, self.model), self.model)[for_all_sizes]
 
+    def case_of(self, invocation: Invocation[Any]) -> Case:
+        return _case(self._at_fixed_sizes(invocation), max_position=self.max_position)
+
+    def real_call(self, invocation: Invocation[Any]) -> Finding:
+        return self._replay(self.case_of(invocation))
+
     def disagreement(self, invocation: Invocation[Any]) -> str | None:
-        sized = self._at_fixed_sizes(invocation)
-        finding = self._replay(_case(sized, max_position=self.max_position))
+        finding = self.real_call(invocation)
         return None if finding.status in ("pass", "unsupported") else _told(finding)
 
     def confirm(self, suspect: Suspect) -> tuple[Suspect, str] | None:
@@ -106,7 +111,8 @@ class ReplayHarness:
 
     def _confirm(self, suspect: Suspect) -> tuple[Suspect, str] | None:
         invocation, rule = suspect.invocation, _RULES.get(suspect.obligation)
-        if rule in _OF_ACCESSES and (violation := self._dry_run(suspect, rule)):
+        any_size = fixed_sizes(invocation) != suspect.sizes  # and so perhaps a vast one
+        if any_size and rule in _OF_ACCESSES and (violation := self._dry_run(suspect, rule)):
             return suspect, f"in the interpreter, {violation.message}"
         forward = suspect.obligation == "values" and invocation.gradient is not None
         mode = next(filter(None, map(_MODES.get, suspect.answers.items())), Mode.PLAIN)

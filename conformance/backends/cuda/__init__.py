@@ -1,9 +1,9 @@
 """CUDA source: launched through CuPy on a GPU, and emulated on the CPU where there is none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ropespec.conformance.backends.base import Backend, Trace
 from ropespec.conformance.backends.cuda.host.call import HostCall
@@ -11,8 +11,25 @@ from ropespec.conformance.finding import Violation
 
 if TYPE_CHECKING:  # a NumPy kernel's run never loads torch
     from ropespec.conformance.backends.placeholders import Placeholders
+    from ropespec.conformance.backends.ptx import Geometry, PtxModule, TensorView
 
 EMULATED = "cuda-emulated"
+
+
+class Follower(Protocol):
+    """A proof's. It does all the work on the device's memory, in place of the backend."""
+
+    def execute(
+        self,
+        module: "PtxModule",
+        name: str,
+        geometry: "Geometry",
+        parameters: Sequence[bytes],
+        buffers: Sequence["TensorView"],
+    ) -> list[Violation]: ...
+
+    def copy(self, to: int, source: int | bytes, count: int) -> None:
+        """As `ctypes.memmove`."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +40,7 @@ class Watch:
     violations: list[Violation]
     placeholders: "Placeholders | None" = None
     host: HostCall = field(default_factory=HostCall)
+    follower: Follower | None = None
 
 
 # Not a context variable: autograd may run a backward pass on another thread.
@@ -35,16 +53,16 @@ class CudaBackend(Backend):
     @contextmanager
     def watch(self, trace: Trace) -> Iterator[None]:
         watch = Watch(trace, trace.violations)
-        with _watching(watch), watch.host.explaining():
+        with watching(watch), watch.host.explaining():
             yield
         if trace.ran_on == EMULATED:
             from ropespec.conformance.backends.dry_run import dry_run
 
-            dry_run(trace, lambda placeholders: _watching(Watch(trace, [], placeholders)))
+            dry_run(trace, lambda placeholders: watching(Watch(trace, [], placeholders)))
 
 
 @contextmanager
-def _watching(watch: Watch) -> Iterator[list[Violation]]:
+def watching(watch: Watch) -> Iterator[list[Violation]]:
     _watches.append(watch)
     try:
         yield watch.violations
@@ -54,3 +72,7 @@ def _watching(watch: Watch) -> Iterator[list[Violation]]:
 
 def current_watch() -> Watch | None:
     return _watches[-1] if _watches else None
+
+
+def current_follower() -> Follower | None:
+    return _watches[-1].follower if _watches else None

@@ -84,7 +84,8 @@ class Function:
         elif device.type == "cuda":
             gpu.launch(self._source, self.name, geometry, args, device)
         else:
-            violations = self._emulate(geometry, args, watch)
+            with torch._C.DisableTorchFunction():
+                violations = self._emulate(geometry, args, watch)
         violations = [_placed(violation) for violation in violations]
         if watch:
             watch.violations.extend(sized(each, watch.trace.case) for each in violations)
@@ -104,6 +105,8 @@ class Function:
             for number, tensor in enumerate(args, 1)
             if isinstance(tensor, torch.Tensor)
         ]
+        if watch and watch.follower:
+            return watch.follower.execute(program.module, kernel.entry, geometry, values, buffers)
         sample = bool(watch and watch.placeholders and any(map(watch.placeholders.holds, args)))
         return execute(program.module, kernel.entry, geometry, values, buffers, sample)
 

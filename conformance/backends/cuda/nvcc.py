@@ -54,6 +54,11 @@ def find_nvcc() -> Path:
     )
 
 
+def version() -> str:
+    done = subprocess.run([find_nvcc(), "--version"], capture_output=True, text=True, check=True)
+    return "".join(re.findall(r", V([\d.]+)", done.stdout))
+
+
 def build(source: Path, options: Sequence[str], suffix: str) -> Built:
     """Compiles one file, as `options` say: with `-ptx`, `-c` or `-shared`.
 

@@ -37,11 +37,11 @@ class Program:
     def __init__(self, source: Source) -> None:
         names = list(source.name_expressions)
         built = _build(source, names)
-        self.module = ptx.PtxModule(built.path.read_text())
+        self.module = ptx.PtxModule(built.path.read_text(), built.files)
         # The extern "C" kernels are known only now.
         if plain := [name for name in self.module.entries if not name.startswith("_Z")]:
             names = list(dict.fromkeys([*names, *plain]))
-            self.module = ptx.PtxModule(_build(source, names).path.read_text())
+            self.module = ptx.PtxModule(_build(source, names).path.read_text(), built.files)
         self.kernels = {name: self._compiled(number) for number, name in enumerate(names)}
         self._texts = {path: path.read_bytes() for path in built.files}
 

@@ -1,10 +1,11 @@
 """Runs one launch, and says what it did that it must not."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import prod
+from operator import attrgetter
 
 import numpy as np
 
@@ -33,6 +34,14 @@ _SAMPLED_STEPS = 2**11
 _PARTS = 16
 
 
+@dataclass(frozen=True)
+class Instrument:
+    """A proof runs a launch with a memory and steps of its own, which wrap the usual ones."""
+
+    memory: Callable[..., LaunchMemory] = LaunchMemory
+    code: Callable[[Entry], Sequence[BasicBlock]] = attrgetter("blocks")
+
+
 def execute(
     module: PtxModule,
     name: str,
@@ -41,6 +50,7 @@ def execute(
     buffers: Sequence[TensorView],
     sample: bool = False,
     lockstep: bool = False,
+    instrument: Instrument = Instrument(),
 ) -> list[Violation]:
     """Stops at the first fault. Raises for a launch that cannot finish, or cannot be judged.
 
@@ -56,8 +66,8 @@ def execute(
         bounds = f"the kernel's launch bounds allow {entry.max_threads:,}"
         return [Violation(GRID.id, f"a block has {threads:,} threads; {bounds}")]
     values = dict(zip(entry.parameters, parameters, strict=True))
-    memory = LaunchMemory(module, values, buffers, geometry.shared_bytes, sample)
-    code = watching_for_wraps(entry) if sample else entry.blocks
+    memory = instrument.memory(module, values, buffers, geometry.shared_bytes, sample)
+    code = watching_for_wraps(entry) if sample else instrument.code(entry)
     launch = _Launch(entry, code, geometry, memory, lockstep)
     with np.errstate(all="ignore"):  # idle threads compute too
         try:
@@ -94,7 +104,7 @@ class _Launch:
             if not self._race:  # which would explain whatever else went wrong
                 raise self._explained(fault) if isinstance(fault, OutOfSteps) else fault from None
         for area in self.memory.areas:
-            self._race = self._race or find_race(area, self.lockstep)
+            self._race = self._race or find_race(area, self.lockstep, self.memory.exhaustive)
         if not self._race or (self.lockstep and not self._shows(self._race)):
             return []
         opcodes = {instruction.opcode for instruction in self.entry.instructions}
@@ -125,7 +135,7 @@ class _Launch:
         for area in self.memory.areas:
             if area.accesses and isinstance(area, Private):
                 if not (self._race or self.lockstep):
-                    self._race = find_race(area, lockstep=False)
+                    self._race = find_race(area, False, self.memory.exhaustive)
                 area.accesses.clear()
 
     def _explained(self, fault: OutOfSteps) -> Exception:

@@ -1,9 +1,11 @@
 """`PtxModule`: the kernels and the variables in a PTX file. Each is read when it is first used."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +56,8 @@ class Entry:
 
 
 class PtxModule:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, sources: Sequence[Path] = ()) -> None:
+        self.sources = sources  # the files of the build that it came from
         files = re.findall(r'^\s*\.file\s+(\d+)\s+"([^"]*)"', text, re.MULTILINE)
         self._files = {int(number): path for number, path in files}
         self._functions: dict[str, FunctionText] = {}

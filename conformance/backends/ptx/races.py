@@ -38,13 +38,13 @@ class Race:
     in_shared_memory: bool
 
 
-def find_race(area: Area, lockstep: bool) -> Race | None:
+def find_race(area: Area, lockstep: bool, exhaustive: bool = False) -> Race | None:
     """Among the accesses since the last search. In lockstep, a warp's own accesses are ordered."""
     accesses, area.accesses = area.accesses, []
     if all(access.kind == "reads" for access in accesses):
         return None
     grain = min(8, *(access.width for access in accesses))
-    contested = _contested(area, accesses, WARP if lockstep else 1)
+    contested = _contested(area, accesses, WARP if lockstep else 1, exhaustive)
     if contested is None:
         return None
     # Lanes are compared in the smallest tile that holds both, if any tile has met alone.
@@ -69,7 +69,9 @@ def _cells(access: MemoryAccess, size: int) -> Array:
     return indices if count == 1 else indices * count + np.arange(count)
 
 
-def _contested(area: Area, accesses: Sequence[MemoryAccess], unit: int) -> tuple[Array, int] | None:
+def _contested(
+    area: Area, accesses: Sequence[MemoryAccess], unit: int, exhaustive: bool
+) -> tuple[Array, int] | None:
     """Marks the cells that one unit of threads writes and another uses, and gives their size.
 
     In most kernels there are none, which this shows in one pass.
@@ -100,7 +102,7 @@ def _contested(area: Area, accesses: Sequence[MemoryAccess], unit: int) -> tuple
     if not any(map(len, found)):
         return None
     places, marks = np.concatenate(found), zeros(cells, np.uint8)
-    marks[places[:: -(-len(places) // _MOST_PLACES)]] = 1
+    marks[places if exhaustive else places[:: -(-len(places) // _MOST_PLACES)]] = 1
     return marks, size
 
 

@@ -1,11 +1,13 @@
 """Knows the memory that host code may pass to a kernel: all whose address has been asked for."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cache, wraps
 from weakref import WeakKeyDictionary
 
 import torch
 
+from ropespec.conformance.backends.cuda import current_follower
 from ropespec.conformance.backends.ptx import TensorView
 
 # Each storage that is still alive, with the size of its elements and the name for messages.
@@ -30,7 +32,8 @@ def watch_data_ptr() -> None:
 
     @wraps(torch.Tensor.data_ptr)
     def data_ptr(self: torch.Tensor) -> int:
-        return address_of(self)
+        with torch._C.DisableTorchFunction() if current_follower() else nullcontext():
+            return address_of(self)
 
     torch.Tensor.data_ptr = data_ptr  # type: ignore[assignment, method-assign]
 

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
+from ropespec.conformance.backends.cuda.host import loaded
 from ropespec.conformance.backends.cuda.host.library import (
     FOLDER,
     compiled,
@@ -57,11 +58,15 @@ class Extension:
         objects.append(supplement("torch_overrides.cpp", "WRAP", typed))
         wraps = [f"-Xlinker=--wrap={name}" for name in typed]
         before = {key: _operators(key) for key in _KEYS}
-        loaded = linked(objects, [*wraps, *self._libraries()], self._import)
+        known = set(torch._C._dispatch_get_all_op_names())
+        library = linked(objects, [*wraps, *self._libraries()], self._import)
+        loaded.modules.add(self.name)
+        loaded.operators.update(set(torch._C._dispatch_get_all_op_names()) - known)
         for key in _KEYS:
             for operator in _operators(key) - before[key]:
                 _send_on(operator, key)
-        return loaded
+                loaded.operators.add(operator)
+        return library
 
     def _options(self, source: Path) -> list[str]:
         folders = [

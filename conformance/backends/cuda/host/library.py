@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from ropespec.conformance.backends.cuda import nvcc
-from ropespec.conformance.backends.cuda.host import allocations
+from ropespec.conformance.backends.cuda.host import allocations, loaded
 from ropespec.conformance.backends.cuda.host.server import Server
 from ropespec.conformance.backends.cuda.module import untraced
 from ropespec.spec.validation import InputError
@@ -83,6 +83,7 @@ def linked(
     if absent := [name for name in symbols(objects, _CUDA_FUNCTION) if not hasattr(runtime, name)]:
         objects = [*objects, supplement("absent.cpp", "ABSENT", absent)]
     library = nvcc.link(objects, [runtime._name, *_NO_RUNTIME, *_kept(options)])
+    loaded.sources[str(library.path.resolve())] = library.files
     try:
         with _server.called_through_ctypes():  # its constructors may call the runtime
             return load(str(library.path))

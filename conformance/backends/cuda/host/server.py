@@ -10,8 +10,8 @@ from math import prod
 
 import torch
 
-from ropespec.conformance.backends.cuda import EMULATED, current_watch
-from ropespec.conformance.backends.cuda.host import allocations
+from ropespec.conformance.backends.cuda import EMULATED, current_follower, current_watch
+from ropespec.conformance.backends.cuda.host import allocations, loaded
 from ropespec.conformance.backends.cuda.host.call import HostCall
 from ropespec.conformance.backends.cuda.host.cards import Rota
 from ropespec.conformance.backends.cuda.module import untraced
@@ -127,6 +127,8 @@ class Server:
             return _SUCCESS
         places = (ctypes.c_void_p * len(kernel.parameter_sizes)).from_address(arguments)
         values = [*map(ctypes.string_at, places, kernel.parameter_sizes)]
+        if follower := current_follower():
+            return _reported(follower.execute(module, kernel.name, geometry, values, _buffers()))
         words = (word for v in values for word in struct.unpack_from(f"{len(v) // 8}Q", v))
         sample = any(map(_is_placeholder, words))
         violations = execute(module, kernel.name, geometry, values, _buffers(), sample)
@@ -157,8 +159,9 @@ class Server:
         spans = (to, (rows - 1) * to_pitch + width), (source, (rows - 1) * pitch + width)
         if violations := _overruns("cudaMemcpy", spans):
             return _reported(violations)
+        move = follower.copy if (follower := current_follower()) else ctypes.memmove
         for row in range(rows):
-            ctypes.memmove(to + row * to_pitch, source + row * pitch, width)
+            move(to + row * to_pitch, source + row * pitch, width)
         return _SUCCESS
 
     def fill(self, to: int, value: int, count: int) -> int:
@@ -166,7 +169,10 @@ class Server:
             return _SUCCESS
         if violations := _overruns("cudaMemset", [(to, count)]):
             return _reported(violations)
-        ctypes.memset(to, value, count)
+        if follower := current_follower():
+            follower.copy(to, bytes([value % 256]) * count, count)
+        else:
+            ctypes.memset(to, value, count)
         return _SUCCESS
 
     def _call(self) -> HostCall:
@@ -183,7 +189,7 @@ def _module(image: int) -> PtxModule:
     _, _, header, size = struct.unpack("IHHQ", ctypes.string_at(image, 16))
     content = ctypes.string_at(image + header, size)
     text = content[content.index(b"\n.version") :].partition(b"\0")[0]
-    return PtxModule(text.decode(errors="replace"))
+    return PtxModule(text.decode(errors="replace"), loaded.sources_of(image))
 
 
 def _buffers() -> list[TensorView]:

@@ -62,7 +62,7 @@ def address_reader(operand: Operand, bits: int) -> Reader:
     return (lambda threads: read(threads) + offset) if offset else read
 
 
-def _requester(instruction: Instruction, count: int = 1) -> Callable[[Threads], Request]:
+def requester(instruction: Instruction, count: int = 1) -> Callable[[Threads], Request]:
     if instruction.has("shared::cluster", "async", "bulk"):
         raise UnknownForm
     bits = SHARED if instruction.has(*_SHARED_SPACES) else GENERIC
@@ -73,7 +73,7 @@ def _requester(instruction: Instruction, count: int = 1) -> Callable[[Threads], 
 
 def _load(instruction: Instruction) -> Step:
     writers = list(map(writer, instruction.results))
-    request = _requester(instruction, len(writers))
+    request = requester(instruction, len(writers))
 
     base = getattr(instruction.operands[0], "base", None)
     is_constant = isinstance(base, Variable) and base.space == "param"
@@ -92,7 +92,7 @@ def _load(instruction: Instruction) -> Step:
 
 def _store(instruction: Instruction) -> Step:
     readers = [reader(each, instruction.type) for each in leaves(instruction.operands[1])]
-    request = _requester(instruction, len(readers))
+    request = requester(instruction, len(readers))
     return lambda threads: threads.memory.store(request(threads), [r(threads) for r in readers])
 
 
@@ -156,7 +156,7 @@ def _update_for(instruction: Instruction, type: DataType) -> Callable[..., Array
 
 def _atomic(instruction: Instruction) -> Step:
     """A vector is updated element by element."""
-    type, request = instruction.type, _requester(instruction)
+    type, request = instruction.type, requester(instruction)
     change, given = (
         _update_for(instruction, type),
         instruction.operands[1 : 2 + instruction.has("cas")],

@@ -1,0 +1,135 @@
+"""What the bytes of a register, or of memory, hold for all inputs.
+
+A byte is a plain number if it depends on no input, and else a part of a `Content`. So packing,
+shifts by whole bytes and vector accesses need no rules of their own: a word is read as a number
+only if it is all the bytes of one, in their order.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
+import numpy as np
+
+from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, Undefined, exact, poly
+
+FLOAT_SIZES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+INTEGER = "integer"
+
+
+class Content:
+    """A real number in a float format, or the low bytes of an integer in two's complement."""
+
+    __slots__ = ("kind", "term", "word")
+
+    def __init__(self, term: Poly, kind: str, size: int) -> None:
+        self.term, self.kind = term, kind
+        self.word: Word = tuple([(self, number) for number in range(size)])
+
+
+@dataclass(frozen=True)
+class Lost:
+    """A byte of which nothing is known. That is harmless until something depends on it."""
+
+    origin: str
+
+
+UNWRITTEN = Lost("a value that nothing has written")
+
+Byte = int | tuple[Content, int] | Lost
+Word = tuple[Byte, ...]  # from the lowest byte
+
+
+class Unreadable(Exception):
+    """A word is not a number of the kind that is asked for, or a result has no polynomial."""
+
+
+def is_plain(word: Word) -> bool:
+    return type(word[0]) is int and all(type(byte) is int for byte in word)
+
+
+def lost_in(word: Word) -> Lost | None:
+    return next((byte for byte in word if isinstance(byte, Lost)), None)
+
+
+@lru_cache(maxsize=2**16)
+def plain(number: int, size: int) -> Word:
+    return tuple((number % 256**size).to_bytes(size, "little"))
+
+
+def number_in(word: Word, signed: bool = False) -> int:
+    if not is_plain(word):
+        raise Unreadable
+    return int.from_bytes(word, "little", signed=signed)  # type: ignore[arg-type]
+
+
+def from_real(term: Poly | Undefined, kind: str) -> Word:
+    size = FLOAT_SIZES[kind]
+    return Content(term, kind, size).word if isinstance(term, Poly) else (UNWRITTEN,) * size
+
+
+def real_in(word: Word, kind: str) -> Poly:
+    top = word[-1]
+    if type(top) is tuple:
+        content = top[0]
+        if content.kind == kind and content.word == word:
+            return content.term
+        # A bfloat16 is the upper half of a float32.
+        if (content.kind, kind) == ("bfloat16", "float32") and word == (0, 0, *content.word):
+            return content.term
+        if (content.kind, kind) == ("float32", "bfloat16") and word == content.word[2:]:
+            return content.term
+    elif is_plain(word) and isinstance(constant := _constant(word, kind), Poly):
+        return constant
+    raise Unreadable
+
+
+def cell_in(word: Word, kind: str) -> Poly | Undefined:
+    """As `real_in`, for an element of a tensor, which may be unwritten or hold a NaN."""
+    if UNWRITTEN in word:
+        return UNDEFINED
+    return _constant(word, kind) if is_plain(word) else real_in(word, kind)
+
+
+@lru_cache(maxsize=2**14)
+def _constant(word: tuple[int, ...], kind: str) -> Poly | Undefined:
+    return exact(float(np.frombuffer(bytes(word), kind)[0]))
+
+
+def from_integer(term: Poly, size: int) -> Word:
+    constant = term.constant
+    return Content(term, INTEGER, size).word if constant is None else plain(int(constant), size)
+
+
+def is_integer(word: Word) -> bool:
+    """Whether it is one that depends on the positions, or the low bytes of one."""
+    low = word[0]
+    return type(low) is tuple and low[0].kind == INTEGER and low[0].word[: len(word)] == word
+
+
+def residue_in(word: Word) -> Poly:
+    """The integer, but for a multiple of the word's range. Sums and products need no more."""
+    if is_integer(word):
+        return word[0][0].term  # type: ignore[index]
+    return poly(number_in(word, signed=True))
+
+
+@dataclass(frozen=True)
+class Positions:
+    """The unknowns in an integer are positions or offsets. Each is from 0 to `largest`."""
+
+    largest: int
+
+    def span(self, term: Poly) -> tuple[int, int]:
+        """Bounds on its values, both included."""
+        start = int(term.terms.get((), 0))
+        reach = [int(f) * self.largest ** len(names) for names, f in term.terms.items() if names]
+        return start + sum(min(r, 0) for r in reach), start + sum(max(r, 0) for r in reach)
+
+    def integer_in(self, word: Word, signed: bool) -> Poly:
+        """Unreadable if it wraps for some positions and not for others."""
+        term, count = residue_in(word), 256 ** len(word)
+        low, high = ((end + signed * count // 2) // count for end in self.span(term))
+        if low != high:
+            raise Unreadable
+        return term - low * count if low else term

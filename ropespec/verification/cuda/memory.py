@@ -1,0 +1,177 @@
+"""`ShadowMemory`: a launch's memory, and beside it what each byte is for all inputs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ropespec.conformance.backends.ptx.areas import Area, Global, MemoryAccess, Private
+from ropespec.conformance.backends.ptx.lanes import ActiveThreads, Batch
+from ropespec.conformance.backends.ptx.memory import LaunchMemory
+from ropespec.proofs.kernels import NotUnderstood
+from ropespec.proofs.kernels.cuda.device import DeviceMemory
+from ropespec.proofs.kernels.cuda.words import FLOAT_SIZES, UNWRITTEN, Byte, Content, Lost, Word
+from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
+
+Place = tuple[Area, int]  # and the index of a byte in its content
+
+_ROW = re.compile(r"\[(\d+), ")
+_CONSTANTS = Lost("what a position looks up in a table that is not an argument")
+
+
+def numbers_of(batch: Batch, mask: Any) -> list[int]:
+    """The threads of a mask, each by its number in the batch."""
+    numbers: list[int] = np.flatnonzero(np.broadcast_to(mask, batch.shape)).tolist()
+    return numbers
+
+
+class ShadowMemory(LaunchMemory):
+    exhaustive = True
+
+    def __init__(self, device: DeviceMemory, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.device = device
+        self.batch: Batch | None = None
+        self.registers: dict[str, dict[int, Word]] = {}  # by thread, for those that are not plain
+        self.pending: list[tuple[Area, MemoryAccess]] = []  # what the shadow has yet to follow
+        self._contents: dict[Area, tuple[list[Byte] | None, int]] = {}
+        # Of each byte that this launch has written, how often it has since been changed.
+        self._changes: dict[Area, dict[int, int]] = {}
+
+    def begin(self, batch: Batch) -> None:
+        self.batch, self.registers = batch, {}
+        for area in self.areas:
+            if isinstance(area, Private):
+                self._contents.pop(area, None)
+                self._changes.pop(area, None)
+
+    def _record(self, area: Area, access: MemoryAccess) -> None:
+        self.pending.append((area, access))
+
+    def followed(self, words: Mapping[int, Word] | None = None) -> dict[int, Place]:
+        """Where each thread went in the accesses since the last time. A store has its `words`."""
+        places: dict[int, Place] = {}
+        pending, self.pending = self.pending, []
+        for area, access in pending:
+            lanes = access.lanes
+            threads = numbers_of(lanes.batch, lanes.mask)
+            indices = np.broadcast_to(lanes.spread(access.indices), lanes.batch.shape)
+            starts = (indices.ravel()[threads] * access.width).tolist()
+            places.update((thread, (area, at)) for thread, at in zip(threads, starts, strict=True))
+            if words is None:
+                self._keep(area, access)
+            else:
+                stored = [words[thread] for thread in threads]
+                self._keep(area, replace(access, stored=self._store(area, lanes, starts, stored)))
+        return places
+
+    def reached(self) -> list[tuple[Area, list[int]]]:
+        """As `followed`, but only which threads read from which area."""
+        pending, self.pending = self.pending, []
+        for area, access in pending:
+            self._keep(area, access)
+        return [(area, numbers_of(each.lanes.batch, each.lanes.mask)) for area, each in pending]
+
+    def _keep(self, area: Area, access: MemoryAccess) -> None:
+        if isinstance(area, Global) or (isinstance(area, Private) and not area.per_thread):
+            area.accesses.append(access)
+
+    def _content(self, area: Area) -> tuple[list[Byte] | None, int]:
+        """None if it is all plain. The number is where that list starts in the area's content."""
+        if area not in self._contents:
+            assert self.batch
+            self._contents[area] = None, 0
+            if isinstance(area, Private):
+                self._contents[area] = [UNWRITTEN] * len(area.content(self.batch)), 0
+            elif isinstance(area, Global) and (own := self.device.at(area.origin + area.low)):
+                self._contents[area] = own.content, own.address - area.origin
+        return self._contents[area]
+
+    def word_at(self, place: Place, size: int) -> Word | None:
+        content, start = self._content(place[0])
+        return (
+            None if content is None else tuple(content[place[1] - start : place[1] - start + size])
+        )
+
+    def _store(
+        self, area: Area, lanes: ActiveThreads, starts: Sequence[int], words: Sequence[Word]
+    ) -> Any:
+        """Gives bytes that are alike only where what is stored is, for the search for races.
+
+        Threads may store the same value in one place, but on zeros all values look the same.
+        """
+        content, origin = self._content(area)
+        if content is None:
+            raise NotUnderstood(
+                f"the kernel writes to {area.location(starts[0])}, which is neither an argument "
+                f"nor made by torch for this call's floats ({lanes.place})"
+            )
+        own = self.device.at(area.origin + area.low) if isinstance(area, Global) else None
+        changes, size = self._changes.setdefault(area, {}), len(words[0])
+        versions = np.zeros((*lanes.batch.shape, size), np.uint8)
+        rows = versions.reshape(-1, size)
+        for thread, at, word in zip(
+            numbers_of(lanes.batch, lanes.mask), starts, words, strict=True
+        ):
+            for index, byte in enumerate(word, at):
+                if index not in changes:
+                    changes[index] = 0
+                    continue
+                changes[index] += _sense(byte) != _sense(content[index - origin])
+                if changes[index] > 0xFF:
+                    raise NotUnderstood(f"one place is changed too often to follow ({lanes.place})")
+                rows[thread, index - at] = changes[index]
+            if own:
+                own.write(at - origin, word, lanes.place)
+            else:
+                content[at : at + size] = word
+        return np.stack([lanes.compact(versions[..., n]) for n in range(size)], -1)
+
+    def looked_up(self, place: Place, size: int, step: int, position: str) -> Word:
+        """What is read at a place that moves on by `step` bytes with each value of a position."""
+        (area, first), count = place, self.device.positions.largest + 1
+        rows = [self.word_at((area, first + step * row), size) for row in range(count)]
+        word: list[Byte] = []
+        for column in zip(*(row or (_CONSTANTS,) * size for row in rows), strict=True):
+            parts = [byte for byte in column if isinstance(byte, tuple)]
+            forms = {(content.kind, number) for content, number in parts}
+            if len(parts) < count or len(forms) > 1 or parts[0][0].kind not in FLOAT_SIZES:
+                word.append(UNWRITTEN if UNWRITTEN in column else _CONSTANTS)
+            else:
+                found = _by_position(tuple(content for content, _ in parts), position)
+                word.append(found.word[parts[0][1]])
+        return tuple(word)
+
+
+def _sense(byte: Byte) -> object:
+    if isinstance(byte, tuple):
+        return byte[0].term, byte[0].kind, byte[1]
+    return object() if isinstance(byte, Lost) else byte  # which is like no other
+
+
+@lru_cache(maxsize=2**8)
+def _by_position(rows: tuple[Content, ...], position: str) -> Content:
+    terms = tuple(content.term for content in rows)
+    if _are_consecutive(terms):
+        term = _moved(terms[0], unknown(position))
+    else:  # a function of the position for which the specification has no name
+        term = unknown(f"({', '.join(map(str, terms))})[{position}]")
+    return Content(term, rows[0].kind, len(rows[0].word))
+
+
+@lru_cache(maxsize=2**12)
+def _are_consecutive(rows: tuple[Poly, ...]) -> bool:
+    return all(_moved(rows[0], poly(number)) == row for number, row in enumerate(rows))
+
+
+@lru_cache(maxsize=2**16)
+def _moved(term: Poly, rows: Poly) -> Poly:
+    """The same formula, in the entries that are so many rows further on."""
+
+    def renamed(name: str) -> Poly:
+        return unknown(_ROW.sub(lambda row: f"[{rows + int(row[1])}, ", name))
+
+    return term.replace(renamed)
