@@ -33,10 +33,11 @@ def positions(invocation: Invocation[Any], limit: int) -> str:
 
 def strides(invocation: Invocation[Any]) -> str:
     kind, layout = invocation.strides, invocation.signature.layout
+    others = "".join(f" with {name} {own}" for name, own in invocation.others if own != kind)
     if kind not in (Strides.CONTIGUOUS, Strides.TRANSPOSED) or layout == "sbhd":
-        return kind.value
+        return kind.value + others
     major = "head" if (layout == "bhsd") == (kind == Strides.CONTIGUOUS) else "token"
-    return f"{kind} ({major}-major)"
+    return f"{kind} ({major}-major){others}"
 
 
 def passes(invocation: Invocation[Any]) -> str:

@@ -30,7 +30,7 @@ _EAGER = {
 # The largest of common models, as Llama 3 70B has it; then sizes that are no powers of two.
 _TRITON = {"d128": (64, 8), "d80": (6, 3), "d128-r96": (3, 1)}
 # A launcher chooses its kernel by the width and the dtype, so every dtype gets a real width.
-_CUDA = {"d128": (3, 1), "d64": _FEW, "d80": (2, 1), "d64-r16": (2, 1), "d128-r96": (2, 1)}
+_CUDA = {"d128": _FEW, "d64": (3, 1), "d80": (2, 1), "d64-r16": (2, 1), "d128-r96": (2, 1)}
 _MANY = (32, 8)  # more than a block has threads for
 _CACHE_ROWS = 71
 
@@ -49,7 +49,12 @@ def cuda_invocations(served: Served, model: Model | None) -> list[Invocation[int
     rope = spread[0][0]
     many = [_plain(served.kernel, rope, heads) for heads in served.heads(rope, _MANY)[:1]]
     wide = [resized(each, served.sizes(1, 2, 11)) for each in many]
-    return list(dict.fromkeys([*_at_shapes(served, spread), *wide]))
+    usual = list(_at_shapes(served, spread))
+    # A launcher passes strides one by one, and may take the query's for the key's.
+    sliced = (each for each in usual if each.strides == Strides.SLICED and not each.others)
+    dense_key = (("k", Strides.CONTIGUOUS),)
+    mixed = [replace(each, others=dense_key) for each in sliced if each.signature.takes("k")]
+    return list(dict.fromkeys([*usual, *mixed, *wide]))
 
 
 def _geometries(
