@@ -1,10 +1,11 @@
 """Exact polynomials in named unknowns. Two are equal as functions only if they are identical."""
 
 import math
+import operator
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from sympy import Expr
@@ -23,7 +24,7 @@ class Poly:
         self._hash: int | None = None
 
     def __add__(self, other: "Poly | Number") -> "Poly":
-        if not isinstance(other, Poly | int | Fraction):
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
         terms = dict(self.terms)
         for monomial, factor in poly(other).terms.items():
@@ -31,7 +32,7 @@ class Poly:
         return Poly(terms)
 
     def __mul__(self, other: "Poly | Number") -> "Poly":
-        if not isinstance(other, Poly | int | Fraction):
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
         terms: dict[Monomial, Number] = {}
         for right, by in poly(other).terms.items():
@@ -89,6 +90,9 @@ class Poly:
     def at(self, values: Mapping[str, int]) -> int:
         """A name that has no value counts as 0."""
         return int(sum(f * math.prod(values.get(n, 0) for n in m) for m, f in self.terms.items()))
+
+
+_OPERANDS = (Poly, int, Fraction)
 
 
 def _spelt(number: Number) -> str:
@@ -164,9 +168,9 @@ def evaluate(term: Expr, leaf: Callable[[Expr], Any]) -> Any:
     if term.is_Rational:
         return poly(int(term.p) if term.q == 1 else Fraction(term.p, term.q))
     if term.is_Add:
-        return sum(evaluate(part, leaf) for part in term.args)
+        return reduce(operator.add, (evaluate(part, leaf) for part in term.args))
     if term.is_Mul:
-        return math.prod(evaluate(part, leaf) for part in term.args)
+        return reduce(operator.mul, (evaluate(part, leaf) for part in term.args))
     if term.is_Pow:
         if not (term.exp.is_Integer and term.exp > 0):
             raise NotUnderstood(f"the power {term}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import cast
 
 import numpy as np
@@ -166,7 +166,7 @@ def _compute(step: Step, meaning: Meaning | None, active: _Active) -> None:
     among = active.dependent(instruction.reads) if instruction.results else []
     if among and meaning and len(meaning.types) == len(operands):
         given = map(partial(active.words, among=among), operands, meaning.types)
-        apply = lru_cache(maxsize=None)(partial(_applied, meaning, active))
+        apply = cache(partial(_applied, meaning, active))
         words = {n: word for n, word in zip(among, map(apply, *given), strict=True) if word}
     elif among:
         shadows = [active.memory.registers.get(name, {}) for name in sorted(instruction.reads)]
@@ -254,10 +254,11 @@ def _load(step: Step, active: _Active) -> None:
     step(active.threads)
     places, words = memory.followed(), Shadow()
     size = instruction.type.bits // 8 * len(instruction.results)
-    looked_up = lru_cache(maxsize=None)(memory.looked_up)
+    looked_up = cache(memory.looked_up)
     for thread in active.numbers:
         if thread in rows:
-            words[thread] = looked_up(places[thread], size, *rows[thread])
+            stride, position = rows[thread]
+            words[thread] = looked_up(places[thread], size, stride)(position)
         elif word := memory.word_at(places[thread], size):
             words[thread] = word
     active.keep(words, instruction.type.dtype.kind == "i")
