@@ -62,7 +62,7 @@ class Poly:
 
     def __str__(self) -> str:
         def spelt(monomial: Monomial, factor: Number) -> str:
-            size = [] if abs(factor) == 1 and monomial else [_spelt(abs(factor))]
+            size = [] if abs(factor) == 1 and monomial else [_spelt(max(factor, -factor))]
             return ("- " if factor < 0 else "+ ") + "*".join([*size, *monomial])
 
         order = sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0], term[0]))
