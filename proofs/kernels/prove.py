@@ -78,12 +78,12 @@ def _eagerly(harness: Harness, invocations: Sequence[Invocation[Any]]) -> Eviden
 
 def _through_cuda(harness: Harness, host: CudaHost) -> Evidence | None:
     """None for a kernel that launches nothing."""
-    if not host.may_launch():
+    if (launches := host.launches()) is False:
         return None
     devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
     stand_ins, prove = partial(host.invocations, True), partial(cuda.prove_cuda, harness, host)
     evidence = _gather(host.invocations(False), stand_ins, devices, prove)
-    return evidence if evidence.launched else None
+    return evidence if launches or evidence.launched else None
 
 
 def _through_triton(

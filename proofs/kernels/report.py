@@ -129,7 +129,7 @@ def coverage(proof: Proof) -> list[str]:
         strides.setdefault((shape, extras, one.dtype), []).append(wording.strides(one))
     dtypes: dict[tuple[str, str, str], list[str]] = {}
     for (shape, extras, dtype), each in strides.items():
-        dtypes.setdefault((shape, extras, ", ".join(each)), []).append(dtype)
+        dtypes.setdefault((shape, extras, ", ".join(dict.fromkeys(each))), []).append(dtype)
     sizes = "only these shapes"
     if proof.limits:
         sizes = f"every batch size and length from 1, up to {_limits(proof.limits)} in a call"

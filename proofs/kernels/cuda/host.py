@@ -40,8 +40,8 @@ class CudaHost(Protocol):
     def modules(self) -> Sequence[str]:
         """The names of the extensions that are Python modules."""
 
-    def may_launch(self) -> bool:
-        """False if a real call shows that the kernel launches nothing."""
+    def launches(self) -> bool | None:
+        """Whether a real call of the kernel launches CUDA code, if that call shows it."""
 
     def invocations(self, stand_ins: bool) -> Sequence[Invocation[int]]: ...
 

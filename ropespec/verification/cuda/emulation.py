@@ -55,14 +55,14 @@ class Emulation:
     def modules(self) -> Sequence[str]:
         return sorted(loaded.modules)
 
-    def may_launch(self) -> bool:
+    def launches(self) -> bool | None:
         if "ropespec.cuda" not in sys.modules:
             return False
         # A launcher may keep what it is first told.
         with patch.object(Rota, "card_for", return_value=H100):
             findings = map(self.harness.real_call, self.invocations(stand_ins=False))
             served = next((each for each in findings if each.status != "unsupported"), None)
-        return not served or served.ran_on in (EMULATED, None)  # which a crash leaves open
+        return served.ran_on == EMULATED if served and served.ran_on else None
 
     def invocations(self, stand_ins: bool) -> Sequence[Invocation[int]]:
         kernel, model = self.harness.kernel, self.harness.model

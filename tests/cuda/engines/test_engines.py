@@ -29,6 +29,7 @@ class Engine:
     in_kernel: tuple[str, str]
     in_launcher: tuple[str, str]
     known: tuple[str, ...]  # its own faults, as patterns for a case and its message
+    refuted: tuple[str, ...] = ()  # the obligations that those break, at a proof's shapes
 
 
 ENGINES = [
@@ -41,6 +42,7 @@ ENGINES = [
         in_launcher=("dim3 grid(num_tokens);", f"dim3 grid(num_tokens + {ON});"),
         # Line 70 rotates the key, which it finds by the query's stride between heads.
         known=("/empty/.*Floating point exception", "(sliced|transposed).*, line 70,"),
+        refuted=("bounds",),
     ),
     Engine(
         "flashinfer",
@@ -76,16 +78,21 @@ ENGINES = [
 each_engine = pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.name)
 
 
-def checked(engine, folder, *options, **variables):
-    """The verdict, and the findings that failed."""
+def reported(verb, engine, folder, *options, **variables):
     needs = str(engine.needs.unpacked()) if engine.needs else ""
     variables |= {"ENGINE": str(folder), "NEEDS": needs, "PYTHONPATH": str(shell.ROOT)}
     with TemporaryDirectory() as scratch:
         report = Path(scratch, "report.json")
-        command = "ropespec", "check", f"{engine.name}_adapter.py", "--json", str(report)
+        command = "ropespec", verb, f"{engine.name}_adapter.py", "--json", str(report)
         done = shell.run("python", "-m", *command, *options, cwd=Path(__file__).parent, **variables)
         assert report.exists(), done.stderr
         (kernel,) = json.loads(report.read_text())["kernels"]
+    return kernel
+
+
+def checked(engine, folder, *options, **variables):
+    """The verdict, and the findings that failed."""
+    kernel = reported("check", engine, folder, *options, **variables)
     assert kernel["ran_on"] == "cuda-emulated" or kernel["verdict"] == "fail"
     return kernel["verdict"], [f for f in kernel["findings"] if f["status"] in ("fail", "crash")]
 
@@ -109,6 +116,26 @@ def test_a_fault_in_the_kernel_and_one_in_the_launcher_are_caught(engine):
     assert checked(engine, faulty, "-k", "d128/prefill")[0] == "fail"
     assert checked(engine, faulty, "-k", "d128/single")[0] == "pass"
     assert checked(engine, faulty, "-k", "d128/single", PLANTED="1")[0] == "fail"
+
+
+def unproved(engine, folder, **variables):
+    """The obligations that are refuted. If none is, all must be proved."""
+    kernel = reported("verify", engine, folder, "--timeout", "600", **variables)
+    verdicts = {each["name"]: each["verdict"] for each in kernel["obligations"]}
+    assert kernel["method"] == "cuda"
+    assert "refuted" in verdicts.values() or set(verdicts.values()) == {"proved"}, kernel
+    return tuple(name for name, verdict in verdicts.items() if verdict == "refuted")
+
+
+@each_engine
+def test_as_released_its_proof_is_decided(engine):
+    assert unproved(engine, engine.release.unpacked()) == engine.refuted
+
+
+@pytest.mark.parametrize("engine", ENGINES[1:], ids=lambda engine: engine.name)
+def test_a_fault_in_a_kernel_that_is_proved_is_refuted(engine):
+    faulty = edited(engine.release.unpacked(), engine.file, [engine.in_kernel, engine.in_launcher])
+    assert unproved(engine, faulty)
 
 
 def test_in_place_the_lanes_of_flashinfers_warps_race():

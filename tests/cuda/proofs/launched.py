@@ -11,7 +11,7 @@ CLAIMS = {"layout": "thd", "pairing": "interleaved", "dtypes": ("float32",), "he
 
 
 def twisted(twist):
-    @ropespec.kernel(contiguous=True, **CLAIMS)
+    @ropespec.kernel(contiguous=True, max_tokens=4096, **CLAIMS)
     def rope(x, cos, sin):
         assert x.is_cuda
         out, stream = torch.empty_like(x), c_void_p(torch.cuda.current_stream().cuda_stream)

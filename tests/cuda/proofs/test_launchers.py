@@ -22,7 +22,7 @@ def twisted():
 
 def verify(target, *options):
     command = "python", "-m", "ropespec", "verify", target, *options
-    return shell.run(*command, cwd=HERE, PYTHONPATH=str(shell.ROOT))
+    return shell.run(*command, cwd=HERE)
 
 
 def test_a_launcher_is_proved_on_each_card(twisted):

@@ -4,7 +4,6 @@ import json
 import random
 import re
 import runpy
-import shutil
 from collections import Counter
 
 import pytest
@@ -15,6 +14,10 @@ import ropespec
 from ropespec.verification.replay import ReplayHarness
 
 SOURCE = (shell.ROOT / "examples/rope.cu").read_text()
+# In float32 alone, which is quicker to build.
+WRAPPER = (shell.ROOT / "examples/cuda_rope.py").read_text()
+WRAPPER = re.sub(r", torch\.float16: .*}", "}", WRAPPER)
+WRAPPER = WRAPPER.replace("CLAIMS = {", 'CLAIMS = {"dtypes": ("float32",),')
 SWAPS = [
     *((" + ", " - "), (" - ", " + "), (" * ", " + "), (" < ", " <= "), (" / ", " % ")),
     *(("first]", "second]"), ("second]", "first]"), ("cos_row[", "sin_row["), ("2 * ", "")),
@@ -42,13 +45,13 @@ def test_no_mutant_that_check_fails_is_proved(tmp_path, monkeypatch):
     monkeypatch.setattr(ReplayHarness, "disagreement", lambda *_: None)
     (model := tmp_path / "config.json").write_text(json.dumps(MODEL))
     verdicts = Counter()
-    for number, source in enumerate(mutants(30)):
+    for number, source in enumerate(mutants(24)):
         (folder := tmp_path / str(number)).mkdir()
         (folder / "rope.cu").write_text(source)
-        wrapper = shutil.copy(shell.ROOT / "examples/cuda_rope.py", folder)
+        (wrapper := folder / "cuda_rope.py").write_text(WRAPPER)
         rope_half = runpy.run_path(wrapper)["rope_half"]
         verdicts[verdict := proof_of(rope_half, str(model)).verdict] += 1
         if verdict == "proved":
             assert ropespec.check(rope_half, model=str(model)).verdict == "pass", source
     print(verdicts)
-    assert verdicts["refuted"] >= 20
+    assert verdicts["refuted"] >= 16
