@@ -33,11 +33,11 @@ _FAITHFUL = {
     "eager": "The function does with a real tensor what it does with a traced one on the CPU.",
     "triton": "The wrapper does with a real tensor what it does with a symbolic one on the CPU, "
     "and Triton's later stages keep the meaning of its IR. Nothing ran on a GPU.",
-    "cuda": "The wrapper and the launcher do on a GPU what they do with its stand-in, and in every "
-    "call what they do in these: what C++ keeps between calls, or asks of its surroundings, is not "
-    "seen. Each launch starts when the work before it has ended. A barrier, a __syncwarp, a "
-    "shuffle and a vote order the accesses of their threads. The assembler keeps the meaning of "
-    "the PTX, which is for sm_90. Nothing ran on a GPU.",
+    "cuda": "The wrapper and the launcher do on a GPU what they do with its stand-in, which is an "
+    "H100 unless another card is listed, and whose allocations start at a page. What C++ keeps "
+    "between calls, or asks of its surroundings, is not seen. Each launch starts when the work "
+    "before it has ended. A barrier, a __syncwarp, a shuffle and a vote order the accesses of "
+    "their threads. The assembler keeps the meaning of the PTX. Nothing ran on a GPU.",
 }
 # In CUDA, threads may use one place by turns, and tensors may be bounded by their storage.
 _CUDA_STATEMENTS = {

@@ -28,8 +28,6 @@ from ropespec.proofs.kernels.cuda.words import (
 from ropespec.proofs.kernels.eager.memory import Memory, Symbolic, read
 from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, Undefined, poly
 
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _LENGTHS = Lost("a length from cu_seqlens")
 
 # Storages that held the inputs of earlier calls, or what came of them, and are still alive.
@@ -59,7 +57,8 @@ class Allocation:
         self.allow(False)
 
     def allow(self, allowed: bool) -> None:
-        if _protect(self.address, self.size, allowed * (mmap.PROT_READ | mmap.PROT_WRITE)):
+        pages = ctypes.c_void_p(self.address), ctypes.c_size_t(self.size)
+        if ctypes.pythonapi.mprotect(*pages, allowed * (mmap.PROT_READ | mmap.PROT_WRITE)):
             raise NotUnderstood("this machine cannot protect a tensor's memory")
 
     def view_like(self, model: torch.Tensor) -> torch.Tensor:

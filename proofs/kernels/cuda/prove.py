@@ -24,8 +24,9 @@ from ropespec.spec.call.invocation import Invocation
 # Integers wrap as they do on a card, and an element that is left unwritten has the wrong value.
 NOT_APPLICABLE = ("overflow", "covered")
 _OF_LAUNCHES = {"grid", "bounds", "disjoint"}
-# What it takes to pass arguments to a library.
-_CTYPES = (
+# What it takes to pass arguments to a library, and what torch looks up for an operation in C++.
+_PLUMBING = (
+    "torch._library.simple_registry.",
     *("ctypes.CDLL.__getattr__", "ctypes.CDLL.__getitem__", "ctypes.cast"),
     *(f"_ctypes.{name}" for name in ("byref", "POINTER", "pointer", "sizeof", "addressof")),
 )
@@ -73,7 +74,7 @@ def _on_a_card(
         return isinstance(value, OnDevice) and device.depends(value)
 
     isolation = Isolation(evidence, answers, OnDevice, from_inputs)
-    isolation.followed = (*_CTYPES, *(f"{name}." for name in host.modules))
+    isolation.followed = (*_PLUMBING, *(f"{name}." for name in host.modules))
     tracer, launches = Tracer(isolation, rows), Launches(card, device, isolation)
 
     def call(tensors: Mapping[str, Symbolic]) -> TracedCall:

@@ -165,6 +165,16 @@ def _funnel(instruction: Instruction) -> Meaning:
     return Meaning(shift, [U32] * 3)
 
 
+def _extract(instruction: Instruction) -> Meaning:
+    def extract(positions: Positions, a: Word, start: Word, length: Word) -> Word:
+        at = _whole_bytes(start, len(a))
+        if not (count := _whole_bytes(length, len(a) - at)):
+            raise Unreadable
+        return resized(positions, a[at : at + count], len(a), _is_signed(instruction.type))
+
+    return Meaning(extract, [instruction.type, U32, U32])
+
+
 def _insert(instruction: Instruction) -> Meaning:
     def insert(_: Positions, field: Word, into: Word, start: Word, length: Word) -> Word:
         at = _whole_bytes(start, len(into))
@@ -233,6 +243,20 @@ def _ring(instruction: Instruction) -> Meaning | None:
         return from_integer(combine(*factors, *map(residue_in, addend)), 2 * size)
 
     return Meaning(wide, [type, type, TYPES[f"b{2 * type.bits}"]][: len(types)])
+
+
+def _divide(instruction: Instruction) -> Meaning:
+    signed = _is_signed(instruction.type)
+
+    def divide(positions: Positions, a: Word, b: Word) -> Word:
+        term, divisor = positions.integer_in(a, signed), number_in(b, signed)
+        if divisor <= 0 or positions.span(term)[0] < 0:
+            raise Unreadable
+        quotient = _floored(positions, term, divisor)
+        is_remainder = instruction.opcode == "rem"
+        return from_integer(term - quotient * divisor if is_remainder else quotient, len(a))
+
+    return Meaning(divide, _uniform(instruction))
 
 
 def _difference(positions: Positions, type: DataType, a: Word, b: Word) -> tuple[int, int]:
@@ -346,7 +370,9 @@ _INTEGERS: _Makers = {
     **dict.fromkeys(("and", "or", "xor"), _logic),
     **dict.fromkeys(("shl", "shr"), _shift),
     **dict.fromkeys(("min", "max"), _extreme),
+    **dict.fromkeys(("div", "rem"), _divide),
     "setp": _compare,
+    "bfe": _extract,
     "prmt": _permute,
     "shf": _funnel,
     "bfi": _insert,

@@ -96,6 +96,11 @@ class ShadowMemory(LaunchMemory):
             None if content is None else tuple(content[place[1] - start : place[1] - start + size])
         )
 
+    def was_written(self, place: Place, size: int) -> bool:
+        """By this launch."""
+        written = self._changes.get(place[0])
+        return bool(written and not written.keys().isdisjoint(range(place[1], place[1] + size)))
+
     def _store(
         self, area: Area, lanes: ActiveThreads, starts: Sequence[int], words: Sequence[Word]
     ) -> Any:

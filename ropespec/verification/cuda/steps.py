@@ -254,6 +254,9 @@ def _load(step: Step, active: _Active) -> None:
     step(active.threads)
     places, words = memory.followed(), Shadow()
     size = instruction.type.bits // 8 * len(instruction.results)
+    is_cached = instruction.has("nc") or instruction.opcode == "ldu"
+    if is_cached and any(memory.was_written(place, size) for place in places.values()):
+        raise NotUnderstood(f"the read-only cache may miss a store ({instruction.place})")
     looked_up = cache(memory.looked_up)
     for thread in active.numbers:
         if thread in rows:

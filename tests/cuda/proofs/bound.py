@@ -11,10 +11,10 @@ declare = ropespec.kernel(layout="bshd", dtypes=("float32",), contiguous=True)
 
 @declare
 def short(x, cos, sin):
-    return rope(extension.incremented(x, x.numel() - 1) - 1, cos, sin)
+    return rope(extension.incremented(x.flatten(), x.numel() - 1).view_as(x) - 1, cos, sin)
 
 
 @declare
 def whole(x, cos, sin):
-    nothing = extension.incremented(x * 0, x.numel()) - 1
+    nothing = extension.incremented(x.flatten() * 0, x.numel()).view_as(x) - 1
     return rope(x + nothing, cos, sin)

@@ -90,6 +90,7 @@ KERNEL(meddles, float) {
   if (twist == 7) out[at] = __saturatef(out[at] * 0x1p-20f) * 0x1p20f;
   if (twist == 8 && !at) const_cast<float*>(x)[0] *= 2;
   if (twist == 9 && blockIdx.x == 66) out[at] = 0;
+  if (twist == 10) out[at] = __ldg(out + at);
 }
 
 extern "C" __global__ void computes(const float* x, float* out, const int* positions, float base,

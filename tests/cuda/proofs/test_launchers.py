@@ -56,7 +56,7 @@ def test_a_citation_names_the_shapes_the_sources_and_the_compiler(tmp_path):
     (entry,) = json.loads((tmp_path / "proof.json").read_text())["kernels"]
     assert sorted(Path(file).name for file in entry["sources"]) == ["launched.py", "launchers.cu"]
     said = " ".join(done.stdout.split())
-    for words in ("only these shapes", "T = 67; 1 head of 8", "launchers.cu", "nvcc 1", "sm_90"):
+    for words in ("only these shapes", "T = 67; 1 head of 8", "launchers.cu", "nvcc 1", "an H100"):
         assert words in said
 
 

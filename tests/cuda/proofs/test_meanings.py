@@ -21,15 +21,20 @@ NUMBERS = [0, 1, 3, 5, 8, 10, 11, 16, 24, 32, 255, 0x7632, 0xB410, 0xFFFF, 2**28
 NUMBERS += [-65536, 2**31]
 # The result comes first. Registers h, r and d have 16, 32 and 64 bits.
 FORMS = [
-    *(f"{op}.s32 r0, r1, r2" for op in ("add", "sub", "mul.lo", "min", "max", "shr")),
-    *(f"{op}.u32 r0, r1, r2" for op in ("min", "max", "shr")),
+    *(f"{op}.s32 r0, r1, r2" for op in ("add", "sub", "mul.lo", "min", "max", "shr", "div")),
+    *(f"{op}.u32 r0, r1, r2" for op in ("min", "max", "shr", "rem")),
     *(f"{op}.b32 r0, r1, r2" for op in ("and", "or", "xor", "shl")),
     *(f"{op}.b32 r0, r1, r2, r3" for op in ("prmt", "shf.l.wrap", "shf.r.clamp")),
     *(f"setp.{op} p0, r1, r2" for op in ("lt.s32", "ge.u32", "hi.u32", "eq.b32", "ne.s32")),
     *("mul.wide.s32 d0, r1, r2", "mad.wide.u32 d0, r1, r2, d3", "mad.lo.s32 r0, r1, r2, r3"),
     *("cvt.s64.s32 d0, r1", "cvt.u64.u32 d0, r1", "cvt.u32.u64 r0, d1", "cvt.s32.s16 r0, h1"),
     *("neg.s32 r0, r1", "not.b32 r0, r1", "shr.s64 d0, d1, r2", "and.b64 d0, d1, d2"),
-    *("bfi.b32 r0, r1, r2, r3, r4", "mov.b32 r0, {h1, h2}"),
+    *(
+        "bfe.s32 r0, r1, r2, r3",
+        "bfe.u64 d0, d1, r2, r3",
+        "bfi.b32 r0, r1, r2, r3, r4",
+        "mov.b32 r0, {h1, h2}",
+    ),
 ]
 
 

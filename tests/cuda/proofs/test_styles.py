@@ -101,6 +101,7 @@ def test_a_faulty_twin_is_refuted(name, twist, obligation):
         slow("meddles", 5, "the variable calls"),
         slow("meddles", 6, "is not followed"),
         slow("meddles", 7, ".sat."),
+        slow("meddles", 10, "the read-only cache"),
         slow("computes", 3, "the kernel stores"),
         slow("computes", 4, "a branch"),
     ],
