@@ -59,6 +59,7 @@ class Evidence:
     launched: bool = False  # whether any call launched a kernel
     # Of the constants in a computed table, the farthest from the specification's, relatively.
     deviation: float = 0.0
+    positions: str = ""  # those that are covered, where the table is computed
     sources: set[str] = field(default_factory=set)
     # By obligation and strides, the limits within which it holds despite its suspects.
     safe: dict[tuple[str, Strides], dict[str, int]] = field(default_factory=dict)

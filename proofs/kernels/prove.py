@@ -51,7 +51,7 @@ def prove_kernel(
         method, names = "triton", tuple(OBLIGATIONS)
         evidence = _through_triton(harness, for_all_sizes, limits)
     if at_shapes[0].signature.scope.computes_table:
-        evidence.assumptions[wording.positions(at_shapes[0], harness.max_position)] = None
+        evidence.positions = wording.positions(at_shapes[0], harness.max_position)
     sources = _digests(evidence)
     backward = any(invocation.gradient for invocation in evidence.covered or at_shapes)
     if not backward and any(invocation.gradient for invocation in at_shapes):

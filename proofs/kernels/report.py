@@ -140,6 +140,7 @@ def coverage(proof: Proof) -> list[str]:
             f"{shape}; {', '.join(of)}; {extras}; {how}"
             for (shape, extras, how), of in dtypes.items()
         ),
+        *filter(None, [proof.evidence.positions]),
         *(
             f"as the kernel asks, {question} = {', '.join(answers)}"
             for question, answers in proof.evidence.asked.items()

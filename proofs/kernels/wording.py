@@ -28,7 +28,7 @@ def geometry(invocation: Invocation[Any]) -> str:
 def positions(invocation: Invocation[Any], limit: int) -> str:
     """Those that a proof covers, where the kernel computes its table."""
     kind = "real" if invocation.signature.real_positions else "whole"
-    return f"Every position is a {kind} number, at least 0 and below {limit:,}."
+    return f"all positions that are {kind} numbers, at least 0 and below {limit:,}"
 
 
 def strides(invocation: Invocation[Any]) -> str:

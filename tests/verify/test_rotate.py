@@ -30,8 +30,9 @@ def test_a_correct_kernel_is_proved_and_the_report_says_for_what():
     proof = proof_of(rotating(max_position=5000))
     assert proof.verdict == "proved", reasons(proof)
     assert 0 < proof.evidence.deviation < 2**-21
-    assert all("at base " in line for line in coverage(proof)[1:])
-    assert "below 5,000" in " ".join(assumptions(proof))
+    assert all("at base " in line for line in coverage(proof)[1:-1])
+    assert coverage(proof)[-1].endswith("below 5,000")
+    assert "opaque functions" in " ".join(assumptions(proof))
 
 
 FAULTS = {

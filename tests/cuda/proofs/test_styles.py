@@ -129,3 +129,16 @@ def test_a_table_that_is_kept_from_an_earlier_call_is_not_taken_for_a_constant()
         return sin + kept[0][0]
 
     assert proof_of(styled("staged", prepared=remembering)).verdict == "unknown"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("first", "verdict"), [(0, "proved"), (1, "refuted")])
+def test_offsets_reach_the_last_row_of_the_cache_and_no_further(first, verdict):
+    by_positions = styled("meddles")
+
+    @ropespec.kernel(dtypes=("float32",), **CLAIMS | {"layout": "bshd"})
+    def rope(x, cos, sin, offsets):
+        positions = offsets[:, None] + torch.arange(x.shape[1]) + first
+        return by_positions(x.flatten(0, 1), cos, sin, positions.flatten()).view_as(x)
+
+    assert proof_of(rope).verdict == verdict
