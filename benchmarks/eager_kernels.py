@@ -28,3 +28,10 @@ def every_claim(q, k, positions, config):
 @ropespec.kernel
 def attention(q, k, v, positions, config):
     return attend(*plain(q, k, positions, config), v, positions, positions)
+
+
+@ropespec.kernel(layout="thd", table_dtype="float32", precision="fp32")
+def unfused(q, k, cos_sin, positions):
+    """examples/fused_eager.py with no stages."""
+    cos, sin = cos_sin[positions][:, None].chunk(2, dim=-1)
+    return tuple(turn(x.float(), cos, sin).to(x.dtype) for x in (q, k))

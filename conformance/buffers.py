@@ -37,7 +37,8 @@ class StridedView:
         if all(self.shape) and self.offset + last >= len(self.memory):
             raise IndexError("the view ends past its memory")
         in_bytes = [step * self.memory.itemsize for step in self.strides]
-        return as_strided(self.memory[self.offset :], self.shape, in_bytes)
+        rest = self.memory[self.offset :]  # as bytes, since NumPy has no name for float8_e5m2
+        return as_strided(rest.view(f"V{rest.itemsize}"), self.shape, in_bytes).view(rest.dtype)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ class GuardedBuffer:
         for name in self.operands:
             own = self.view(name, changed).array
             if name not in writable and own.any():
-                advice = "; declare inplace=True if that is meant" if name in DATA else ""
+                undeclared = name in DATA and set(DATA).isdisjoint(writable)
+                advice = "; declare inplace=True if that is meant" * undeclared
                 message = f"the kernel changed its argument {name}{advice}"
                 return Violation(INPUTS.id, message, detail=ChangedArgument(name))
             own[...] = False

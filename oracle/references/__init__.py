@@ -19,6 +19,10 @@ class Bounds:
     uninformative: NDArray[np.bool_]  # elements whose budget is too wide to be evidence
     norm_budget: Floats | None = None  # for each pair
 
+    def budget_for(self, got: Floats) -> Floats:
+        """The budget that holds for this result, where one side has less room than the other."""
+        return self.budget
+
 
 class Reference:
     """One output of a kernel. Arrays have the axes batch, head, token, channel."""
@@ -87,3 +91,6 @@ class Output:
     reference: Reference
     # [batch, token] after any leading axis, for saying where a failure is. Weights have none.
     positions: Floats | None = None
+    live: NDArray[np.bool_] | None = None  # the [batch, token] that are judged, if some are padding
+    twins: Integers | None = None  # for each head, the first whose result must be the same
+    scaled_by: str | None = None  # for codes: the output that holds the kernel's own scales
