@@ -21,8 +21,8 @@ from ropespec.proofs.kernels.cuda.words import (
     UNWRITTEN,
     Byte,
     Lost,
+    NoPolynomial,
     Positions,
-    Unreadable,
     Word,
 )
 from ropespec.proofs.kernels.eager.memory import Memory, Symbolic, read
@@ -38,7 +38,7 @@ class OnDevice(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
 
-class Allocation:
+class DeviceStorage:
     """One storage. Its own bytes are those of the call on zeros, and `memory` has it for all."""
 
     def __init__(self, tensor: Symbolic, positions: Positions) -> None:
@@ -114,7 +114,7 @@ class Allocation:
                 return UNDEFINED
             if not self._whole.is_floating_point():
                 return poly(self._positions.integer_in(word, self._whole.is_signed()))
-        except Unreadable:
+        except NoPolynomial:
             pass
         lost = words.lost_in(word)
         what = lost.origin if lost else f"bits that are not those of one {self._kind}"
@@ -126,13 +126,13 @@ class DeviceMemory:
 
     def __init__(self, positions: Positions) -> None:
         self.positions = positions
-        self._allocations: dict[int, Allocation] = {}  # by the id of each one's `memory`
+        self._allocations: dict[int, DeviceStorage] = {}  # by the id of each one's `memory`
 
     def handed(self, tensor: Symbolic) -> torch.Tensor:
         if not tensor.twin.untyped_storage().nbytes():
             return tensor.twin
         if id(tensor.memory) not in self._allocations:
-            self._allocations[id(tensor.memory)] = Allocation(tensor, self.positions)
+            self._allocations[id(tensor.memory)] = DeviceStorage(tensor, self.positions)
         view = self._allocations[id(tensor.memory)].view_like(tensor.twin)
         with torch.inference_mode(view.is_inference()):
             return torch.Tensor._make_subclass(OnDevice, view)
@@ -153,7 +153,7 @@ class DeviceMemory:
         own = (each for each in self._allocations.values() if each.storage is storage)
         return storage in _spent or any(each.memory.cells is not None for each in own)
 
-    def at(self, address: int) -> Allocation | None:
+    def at(self, address: int) -> DeviceStorage | None:
         for allocation in self._allocations.values():
             if 0 <= address - allocation.address < allocation.size:
                 return allocation

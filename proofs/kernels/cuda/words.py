@@ -40,7 +40,7 @@ Byte = int | tuple[Content, int] | Lost
 Word = tuple[Byte, ...]  # from the lowest byte
 
 
-class Unreadable(Exception):
+class NoPolynomial(Exception):
     """A word is not a number of the kind that is asked for, or a result has no polynomial."""
 
 
@@ -59,7 +59,7 @@ def plain(number: int, size: int) -> Word:
 
 def number_in(word: Word, signed: bool = False) -> int:
     if not is_plain(word):
-        raise Unreadable
+        raise NoPolynomial
     return int.from_bytes(word, "little", signed=signed)  # type: ignore[arg-type]
 
 
@@ -81,7 +81,7 @@ def real_in(word: Word, kind: str) -> Poly:
             return content.term
     elif is_plain(word) and isinstance(constant := _constant(word, kind), Poly):
         return constant
-    raise Unreadable
+    raise NoPolynomial
 
 
 def cell_in(word: Word, kind: str) -> Poly | Undefined:
@@ -127,9 +127,9 @@ class Positions:
         return start + sum(min(r, 0) for r in reach), start + sum(max(r, 0) for r in reach)
 
     def integer_in(self, word: Word, signed: bool) -> Poly:
-        """Unreadable if it wraps for some positions and not for others."""
+        """Raises `NoPolynomial` if it wraps for some positions and not for others."""
         term, count = residue_in(word), 256 ** len(word)
         low, high = ((end + signed * count // 2) // count for end in self.span(term))
         if low != high:
-            raise Unreadable
+            raise NoPolynomial
         return term - low * count if low else term

@@ -23,8 +23,8 @@ from ropespec.proofs.kernels.cuda.words import (
     FLOAT_SIZES,
     Byte,
     Lost,
+    NoPolynomial,
     Positions,
-    Unreadable,
     Word,
     from_integer,
     from_real,
@@ -69,7 +69,7 @@ def resized(positions: Positions, word: Word, size: int, signed: bool) -> Word:
     if is_integer(word):
         try:
             return from_integer(positions.integer_in(word, signed), size)
-        except Unreadable:
+        except NoPolynomial:
             return word + (Lost("a position that may wrap"),) * (size - len(word))
     return word + (_sign(word[-1]) if signed else 0,) * (size - len(word))
 
@@ -125,7 +125,7 @@ def _permute(instruction: Instruction) -> Meaning | None:
 def _whole_bytes(count: Word, most: int) -> int:
     """A count of bits, in bytes."""
     if (bits := number_in(count)) % 8 or bits > 8 * most:
-        raise Unreadable
+        raise NoPolynomial
     return bits // 8
 
 
@@ -153,7 +153,7 @@ def _floored(positions: Positions, term: Poly, divisor: int) -> Poly:
     if low == high:
         return Poly({(): low})
     if any(factor % divisor for names, factor in term.terms.items() if names):
-        raise Unreadable
+        raise NoPolynomial
     return Poly({names: factor // divisor for names, factor in term.terms.items()})
 
 
@@ -169,7 +169,7 @@ def _extract(instruction: Instruction) -> Meaning:
     def extract(positions: Positions, a: Word, start: Word, length: Word) -> Word:
         at = _whole_bytes(start, len(a))
         if not (count := _whole_bytes(length, len(a) - at)):
-            raise Unreadable
+            raise NoPolynomial
         return resized(positions, a[at : at + count], len(a), _is_signed(instruction.type))
 
     return Meaning(extract, [instruction.type, U32, U32])
@@ -212,7 +212,7 @@ def _logic(instruction: Instruction) -> Meaning:
         if ends[0] == ends[1]:
             return None
         if ends != (0, varying):
-            raise Unreadable
+            raise NoPolynomial
         return from_integer(term + (combine(low, bits) - low), len(a))
 
     return Meaning(logic, _uniform(instruction))
@@ -251,7 +251,7 @@ def _divide(instruction: Instruction) -> Meaning:
     def divide(positions: Positions, a: Word, b: Word) -> Word:
         term, divisor = positions.integer_in(a, signed), number_in(b, signed)
         if divisor <= 0 or positions.span(term)[0] < 0:
-            raise Unreadable
+            raise NoPolynomial
         quotient = _floored(positions, term, divisor)
         is_remainder = instruction.opcode == "rem"
         return from_integer(term - quotient * divisor if is_remainder else quotient, len(a))
@@ -276,7 +276,7 @@ def _compare(instruction: Instruction) -> Meaning | None:
         low, high = _difference(positions, type, a, b)
         answers = {holds(each, 0) for each in (low, high, min(max(0, low), high))}
         if len(answers) > 1 or not all(map(is_plain, other)):
-            raise Unreadable
+            raise NoPolynomial
 
     return Meaning(compare, [type, type, PREDICATE][: len(instruction.operands)])
 
@@ -285,7 +285,7 @@ def _extreme(instruction: Instruction) -> Meaning | None:
     def choose(positions: Positions, a: Word, b: Word) -> Word:
         low, high = _difference(positions, instruction.type, a, b)
         if low < 0 < high:
-            raise Unreadable
+            raise NoPolynomial
         return a if (high <= 0) == (instruction.opcode == "min") else b
 
     return Meaning(choose, _uniform(instruction)) if _only(instruction) else None
@@ -296,7 +296,7 @@ def _extreme(instruction: Instruction) -> Meaning | None:
 
 def _quotient(a: Poly, b: Poly) -> Poly:
     if not b.constant:
-        raise Unreadable
+        raise NoPolynomial
     return a * (1 / Fraction(b.constant))
 
 
@@ -332,7 +332,7 @@ def _or_lost(
     """For one half of a pair, since the other may be of use though this one is not."""
     try:
         return function(positions, *operands)
-    except Unreadable:
+    except NoPolynomial:
         return (lost_by(instruction, operands),) * 2
 
 

@@ -30,7 +30,7 @@ from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.cuda.words import (
     UNWRITTEN,
     Lost,
-    Unreadable,
+    NoPolynomial,
     Word,
     is_plain,
     lost_in,
@@ -188,7 +188,7 @@ def _applied(meaning: Meaning, active: _Active, *operands: Word) -> Word | None:
         return None
     try:
         return meaning.function(active.memory.device.positions, *operands)
-    except Unreadable:
+    except NoPolynomial:
         return active.lose([0], lost_by(active.instruction, operands))[0]
 
 
@@ -278,7 +278,7 @@ def _rows(active: _Active, base: Register) -> dict[int, tuple[int, str]]:
         try:
             address = positions.integer_in(memory.registers[base.name][thread], signed=True)
             ((name,), step), *others = (term for term in address.terms.items() if term[0])
-        except (Unreadable, ValueError):
+        except (NoPolynomial, ValueError):
             active.require_plain([base.name], "an address")
             raise
         if others or positions.largest >= _MOST_ROWS:

@@ -11,7 +11,7 @@ from ropespec.conformance.backends.ptx.lanes import Batch
 from ropespec.conformance.backends.ptx.syntax import Immediate, leaves
 from ropespec.conformance.backends.ptx.threads import Threads
 from ropespec.proofs.kernels.cuda import words
-from ropespec.proofs.kernels.cuda.words import Lost, Positions, Unreadable
+from ropespec.proofs.kernels.cuda.words import Lost, NoPolynomial, Positions
 from ropespec.proofs.kernels.polynomial import unknown
 from ropespec.verification.cuda.meanings import meaning_of
 
@@ -74,7 +74,7 @@ def test_a_meaning_agrees_with_the_executor(form):
             continue
         try:
             result = meaning.function(Positions(ROWS - 1), *given)
-        except Unreadable:
+        except NoPolynomial:
             continue
         threads, followed = Threads(batch, None), followed + 1
         for operand, word in zip(operands, given, strict=True):
@@ -103,5 +103,5 @@ def test_a_word_is_a_number_only_in_its_own_format_and_order():
         ((0, 1, *bfloat), "float32"),
         ((*bfloat, 0, 0), "float32"),
     ]:
-        with pytest.raises(Unreadable):
+        with pytest.raises(NoPolynomial):
             words.real_in(word, kind)
