@@ -135,7 +135,8 @@ def test_as_released_its_proof_is_decided(engine):
 @pytest.mark.parametrize("engine", ENGINES[1:], ids=lambda engine: engine.name)
 def test_a_fault_in_a_kernel_that_is_proved_is_refuted(engine):
     faulty = edited(engine.release.unpacked(), engine.file, [engine.in_kernel, engine.in_launcher])
-    assert unproved(engine, faulty)
+    # SGLang keeps the H100's count of SMs, so at a proof's shapes its faulty loop has one turn.
+    assert unproved(engine, faulty, **{"PLANTED": "1"} if engine.name == "sglang" else {})
 
 
 def test_in_place_the_lanes_of_flashinfers_warps_race():
