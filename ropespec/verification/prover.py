@@ -9,11 +9,10 @@ from ropespec.proofs.kernels.prove import prove_kernel
 from ropespec.proofs.kernels.results import KernelLabel, Proof, not_attempted
 from ropespec.proofs.kernels.sizes import size_names
 from ropespec.spec.validation import InputError
+from ropespec.verification.cuda.emulation import Emulation
 from ropespec.verification.invocations import invocations_for
-from ropespec.verification.replay import ReplayHarness
+from ropespec.verification.replay import MAX_POSITION, ReplayHarness
 from ropespec.verification.served import Served
-
-_CACHE_ROWS = 2**24
 
 
 class Prover:
@@ -42,10 +41,10 @@ class Prover:
         if stages := kernel.signature.stages:
             fused = " or ".join(stage.name for stage in stages)
             return not_attempted(f"a kernel with {fused} cannot be proved: `check` tests it")
-        if not scope.given_table:
+        if not scope.returns_rotated or kernel.signature.takes("old_positions"):
             return not_attempted(
-                f"only the apply scope can be proved, and this kernel's is {scope.name}: "
-                "declare the part that is handed its table"
+                f"only the apply and rotate scopes can be proved, and this kernel's is "
+                f"{scope.name}: declare the part that rotates"
             )
         if kernel.signature.full_table or kernel.signature.takes("grid"):
             return not_attempted('a kernel with a grid, or with table="full", cannot be proved yet')
@@ -56,7 +55,7 @@ class Prover:
             raise InputError(f"kernel {kernel.name}: {error}") from None
         device = kernel.device.partition(":")[0] if "device" in kernel.stated else None
         harness = ReplayHarness(replace(kernel, device="cpu"), model, device)
-        return prove_kernel(harness, at_shapes, for_all_sizes, _limits(kernel))
+        return prove_kernel(harness, at_shapes, for_all_sizes, _limits(kernel), Emulation(harness))
 
 
 def _limits(kernel: Kernel) -> dict[str, int]:
@@ -65,5 +64,5 @@ def _limits(kernel: Kernel) -> dict[str, int]:
     if capabilities.max_batch and "B" in sizes:
         limits["sequences"] = capabilities.max_batch
     if "P" in sizes:
-        limits["cache rows"] = capabilities.max_position or _CACHE_ROWS
+        limits["cache rows"] = capabilities.max_position or MAX_POSITION
     return limits
