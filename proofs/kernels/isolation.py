@@ -26,6 +26,7 @@ from ropespec.proofs.kernels.frames import is_users, place
 from ropespec.proofs.kernels.harness import BoundKernel
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.schemas import is_composite
+from ropespec.proofs.kernels.shadowing import Shadows
 from ropespec.proofs.kernels.state import State
 from ropespec.proofs.kernels.surroundings import DEVICE, OBSERVED, Surroundings
 from ropespec.spec.call.invocation import Invocation
@@ -43,7 +44,10 @@ _EXITS = frozenset(
 # Ordinary Python raises and catches these. No tensor without data provokes them.
 _HARMLESS = (StopIteration, GeneratorExit, KeyError)
 # Code in these only passes a question on, as `os.environ.get` and `Tensor.is_shared` do.
-_GO_BETWEENS = ("collections.abc", "torch.overrides", "torch._tensor")
+_GO_BETWEENS = (
+    *("collections.abc", "torch.overrides", "torch._tensor"),
+    "ropespec.proofs.kernels.symbolic.conversions",
+)
 
 
 class Raised(Exception):
@@ -137,6 +141,7 @@ class Isolation(TorchFunctionMode):
         answers: Answers,
         traced: type[torch.Tensor],
         from_inputs: Callable[[Any], bool],
+        builtins: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         """`from_inputs` says whether a value is a tensor that may depend on the arguments."""
         super().__init__()
@@ -146,6 +151,7 @@ class Isolation(TorchFunctionMode):
         self._errors: list[tuple[BaseException, str]] = []
         self._seen: set[CodeType] = set()
         self._elsewhere = False  # in an import, or in a handler of logs
+        self._shadows = Shadows(builtins or {})
         self.state = State()
         self._surroundings = Surroundings(answers, self.state.names)
 
@@ -275,6 +281,7 @@ class Isolation(TorchFunctionMode):
             with torch._C.DisableTorchFunction():
                 self.state.add_globals(code, frame.f_globals)
         frame.f_trace_lines = False
+        self._shadows.watch(frame)
         return self._on_event
 
     def _until_return(self, frame: FrameType, event: str, _: object) -> Any:
@@ -282,6 +289,8 @@ class Isolation(TorchFunctionMode):
         return self._until_return
 
     def _on_event(self, frame: FrameType, event: str, details: Any) -> Any:
+        if event == "opcode":
+            self._shadows.before_instruction(frame)
         looks_up = frame.f_code.co_name in ("__getattr__", "__getattribute__")
         if event == "exception" and not looks_up and not issubclass(details[0], _HARMLESS):
             self._errors.append((details[1], place(frame)))

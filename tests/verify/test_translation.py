@@ -16,12 +16,12 @@ from ropespec.conformance.backends.triton.launch import launch
 from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.formulas import equal, every, inside, negation
 from ropespec.proofs.kernels.polynomial import ZERO, poly, unknown
+from ropespec.proofs.kernels.symbolic.integers import Integers
+from ropespec.proofs.kernels.symbolic.memory import Buffer, tagged
+from ropespec.proofs.kernels.symbolic.reals import Real, Route
+from ropespec.proofs.kernels.symbolic.writers import overwritten
 from ropespec.proofs.kernels.triton.compiling import Compiler
-from ropespec.proofs.kernels.triton.integers import Integers
-from ropespec.proofs.kernels.triton.memory import Buffer, tagged
 from ropespec.proofs.kernels.triton.program import Launch, Pointer
-from ropespec.proofs.kernels.triton.reals import Real, Route
-from ropespec.proofs.kernels.triton.writers import overwritten
 
 # Each program has two turns of a block of 4 by 2.
 PER_PROGRAM, INPUTS, MOST_PROGRAMS, SAMPLES = 16, 16, 9, 6

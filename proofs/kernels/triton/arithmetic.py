@@ -5,7 +5,6 @@ conditions in which its result is used: a wrap in a lane that is masked off does
 """
 
 import re
-from fractions import Fraction
 from typing import Any
 
 from ropespec.proofs.kernels import NotUnderstood
@@ -20,10 +19,10 @@ from ropespec.proofs.kernels.formulas import (
     some,
 )
 from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, exact, poly
-from ropespec.proofs.kernels.triton.integers import Given, Integers, compare
+from ropespec.proofs.kernels.symbolic.integers import Given, Integers, compare
+from ropespec.proofs.kernels.symbolic.memory import Check
+from ropespec.proofs.kernels.symbolic.reals import FUNCTIONS, Real, either, real, reciprocal
 from ropespec.proofs.kernels.triton.ir import Op
-from ropespec.proofs.kernels.triton.memory import Check
-from ropespec.proofs.kernels.triton.reals import Real, either, real
 
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _WORDS = {"addi": "sum", "subi": "difference", "muli": "product", "shli": "shift", "trunci": "cast"}
@@ -43,6 +42,13 @@ class Arithmetic:
 
     def _real(self, name: str, op: Op, parts: list[Any]) -> Any:
         first = parts[0]
+        if name == "extern_elementwise":
+            symbol = re.search(r'symbol = "__nv_(?:fast_)?(\w+?)f?"', op.text)
+            if not symbol or not all(isinstance(part, Real) for part in parts):
+                raise _refusal(op)
+            name = symbol[1]
+        if (name := name.removeprefix("precise_")) in FUNCTIONS:
+            return Real("function", name, *parts)
         if name in ("extf", "truncf"):
             return first
         if name in ("cos", "sin"):
@@ -51,8 +57,8 @@ class Arithmetic:
             return real(first)
         if name == "uitofp" and isinstance(first, Formula):
             return either(first, real(1), real(0))
-        if name == "divf" and parts[1].kind == "number" and parts[1].parts[0].constant:
-            return first * (1 / Fraction(parts[1].parts[0].constant))
+        if name in ("divf", "fdivide"):
+            return first * reciprocal(parts[1])
         if name == "negf":
             return -first
         if name in ("addf", "subf"):

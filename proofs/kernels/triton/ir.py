@@ -9,10 +9,11 @@ from ropespec.proofs.kernels import NotUnderstood
 
 _OPERATIONS = {
     "tt": "get_program_id get_num_programs make_range splat broadcast expand_dims reshape trans "
-    "join split addptr load store return",
+    "join split addptr load store return precise_divf precise_sqrt extern_elementwise",
     "arith": "constant addi subi muli divsi remsi divui remui minsi maxsi andi ori xori shli shrsi "
     "shrui cmpi select extsi extui trunci extf truncf addf subf mulf divf negf sitofp uitofp",
-    "math": "fma cos sin",
+    "math": "fma cos sin exp exp2 log log2 sqrt rsqrt",
+    "llvm": "intr.assume",
     "scf": "for if yield",
     "cf": "br cond_br",
     "gpu": "barrier",
@@ -23,7 +24,9 @@ KNOWN = frozenset(f"{space}.{name}" for space, of in _OPERATIONS.items() for nam
 _ATTRIBUTES = frozenset(
     {"start", "end", "axis", "order", "cachePolicy", "cache_modifier", "eviction_policy"}
     | {"cacheModifier", "evictionPolicy", "tt.num_stages", "tt.loop_unroll_factor"}
+    | {"libname", "libpath", "pure", "symbol"}
 )
+HINTS = ("tt.contiguity", "tt.constancy", "tt.divisibility")
 _ELEMENTS = re.compile(r"i1|i8|i16|i32|i64|f16|bf16|f32|f64|!tt\.ptr<(i32|i64|f16|bf16|f32|f64)>")
 _NAME = r"%[\w$.-]+(?:#\d+)?"
 _STATEMENT = re.compile(r"(?:(%[^=]*?) = )?([\w.]+)(.*)")
@@ -61,6 +64,16 @@ class Op:
         if not found:
             raise NotUnderstood(f"{self.name} has no {name} ({self.line})")
         return [int(number) for number in found[1].split(",")]
+
+    def hint(self, name: str) -> list[int]:
+        """What it promises for each axis, if it makes this promise."""
+        if f"{name} = " not in self.text:
+            return []
+        found = re.search(rf"{name} = dense<\[?(\d+(?:, \d+)*)\]?> : tensor<(\d+)xi32>", self.text)
+        if not found or int(found[2]) != max(1, len(self.shape)):
+            raise NotUnderstood(f"{name} that does not fit its value's axes ({self.line})")
+        numbers = [int(number) for number in found[1].split(",")]
+        return numbers * (int(found[2]) // len(numbers))
 
     @property
     def loops(self) -> list["Op"]:
@@ -224,6 +237,8 @@ def _type(text: str) -> tuple[tuple[int, ...], str]:
 
 def _refuse_attributes(op: Op, text: str) -> None:
     words = set(re.findall(r"(?<![%\w.$-])([A-Za-z][\w.]*) = ", text)) - _ATTRIBUTES
+    if not op.name.startswith("scf."):
+        words -= set(HINTS)
     words |= set(re.findall(r"(?<![%\w.$-])(allow_reorder|unsigned|fastmath)\b", text))
     if words:
         raise NotUnderstood(f"{op.name} with {min(words)} is not understood ({op.line})")

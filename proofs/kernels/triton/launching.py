@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 from typing import Any
 from unittest.mock import patch
 
 import torch
+import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
@@ -14,14 +17,18 @@ from triton.runtime.jit import JITFunction, mangle_type
 
 from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.evidence import Evidence
-from ropespec.proofs.kernels.formulas import FALSE, TRUE
+from ropespec.proofs.kernels.formulas import FALSE, TRUE, inside, negation
 from ropespec.proofs.kernels.isolation import source_line
 from ropespec.proofs.kernels.polynomial import exact
+from ropespec.proofs.kernels.symbolic.memory import Access, Buffer
+from ropespec.proofs.kernels.symbolic.prove import Launches
+from ropespec.proofs.kernels.symbolic.reals import real
+from ropespec.proofs.kernels.symbolic.search import CounterexampleSearch, always
+from ropespec.proofs.kernels.symbolic.wrapper import Recorder
 from ropespec.proofs.kernels.triton.compiling import Compiler
-from ropespec.proofs.kernels.triton.memory import Access, Buffer
+from ropespec.proofs.kernels.triton.hints import examine_hints
 from ropespec.proofs.kernels.triton.program import Launch, Pointer
-from ropespec.proofs.kernels.triton.reals import real
-from ropespec.proofs.kernels.triton.wrapper import Recorder
+from ropespec.spec.storage.memory import GRID_LIMITS
 
 _INT32 = 2**31
 _CONSTANTS = (bool, int, float, str, type(None), tl.dtype, JITFunction)
@@ -34,10 +41,12 @@ TUNED = "The autotuner picks the same one of its configs for every launch. Each 
 
 
 @dataclass
-class Launcher:
-    recorder: Recorder
+class Launcher(Launches):
+    most_ranges = 64
+
     compiler: Compiler
     evidence: Evidence
+    recorder: Recorder
     choice: int  # of an autotuner's configs
     choices: int = 1
     launches: list[Launch] = field(default_factory=list)
@@ -58,14 +67,32 @@ class Launcher:
                 (Autotuner, tune),
             ):
                 stack.enter_context(patch.object(owner, "run", replacement))
+            rounding = triton.next_power_of_2
+            stack.enter_context(patch.object(rounding, "fn", partial(_power_of_2, rounding.fn)))
             yield
+
+    def examine(self, search: CounterexampleSearch) -> None:
+        with search.working_on("grid"):
+            for launch in self.launches:
+                for axis, (size, most) in enumerate(zip(launch.grid, GRID_LIMITS, strict=True)):
+                    what = f"axis {axis} of the grid has {size} programs"
+                    bad = [negation(inside(size, 0, most + 1))]
+                    search.exclude("grid", bad, always(what, launch.line), what)
+            search.discharged.add("grid")
+        with search.working_on("hints"):
+            for launch in self.launches:
+                examine_hints(launch, search)
+            search.discharged.add("hints")
 
     def _tune(self, tuner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         config = tuner.configs[self.choice % len(tuner.configs)]
-        hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook or config.pre_hook
-        if hooks or tuner.reset_to_zero:
+        hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+        if hooks or tuner.reset_to_zero or any(each.pre_hook for each in tuner.configs):
             self.recorder.isolation.refuse("an autotuner with hooks")
-        self.choices = max(self.choices, len(tuner.configs))
+        # Configs that differ only in their warps or stages, say, have the same IR.
+        passed = [[each.all_kwargs().get(n) for n in tuner.arg_names] for each in tuner.configs]
+        if len(set(map(repr, passed))) > 1:
+            self.choices = max(self.choices, len(tuner.configs))
         tuner.fn.run(*arguments, **keywords, **config.all_kwargs())
         if len(tuner.configs) > 1:
             self.evidence.assumptions[TUNED] = None
@@ -160,6 +187,8 @@ class Launcher:
     def _passed(self, value: Any) -> Any:
         if torch.is_tensor(value):
             view = self.recorder.view(value)
+            if view.imaginary:
+                raise NotUnderstood("a complex tensor as a kernel's argument")
             return Pointer(view.buffer, view.offset)
         if isinstance(value, bool):
             return TRUE if value else FALSE
@@ -174,6 +203,13 @@ class _Pointee:
 
     def data_ptr(self) -> int:
         return 0
+
+
+def _power_of_2(tritons_own: Any, size: Any) -> Any:
+    """Each power is a range of sizes of its own, since a block's size must be a constant."""
+    if not isinstance(size, torch.SymInt) or size < 1:
+        return tritons_own(int(size))
+    return next(2**bits for bits in count() if size <= 2**bits)
 
 
 def _is_constant(value: object) -> bool:

@@ -1,5 +1,6 @@
 """The meaning of Triton's IR, for one symbolic lane of one symbolic program."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,28 +14,34 @@ from ropespec.proofs.kernels.formulas import (
     Formula,
     at_least,
     below,
+    equal,
     every,
     negation,
     some,
 )
 from ropespec.proofs.kernels.polynomial import UNDEFINED, ZERO, Poly, poly
-from ropespec.proofs.kernels.triton.arithmetic import Arithmetic, as_integer, constant_of
-from ropespec.proofs.kernels.triton.integers import Given, Integers, also
-from ropespec.proofs.kernels.triton.ir import Block, IrFunction, IrValue, Op
-from ropespec.proofs.kernels.triton.memory import (
+from ropespec.proofs.kernels.symbolic.integers import Given, Integers, also
+from ropespec.proofs.kernels.symbolic.memory import (
+    Access,
     Binding,
     Buffer,
     Content,
     Touch,
+    agree,
     flat,
     ranging,
 )
-from ropespec.proofs.kernels.triton.reals import Real, either, real
+from ropespec.proofs.kernels.symbolic.reals import Real, either, real
+from ropespec.proofs.kernels.triton.arithmetic import Arithmetic, as_integer, constant_of
+from ropespec.proofs.kernels.triton.ir import Block, IrFunction, IrValue, Op
 
 
 class Pointer(NamedTuple):
+    """A pointer's value is a tuple of these: one for each tensor that it may lead into."""
+
     buffer: Buffer
     offset: Poly
+    when: Formula = TRUE
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +56,33 @@ class Launch:
     generalised: bool = False
 
     def accesses(self) -> list["Lanes"]:
-        return [Lanes(self, op) for op in self.function.ops if op.name in ("tt.load", "tt.store")]
+        ops = [op for op in self.function.ops if op.name in ("tt.load", "tt.store")]
+        return [Lanes(self, op, buffer) for op in ops for buffer in self._buffers(op.operands[0])]
+
+    def _buffers(self, pointer: IrValue) -> dict[Buffer, None]:
+        """Those that it may lead into, without asking the solver."""
+        op = pointer.op
+        if op.name == "argument":
+            return {self.arguments[op.order].buffer: None}
+        if op.name == "scf.for":
+            raise NotUnderstood(f"a value that a loop leaves behind ({op.line})")
+        if op.name == "carried" and op.block.loop:
+            sources = [op.block.loop.operands[3 + pointer.number]]
+        elif op.name == "scf.if":
+            sources = [region.yielded[pointer.number] for region in op.regions]
+        else:
+            skipped = op.name == "arith.select"
+            sources = list(op.operands[skipped : 1 if op.name == "tt.addptr" else None])
+        return {buffer: None for source in sources for buffer in self._buffers(source)}
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """A load or a store."""
+    """A load or a store, as far as it leads into one tensor."""
 
     launch: Launch
     op: Op
+    buffer: Buffer
 
     @property
     def line(self) -> str:
@@ -67,34 +92,15 @@ class Lanes:
     def stores(self) -> bool:
         return self.op.name == "tt.store"
 
-    @property
-    def buffer(self) -> Buffer:
-        """Without asking the solver. `touch` refuses a pointer that may have two."""
-        value = self.op.operands[0]
-        while value.op.name != "argument":
-            op = value.op
-            if op.name == "carried" and op.block.loop:
-                value = op.block.loop.operands[3 + value.number]
-            elif op.name == "scf.if":
-                value = op.regions[0].yielded[value.number]
-            elif op.name == "scf.for":
-                raise NotUnderstood(f"a value that a loop leaves behind ({op.line})")
-            else:
-                value = op.operands[op.name == "arith.select"]
-        buffer: Buffer = self.launch.arguments[value.op.order].buffer
-        return buffer
-
     def touch(self, binding: Binding, given: Given = ()) -> Touch:
-        op, walk = self.op, _Walk(self.launch, binding)
-        programs, given = ranging(self.launch.grid, "program", binding, given)
-        walk.variables |= programs
-        given = also(given, walk.reaches(op.block, given))
-        lanes, given = ranging([poly(size) for size in op.shape], "lane", binding, given)
+        op, buffer, walk = self.op, self.buffer, Walk(self.launch, binding)
+        lanes, given = walk.enter(op, given)
         index, masks = tuple(lanes.values()), op.operands[1 + self.stores :][:1]
         given = also(given, *(walk.value(mask, index, given) for mask in masks))
-        buffer, address = walk.value(op.operands[0], index, given)
-        if buffer is not self.buffer:
-            raise NotUnderstood(f"a pointer into one of two tensors ({op.line})")
+        pointers = walk.value(op.operands[0], index, given)
+        never = Pointer(buffer, ZERO, FALSE)
+        _, address, when = next((each for each in pointers if each.buffer is buffer), never)
+        given = also(given, when)
         if self.stores and buffer.whole:
             raise NotUnderstood(f"a store of integers ({op.line})")
         digits = buffer.digits(self.launch.integers, address, given)
@@ -107,13 +113,37 @@ class Lanes:
             buffer, given, address, digits, walk.variables | lanes, value, walk.arithmetic.checks
         )
 
+    def precedes(self, later: Access, own: Touch, other: Touch) -> Formula:
+        """A lane may overwrite what it has read. Another lane may be another thread."""
+        if self.stores or not isinstance(later, Lanes):
+            return FALSE
+        shared = [name for name in own.variables if name in other.variables]
+        together = agree(own, other, (name for name in shared if not name.startswith("lane")))
+        ops = self.launch.function.ops[self.op.order : later.op.order]
+        if any("barrier" in op.name and op.block is self.op.block for op in ops):
+            return together
+        if math.prod(self.op.shape) != math.prod(later.op.shape):
+            return FALSE
+        return every([together, equal(self._lane(own), later._lane(other))])
 
-class _Walk:
+    def _lane(self, touch: Touch) -> Poly:
+        index = [value for name, value in touch.variables.items() if name.startswith("lane")]
+        return flat(index, self.op.shape)
+
+
+class Walk:
     def __init__(self, launch: Launch, binding: Binding) -> None:
         self._launch, self._integers, self._binding = launch, launch.integers, binding
         self.variables: dict[str, Poly] = {}
         self.arithmetic = Arithmetic(launch.integers, launch.generalised)
         self._known: dict[tuple[IrValue, Index, Given], Any] = {}
+
+    def enter(self, op: Op, given: Given) -> tuple[dict[str, Poly], Given]:
+        """One lane of one program, and the condition under which it runs the operation."""
+        programs, given = ranging(self._launch.grid, "program", self._binding, given)
+        self.variables |= programs
+        given = also(given, self.reaches(op.block, given))
+        return ranging([poly(size) for size in op.shape], "lane", self._binding, given)
 
     def reaches(self, block: Block, given: Given) -> Formula:
         ways = []
@@ -138,7 +168,7 @@ class _Walk:
         return running
 
     def value(self, value: IrValue, index: Index, given: Given) -> Any:
-        """A polynomial, a formula, a `Pointer` or a `Real`."""
+        """A polynomial, a formula, a tuple of `Pointer`s or a `Real`."""
         key = (value, index, given)
         if key not in self._known:
             self._known[key] = self._evaluate(value, index, given)
@@ -148,7 +178,8 @@ class _Walk:
         op, launch = value.op, self._launch
         name = op.name.partition(".")[2] or op.name
         if name == "argument":
-            return launch.arguments[op.order]
+            argument = launch.arguments[op.order]
+            return (argument,) if isinstance(argument, Pointer) else argument
         if name == "constant":
             return constant_of(op)
         if name in ("get_program_id", "get_num_programs"):
@@ -178,7 +209,7 @@ class _Walk:
             return self.value(op.operands[0], self._moved(name, value, index, given), given)
         parts = [self.value(operand, index, given) for operand in op.operands]
         if name == "addptr":
-            return Pointer(parts[0].buffer, parts[0].offset + as_integer(op, parts[1]))
+            return _advanced(parts[0], as_integer(op, parts[1]))
         return self.arithmetic.apply(name, op, parts, given)
 
     def _moved(self, name: str, value: IrValue, index: Index, given: Given) -> Index:
@@ -203,8 +234,9 @@ class _Walk:
     def _select(
         self, op: Op, when: Formula, arms: list[tuple[IrValue, Index]], given: Given
     ) -> Any:
-        if when in (TRUE, FALSE):
-            return self.value(*arms[when == FALSE], given)
+        for arm, claim in zip(arms, (when, negation(when)), strict=True):
+            if also(given, claim) == given:
+                return self.value(*arm, given)
         then = self.value(*arms[0], also(given, when))
         otherwise = self.value(*arms[1], also(given, negation(when)))
         if isinstance(then, Real):
@@ -213,26 +245,38 @@ class _Walk:
             return some([every([when, then]), every([negation(when), otherwise])])
         if isinstance(then, Poly):
             return self._integers.choose(when, then, otherwise)
-        if then.buffer is not otherwise.buffer:
-            raise NotUnderstood(f"a pointer into one of two tensors ({op.line})")
-        return Pointer(then.buffer, self._integers.choose(when, then.offset, otherwise.offset))
+        merged = {each.buffer: each._replace(when=every([when, each.when])) for each in then}
+        for buffer, offset, own in otherwise:
+            pointer = Pointer(buffer, offset, every([negation(when), own]))
+            if first := merged.get(buffer):
+                offset = self._integers.choose(when, first.offset, offset)
+                always = own == TRUE and len(then) == 1
+                pointer = Pointer(
+                    buffer, offset, TRUE if always else some([first.when, pointer.when])
+                )
+            merged[buffer] = pointer
+        return tuple(merged.values())
 
     def _load(self, op: Op, index: Index, given: Given) -> Any:
         pointer, *rest = op.operands
         mask = self.value(rest[0], index, given) if rest else TRUE
-        active = also(given, mask)
-        buffer, address = self.value(pointer, index, active)
-        digits = buffer.digits(self._integers, address, active)
-        loaded = self._launch.before[buffer](digits, active)
+        loaded, whole = None, "f" not in op.element
+        choose: Any = self._integers.choose if whole else either
+        for buffer, address, when in self.value(pointer, index, also(given, mask)):
+            active = also(given, mask, when)
+            held = self._launch.before[buffer](
+                buffer.digits(self._integers, address, active), active
+            )
+            loaded = held if loaded is None else choose(when, held, loaded)
         if mask == TRUE:
             return loaded
         if len(rest) > 1:
             other = self.value(rest[1], index, also(given, negation(mask)))
-        elif buffer.whole:
+        elif whole:
             other = self._integers.define(f"undefined#{self._integers.fresh()}", TRUE)
         else:
             other = real(UNDEFINED)
-        return (self._integers.choose if buffer.whole else either)(mask, loaded, other)
+        return choose(mask, loaded, other)
 
     def _in_loop(self, value: IrValue, index: Index, given: Given) -> Any:
         """A loop may carry a pointer or an integer that grows by the same amount at each turn."""
@@ -248,9 +292,13 @@ class _Walk:
             raise NotUnderstood(f"a value that a loop carries ({loop.line})")
         start = self.value(loop.operands[3 + value.number], index, given)
         grown = turn * as_integer(update, self.value(update.operands[1], index, given))
-        if isinstance(start, Pointer):
-            return Pointer(start.buffer, start.offset + grown)
+        if isinstance(start, tuple):
+            return _advanced(start, grown)
         return self.arithmetic.fit(update, start + grown, given, "sum")
+
+
+def _advanced(pointers: tuple[Pointer, ...], by: Poly) -> tuple[Pointer, ...]:
+    return tuple(pointer._replace(offset=pointer.offset + by) for pointer in pointers)
 
 
 def _varies(value: IrValue, loop: Op) -> bool:

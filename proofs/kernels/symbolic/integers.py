@@ -7,7 +7,7 @@ Every definition can be met whatever the other unknowns are, so assuming one exc
 A term that was made under `given` is right only where that holds.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations, count
 from typing import Any
 
@@ -54,6 +54,9 @@ class Integers:
         self.loads: dict[str, tuple[str, Index]] = {}
         self._definitions: dict[str, Formula] = {}
         self._numbers = count()
+        self._lists: dict[tuple[int, ...], int] = {}
+        # For a tensor's greatest or least element: its rank, and how it compares with each.
+        self._extremes: dict[str, tuple[int, Callable[[Index], Formula]]] = {}
 
     def fresh(self) -> int:
         return next(self._numbers)
@@ -65,7 +68,7 @@ class Integers:
     def choose(self, condition: Formula, then: Poly, otherwise: Poly) -> Poly:
         if condition in (TRUE, FALSE) or then == otherwise:
             return then if condition == TRUE else otherwise
-        name = f"(if {_spelt(condition)} then {then} else {otherwise})"
+        name = f"(if {spelt(condition)} then {then} else {otherwise})"
         chosen = unknown(name)
         cases = [(condition, then), (negation(condition), otherwise)]
         return self.define(name, some(every([when, equal(chosen, it)]) for when, it in cases))
@@ -108,6 +111,64 @@ class Integers:
             length = stop - start
         return self.define(name, inside(value, 0, sizes["P"] - length + 1))
 
+    def listed(self, values: tuple[int, ...], which: Poly) -> Poly:
+        """One of a list of constants, which is stated in runs of even steps."""
+        if which.constant is not None and 0 <= which.constant < len(values):
+            return poly(values[int(which.constant)])
+        runs, start = [], 0
+        while start < len(values):
+            stop = min(start + 2, len(values))
+            step = values[stop - 1] - values[start]
+            while stop < len(values) and values[stop] - values[stop - 1] == step:
+                stop += 1
+            runs.append((inside(which, start, stop), (which - start) * step + values[start]))
+            start = stop
+        if len(runs) == 1:
+            return runs[0][1]
+        name = f"list{self._lists.setdefault(values, len(self._lists))}({which})"
+        cases = some(every([when, equal(unknown(name), value)]) for when, value in runs)
+        return self.define(name, implies(inside(which, 0, len(values)), cases))
+
+    def extreme_of(
+        self, greatest: bool, shape: Index, elements: Callable[[Index, Given], Poly]
+    ) -> Poly:
+        """A tensor's greatest or least element. It is one of them, and none lies beyond it."""
+        name = f"{'max' if greatest else 'min'}#{self.fresh()}"
+        place = tuple(unknown(f"index{axis} of {name}") for axis in range(len(shape)))
+
+        def within(index: Index) -> Formula:
+            return every(inside(at, 0, size) for at, size in zip(index, shape, strict=True))
+
+        found = elements(place, conjuncts(within(place)))
+
+        def bounds(index: Index) -> Formula:
+            other = self._renamed(found, dict(zip(map(str, place), index, strict=True)))
+            ordered = (unknown(name), other) if greatest else (other, unknown(name))
+            return implies(within(index), at_least(*ordered))
+
+        if self._can_rename(found):
+            self._extremes[name] = len(shape), bounds
+        attained = every([within(place), equal(unknown(name), found)])
+        return self.define(name, implies(within((ZERO,) * len(shape)), attained))
+
+    def _can_rename(self, term: Poly) -> bool:
+        """Whether it is made of free unknowns, and of elements at such."""
+        return all(
+            all(map(self._can_rename, self.loads[name][1]))
+            if name in self.loads
+            else name not in self._definitions
+            for name in term.names
+        )
+
+    def _renamed(self, term: Poly, values: Mapping[str, Poly]) -> Poly:
+        def value_of(name: str) -> Poly:
+            if name not in self.loads:
+                return values.get(name, unknown(name))
+            tensor, index = self.loads[name]
+            return self.loaded(tensor, tuple(self._renamed(at, values) for at in index))
+
+        return term.replace(value_of)
+
     def indices_in(self, model: Model) -> dict[tuple[str, tuple[int, ...]], int]:
         """The elements of positions, offsets and cu_seqlens that a model gives a value."""
         return {
@@ -133,6 +194,10 @@ class Integers:
             if kind in ("FloorDiv", "CleanDiv", "Mod", "PythonMod"):
                 top, bottom = (self.integer(argument, at) for argument in part.args)
                 return self.divide(top, bottom, ())[kind.endswith("Mod")]
+            if kind == "TruncToInt" and type(part.args[0]).__name__ == "IntTrueDiv":
+                top, bottom = (self.integer(argument, at) for argument in part.args[0].args)
+                if self.shows((), at_least(top, 0)):
+                    return self.divide(top, bottom, ())[0]
             if kind in ("floor", "FloorToInt", "CeilToInt"):
                 (ratio,), sign = part.args, -1 if kind == "CeilToInt" else 1
                 exact = type(ratio).__name__ == "IntTrueDiv"  # sizes are far below 2^53
@@ -208,6 +273,7 @@ class Integers:
         return model if status == "sat" else None
 
     def _ask(self, formulas: list[Formula]) -> tuple[str, Model]:
+        formulas = self._closed([*formulas, *self._comparisons(formulas)])
         query, status, model = ask([*formulas, *self._congruences(formulas)])
         if status == "unsat":
             self.queries.setdefault(query, self.obligation)
@@ -225,6 +291,13 @@ class Integers:
                 waiting += names_in(self._definitions[name])
                 waiting += [n for part in self.loads.get(name, ("", ()))[1] for n in part.names]
         return [formula for formula in found if formula != TRUE]
+
+    def _comparisons(self, formulas: list[Formula]) -> list[Formula]:
+        """Of each extreme with its tensor's elements, at the indices that the formulas speak of."""
+        names = dict.fromkeys(name for formula in formulas for name in names_in(formula))
+        indices = dict.fromkeys(self.loads[name][1] for name in names if name in self.loads)
+        extremes = [self._extremes[name] for name in names if name in self._extremes]
+        return [bounds(at) for rank, bounds in extremes for at in indices if len(at) == rank]
 
     def _congruences(self, formulas: list[Formula]) -> Iterable[Formula]:
         """One element has one value, and boundaries never fall."""
@@ -246,9 +319,9 @@ def compare(relation: str, left: Poly, right: Poly) -> Formula:
     return at_least(right, left) if relation.endswith("=") else below(left, right)
 
 
-def _spelt(formula: Formula) -> str:
+def spelt(formula: Formula) -> str:
     if formula.kind in ("and", "or"):
-        return f"({f' {formula.kind} '.join(map(_spelt, formula.parts))})"
+        return f"({f' {formula.kind} '.join(map(spelt, formula.parts))})"
     return f"{formula.parts} {formula.kind} 0"
 
 

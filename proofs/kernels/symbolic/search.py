@@ -13,12 +13,16 @@ from ropespec.proofs.kernels.formulas import (
     at_least,
 )
 from ropespec.proofs.kernels.polynomial import ZERO, Poly, poly
-from ropespec.proofs.kernels.triton.integers import Integers
+from ropespec.proofs.kernels.symbolic.integers import Integers
 from ropespec.proofs.kernels.wording import geometry
 from ropespec.spec.call.invocation import Invocation
 
 # What is said of a model, and the line to blame.
 Telling = Callable[[Model], tuple[str, str]]
+
+
+def always(what: str, line: str) -> Telling:
+    return lambda model: (what, line)
 
 
 def measures(invocation: Invocation[Any], sizes: Mapping[str, Poly]) -> dict[str, Poly]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from ropespec.proofs.kernels.expected import Index
 from ropespec.proofs.kernels.formulas import at_least, equal, every, inside, negation, same, some
 from ropespec.proofs.kernels.polynomial import ZERO, Poly, poly, unknown
-from ropespec.proofs.kernels.triton.integers import Given, Integers
-from ropespec.proofs.kernels.triton.memory import Access, Binding, Content, Touch, tagged
-from ropespec.proofs.kernels.triton.reals import Real, either
+from ropespec.proofs.kernels.symbolic.integers import Given, Integers
+from ropespec.proofs.kernels.symbolic.memory import Access, Binding, Content, Touch, tagged
+from ropespec.proofs.kernels.symbolic.reals import Real, either
 
 _SOUGHT = "?"  # marks the names that a guess solves for
 

@@ -20,10 +20,10 @@ from ropespec.proofs.kernels.formulas import (
 )
 from ropespec.proofs.kernels.polynomial import ZERO, element, evaluate, poly, unknown
 from ropespec.proofs.kernels.queries import identity
-from ropespec.proofs.kernels.triton.integers import Given, also
-from ropespec.proofs.kernels.triton.memory import View, ranging, tagged
-from ropespec.proofs.kernels.triton.reals import Real, Route, either, real
-from ropespec.proofs.kernels.triton.search import CounterexampleSearch
+from ropespec.proofs.kernels.symbolic.integers import Given, also
+from ropespec.proofs.kernels.symbolic.memory import View, ranging, tagged
+from ropespec.proofs.kernels.symbolic.reals import Real, Route, either, real
+from ropespec.proofs.kernels.symbolic.search import CounterexampleSearch
 from ropespec.spec.rotation import i, u, v
 
 _MOST_ROUTES = 200

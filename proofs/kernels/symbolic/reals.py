@@ -5,11 +5,14 @@ If they are identical, they are so wherever the same way is taken and the same e
 The solver is then asked for a model elsewhere, until there is none.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import combinations
+from fractions import Fraction
+from itertools import combinations, groupby
 from typing import Any
 
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.formulas import (
     FALSE,
     TRUE,
@@ -17,11 +20,20 @@ from ropespec.proofs.kernels.formulas import (
     Model,
     equal,
     holds,
+    inside,
     names_in,
     negation,
     same,
+    some,
 )
-from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, element, poly, unknown, wave
+from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, element, exact, poly, unknown, wave
+
+# These are understood only where they compute a frequency from constants.
+FUNCTIONS: dict[str, Callable[..., float]] = {
+    **{name: getattr(math, name) for name in ("exp", "exp2", "log", "log2", "pow", "sqrt")},
+    "rsqrt": lambda value: math.pow(value, -0.5),
+    "reciprocal": lambda value: 1 / value,
+}
 
 
 class Real:
@@ -29,7 +41,8 @@ class Real:
 
     number (a polynomial of integers), element (tensor, index), undefined, + and * (two values),
     cos and sin (a value), if (formula, then, otherwise), stored (line, value),
-    unwritten (value, the formula that says that no store reached it).
+    unwritten (value, the formula that says that no store reached it), listed (floats, which one),
+    function (its name, its values).
     """
 
     def __init__(self, kind: str, *parts: Any) -> None:
@@ -64,6 +77,12 @@ def real(value: Any) -> Real:
     if value is UNDEFINED:
         return Real("undefined")
     return value if isinstance(value, Real) else Real("number", poly(value))
+
+
+def reciprocal(value: Real) -> Real:
+    if value.kind == "number" and value.parts[0].constant:
+        return real(1 / Fraction(value.parts[0].constant))
+    return Real("function", "reciprocal", value)
 
 
 def either(condition: Formula, then: Real, otherwise: Real) -> Real:
@@ -109,6 +128,10 @@ class Route:
                 return parts[0]
             self.branches.append(equal(parts[0], value := parts[0].at(self.model)))
             return poly(value)
+        if kind == "listed":
+            return self._listed(*parts)
+        if kind == "function":
+            raise NotUnderstood(f"{parts[0]} of a real number, outside a frequency")
         if kind == "stored":
             self.line = self.line or parts[0]
             return self.follow(parts[1])
@@ -121,3 +144,18 @@ class Route:
             return UNDEFINED
         left, right = map(self.follow, parts)
         return left + right if kind == "+" else left * right
+
+    def _listed(self, values: tuple[float, ...], which: Poly) -> Any:
+        if not holds(listed := inside(which, 0, len(values)), self.model):
+            self.branches.append(negation(listed))
+            return UNDEFINED
+        chosen = which.at(self.model)
+        alike = [n == chosen or value == values[chosen] for n, value in enumerate(values)]
+        self.branches.append(where(alike, which))
+        return exact(values[chosen])
+
+
+def where(truths: list[bool], which: Poly) -> Formula:
+    """That `which` is the place of a truth."""
+    runs = [list(run) for true, run in groupby(range(len(truths)), truths.__getitem__) if true]
+    return some(inside(which, run[0], run[-1] + 1) for run in runs)

@@ -1,19 +1,22 @@
 """Memory for all sizes at once: what a buffer holds is a function of an element's index."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from ropespec.proofs.kernels.eager.operations import Complex
 from ropespec.proofs.kernels.expected import Index
 from ropespec.proofs.kernels.formulas import (
+    FALSE,
     Formula,
+    equal,
     every,
     inside,
 )
 from ropespec.proofs.kernels.polynomial import ZERO, Poly, unknown
-from ropespec.proofs.kernels.triton.integers import Given, Integers, also
-from ropespec.proofs.kernels.triton.reals import Real
+from ropespec.proofs.kernels.symbolic.integers import Given, Integers, also
+from ropespec.proofs.kernels.symbolic.reals import Real
 
 # Gives a `Real`, or a polynomial if the buffer holds integers.
 Content = Callable[[Index, Given], Any]
@@ -56,12 +59,20 @@ class View:
     shape: Index
     strides: Index
     content: Content = field(compare=False)
+    # 1 for complex numbers, which lie in memory as pairs of reals, and -1 for their conjugates.
+    imaginary: int = 0
 
     def address(self, index: Index) -> Poly:
         return sum((at * step for at, step in zip(index, self.strides, strict=True)), self.offset)
 
     def read(self, integers: Integers, index: Index, given: Given) -> Any:
-        return self.content(self.buffer.digits(integers, self.address(index), given), given)
+        def held(address: Poly) -> Any:
+            return self.content(self.buffer.digits(integers, address, given), given)
+
+        address = self.address(index)
+        if self.imaginary:
+            return Complex(held(address), held(address + 1) * self.imaginary)
+        return held(address)
 
 
 @dataclass(frozen=True)
@@ -96,6 +107,9 @@ class Access(Protocol):
 
     def touch(self, binding: Binding, given: Given = ()) -> Touch: ...
 
+    def precedes(self, later: "Access", own: Touch, other: Touch) -> Formula:
+        """Where this is a read that is sure to be over before the other access writes."""
+
 
 def tagged(tag: str) -> Binding:
     return lambda name: unknown(name + tag)
@@ -118,6 +132,9 @@ class Assignment:
         digits = buffer.digits(self.integers, address, given)
         return Touch(buffer, given, address, digits, variables, lambda: self.source(index, given))
 
+    def precedes(self, later: Access, own: Touch, other: Touch) -> Formula:
+        return FALSE
+
 
 def ranging(
     extents: Sequence[Poly], stem: str, binding: Binding, given: Given
@@ -126,6 +143,10 @@ def ranging(
     named = {f"{stem}{axis}": extent for axis, extent in enumerate(extents)}
     variables = {name: ZERO if n.constant == 1 else binding(name) for name, n in named.items()}
     return variables, also(given, *(inside(variables[name], 0, n) for name, n in named.items()))
+
+
+def agree(one: Touch, other: Touch, names: Iterable[str]) -> Formula:
+    return every(equal(one.variables[name], other.variables[name]) for name in names)
 
 
 def flat(index: Sequence[Poly], shape: Sequence[int]) -> Poly:

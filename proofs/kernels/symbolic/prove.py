@@ -1,33 +1,55 @@
-"""Proves one invocation of a Triton kernel for all sizes.
+"""Proves one invocation for all sizes.
 
-One run of the wrapper speaks for the sizes that take the same branches. The solver finds sizes
-that no run has spoken for yet, until there are none.
+One run of the kernel's Python speaks for the sizes that take the same branches. The solver finds
+sizes that no run has spoken for yet, until there are none.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from sympy import Symbol
 
 from ropespec.proofs.kernels import NotUnderstood, wording
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
-from ropespec.proofs.kernels.formulas import Formula, at_least, equal, every, inside, negation
+from ropespec.proofs.kernels.formulas import (
+    Formula,
+    Model,
+    at_least,
+    equal,
+    every,
+    inside,
+    negation,
+)
 from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import Raised, TracedCall, operands_of, wrong_results
 from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import resized, size_names
-from ropespec.proofs.kernels.triton.compiling import Compiler
-from ropespec.proofs.kernels.triton.integers import Integers
-from ropespec.proofs.kernels.triton.launching import Launcher
-from ropespec.proofs.kernels.triton.safety import Safety
-from ropespec.proofs.kernels.triton.search import CounterexampleSearch, measures, smallest
-from ropespec.proofs.kernels.triton.values import Values
-from ropespec.proofs.kernels.triton.wrapper import Recorder
+from ropespec.proofs.kernels.symbolic.integers import Integers
+from ropespec.proofs.kernels.symbolic.safety import Safety
+from ropespec.proofs.kernels.symbolic.search import CounterexampleSearch, measures, smallest
+from ropespec.proofs.kernels.symbolic.values import Values
+from ropespec.proofs.kernels.symbolic.wrapper import Recorder
 from ropespec.spec.call.invocation import Invocation
 
-_MOST_RANGES = 32
+
+class Launches:
+    """The kernels that one run launches. Eager code has none."""
+
+    most_ranges = 16  # of sizes that may be told apart. Eager code can fall back on its shapes.
+    choices = 1  # the most configs that an autotuner has
+
+    def installed(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def examine(self, search: CounterexampleSearch) -> None:
+        """The obligations that only a launch has."""
+
+
+# Is given a run's recorder, and which of an autotuner's configs to take.
+Launching = Callable[[Recorder, int], Launches]
 
 
 def _within(
@@ -44,13 +66,13 @@ def _within(
     return facts
 
 
-def prove_triton(
+def prove_for_all_sizes(
     harness: Harness,
     invocation: Invocation[Any],
     evidence: Evidence,
     answers: Answers,
     limits: Mapping[str, int],
-    compiler: Compiler,
+    launching: Launching = lambda *_: Launches(),
 ) -> set[str]:
     """The obligations that every run discharges.
 
@@ -66,20 +88,19 @@ def prove_triton(
         explorer.obligation = "sizes"
         left: list[Formula] = []
         while (model := explorer.example(left)) is not None:
-            if len(left) == _MOST_RANGES:
+            run = _Run(invocation, evidence, answers, model, limits, launching, choice)
+            if len(left) == run.launches.most_ranges:
                 raise NotUnderstood(
-                    f"the wrapper tells more than {_MOST_RANGES} ranges of sizes apart, as it "
-                    "does if it takes int() of a size, or len() of a tensor"
+                    f"the kernel tells more than {len(left)} ranges of sizes apart, as it does if "
+                    "it loops over a size"
                 )
-            hints = {name: model[name] for name in sizes}
-            run = _Run(invocation, evidence, answers, hints, limits, compiler, choice)
             try:
-                served.append(run.prove(harness))
+                served += run.prove(harness)
             except Declined as reason:
                 where = " and ".join(run.conditions) or "any size"
                 call = wording.call(invocation) + wording.answered(answers.unusual)
                 declined[f"{call}, {where}: {reason}"] = str(reason)
-            choices = max(choices, run.launcher.choices)
+            choices = max(choices, run.launches.choices)
             left.append(negation(run.range_in(explorer)))
         evidence.queries |= explorer.queries
         choice += 1
@@ -95,42 +116,42 @@ class _Run:
         invocation: Invocation[Any],
         evidence: Evidence,
         answers: Answers,
-        hints: Mapping[str, int],
+        model: Model,
         limits: Mapping[str, int],
-        compiler: Compiler,
+        launching: Launching,
         choice: int,
     ) -> None:
+        hints = {name: model[name] for name in size_names(invocation.signature)}
         self._invocation, self._evidence, self._hints = invocation, evidence, hints
         # torch takes a symbolic size to be at least 2, so 1 is a case of its own.
         sizes = {name: poly(1) if hint == 1 else unknown(name) for name, hint in hints.items()}
         facts = [at_least(size, 2) for size in sizes.values() if size.names]
-        self._integers = Integers(
-            sizes, facts + _within(invocation, sizes, limits), invocation.signature.packed
-        )
-        self._recorder = Recorder(self._integers, hints, evidence, answers)
-        self.launcher = Launcher(self._recorder, compiler, evidence, choice)
+        self._facts = facts + _within(invocation, sizes, limits)
+        self._integers = Integers(sizes, self._facts, invocation.signature.packed)
+        self._recorder = Recorder(self._integers, model, evidence, answers)
+        self._choice, self.launches = choice, launching(self._recorder, choice)
 
     @property
     def conditions(self) -> list[str]:
-        names = {symbol: Symbol(str(size)) for symbol, size in self._recorder.symbols.items()}
+        readings = self._recorder.readings
+        names = {symbol: Symbol(str(size)) for symbol, size in readings.terms.items()}
         guards = [str(guard.xreplace(names)) for guard in self._recorder.guards]
-        return [
-            f"{name} {'= 1' if hint == 1 else '> 1'}" for name, hint in self._hints.items()
-        ] + guards
+        sizes = [f"{name} {'= 1' if hint == 1 else '> 1'}" for name, hint in self._hints.items()]
+        return [*sizes, *guards, *readings.ways.values()]
 
     def _guards(self, integers: Integers) -> list[Formula]:
-        return [
-            integers.condition(guard, self._recorder.symbols) for guard in self._recorder.guards
-        ]
+        terms = self._recorder.readings.terms
+        return [integers.condition(guard, terms) for guard in self._recorder.guards]
 
     def range_in(self, explorer: Integers) -> Formula:
         sizes = [
             equal(unknown(name), 1) if hint == 1 else at_least(unknown(name), 2)
             for name, hint in self._hints.items()
         ]
-        return every([*sizes, *self._guards(explorer)])
+        return every([*sizes, *self._guards(explorer), *self._recorder.readings.ways])
 
-    def prove(self, harness: Harness) -> set[str]:
+    def prove(self, harness: Harness) -> list[set[str]]:
+        """What it discharges, unless no call goes the way that this run went."""
         invocation, recorder, integers = self._invocation, self._recorder, self._integers
         tensors = {
             name: recorder.argument(invocation, name, operand)
@@ -142,33 +163,36 @@ class _Run:
         before = {name: recorder.view(tensor) for name, tensor in kept.items()}
         bound, call, wrong = harness.bind(invocation), TracedCall([]), None
         try:
-            with self.launcher.installed(), recorder.recording():
+            with self.launches.installed(), recorder.recording():
                 call = recorder.isolation.call(bound, invocation, tensors, harness.declines)
         except Raised as error:
             wrong = str(error)
-        tuning = self.launcher.choice if self.launcher.choices > 1 else None
+        tuning = self._choice if self.launches.choices > 1 else None
         wrong = wrong or wrong_results(invocation, tensors, call.results)
         outputs = [] if wrong else [*call.results, *call.gradients.values()]
         views = [None if tensor is None else recorder.view(tensor) for tensor in outputs]
         integers.facts += self._guards(integers)
         # Facts that nothing meets would prove anything.
         pinned = [equal(integers.sizes[name], hint) for name, hint in self._hints.items()]
-        if (model := integers.example(pinned)) is None:
+        of_sizes = Integers(integers.sizes, self._facts, signature.packed)
+        if of_sizes.example([*pinned, *self._guards(of_sizes)]) is None:
             raise NotUnderstood("torch's guards exclude the sizes that it was given")
+        if (model := integers.example([])) is None:
+            return []
         if wrong:
             self._evidence.doubt(wrong, *(set(OBLIGATIONS) - {"result"}))
             for size in integers.sizes.values():
                 model = smallest(integers, [], size, model)
             at = {name: size.at(model) for name, size in integers.sizes.items()}
             self._evidence.suspects.append(Suspect("result", invocation, at, wrong, tuning=tuning))
-            return set()
+            return [set()]
 
-        for check in recorder.gathers:
+        for check in recorder.formulas.deferred:
             check()
         search = CounterexampleSearch(invocation, integers, self._evidence, tuning, {"result"})
-        safety, values = Safety(search), Values(search)
-        safety.grids(self.launcher.launches)
-        safety.accesses(recorder.steps)
+        self.launches.examine(search)
+        Safety(search).accesses(recorder.steps)
+        values = Values(search)
         for name, view in before.items():
             values.unchanged(name, view, recorder.view(kept[name]))
         names = [*signature.data, *call.gradients]
@@ -180,4 +204,4 @@ class _Run:
             else:
                 values.result(name, result, gradient=number >= len(signature.data))
         self._evidence.queries |= integers.queries
-        return search.discharged
+        return [search.discharged]
