@@ -12,6 +12,7 @@ OBLIGATIONS = {
     "result": "each result has its data's shape and dtype",
     "inputs": "no argument is changed, unless it is data and `inplace` is declared",
     "grid": "every launch is within CUDA's limits",
+    "hints": "every promise to the compiler, such as `tl.multiple_of`, is true",
     "overflow": "no integer that an access or a value depends on overflows",
     "bounds": "every access is to an element of its tensor",
     "disjoint": "no element is written twice, or read in a race with a write",
@@ -59,6 +60,9 @@ class Evidence:
     launched: bool = False  # whether any call launched a Triton kernel
     # Of the constants in a computed table, the farthest from the specification's, relatively.
     deviation: float = 0.0
+    # Why eager code that is proved at its shapes is not proved for all sizes.
+    only_at_shapes: str = ""
+    keeps_state: bool = False  # so that a later attempt would not start as the first did
     sources: set[str] = field(default_factory=set)
     # By obligation and strides, the limits within which it holds despite its suspects.
     safe: dict[tuple[str, Strides], dict[str, int]] = field(default_factory=dict)

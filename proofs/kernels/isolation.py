@@ -225,6 +225,7 @@ class Isolation(TorchFunctionMode):
                 failure = error
             with self.aside():
                 doubt = state.doubt()
+                self._evidence.keeps_state |= bool(doubt)
                 state.clear_caches()
         if self._refusal:
             raise NotUnderstood(self._refusal)

@@ -15,8 +15,10 @@ from ropespec.proofs.kernels.eager import prove as eager
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
 from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import LaunchesTriton
+from ropespec.proofs.kernels.polynomial import unknown
 from ropespec.proofs.kernels.questions import Answers, explore
 from ropespec.proofs.kernels.results import Counterexample, ObligationResult, Proof
+from ropespec.proofs.kernels.sizes import resized, size_names
 from ropespec.proofs.kernels.surroundings import DEVICES, possible_answers
 from ropespec.proofs.solving.solver import solver_version
 from ropespec.spec.call.invocation import Invocation
@@ -36,10 +38,10 @@ def prove_kernel(
 ) -> Proof:
     """The first invocations are for an eager function, and the second for one that uses Triton.
 
-    For Triton, `limits` has the most tokens in a call, and perhaps sequences and cache rows.
+    `limits` has the most tokens in a call, and perhaps sequences and cache rows.
     """
-    if evidence := _eagerly(harness, at_shapes):
-        method, limits = "eager", {}
+    if evidence := _eagerly(harness, at_shapes, limits):
+        method, limits = "eager", {} if evidence.only_at_shapes else limits
         names = tuple(name for name in OBLIGATIONS if name not in eager.NOT_APPLICABLE)
     else:
         method, names = "triton", tuple(OBLIGATIONS)
@@ -60,27 +62,52 @@ def prove_kernel(
     return Proof(method, tuple(obligations), evidence, limits, sources, ", ".join(tools))
 
 
-def _eagerly(harness: Harness, invocations: Sequence[Invocation[Any]]) -> Evidence | None:
+def _eagerly(
+    harness: Harness, invocations: Sequence[Invocation[Any]], limits: Mapping[str, int]
+) -> Evidence | None:
     """None for a kernel that uses Triton."""
     with suppress(LaunchesTriton), _noticing_launches():
         devices = [harness.device] if harness.device else DEVICES
         stand_ins = partial(harness.stand_ins, for_all_sizes=False)
-        return _gather(invocations, stand_ins, devices, partial(eager.prove_eager, harness))
+        listed = _gather(invocations, stand_ins, devices, partial(eager.prove_eager, harness))
+        if listed.suspects or listed.keeps_state:
+            return replace(listed, only_at_shapes="that was not tried")
+        from ropespec.proofs.kernels.symbolic.prove import prove_for_all_sizes
+
+        sizes = {name: unknown(name) for name in size_names(invocations[0].signature)}
+        unsized = dict.fromkeys(resized(one, sizes) for one in (*invocations, *listed.covered))
+        prove = partial(prove_for_all_sizes, harness, limits=limits)
+        return _wider(listed, _gather(list(unsized), list, devices, prove))
     return None
+
+
+def _wider(listed: Evidence, at_all_sizes: Evidence) -> Evidence:
+    """Of two attempts on eager code, the one that says more."""
+    # What would be the fault of a launch shows here as a wrong value.
+    at_all_sizes.suspects = [
+        replace(each, obligation="values") if each.obligation in eager.NOT_APPLICABLE else each
+        for each in at_all_sizes.suspects
+    ]
+    if at_all_sizes.suspects or not at_all_sizes.doubts:
+        at_all_sizes.sources |= listed.sources
+        return at_all_sizes
+    return replace(listed, only_at_shapes=next(iter(at_all_sizes.doubts.values())))
 
 
 def _through_triton(
     harness: Harness, invocations: Sequence[Invocation[Any]], limits: Mapping[str, int]
 ) -> Evidence:
     try:
+        from ropespec.proofs.kernels.symbolic.prove import prove_for_all_sizes
         from ropespec.proofs.kernels.triton.compiling import Compiler
-        from ropespec.proofs.kernels.triton.prove import prove_triton
+        from ropespec.proofs.kernels.triton.launching import Launcher
     except ImportError as error:  # the prover leans on parts of Triton that old releases lack
         evidence = Evidence()
         evidence.doubt(f"the prover cannot use triton {sys.modules['triton'].__version__}: {error}")
         return evidence
 
-    prove = partial(prove_triton, harness, limits=limits, compiler=Compiler())
+    launching = partial(Launcher, Compiler())
+    prove = partial(prove_for_all_sizes, harness, limits=limits, launching=launching)
     # A launch is always for a GPU, even where the CPU is declared for the interpreter's sake.
     devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
     evidence = _gather(invocations, partial(harness.stand_ins, for_all_sizes=True), devices, prove)

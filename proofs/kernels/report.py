@@ -35,7 +35,7 @@ _FAITHFUL = {
     "and Triton's later stages keep the meaning of its IR. Nothing ran on a GPU.",
 }
 # Integers are taken as exact, and each element as having one writer.
-_RELIED_ON = ("grid", "overflow", "bounds", "disjoint")
+_RELIED_ON = ("grid", "hints", "overflow", "bounds", "disjoint")
 # Of a Rope's clauses, those that say where a table's entries go and what is done with them.
 _APPLIED = ("rotation", "window", "pairing", "output", "table.", "axes", "positions", "angle.")
 _COMPUTED = (*_APPLIED, "ladder", "angle", "table", "scaling.")
@@ -175,7 +175,8 @@ def _reach(proof: Proof) -> str:
     """What a proof covers, in one line."""
     covered = proof.evidence.covered
     if proof.limits:
-        geometries = "; ".join(dict.fromkeys(map(wording.geometry, covered)))
+        kinds = dict.fromkeys(map(wording.geometry, covered))
+        geometries = "; ".join(kinds) if len(kinds) <= 3 else "the heads and widths listed"
         where = f"at every size up to {_limits(proof.limits)}, but only with {geometries}"
     else:
         shapes = {(*fixed_sizes(one).values(), wording.geometry(one)) for one in covered}
@@ -216,6 +217,8 @@ def lines(verification: Verification) -> list[str]:
     shown += _listed(_DECLINED, proof.evidence.declined)
     if any(result.verdict == "proved" for result in proof.obligations):
         shown += _listed("Covers", coverage(proof)) + _listed("Assumes", assumptions(proof))
+    if proof.verdict == "proved" and proof.evidence.only_at_shapes:
+        shown += _listed("Not proved for all sizes", [proof.evidence.only_at_shapes])
     if verification.verdict == "proved":
         shown.append(f"  Hash {verification.digest}, over {_files(proof)}")
     return shown
@@ -264,6 +267,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
         "check": verification.tested and asdict(verification.tested),
         "limits": dict(verification.kernel.limits),
         "covers": coverage(proof),
+        "not_for_all_sizes": proof.evidence.only_at_shapes or None,
         "declined": list(proof.evidence.declined),
         "assumptions": assumptions(proof),
         "clauses": [clause.id for clause in verification.clauses],

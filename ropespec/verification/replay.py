@@ -108,6 +108,8 @@ class ReplayHarness:
         invocation, rule = suspect.invocation, _RULES.get(suspect.obligation)
         if rule in _OF_ACCESSES and (violation := self._dry_run(suspect, rule)):
             return suspect, f"in the interpreter, {violation.message}"
+        if suspect.obligation == "hints":
+            return self._false_hint(suspect)
         forward = suspect.obligation == "values" and invocation.gradient is not None
         mode = next(filter(None, map(_MODES.get, suspect.answers.items())), Mode.PLAIN)
         # One token's few small integers may agree by chance, so a larger call is tried too.
@@ -123,6 +125,13 @@ class ReplayHarness:
                 if finding.failed and rule in (None, broken):
                     return replace(suspect, invocation=call, sizes=sizes), _told(finding)
         return None
+
+    def _false_hint(self, suspect: Suspect) -> tuple[Suspect, str] | None:
+        from ropespec.conformance.backends.triton.hints import false_hints
+
+        with false_hints() as found:
+            self._dry_run(suspect, None)
+        return (suspect, f"in the interpreter, {found[0]}") if found else None
 
     def _replay(self, case: Case) -> Finding:
         return run_vector(Caller(self.kernel), vector_of(case))
@@ -159,6 +168,7 @@ def _case(
     signature, sizes = invocation.signature, invocation.sizes
     lengths = _lengths(invocation, indices or {}) if signature.takes("cu_seqlens") else None
     rows, inexact = sizes.cache_rows, signature.takes("angles") or signature.scope.computes_table
+    farthest = max([1000, *(indices or {}).values()])
     probe = Probe(
         "replay",
         "a proof's counterexample",
@@ -167,7 +177,7 @@ def _case(
         heads=sizes.heads,
         kv_heads=sizes.kv_heads,
         positions="scattered",
-        reach=max(rows, sizes.tokens) if rows else min(1000 + sizes.tokens, max_position),
+        reach=max(rows, sizes.tokens) if rows else min(farthest + sizes.tokens, max_position),
         # On small integers every precision is exact, so rounding cannot confirm anything.
         data="random" if inexact else "integers",
         conditions=Conditions(

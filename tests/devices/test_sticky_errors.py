@@ -12,7 +12,7 @@ import ropespec
 DECLARED = """
 short = ropespec.kernel(dtypes=["float32"])(lambda x, positions, config: short_table(x, positions, config))
 right = ropespec.kernel(dtypes=["float32"])(lambda x, cos, sin: turned(x, cos, sin))
-"""  # noqa: E501
+"""
 BLAME = "left the CUDA context unusable: nothing more"
 
 

@@ -45,7 +45,7 @@ from ropespec.spec.channels import column
 from ropespec.spec.rotation import p, u, v
 
 # These are about launches, and torch's own operations are trusted to meet them.
-NOT_APPLICABLE = ("grid", "overflow", "bounds", "disjoint", "covered")
+NOT_APPLICABLE = ("grid", "hints", "overflow", "bounds", "disjoint", "covered")
 
 
 class _Reader:

@@ -1,4 +1,4 @@
-"""Tensors that depend on no argument and no size, such as frequencies. torch really computes them."""
+"""Tensors that depend on no argument or size, such as frequencies, and are really computed."""
 
 from collections.abc import Callable
 from typing import Any

@@ -46,8 +46,12 @@ def also(given: Given, *formulas: Formula) -> Given:
 class Integers:
     """Serves one range of sizes."""
 
-    def __init__(self, sizes: Mapping[str, Poly], facts: Iterable[Formula], packed: bool) -> None:
+    def __init__(
+        self, sizes: Mapping[str, Poly], facts: Iterable[Formula], packed: bool, positions: int = 1
+    ) -> None:
+        """Positions are rows of the cache, or if there is none, below `positions`."""
         self.sizes, self.facts, self._packed = sizes, list(facts), packed
+        self._rows = sizes.get("P", poly(positions))
         self.obligation = "bounds"  # the one that queries are now made for
         self.queries: dict[Query, str] = {}  # those that cannot be met
         self.divisions: dict[tuple[Poly, Poly], tuple[Poly, Poly]] = {}
@@ -83,6 +87,11 @@ class Integers:
             return quotient + more, poly(left)
         if self.shows(given, inside(rest, 0, bottom)):
             return quotient, rest
+        # A constant may have been split in the wrong place, as for a head after all those of q.
+        if top.terms.get((), 0) < 0:
+            for more in (-1, -quotient.terms.get((), 0)):
+                if more and self.shows(given, inside(rest - bottom * more, 0, bottom)):
+                    return quotient + more, rest - bottom * more
         if (rest, bottom) not in self.divisions:
             names = f"(({rest}) div ({bottom}))", f"(({rest}) mod ({bottom}))"
             whole, part = map(unknown, names)
@@ -99,7 +108,7 @@ class Integers:
         value, sizes = unknown(name), self.sizes
         self.loads[name] = tensor, index
         if tensor == "positions":
-            return self.define(name, inside(value, 0, sizes["P"]))
+            return self.define(name, inside(value, 0, self._rows))
         (sequence,) = index
         if tensor == "cu_seqlens":
             first = implies(at_least(ZERO, sequence), equal(value, 0))
@@ -109,7 +118,7 @@ class Integers:
         if self._packed:
             start, stop = (self.loaded("cu_seqlens", (sequence + step,)) for step in (0, 1))
             length = stop - start
-        return self.define(name, inside(value, 0, sizes["P"] - length + 1))
+        return self.define(name, inside(value, 0, self._rows - length + 1))
 
     def listed(self, values: tuple[int, ...], which: Poly) -> Poly:
         """One of a list of constants, which is stated in runs of even steps."""

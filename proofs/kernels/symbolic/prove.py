@@ -7,6 +7,7 @@ sizes that no run has spoken for yet, until there are none.
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from sympy import Symbol
@@ -17,6 +18,7 @@ from ropespec.proofs.kernels.formulas import (
     Formula,
     Model,
     at_least,
+    below,
     equal,
     every,
     inside,
@@ -48,22 +50,30 @@ class Launches:
         """The obligations that only a launch has."""
 
 
-# Is given a run's recorder, and which of an autotuner's configs to take.
-Launching = Callable[[Recorder, int], Launches]
+# Is given the evidence, a run's recorder, and which of an autotuner's configs to take.
+Launching = Callable[[Evidence, Recorder, int], Launches]
 
 
-def _within(
-    invocation: Invocation[Any], sizes: Mapping[str, Poly], limits: Mapping[str, int]
-) -> list[Formula]:
-    facts = [
-        inside(size, 1, limits[name] + 1) for name, size in measures(invocation, sizes).items()
-    ]
-    facts += [inside(sizes[name], 1, limits["tokens"] + 1) for name in sizes if name != "P"]
-    if "sequences" in limits:
-        facts.append(inside(sizes["B"], 1, limits["sequences"] + 1))
-    if invocation.signature.takes("offsets"):  # the cache has room for any one sequence
-        facts.append(at_least(sizes["P"], sizes["S"]))
-    return facts
+@dataclass(frozen=True)
+class _Calls:
+    """All that a proof is to speak for."""
+
+    invocation: Invocation[Any]
+    limits: Mapping[str, int]
+    max_position: int
+
+    def integers(self, sizes: Mapping[str, Poly], least: int = 1) -> Integers:
+        """`least` bounds the sizes that are unknowns."""
+        signature, limits = self.invocation.signature, self.limits
+        measured = measures(self.invocation, sizes)
+        facts = [at_least(size, least) for size in sizes.values() if size.names]
+        facts += [inside(size, 1, limits[name] + 1) for name, size in measured.items()]
+        facts += [below(sizes[name], limits["tokens"] + 1) for name in sizes if name != "P"]
+        if "sequences" in limits:
+            facts.append(below(sizes["B"], limits["sequences"] + 1))
+        if signature.consecutive:  # there is room for any one sequence
+            facts.append(at_least(sizes.get("P", poly(self.max_position)), sizes["S"]))
+        return Integers(sizes, facts, signature.packed, self.max_position)
 
 
 def prove_for_all_sizes(
@@ -80,15 +90,19 @@ def prove_for_all_sizes(
     """
     logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
     sizes = {name: unknown(name) for name in size_names(invocation.signature)}
+    calls = _Calls(invocation, limits, harness.max_position)
+    if invocation.signature.consecutive and "P" not in sizes:
+        most = min(harness.max_position, limits["tokens"])
+        evidence.assumptions[f"The data's token axis is at most {most:,} long."] = None
     choice, choices = 0, 1
     served: list[set[str]] = []
     declined: dict[str, str] = {}  # each with its reason
     while choice < choices:
-        explorer = Integers(sizes, _within(invocation, sizes, limits), invocation.signature.packed)
+        explorer = calls.integers(sizes)
         explorer.obligation = "sizes"
         left: list[Formula] = []
         while (model := explorer.example(left)) is not None:
-            run = _Run(invocation, evidence, answers, model, limits, launching, choice)
+            run = _Run(calls, evidence, answers, model, launching, choice)
             if len(left) == run.launches.most_ranges:
                 raise NotUnderstood(
                     f"the kernel tells more than {len(left)} ranges of sizes apart, as it does if "
@@ -113,23 +127,21 @@ def prove_for_all_sizes(
 class _Run:
     def __init__(
         self,
-        invocation: Invocation[Any],
+        calls: _Calls,
         evidence: Evidence,
         answers: Answers,
         model: Model,
-        limits: Mapping[str, int],
         launching: Launching,
         choice: int,
     ) -> None:
-        hints = {name: model[name] for name in size_names(invocation.signature)}
-        self._invocation, self._evidence, self._hints = invocation, evidence, hints
+        hints = {name: model[name] for name in size_names(calls.invocation.signature)}
+        self._calls, self._invocation = calls, calls.invocation
+        self._evidence, self._hints = evidence, hints
         # torch takes a symbolic size to be at least 2, so 1 is a case of its own.
         sizes = {name: poly(1) if hint == 1 else unknown(name) for name, hint in hints.items()}
-        facts = [at_least(size, 2) for size in sizes.values() if size.names]
-        self._facts = facts + _within(invocation, sizes, limits)
-        self._integers = Integers(sizes, self._facts, invocation.signature.packed)
+        self._integers = calls.integers(sizes, least=2)
         self._recorder = Recorder(self._integers, model, evidence, answers)
-        self._choice, self.launches = choice, launching(self._recorder, choice)
+        self._choice, self.launches = choice, launching(evidence, self._recorder, choice)
 
     @property
     def conditions(self) -> list[str]:
@@ -174,7 +186,7 @@ class _Run:
         integers.facts += self._guards(integers)
         # Facts that nothing meets would prove anything.
         pinned = [equal(integers.sizes[name], hint) for name, hint in self._hints.items()]
-        of_sizes = Integers(integers.sizes, self._facts, signature.packed)
+        of_sizes = self._calls.integers(integers.sizes, least=2)
         if of_sizes.example([*pinned, *self._guards(of_sizes)]) is None:
             raise NotUnderstood("torch's guards exclude the sizes that it was given")
         if (model := integers.example([])) is None:

@@ -26,7 +26,17 @@ from ropespec.proofs.kernels.formulas import (
     same,
     some,
 )
-from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, element, exact, poly, unknown, wave
+from ropespec.proofs.kernels.polynomial import (
+    UNDEFINED,
+    ZERO,
+    Number,
+    Poly,
+    element,
+    exact,
+    poly,
+    unknown,
+    wave,
+)
 
 # These are understood only where they compute a frequency from constants.
 FUNCTIONS: dict[str, Callable[..., float]] = {
@@ -96,9 +106,12 @@ class Route:
     """One way through some trees."""
 
     model: Model
+    # The integers that were taken as constants, and their values: the model's, unless given.
+    constants: dict[Poly, int] = field(default_factory=dict)
     branches: list[Formula] = field(default_factory=list)
     coincidences: list[Formula] = field(default_factory=list)
     line: str = ""  # of the last store
+    rounded: bool = False  # whether a function of constants was evaluated, in float64
     passed_over: list[Formula] = field(default_factory=list)
     _first: dict[str, tuple[Poly, ...]] = field(default_factory=dict)
 
@@ -112,47 +125,78 @@ class Route:
             if one.partition("[")[0] == other.partition("[")[0]:
                 yield negation(same(here, there))
 
-    def follow(self, tree: Real) -> Any:
+    def follow(self, tree: Real, integers: set[str] | None = None) -> Any:
+        """In an angle, integers stay unknowns, and `integers` gathers their names."""
         kind, parts = tree.kind, tree.parts
         if kind == "if":
             taken = holds(parts[0], self.model)
             self.branches.append(parts[0] if taken else negation(parts[0]))
-            return self.follow(parts[1 if taken else 2])
+            return self.follow(parts[1 if taken else 2], integers)
         if kind == "element":
-            tensor, index = parts
-            name = element(tensor, (part.at(self.model) for part in index))
-            self.coincidences.append(same(self._first.setdefault(name, index), index))
-            return unknown(name)
+            return self._element(*parts)
         if kind == "number":
-            if parts[0].constant is not None:
+            if integers is not None:
+                integers.update(parts[0].names)
                 return parts[0]
-            self.branches.append(equal(parts[0], value := parts[0].at(self.model)))
-            return poly(value)
+            return poly(self._constant(parts[0]))
         if kind == "listed":
-            return self._listed(*parts)
+            values, which = parts[0], int(self._constant(parts[1]))
+            return exact(values[which]) if 0 <= which < len(values) else UNDEFINED
         if kind == "function":
-            raise NotUnderstood(f"{parts[0]} of a real number, outside a frequency")
+            return self._function(parts[0], [self.follow(part) for part in parts[1:]])
         if kind == "stored":
             self.line = self.line or parts[0]
-            return self.follow(parts[1])
+            return self.follow(parts[1], integers)
         if kind == "unwritten":
             self.passed_over.append(parts[1])
-            return self.follow(parts[0])
+            return self.follow(parts[0], integers)
         if kind in ("cos", "sin"):
-            return wave(kind, self.follow(parts[0]))
+            return wave(kind, self._angle(parts[0]))
         if kind == "undefined":
             return UNDEFINED
-        left, right = map(self.follow, parts)
+        left, right = (self.follow(part, integers) for part in parts)
         return left + right if kind == "+" else left * right
 
-    def _listed(self, values: tuple[float, ...], which: Poly) -> Any:
-        if not holds(listed := inside(which, 0, len(values)), self.model):
-            self.branches.append(negation(listed))
+    def _element(self, tensor: str, index: tuple[Poly, ...]) -> Poly:
+        name = element(tensor, (part.at(self.model) for part in index))
+        self.coincidences.append(same(self._first.setdefault(name, index), index))
+        return unknown(name)
+
+    def _constant(self, term: Poly) -> Number:
+        if term.constant is not None:
+            return term.constant
+        return self.constants.setdefault(term, term.at(self.model))
+
+    def _function(self, name: str, arguments: list[Any]) -> Any:
+        if UNDEFINED in arguments:
             return UNDEFINED
-        chosen = which.at(self.model)
-        alike = [n == chosen or value == values[chosen] for n, value in enumerate(values)]
-        self.branches.append(where(alike, which))
-        return exact(values[chosen])
+        if any(argument.constant is None for argument in arguments):
+            raise NotUnderstood(f"the {name} of data is not understood")
+        self.rounded = True
+        try:
+            return exact(FUNCTIONS[name](*(float(each.constant) for each in arguments)))
+        except (ArithmeticError, ValueError):
+            return UNDEFINED
+
+    def _angle(self, tree: Real) -> Any:
+        """A constant times an integer is named by that integer's value, as an element is."""
+        integers: set[str] = set()
+        angle = self.follow(tree, integers)
+        if angle is UNDEFINED or integers.isdisjoint(angle.names):
+            return angle
+        if not integers.issuperset(angle.names):
+            raise NotUnderstood("an angle that is made of both integers and data")
+        factors = angle.terms.values()
+        unit = Fraction(
+            math.gcd(*(each.numerator for each in factors)),
+            math.lcm(*(each.denominator for each in factors)),
+        )
+        turns = Poly({names: int(factor / unit) for names, factor in angle.terms.items()})
+        if not (value := turns.at(self.model)):
+            self.branches.append(equal(turns, 0))
+            return ZERO
+        sign = 1 if value > 0 else -1
+        return self._element("position", (turns * sign,)) * (unit * sign)
 
 
 def where(truths: list[bool], which: Poly) -> Formula:

@@ -150,10 +150,9 @@ class Formulas:
     def _broadcast(self, tensor: torch.Tensor, dtype: torch.dtype, shape: Index) -> Content:
         elements, own = self._elements(tensor, dtype), self._shape(tensor)
         # A size that is 1 only for some B and S would be broadcast only there.
-        for size, wanted in zip(own[::-1], shape[::-1], strict=False):
-            if size.constant != 1 and size != wanted:
-                what = f"a size {size} that is broadcast to {wanted}"
-                self._require((), lambda *_, alike=equal(size, wanted): alike, what)  # type: ignore[misc]
+        sizes = zip(own[::-1], shape[::-1], strict=False)
+        alike = every(equal(size, wanted) for size, wanted in sizes if size.constant != 1)
+        self._require((), lambda *_: alike, f"a shape {own} that is broadcast to {shape}")
 
         def read(index: Index, known: Given) -> Any:
             axes = zip(index[len(index) - len(own) :], own, strict=True)

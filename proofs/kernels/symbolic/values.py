@@ -1,12 +1,13 @@
 """The obligations on what memory holds after the call: inputs, covered, values and gradient."""
 
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import sympy
 
 from ropespec.proofs.kernels import NotUnderstood
-from ropespec.proofs.kernels.expected import Index, expected, table_row
+from ropespec.proofs.kernels.expected import Expected, Index, expected, position, table_row
 from ropespec.proofs.kernels.formulas import (
     Formula,
     Model,
@@ -18,15 +19,17 @@ from ropespec.proofs.kernels.formulas import (
     negation,
     some,
 )
-from ropespec.proofs.kernels.polynomial import ZERO, element, evaluate, poly, unknown
+from ropespec.proofs.kernels.frequencies import constants, deviation
+from ropespec.proofs.kernels.polynomial import ZERO, Poly, element, evaluate, poly, unknown
 from ropespec.proofs.kernels.queries import identity
 from ropespec.proofs.kernels.symbolic.integers import Given, also
 from ropespec.proofs.kernels.symbolic.memory import View, ranging, tagged
-from ropespec.proofs.kernels.symbolic.reals import Real, Route, either, real
+from ropespec.proofs.kernels.symbolic.reals import Real, Route, either, real, where
 from ropespec.proofs.kernels.symbolic.search import CounterexampleSearch
-from ropespec.spec.rotation import i, u, v
+from ropespec.spec.rotation import i, p, u, v
 
 _MOST_ROUTES = 200
+_PAIR = unknown("pair")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class _Claim:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.got.names(), *self.wanted.names()]))
+        return list(dict.fromkeys([*self.got.names(), *self.wanted.names(), "pair"]))
 
     def place(self, model: Model) -> str:
         return element(self.label, (part.at(model) for part in self.index))
@@ -80,14 +83,10 @@ class Values:
 
     def _expected(self, name: str, index: Index, gradient: bool) -> tuple[Real, Formula]:
         """The element's value, and what says which pair it belongs to."""
-        invocation, integers, pair = self.search.invocation, self.search.integers, unknown("pair")
+        invocation, integers, pair = self.search.invocation, self.search.integers, _PAIR
         spec, source = expected(invocation, name, gradient), f"grad_{name}" if gradient else name
         at = dict(zip(invocation.signature.layout.replace("t", "s"), index, strict=True))
-        row = table_row(invocation, integers, at.get("b", ZERO), at["s"], pair)
-        known = {
-            symbol: Real("element", tensor, (*row, integers.integer(column, {i: pair})))
-            for symbol, (tensor, column) in spec.entries.items()
-        }
+        known = self._turning(spec, at.get("b", ZERO), at["s"])
         for symbol, channel in zip((u, v), spec.sources, strict=True):
             known[symbol] = Real(
                 "element", source, (*index[:-1], integers.integer(channel, {i: pair}))
@@ -107,6 +106,27 @@ class Values:
             [inside(pair, 0, len(spec.window) // 2), implies(rotated, some(targets))]
         )
 
+    def _turning(self, spec: Expected, row: Poly, token: Poly) -> dict[Any, Real]:
+        """The pair's entries in the table, or else its position, frequency and amplitude."""
+        invocation, integers = self.search.invocation, self.search.integers
+        if spec.entries:
+            place = table_row(invocation, integers, row, token, _PAIR)
+            return {
+                symbol: Real("element", tensor, (*place, integers.integer(column, {i: _PAIR})))
+                for symbol, (tensor, column) in spec.entries.items()
+            }
+        by_pair = [constants(invocation.rope, pair) for pair in range(len(spec.window) // 2)]
+        known = {
+            symbol: Real(
+                "listed", tuple(float(each[symbol].terms.get((), 0)) for each in by_pair), _PAIR
+            )
+            for symbol in by_pair[0]
+        }
+        found = position(invocation, integers, row, token, _PAIR)
+        if invocation.signature.real_positions:
+            return known | {p: Real("element", *integers.loads[str(found)])}
+        return known | {p: real(found)}
+
     def _compare(self, obligation: str, claim: _Claim, given: Given) -> None:
         search, names = self.search, claim.names
         # An element that is left alone is judged under `covered`, which has limits of its own.
@@ -118,8 +138,12 @@ class Values:
                 return
             route = Route(model)
             got, wanted = route.follow(claim.got), route.follow(claim.wanted)
-            if got == wanted:
-                search.evidence.queries.setdefault(identity(got, wanted), obligation)
+            right = self._distance(route, got, wanted) is not None
+            if route.constants:
+                route.branches += self._like_pairs(claim, route, right, left)
+            if right:
+                if got == wanted:
+                    search.evidence.queries.setdefault(identity(got, wanted), obligation)
                 left.append(negation(every([*route.branches, *route.coincidences])))
                 continue
             kind = kinds[-1] if route.unwritten else kinds[0]
@@ -133,6 +157,44 @@ class Values:
                 search.suspect(kind, bad, model, claim.tell, names)
             left.append(implies(every(route.branches), every(search.limits(kind))))
         raise NotUnderstood(f"{claim.label} has more than {_MOST_ROUTES} cases")
+
+    def _distance(self, route: Route, got: Any, wanted: Poly) -> float | None:
+        """That of their constants, if they differ in nothing else. It is noted for the report."""
+        evidence = self.search.evidence
+        if not self.search.invocation.signature.scope.computes_table:
+            if route.rounded:
+                raise NotUnderstood("exp, log, pow, a root or a division, outside a frequency")
+            return 0.0 if got == wanted else None
+        if (apart := deviation(got, wanted)) is not None:
+            evidence.deviation = max(evidence.deviation, apart)
+        return apart
+
+    def _like_pairs(
+        self, claim: _Claim, route: Route, right: bool, left: list[Formula]
+    ) -> list[Formula]:
+        """Where the route's verdict holds too, though its constants take other values.
+
+        We guess from a second model that each is linear in the pair, and try every pair so. The
+        guess is part of the answer, so a bad one only leaves more for later routes.
+        """
+        model, own = route.model, _PAIR.at(route.model)
+        elsewhere = [*left, *route.branches, *route.coincidences, negation(equal(_PAIR, own))]
+        second = self.search.integers.example(elsewhere, claim.names) or model
+        lines = {
+            term: (_PAIR - own) * ((term.at(second) - value) // (_PAIR.at(second) - own or 1))
+            + value
+            for term, value in route.constants.items()
+        }
+
+        def is_alike(pair: int) -> bool:
+            other = Route(model, {term: line.at({"pair": pair}) for term, line in lines.items()})
+            got, wanted = other.follow(claim.got), other.follow(claim.wanted)
+            if (other.branches, other.coincidences) != (route.branches, route.coincidences):
+                return False
+            return right == (self._distance(other, got, wanted) is not None)
+
+        pairs = range(self.search.invocation.rope.rotary_dim // 2)
+        return [where(list(map(is_alike, pairs)), _PAIR), *starmap(equal, lines.items())]
 
     def _has_a_writer(self, claim: _Claim, route: Route, given: Given) -> bool:
         """Whether an element only seems unwritten, since the guess at its lane was bad."""

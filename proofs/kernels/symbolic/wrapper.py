@@ -1,4 +1,4 @@
-"""Runs a kernel's torch code on fake tensors of symbolic size, and records what it does to memory."""
+"""Runs a kernel's torch code on fake tensors of symbolic size, and records what it does."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -111,7 +111,10 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
 
     def _element(self, invocation: Invocation[Any], name: str, index: Index, part: str = "") -> Any:
         if name in INDICES:
-            return self.integers.loaded(name, index)
+            real_valued = invocation.signature.real_positions
+            return (
+                Real("element", name, index) if real_valued else self.integers.loaded(name, index)
+            )
         pair = self.integers.integer(served_pair(invocation, name), {column: index[-1]})
         return Real("element", name + part, (*index[:-1], pair))
 
@@ -140,7 +143,7 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
             (poly(axis.start), poly(axis.start + math.prod(shape[held] for held in axis.holds)))
             for axis in operand.block
         )
-        self._register(tensor, Buffer(name, extents, box, name in INDICES), content)
+        self._register(tensor, Buffer(name, extents, box, not tensor.is_floating_point()), content)
         return tensor
 
     def _register(self, tensor: torch.Tensor, buffer: Buffer, content: Content) -> None:
@@ -270,6 +273,8 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
         """A real tensor was made before the call."""
         if isinstance(tensor, FakeTensor):
             return tensor
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            raise NotUnderstood("the kernel keeps a tensor from an earlier call")
         memory = self._constant(whole_memory(tensor))
         self._lasting.add(self.view(memory).buffer)
         with self._fake:
@@ -309,7 +314,8 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
                 return either(below(index[-1], 1), number.real, number.imag)
 
             with self._fake:
-                return self._allocate(torch.view_as_real(tensor), part, filled)
+                self._allocate(torch.view_as_real(tensor), part, filled)
+            return
         whole = not tensor.is_floating_point()
         if whole and not filled:
             raise NotUnderstood(f"an uninitialised tensor of {tensor.dtype}")
