@@ -152,6 +152,7 @@ class Isolation(TorchFunctionMode):
         self._seen: set[CodeType] = set()
         self._elsewhere = False  # in an import, or in a handler of logs
         self._shadows = Shadows(builtins or {})
+        self.followed: tuple[str, ...] = ()  # the starts of more names that the kernel may call
         self.state = State()
         self._surroundings = Surroundings(answers, self.state.names)
 
@@ -257,6 +258,8 @@ class Isolation(TorchFunctionMode):
             if asker is not frame.f_back and name.startswith("torch."):  # torch's own business
                 return
         else:
+            return
+        if name.startswith(self.followed):
             return
         if name in OBSERVED:
             self._surroundings.answers.ask(*OBSERVED[name])

@@ -11,6 +11,8 @@ from typing import Any
 from unittest.mock import patch
 
 from ropespec.proofs.kernels import NotUnderstood, wording
+from ropespec.proofs.kernels.cuda import prove as cuda
+from ropespec.proofs.kernels.cuda.host import CudaHost
 from ropespec.proofs.kernels.eager import prove as eager
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
 from ropespec.proofs.kernels.harness import Harness
@@ -35,14 +37,21 @@ def prove_kernel(
     at_shapes: Sequence[Invocation[Any]],
     for_all_sizes: Sequence[Invocation[Any]],
     limits: Mapping[str, int],
+    host: CudaHost,
 ) -> Proof:
     """The first invocations are for an eager function, and the second for one that uses Triton.
 
     `limits` has the most tokens in a call, and perhaps sequences and cache rows.
     """
-    if evidence := _eagerly(harness, at_shapes, limits):
-        method, limits = "eager", {} if evidence.only_at_shapes else limits
+    if evidence := _eagerly(harness, at_shapes):
+        method = "eager"
         names = tuple(name for name in OBLIGATIONS if name not in eager.NOT_APPLICABLE)
+        if evidence.doubts and (launched := _through_cuda(harness, host)):
+            method, evidence, limits = "cuda", launched, {}
+            names = tuple(name for name in OBLIGATIONS if name not in cuda.NOT_APPLICABLE)
+        else:
+            evidence = _at_all_sizes(harness, at_shapes, limits, evidence)
+            limits = {} if evidence.only_at_shapes else limits
     else:
         method, names = "triton", tuple(OBLIGATIONS)
         evidence = _through_triton(harness, for_all_sizes, limits)
@@ -59,39 +68,55 @@ def prove_kernel(
     ]
     used = ["torch", "triton"] if method == "triton" else ["torch"]
     tools = [solver_version(), *(f"{name} {sys.modules[name].__version__}" for name in used)]
+    tools += [host.compiler] if method == "cuda" else []
     return Proof(method, tuple(obligations), evidence, limits, sources, ", ".join(tools))
 
 
-def _eagerly(
-    harness: Harness, invocations: Sequence[Invocation[Any]], limits: Mapping[str, int]
-) -> Evidence | None:
+def _eagerly(harness: Harness, invocations: Sequence[Invocation[Any]]) -> Evidence | None:
     """None for a kernel that uses Triton."""
     with suppress(LaunchesTriton), _noticing_launches():
         devices = [harness.device] if harness.device else DEVICES
         stand_ins = partial(harness.stand_ins, for_all_sizes=False)
-        listed = _gather(invocations, stand_ins, devices, partial(eager.prove_eager, harness))
-        if listed.suspects or listed.keeps_state:
-            return replace(listed, only_at_shapes="that was not tried")
-        from ropespec.proofs.kernels.symbolic.prove import prove_for_all_sizes
-
-        sizes = {name: unknown(name) for name in size_names(invocations[0].signature)}
-        unsized = dict.fromkeys(resized(one, sizes) for one in (*invocations, *listed.covered))
-        prove = partial(prove_for_all_sizes, harness, limits=limits)
-        return _wider(listed, _gather(list(unsized), list, devices, prove))
+        return _gather(invocations, stand_ins, devices, partial(eager.prove_eager, harness))
     return None
 
 
-def _wider(listed: Evidence, at_all_sizes: Evidence) -> Evidence:
-    """Of two attempts on eager code, the one that says more."""
+def _at_all_sizes(
+    harness: Harness,
+    invocations: Sequence[Invocation[Any]],
+    limits: Mapping[str, int],
+    at_shapes: Evidence,
+) -> Evidence:
+    """A second attempt on eager code, with the same heads. If it ends in doubt, the first stands."""
+    if at_shapes.suspects or at_shapes.keeps_state:
+        return replace(at_shapes, only_at_shapes="it was not tried")
+    from ropespec.proofs.kernels.symbolic.prove import prove_for_all_sizes  # which takes seconds
+
+    sizes = {name: unknown(name) for name in size_names(invocations[0].signature)}
+    unsized = dict.fromkeys(resized(one, sizes) for one in (*invocations, *at_shapes.covered))
+    devices = [harness.device] if harness.device else DEVICES
+    evidence = Evidence(doubts={"values": "it launches a Triton kernel at other sizes"})
+    with suppress(LaunchesTriton), _noticing_launches():
+        prove = partial(prove_for_all_sizes, harness, limits=limits)
+        evidence = _gather(list(unsized), list, devices, prove)
+    if evidence.doubts and not evidence.suspects:
+        return replace(at_shapes, only_at_shapes=next(iter(evidence.doubts.values())))
     # What would be the fault of a launch shows here as a wrong value.
-    at_all_sizes.suspects = [
+    evidence.suspects = [
         replace(each, obligation="values") if each.obligation in eager.NOT_APPLICABLE else each
-        for each in at_all_sizes.suspects
+        for each in evidence.suspects
     ]
-    if at_all_sizes.suspects or not at_all_sizes.doubts:
-        at_all_sizes.sources |= listed.sources
-        return at_all_sizes
-    return replace(listed, only_at_shapes=next(iter(at_all_sizes.doubts.values())))
+    return evidence
+
+
+def _through_cuda(harness: Harness, host: CudaHost) -> Evidence | None:
+    """None for a kernel that launches nothing."""
+    if not host.may_launch():
+        return None
+    devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
+    stand_ins, prove = partial(host.invocations, True), partial(cuda.prove_cuda, harness, host)
+    evidence = _gather(host.invocations(False), stand_ins, devices, prove)
+    return evidence if evidence.launched else None
 
 
 def _through_triton(
@@ -187,7 +212,9 @@ def _for_each_answer(
 
 
 def _digests(evidence: Evidence) -> dict[str, str]:
-    files = sorted(file for file in evidence.sources if Path(file).is_file())
+    """What was called or compiled comes before the headers that it includes."""
+    existing = (file for file in evidence.sources if Path(file).is_file())
+    files = sorted(existing, key=lambda file: (not file.endswith((".py", ".cu", ".cpp")), file))
     return {file: sha256(Path(file).read_bytes()).hexdigest() for file in files}
 
 

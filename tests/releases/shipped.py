@@ -124,7 +124,10 @@ def lmdeploy(imported):
 
 
 def flag_gems_of(imported, inplace):
-    release, members = ("flag-gems", "5.0.2"), {"flag_gems.runtime": {"torch_device_fn": torch.cuda}}
+    release, members = (
+        ("flag-gems", "5.0.2"),
+        {"flag_gems.runtime": {"torch_device_fn": torch.cuda}},
+    )
     imported(*release, "flag_gems.utils.triton_lang_extension", members)
     sys.modules["flag_gems.utils"].libentry = lambda: unchanged  # its cache of launchers
     module = imported(*release, "flag_gems.fused.rotary_embedding")
@@ -176,7 +179,9 @@ def unsloth_module(imported):
         "unsloth.kernels.rms_layernorm": {"_TRACEABLE": False, "_eager_kernel": unchanged},
     }
     release = "unsloth", "2026.10.9"
-    utilities["long_indexing"] = imported(*release, "unsloth.kernels.indexing", members).long_indexing
+    utilities["long_indexing"] = imported(
+        *release, "unsloth.kernels.indexing", members
+    ).long_indexing
     return imported(*release, "unsloth.kernels.rope_embedding")
 
 

@@ -1,12 +1,15 @@
 """Proves one invocation of an eager function: each element is the specification's polynomial."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
-from functools import cache
-from itertools import product
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
 import sympy
+import torch
 from sympy import Expr, Symbol
 
 from ropespec.proofs.kernels import NotUnderstood
@@ -48,17 +51,24 @@ from ropespec.spec.rotation import p, u, v
 NOT_APPLICABLE = ("grid", "hints", "overflow", "bounds", "disjoint", "covered")
 
 
+@dataclass(frozen=True)
 class _Reader:
+    boundaries: tuple[int, ...]  # cu_seqlens, if it is known
+
     def integer(self, term: Expr, at: Mapping[Symbol, Poly]) -> Poly:
         if all(value.constant is not None for value in at.values()):
             return poly(_whole(term, *((symbol, value.constant) for symbol, value in at.items())))
         return poly(evaluate(term, at.__getitem__))
 
     def loaded(self, tensor: str, index: Index) -> Poly:
+        if tensor == "cu_seqlens" and self.boundaries:
+            return poly(self.boundaries[index[0].at({})])
         return unknown(element(tensor, index))
 
     def sequence_of(self, token: Poly) -> Poly:
-        raise NotUnderstood("in eager code, positions that come from cu_seqlens")
+        if not self.boundaries:
+            raise NotUnderstood("positions that come from cu_seqlens")
+        return poly(bisect_right(self.boundaries, token.at({})) - 1)
 
 
 @cache
@@ -70,6 +80,27 @@ def prove_eager(
     harness: Harness, invocation: Invocation[Any], evidence: Evidence, answers: Answers
 ) -> set[str]:
     """What it discharges. Raises `NotUnderstood`, `Declined` or `LaunchesTriton`."""
+    prove = partial(_prove_packed_as, harness, invocation, evidence, answers)
+    return set.intersection(*map(prove, _packings(invocation)))
+
+
+def _packings(invocation: Invocation[int]) -> list[tuple[int, ...]]:
+    """Every value that cu_seqlens can have, so that the kernel may do with it what it likes."""
+    if not invocation.signature.takes("cu_seqlens"):
+        return [()]
+    tokens, count = invocation.sizes.tokens, invocation.sizes.batch
+    return [
+        (0, *inner, tokens) for inner in combinations_with_replacement(range(tokens + 1), count - 1)
+    ]
+
+
+def _prove_packed_as(
+    harness: Harness,
+    invocation: Invocation[Any],
+    evidence: Evidence,
+    answers: Answers,
+    boundaries: tuple[int, ...],
+) -> set[str]:
     isolation = Isolation(evidence, answers, Symbolic, depends)
     tracer = Tracer(isolation, positions_below(harness, invocation))
 
@@ -82,7 +113,7 @@ def prove_eager(
             if isolation.state.reaches_triton():
                 raise LaunchesTriton
 
-    return prove_elements(invocation, evidence, tracer, call)
+    return prove_elements(invocation, evidence, tracer, call, boundaries)
 
 
 def positions_below(harness: Harness, invocation: Invocation[Any]) -> int:
@@ -95,12 +126,14 @@ def prove_elements(
     evidence: Evidence,
     tracer: Tracer,
     call_with: Callable[[Mapping[str, Symbolic]], TracedCall],
+    boundaries: tuple[int, ...] = (),
 ) -> set[str]:
     """Has the kernel called on unknowns, and holds each element to the specification's."""
     signature, sizes, isolation = invocation.signature, fixed_sizes(invocation), tracer.isolation
 
     def suspect(obligation: str, what: str, line: str = "") -> None:
-        evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line))
+        indices = {("cu_seqlens", (n,)): token for n, token in enumerate(boundaries)}
+        evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line, indices))
 
     laid_out = operands_of(invocation)
     originals = {name: _unknowns(invocation, name, each) for name, each in laid_out.items()}
@@ -109,8 +142,9 @@ def prove_elements(
         for name, operand in laid_out.items()
     }
     before = {name: np.array(tensor.memory.cells) for name, tensor in tensors.items()}
+    known: Any = {"cu_seqlens": torch.tensor(boundaries, dtype=torch.int32)} if boundaries else {}
     try:
-        call = call_with(tensors)
+        call = call_with(tensors | known)
     except Raised as error:
         evidence.doubt(str(error), "inputs", "values", "gradient")
         suspect("result", str(error))
@@ -131,6 +165,8 @@ def prove_elements(
             changed[own] &= not invocation.signature.inplace
         if changed.any():
             suspect("inputs", f"the kernel changes {name}", _line(tensors[name], changed.argmax()))
+    if known and tuple(known["cu_seqlens"].tolist()) != boundaries:
+        suspect("inputs", "the kernel changes cu_seqlens")
     discharged.add("inputs")
     rows: set[Poly] = set()
     forward = dict(zip(signature.data, call.results, strict=True))
@@ -143,7 +179,8 @@ def prove_elements(
                 raise NotUnderstood("the kernel returns a tensor from an earlier call")
             gradient = obligation == "gradient"
             source = originals[f"grad_{name}" if gradient else name]
-            wanted, got = _expected(invocation, name, gradient, source, rows), read(result)
+            wanted = _expected(invocation, name, gradient, source, rows, _Reader(boundaries))
+            got = read(result)
             if at := _first_difference(got, wanted, invocation, evidence):
                 place = element(f"{name}.grad" if gradient else f"the result {name}", at)
                 line = _line(result, places(result)[at]) if isinstance(result, Symbolic) else ""
@@ -192,7 +229,12 @@ def _unknowns(invocation: Invocation[Any], name: str, operand: Operand[int]) -> 
 
 
 def _expected(
-    invocation: Invocation[Any], name: str, gradient: bool, source: Values, rows: set[Poly]
+    invocation: Invocation[Any],
+    name: str,
+    gradient: bool,
+    source: Values,
+    rows: set[Poly],
+    reader: _Reader,
 ) -> Values:
     """Adds to `rows` those that the specification reads."""
     spec, result = expected(invocation, name, gradient), source.copy()
@@ -210,7 +252,7 @@ def _expected(
         known |= {symbol: np.empty((*before.shape[:2], 1), dtype=object) for symbol in varying}
         known |= {} if columns else constants(invocation.rope, pair)
         for row, token in product(*map(range, before.shape[:2])):
-            place = invocation, _Reader(), poly(row), poly(token), poly(pair)
+            place = invocation, reader, poly(row), poly(token), poly(pair)
             if not columns:
                 known[p][row, token] = position(*place)
                 continue
