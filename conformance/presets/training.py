@@ -67,7 +67,7 @@ def _flash_attn_varlen(function: Any, pairing: str) -> Any:
     @kernel(layout="thd", pairing=pairing, partial=True, backward=True, int32_positions=True)
     def adapted(x: Tensor, cos: Tensor, sin: Tensor, offsets: Tensor, cu_seqlens: Tensor) -> Any:
         _decline_wide_heads(x)
-        packing = {"cu_seqlens": cu_seqlens, "max_seqlen": int(cu_seqlens.diff().max())}
+        packing = {"cu_seqlens": cu_seqlens, "max_seqlen": cu_seqlens.diff().max().item()}
         interleaved = pairing != "half"
         return function(x, cos, sin, interleaved=interleaved, seqlen_offsets=offsets, **packing)
 
