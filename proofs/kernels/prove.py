@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
+from math import prod
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -27,6 +28,8 @@ from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Strides
 
 _MOST_REPLAYS = 3
+# Each takes a proof for all sizes of its own, and more would come near the time limit.
+_MOST_ANSWERS = 12
 
 
 _Method = Callable[[Invocation[Any], Evidence, Answers], set[str]]
@@ -90,6 +93,9 @@ def _at_all_sizes(
     """A second attempt on eager code, with the same heads. If it ends in doubt, the first stands."""
     if at_shapes.suspects or at_shapes.keeps_state:
         return replace(at_shapes, only_at_shapes="it was not tried")
+    if prod(map(len, at_shapes.asked.values())) > _MOST_ANSWERS:
+        reason = f"what it asks of its surroundings has over {_MOST_ANSWERS} answers"
+        return replace(at_shapes, only_at_shapes=reason)
     from ropespec.proofs.kernels.symbolic.prove import prove_for_all_sizes  # which takes seconds
 
     sizes = {name: unknown(name) for name in size_names(invocations[0].signature)}
@@ -99,6 +105,12 @@ def _at_all_sizes(
     with suppress(LaunchesTriton), _noticing_launches():
         prove = partial(prove_for_all_sizes, harness, limits=limits)
         evidence = _gather(list(unsized), list, devices, prove)
+    # Much code raises on a symbolic size, and on no real one.
+    raising = sorted(
+        (each for each in evidence.suspects if each.obligation == "result"), key=_tokens
+    )
+    if not any(map(harness.confirm, raising[:_MOST_REPLAYS])):
+        evidence.suspects = [each for each in evidence.suspects if each.obligation != "result"]
     if evidence.doubts and not evidence.suspects:
         return replace(at_shapes, only_at_shapes=next(iter(evidence.doubts.values())))
     # What would be the fault of a launch shows here as a wrong value.

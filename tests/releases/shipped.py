@@ -55,6 +55,11 @@ def vllm_mrope(imported):
 
 
 @shipped
+def vllm_mrope_interleaved(imported):
+    return vllm_mrope_of(imported, "mrope-interleaved", "interleaved")
+
+
+@shipped
 def vllm_eager(imported):
     def register_op(**_):
         def register(function):

@@ -1,4 +1,5 @@
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -16,3 +17,13 @@ def no_workers(monkeypatch):
     monkeypatch.setattr("ropespec.conformance.runner.worker.Worker", worker)
     # That changes Triton's settings for the whole process.
     monkeypatch.setattr("ropespec.verification.run._keep_triton_compiling", lambda: None)
+
+
+@pytest.fixture
+def at_shapes_only(monkeypatch):
+    """Leaves out the second attempt on eager code, which takes most of a proof's time."""
+
+    def unchanged(harness, invocations, limits, evidence):
+        return replace(evidence, only_at_shapes="it was not tried")
+
+    monkeypatch.setattr("ropespec.proofs.kernels.prove._at_all_sizes", unchanged)

@@ -51,7 +51,9 @@ def sites(node):
 
 
 def sites_in(tree, names):
-    return [site for each in tree.body if getattr(each, "name", "") in names for site in sites(each)]
+    return [
+        site for each in tree.body if getattr(each, "name", "") in names for site in sites(each)
+    ]
 
 
 def mutate(node, chance):

@@ -107,6 +107,7 @@ def branching(question, wrong):
 
 
 @pytest.mark.parametrize("name", [n if n in QUICK else slow(n) for n in ANSWERED])
+@pytest.mark.usefixtures("at_shapes_only")
 def test_each_answer_is_proved(name):
     right, wrong = (proof_of(branching(ANSWERED[name], fault), SMALL) for fault in (False, True))
     assert right.verdict == "proved", reasons(right)
@@ -234,6 +235,7 @@ def test_a_mode_that_a_real_call_can_have_is_refuted_and_named():
 
 
 @pytest.mark.parametrize("fault", [slow(False), True])
+@pytest.mark.usefixtures("at_shapes_only")
 def test_gradients_are_proved_for_each_argument_alone(fault):
     class Both(torch.autograd.Function):
         @staticmethod

@@ -32,6 +32,7 @@ from ropespec.proofs.kernels.symbolic.reals import Real, either, real, reciproca
 Arguments = Mapping[str, Any]
 Rule = Callable[[Arguments, torch.Tensor], Content]
 
+_WHOLE = frozenset({torch.bool, torch.int32, torch.int64})
 _MOST_TERMS = 8  # of a sum
 
 
@@ -163,8 +164,8 @@ class Formulas:
     def _integers(self, result: torch.Tensor, *values: Any) -> list[Content]:
         """The operands of what only integers may do. torch may narrow one to another's type."""
         dtypes = [value.dtype for value in values if torch.is_tensor(value)]
-        if any(map(_is_inexact, [*dtypes, result.dtype])):
-            raise NotUnderstood("a comparison or a rounding of real numbers")
+        if others := {*dtypes, result.dtype} - _WHOLE:
+            raise NotUnderstood(f"a comparison or a rounding of {min(map(str, others))}")
         parts = [self._operand(value, result) for value in values]
         for part in parts:
             self._hold_to_type(part, result, torch.int32 if torch.int32 in dtypes else torch.int64)
@@ -179,7 +180,7 @@ class Formulas:
         return source
 
     def _hold_to_type(self, source: Content, of: torch.Tensor, dtype: torch.dtype) -> None:
-        if dtype not in (torch.bool, torch.int32, torch.int64):
+        if dtype not in _WHOLE:
             raise NotUnderstood(f"a tensor of {dtype}")
         ends = (0, 2) if dtype == torch.bool else (torch.iinfo(dtype).min, -torch.iinfo(dtype).min)
         self._hold_within(source, of, *ends, what=f"{dtype} may overflow")

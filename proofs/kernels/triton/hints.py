@@ -25,7 +25,7 @@ ALIGNED = f"Each tensor's storage starts at a multiple of {_ALIGNMENT} bytes."
 
 def examine_hints(launch: Launch, search: CounterexampleSearch) -> None:
     for op in launch.function.ops:
-        if op.name != "llvm.intr.assume" and not any(map(op.hint, HINTS)):
+        if op.name != "llvm.intr.assume" and not op.hints:
             continue
         walk = Walk(launch, tagged(""))
         lanes, given = walk.enter(op, ())

@@ -28,6 +28,7 @@ _ATTRIBUTES = frozenset(
 )
 HINTS = ("tt.contiguity", "tt.constancy", "tt.divisibility")
 _ELEMENTS = re.compile(r"i1|i8|i16|i32|i64|f16|bf16|f32|f64|!tt\.ptr<(i32|i64|f16|bf16|f32|f64)>")
+_HINT = re.compile(rf"({'|'.join(HINTS)}) = dense<\[?(\d+(?:, \d+)*)\]?> : tensor<(\d+)xi32>")
 _NAME = r"%[\w$.-]+(?:#\d+)?"
 _STATEMENT = re.compile(r"(?:(%[^=]*?) = )?([\w.]+)(.*)")
 
@@ -58,6 +59,7 @@ class Op:
     line: str = ""
     order: int = 0
     regions: list[Block] = field(default_factory=list)
+    hints: dict[str, list[int]] = field(default_factory=dict)
 
     def attribute(self, name: str) -> list[int]:
         found = re.search(rf"\b{name} = (?:array<i32: )?(-?\d+(?:, \d+)*)", self.text)
@@ -67,13 +69,10 @@ class Op:
 
     def hint(self, name: str) -> list[int]:
         """What it promises for each axis, if it makes this promise."""
-        if f"{name} = " not in self.text:
-            return []
-        found = re.search(rf"{name} = dense<\[?(\d+(?:, \d+)*)\]?> : tensor<(\d+)xi32>", self.text)
-        if not found or int(found[2]) != max(1, len(self.shape)):
+        sizes = self.hints.get(name, [])
+        if sizes and len(sizes) != max(1, len(self.shape)):
             raise NotUnderstood(f"{name} that does not fit its value's axes ({self.line})")
-        numbers = [int(number) for number in found[1].split(",")]
-        return numbers * (int(found[2]) // len(numbers))
+        return sizes
 
     @property
     def loops(self) -> list["Op"]:
@@ -139,6 +138,10 @@ class _Parser:
         self._ops.append(op)
         if name not in KNOWN:
             raise NotUnderstood(f"the operation {name} is not understood ({op.line})")
+        for hint, listed, count in _HINT.findall(text):
+            sizes = [int(size) for size in listed.split(",")]
+            op.hints[hint] = sizes * (int(count) // len(sizes))
+        op.text = text = re.sub(r" \{[, ]*\}", "", _HINT.sub("", text))
         _refuse_attributes(op, text)
         if name == "scf.for":
             self._loop(op, lines)
@@ -237,8 +240,6 @@ def _type(text: str) -> tuple[tuple[int, ...], str]:
 
 def _refuse_attributes(op: Op, text: str) -> None:
     words = set(re.findall(r"(?<![%\w.$-])([A-Za-z][\w.]*) = ", text)) - _ATTRIBUTES
-    if not op.name.startswith("scf."):
-        words -= set(HINTS)
     words |= set(re.findall(r"(?<![%\w.$-])(allow_reorder|unsigned|fastmath)\b", text))
     if words:
         raise NotUnderstood(f"{op.name} with {min(words)} is not understood ({op.line})")

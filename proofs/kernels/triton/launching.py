@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from typing import Any
 from unittest.mock import patch
@@ -13,7 +12,7 @@ import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction, mangle_type
+from triton.runtime.jit import ConstexprFunction, JITFunction, mangle_type
 
 from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.evidence import Evidence
@@ -31,6 +30,7 @@ from ropespec.proofs.kernels.triton.program import Launch, Pointer
 from ropespec.spec.storage.memory import GRID_LIMITS
 
 _INT32 = 2**31
+_CALL_CONSTEXPR = ConstexprFunction.__call__
 _CONSTANTS = (bool, int, float, str, type(None), tl.dtype, JITFunction)
 
 GENERALISED = (
@@ -67,8 +67,7 @@ class Launcher(Launches):
                 (Autotuner, tune),
             ):
                 stack.enter_context(patch.object(owner, "run", replacement))
-            rounding = triton.next_power_of_2
-            stack.enter_context(patch.object(rounding, "fn", partial(_power_of_2, rounding.fn)))
+            stack.enter_context(patch.object(ConstexprFunction, "__call__", _on_sizes))
             yield
 
     def examine(self, search: CounterexampleSearch) -> None:
@@ -205,11 +204,12 @@ class _Pointee:
         return 0
 
 
-def _power_of_2(tritons_own: Any, size: Any) -> Any:
-    """Each power is a range of sizes of its own, since a block's size must be a constant."""
-    if not isinstance(size, torch.SymInt) or size < 1:
-        return tritons_own(int(size))
-    return next(2**bits for bits in count() if size <= 2**bits)
+def _on_sizes(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Each power of two is a range of sizes of its own, since a block's size must be a constant."""
+    size = next(iter(arguments), None)
+    if function is triton.next_power_of_2 and isinstance(size, torch.SymInt) and size > 0:
+        return next(2**bits for bits in count() if size <= 2**bits)
+    return _CALL_CONSTEXPR(function, *arguments, **keywords)
 
 
 def _is_constant(value: object) -> bool:
