@@ -108,7 +108,8 @@ class Function:
         if watch and watch.follower:
             return watch.follower.execute(program.module, kernel.entry, geometry, values, buffers)
         sample = bool(watch and watch.placeholders and any(map(watch.placeholders.holds, args)))
-        return execute(program.module, kernel.entry, geometry, values, buffers, sample)
+        reach = watch.reach if watch else None
+        return execute(program.module, kernel.entry, geometry, values, buffers, sample, reach=reach)
 
 
 def untraced(function: Called) -> Called:

@@ -1,9 +1,9 @@
 """`ShadowMemory`: a launch's memory, and beside it what each byte is for all inputs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -130,20 +130,29 @@ class ShadowMemory(LaunchMemory):
                 content[at : at + size] = word
         return np.stack([lanes.compact(versions[..., n]) for n in range(size)], -1)
 
-    def looked_up(self, place: Place, size: int, step: int, position: str) -> Word:
-        """What is read at a place that moves on by `step` bytes with each value of a position."""
+    def looked_up(self, place: Place, size: int, step: int) -> Callable[[str], Word]:
+        """What is read at a place that moves on by `step` bytes with a position, given its name."""
         (area, first), count = place, self.device.positions.largest + 1
         rows = [self.word_at((area, first + step * row), size) for row in range(count)]
-        word: list[Byte] = []
-        for column in zip(*(row or (_CONSTANTS,) * size for row in rows), strict=True):
-            parts = [byte for byte in column if isinstance(byte, tuple)]
-            forms = {(content.kind, number) for content, number in parts}
-            if len(parts) < count or len(forms) > 1 or parts[0][0].kind not in FLOAT_SIZES:
-                word.append(UNWRITTEN if UNWRITTEN in column else _CONSTANTS)
-            else:
-                found = _by_position(tuple(content for content, _ in parts), position)
-                word.append(found.word[parts[0][1]])
-        return tuple(word)
+        columns = zip(*(row or (_CONSTANTS,) * size for row in rows), strict=True)
+        parts = list(map(_through_rows, columns))
+        elements = {rows: _formula(rows) for rows in {p[0] for p in parts if isinstance(p, tuple)}}
+
+        @cache
+        def word(position: str) -> Word:
+            found = {rows: formula(position) for rows, formula in elements.items()}
+            return tuple(p if isinstance(p, Lost) else found[p[0]].word[p[1]] for p in parts)
+
+        return word
+
+
+def _through_rows(column: Sequence[Byte]) -> tuple[tuple[Content, ...], int] | Lost:
+    """One byte of every row, as each row's real number and which of its bytes that is."""
+    parts = [byte for byte in column if isinstance(byte, tuple)]
+    forms = {(content.kind, number) for content, number in parts}
+    if len(parts) < len(column) or len(forms) > 1 or parts[0][0].kind not in FLOAT_SIZES:
+        return UNWRITTEN if UNWRITTEN in column else _CONSTANTS
+    return tuple(content for content, _ in parts), parts[0][1]
 
 
 def _sense(byte: Byte) -> object:
@@ -152,14 +161,13 @@ def _sense(byte: Byte) -> object:
     return object() if isinstance(byte, Lost) else byte  # which is like no other
 
 
-@lru_cache(maxsize=2**8)
-def _by_position(rows: tuple[Content, ...], position: str) -> Content:
-    terms = tuple(content.term for content in rows)
+def _formula(rows: Sequence[Content]) -> Callable[[str], Content]:
+    terms, kind, size = tuple(row.term for row in rows), rows[0].kind, len(rows[0].word)
     if _are_consecutive(terms):
-        term = _moved(terms[0], unknown(position))
-    else:  # a function of the position for which the specification has no name
-        term = unknown(f"({', '.join(map(str, terms))})[{position}]")
-    return Content(term, rows[0].kind, len(rows[0].word))
+        return lambda position: Content(_moved(terms[0], unknown(position)), kind, size)
+    # A function of the position, for which the specification has no name.
+    listed = ", ".join(map(str, terms))
+    return lambda position: Content(unknown(f"({listed})[{position}]"), kind, size)
 
 
 @lru_cache(maxsize=2**12)
