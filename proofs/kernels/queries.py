@@ -9,7 +9,7 @@ import z3
 
 from ropespec.proofs.kernels.formulas import Formula, Model, names_in
 from ropespec.proofs.kernels.polynomial import Number, Poly
-from ropespec.proofs.solving.solver import Status, decide
+from ropespec.proofs.solving.solver import STEPS, Status, decide
 
 _PLAIN_NAME = re.compile(r"[BSP]|pair|(program|lane|turn|index)\d+")
 _RELATIONS = {">=": ">=", "==": "=", "!=": "distinct"}
@@ -31,11 +31,11 @@ class Query:
         return "\n".join([*header, self.text, "(check-sat)\n"])
 
 
-def ask(formulas: list[Formula]) -> tuple[Query, Status, Model]:
-    """Whether integers can meet all the formulas, and if so which."""
+def ask(formulas: list[Formula], effort: int = 1) -> tuple[Query, Status, Model]:
+    """Whether integers can meet all the formulas, and if so which. `effort` scales the limit."""
     short = _short_names(name for formula in formulas for name in names_in(formula))
     query = _query("QF_NIA", "Int", short, [_formula(formula, short) for formula in formulas])
-    status, model = _answer(query)
+    status, model = _answer(query, effort)
     return query, status, {name: model.get(short[name], 0) for name in short if status == "sat"}
 
 
@@ -47,9 +47,9 @@ def identity(left: Poly, right: Poly) -> Query:
 
 
 @lru_cache(maxsize=2**14)
-def _answer(query: Query) -> tuple[Status, Model]:
+def _answer(query: Query, effort: int) -> tuple[Status, Model]:
     context = z3.Context()
-    status, model = decide(z3.parse_smt2_string(query.text, ctx=context), context)
+    status, model = decide(z3.parse_smt2_string(query.text, ctx=context), context, STEPS * effort)
     if status != "sat":
         return status, {}
     constants = [each for each in model.decls() if not each.arity()]

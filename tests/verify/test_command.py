@@ -86,6 +86,7 @@ FAILS_A_CHECK = {
 
 
 @pytest.mark.parametrize("name", ["long", slow("rounded"), slow("undecided")])
+@pytest.mark.usefixtures("at_shapes_only")
 def test_a_kernel_is_proved_only_if_a_default_check_passes(file, tmp_path, name):
     code, status, words = FAILS_A_CHECK[name]
     if name == "undecided" and torch.cuda.is_available():
@@ -148,6 +149,7 @@ def test_the_kernels_after_one_that_dies_are_still_verified(tmp_path):
     assert verdicts == ["unknown", "proved", "refuted", "unknown"]
 
 
+@pytest.mark.usefixtures("at_shapes_only")
 def test_a_citation_is_tied_to_the_source(file):
     def cited(path):
         done = ropespec("verify", f"{path}:right", "--model", SMALL, "--cite")

@@ -6,7 +6,7 @@ import pytest
 from verify.eager_correct import CORRECT
 from verify.eager_opaque import OPAQUE
 from verify.eager_wrong import WRONG
-from verify.verifying import outcome, proof_of, reasons, rope, slow
+from verify.verifying import SMALL, outcome, proof_of, reasons, rope, slow
 
 import ropespec
 
@@ -16,9 +16,18 @@ def quick(group, *names):
 
 
 @pytest.mark.parametrize("name", quick(CORRECT, "in_complex", "as_served"))
+@pytest.mark.usefixtures("at_shapes_only")
 def test_a_correct_kernel_is_proved(name):
     proof = proof_of(CORRECT[name][0])
     assert (proof.method, proof.verdict) == ("eager", "proved"), reasons(proof)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CORRECT)
+def test_and_for_all_sizes_unless_it_has_a_long_sum(name):
+    proof = proof_of(CORRECT[name][0], SMALL)
+    assert proof.verdict == "proved", reasons(proof)
+    assert bool(proof.limits) == (name != "with_a_cached_matrix"), proof.evidence.only_at_shapes
 
 
 @pytest.mark.parametrize(
@@ -49,6 +58,7 @@ def test_a_counterexample_is_the_smallest_shape_that_fails():
     assert found.suspect.what.startswith("the result x[1, 0, 0, 0] is cos[0, 0, 0]*")
 
 
+@pytest.mark.usefixtures("at_shapes_only")
 def test_a_declined_call_is_not_covered():
     @ropespec.kernel(layout="bshd", dtypes=("float32",), contiguous=True)
     def narrow_only(x, cos, sin):
@@ -63,12 +73,14 @@ def test_a_declined_call_is_not_covered():
 
 
 def test_a_failure_of_the_prover_is_unknown(monkeypatch):
-    monkeypatch.setattr("ropespec.proofs.kernels.eager.prove.expected", None)
+    for module in "eager.prove", "symbolic.values":
+        monkeypatch.setattr(f"ropespec.proofs.kernels.{module}.expected", None)
     proof = proof_of(CORRECT["deinterleaving"][0])
     assert proof.verdict == "unknown"
     assert "the prover itself fails" in reasons(proof)
 
 
+@pytest.mark.usefixtures("at_shapes_only")
 def test_a_collectors_hook_is_not_taken_for_the_kernels_state():
     collections, threshold = [], gc.get_threshold()
 

@@ -45,7 +45,7 @@ def test_limits_are_read_and_printed(tmp_path, limits, flags):
     done, entry = verified(tmp_path, limits, *flags)
     assert done.status == 0, done.out
     first, second, *_ = done.out.splitlines()
-    assert "proved for all data, but only at the" in first and "length 6 at most" in first
+    assert "at every size up to 6 tokens and 2 sequences and 9 cache rows" in first
     assert second == f"  within {PRINTED}, contiguous=True"
     assert entry["limits"] == {**LIMITS, "head_dims": [12], "contiguous": True}
     assert entry["command"].endswith(" ".join(flags))

@@ -6,7 +6,10 @@ import pytest
 from verify.triton_ordinary import LONG, by_longest, hinted, own_angles, q_or_k
 from verify.verifying import SMALL, outcome, proof_of, reasons, slow
 
+from ropespec.proofs.kernels.formulas import at_least, equal, some
+from ropespec.proofs.kernels.polynomial import unknown
 from ropespec.proofs.kernels.report import assumptions
+from ropespec.proofs.kernels.symbolic import integers
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,10 @@ def test_a_faulty_twin_is_refuted_at_its_fewest_tokens(family, fault, obligation
     proof = proof_of(family(fault), SMALL)
     found = outcome(proof, obligation)
     assert found.verdict == "refuted", reasons(proof)
-    assert found.counterexamples[0].suspect.sizes["S"] in (tokens, max(tokens, 5))
+    assert found.counterexamples[0].suspect.sizes["S"] in (
+        tokens,
+        max(tokens, 5),
+    )  # a replay may need 5
 
 
 @pytest.mark.slow
@@ -70,3 +76,16 @@ def test_what_is_not_decided_is_unknown(kernel, words):
 @pytest.mark.slow
 def test_a_hint_on_a_pointer_is_proved_for_aligned_storage_only():
     assert "a multiple of 16 bytes" in " ".join(assumptions(proof_of(hinted(), SMALL)))
+
+
+@pytest.mark.parametrize(("least", "expected"), [(2, 7), (8, None)])
+def test_a_goal_that_z3_gives_up_on_is_split(least, expected, monkeypatch):
+    n, ask = unknown("S"), integers.ask
+    either = some([equal(n, 1), equal(n, 7)])
+
+    def weak(formulas, effort):
+        return (None, "unknown", {}) if either in formulas else ask(formulas, effort)
+
+    monkeypatch.setattr(integers, "ask", weak)
+    model = integers.Integers({"S": n}, [at_least(n, least)], packed=False).example([either])
+    assert (model and model["S"]) == expected

@@ -39,16 +39,24 @@ def liger(tmp_path):
 @pytest.mark.parametrize(
     ("model", "function"),
     [
-        ("llama", "apply_rotary_pos_emb"),
+        slow("llama", "apply_rotary_pos_emb"),
         slow("gptj", "apply_rotary_pos_emb"),
         slow("cohere", "apply_rotary_pos_emb"),
-        ("llama4", "apply_rotary_emb"),
+        slow("llama4", "apply_rotary_emb"),
     ],
 )
 def test_transformers_is_proved(model, function):
     proof = proof_of(in_transformers(model, function), f"hf-{model}")
     assert proof.verdict == "proved", reasons(proof)
+    assert proof.limits == {"tokens": 2**22}, proof.evidence.only_at_shapes
     assert any(file.endswith(f"modeling_{model}.py") for file in proof.sources)
+
+
+@pytest.mark.parametrize("model", [SMALL, slow(None)])
+def test_the_eager_example_is_proved_for_all_sizes(model):
+    proof = proof_of(f"{EXAMPLE.with_name('eager_rope.py')}:rope", model=model)
+    assert proof.verdict == "proved", reasons(proof)
+    assert proof.limits == {"tokens": 2**22}, proof.evidence.only_at_shapes
 
 
 @pytest.mark.slow

@@ -41,6 +41,7 @@ def record_traces(monkeypatch):
     ],
     ids=lambda options: options["layout"],
 )
+@pytest.mark.usefixtures("at_shapes_only")
 def test_the_strides_that_are_proved_are_the_strides_that_are_replayed(
     options, monkeypatch, tmp_path
 ):

@@ -106,6 +106,8 @@ def test_a_planted_fault_is_refuted_at_its_fewest_tokens(family, fault, obligati
         (traps.triton_when_long, "values"),
         (traps.one_bad_config, "covered"),
         (kernels.tuned, "grid"),
+        (partial(by_token, "false-hint"), "hints"),
+        (partial(trap, "chosen-pointer"), "covered"),
     ],
 )
 def test_a_planted_fault_is_refuted(make, obligation):
@@ -121,10 +123,8 @@ def test_a_planted_fault_is_refuted(make, obligation):
         (partial(by_token, "clamp"), "arith.minnumf"),
         (partial(by_token, "branch-on-data"), "arith.cmpf"),
         (partial(by_token, "through-integers"), "arith.fptosi"),
-        (partial(by_token, "false-hint"), "tt.divisibility"),
         (partial(by_token, "reads-data"), "reaches Python"),
         (partial(trap, "hint-on-a-branch"), "tt.divisibility"),
-        (partial(trap, "chosen-pointer"), "one of two tensors"),
         (partial(trap, "through-floats"), "arith.fptosi"),
         (partial(trap, "carried-sign"), "a loop leaves behind"),
         (partial(trap, "atomic"), "tt.atomic_rmw"),

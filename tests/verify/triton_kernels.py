@@ -66,7 +66,7 @@ def launch_by_token(x, cos, sin, fault=""):
     if fault == "reads-data" and x[0, 0, 0, 0].item() > 1e6:
         sin = -sin
     if fault == "every-size-apart":
-        tokens = int(tokens)
+        tokens = len(range(tokens))
     if fault == "raises" and tokens > 100:
         raise ValueError("too long")
     blocks = map(triton.next_power_of_2, (heads, width // 2))

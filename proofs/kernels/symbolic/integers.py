@@ -7,7 +7,7 @@ Every definition can be met whatever the other unknowns are, so assuming one exc
 A term that was made under `given` is right only where that holds.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, count
 from typing import Any
 
@@ -35,6 +35,9 @@ from ropespec.proofs.kernels.formulas import (
 )
 from ropespec.proofs.kernels.polynomial import ZERO, Poly, element, evaluate, poly, unknown
 from ropespec.proofs.kernels.queries import Query, ask
+
+_EFFORTS = (1, 8)  # Z3 has several tactics, and each is first given a short try
+_MOST_CASES = 8  # that are split further, for one goal
 
 Given = tuple[Formula, ...]
 
@@ -276,14 +279,28 @@ class Integers:
         """Values that meet the formulas, with those of `names`; or None if there are none."""
         if FALSE in formulas:
             return None
-        status, model = self._ask(self._closed([*self.facts, *formulas], names))
-        if status == "unknown":
-            raise NotUnderstood("Z3 gave up")
-        return model if status == "sat" else None
+        closed = self._closed([*self.facts, *formulas], names)
+        return self._by_cases(closed, iter(range(_MOST_CASES)))
 
-    def _ask(self, formulas: list[Formula]) -> tuple[str, Model]:
+    def _by_cases(self, formulas: list[Formula], cases: Iterator[int]) -> Model | None:
+        """Where Z3 gives up, the shortest disjunction is split, and each case is asked alone."""
+        for effort in _EFFORTS:
+            status, model = self._ask(formulas, effort)
+            if status != "unknown":
+                return model if status == "sat" else None
+        choices = [formula for formula in formulas if formula.kind == "or"]
+        if not choices or next(cases, None) is None:
+            raise NotUnderstood("Z3 gave up")
+        choice = min(choices, key=lambda formula: len(formula.parts))
+        rest = [formula for formula in formulas if formula != choice]
+        for case in choice.parts:
+            if (found := self._by_cases([*rest, *conjuncts(case)], cases)) is not None:
+                return found
+        return None
+
+    def _ask(self, formulas: list[Formula], effort: int = 1) -> tuple[str, Model]:
         formulas = self._closed([*formulas, *self._comparisons(formulas)])
-        query, status, model = ask([*formulas, *self._congruences(formulas)])
+        query, status, model = ask([*formulas, *self._congruences(formulas)], effort)
         if status == "unsat":
             self.queries.setdefault(query, self.obligation)
         return status, model

@@ -5,7 +5,7 @@ sizes that no run has spoken for yet, until there are none.
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -109,7 +109,9 @@ def prove_for_all_sizes(
                     "it loops over a size"
                 )
             try:
-                served += run.prove(harness)
+                while (shown := run.prove(harness)) is None:
+                    run = _Run(calls, evidence, answers, model, launching, choice, run.fixed)
+                served += shown
             except Declined as reason:
                 where = " and ".join(run.conditions) or "any size"
                 call = wording.call(invocation) + wording.answered(answers.unusual)
@@ -133,12 +135,15 @@ class _Run:
         model: Model,
         launching: Launching,
         choice: int,
+        fixed: Collection[str] = (),
     ) -> None:
+        """`fixed` names sizes for which the run is to speak at the model's value alone."""
         hints = {name: model[name] for name in size_names(calls.invocation.signature)}
         self._calls, self._invocation = calls, calls.invocation
         self._evidence, self._hints = evidence, hints
         # torch takes a symbolic size to be at least 2, so 1 is a case of its own.
-        sizes = {name: poly(1) if hint == 1 else unknown(name) for name, hint in hints.items()}
+        self.fixed = {name for name, hint in hints.items() if hint == 1 or name in fixed}
+        sizes = {name: poly(hints[name]) if name in self.fixed else unknown(name) for name in hints}
         self._integers = calls.integers(sizes, least=2)
         self._recorder = Recorder(self._integers, model, evidence, answers)
         self._choice, self.launches = choice, launching(evidence, self._recorder, choice)
@@ -148,7 +153,10 @@ class _Run:
         readings = self._recorder.readings
         names = {symbol: Symbol(str(size)) for symbol, size in readings.terms.items()}
         guards = [str(guard.xreplace(names)) for guard in self._recorder.guards]
-        sizes = [f"{name} {'= 1' if hint == 1 else '> 1'}" for name, hint in self._hints.items()]
+        sizes = [
+            f"{name} > 1" if size.names else f"{name} = {size}"
+            for name, size in self._integers.sizes.items()
+        ]
         return [*sizes, *guards, *readings.ways.values()]
 
     def _guards(self, integers: Integers) -> list[Formula]:
@@ -157,13 +165,17 @@ class _Run:
 
     def range_in(self, explorer: Integers) -> Formula:
         sizes = [
-            equal(unknown(name), 1) if hint == 1 else at_least(unknown(name), 2)
-            for name, hint in self._hints.items()
+            at_least(size, 2) if size.names else equal(unknown(name), size)
+            for name, size in self._integers.sizes.items()
         ]
         return every([*sizes, *self._guards(explorer), *self._recorder.readings.ways])
 
-    def prove(self, harness: Harness) -> list[set[str]]:
-        """What it discharges, unless no call goes the way that this run went."""
+    def prove(self, harness: Harness) -> list[set[str]] | None:
+        """What it discharges, unless no call goes the way that this run went.
+
+        None if a branch fixed a size. torch then writes it as a number from there on, and goals
+        that spell it in two ways are hard, so the run is to be made again.
+        """
         invocation, recorder, integers = self._invocation, self._recorder, self._integers
         tensors = {
             name: recorder.argument(invocation, name, operand)
@@ -179,6 +191,9 @@ class _Run:
                 call = recorder.isolation.call(bound, invocation, tensors, harness.declines)
         except Raised as error:
             wrong = str(error)
+        if fixed := recorder.readings.fixed():
+            self.fixed |= fixed
+            return None
         tuning = self._choice if self.launches.choices > 1 else None
         wrong = wrong or wrong_results(invocation, tensors, call.results)
         outputs = [] if wrong else [*call.results, *call.gradients.values()]

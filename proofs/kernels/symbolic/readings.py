@@ -32,6 +32,11 @@ class Readings(ShapeEnv):
         self._read: set[sympy.Symbol] = set()
         self._conditions = count()
 
+    def fixed(self) -> set[str]:
+        """The sizes that a branch has left with one value."""
+        known = [symbol for symbol, value in self.replacements.items() if value.is_Integer]
+        return {str(self.terms[symbol]) for symbol in known if symbol not in self._read}
+
     def integer(self, value: Poly) -> Any:
         if value.constant is not None:
             return int(value.constant)

@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.fx.experimental.symbolic_shapes import DimDynamic
@@ -196,7 +197,8 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
         if (result := self._folded(name, func, args, kwargs)) is not None:
             return result
         rule = self.formulas.rule(name, func, given)
-        result = func(*args, **kwargs)
+        with enable_python_dispatcher():  # or some shapes are worked out in C++, from fixed sizes
+            result = func(*args, **kwargs)
         source = rule(given, result)
         if func._schema.is_mutable:
             self._assign(name, self.view(result), source, given)
