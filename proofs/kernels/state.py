@@ -67,6 +67,9 @@ class State:
             if any(map(from_inputs, self._kept[known:])):
                 self._doubt = f"the cache of {code.co_name} keeps a tensor for the next call"
 
+    def watches(self, value: object) -> bool:
+        return any(value is each for each in self._kept)
+
     def clear_caches(self) -> None:
         for cache in self._caches:
             cache.cache_clear()

@@ -39,12 +39,14 @@ def vllm_mrope_of(imported, axes, pairing):
     }
     module = imported(*VLLM, "vllm.model_executor.layers.rotary_embedding.mrope", members)
 
-    @ropespec.kernel(layout="thd", axes=axes, pairing=pairing, inplace=True, empty=False)
+    @ropespec.kernel(layout="thd", axes=axes, pairing=pairing, partial=True, inplace=True, empty=False)
     def kernel(q, k, positions, cos_sin, rope):
         cos, sin = cos_sin[positions].chunk(2, -1)
         widths = list(rope.axes.sections), rope.head_dim, rope.rotary_dim
         style = rope.axes.interleaved, pairing == "half"
-        module.triton_mrope(*rows_of_heads(q, k), cos, sin, *widths, *style)
+        rows = [x.reshape(len(x), -1) for x in (q, k)]
+        turned = module.triton_mrope(*rows, cos, sin, *widths, *style)
+        return [row.view(x.shape) for row, x in zip(turned, (q, k), strict=True)]
 
     return kernel
 

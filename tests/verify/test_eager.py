@@ -44,7 +44,7 @@ def test_a_planted_fault_is_refuted(name):
     assert [each.name for each in proof.obligations if each.verdict == "refuted"] == [obligation]
 
 
-@pytest.mark.parametrize("name", OPAQUE)
+@pytest.mark.parametrize("name", quick(OPAQUE, *sorted(set(OPAQUE) - {"tells_a_trace_apart"})))
 def test_what_a_trace_cannot_follow_is_unknown(name):
     kernel, words = OPAQUE[name]
     proof = proof_of(kernel)

@@ -41,14 +41,21 @@ def verified(tmp_path, limits, *flags):
     [(LIMITS, []), (dict.fromkeys(LIMITS, 64), FLAGS)],
     ids=["options", "flags replace them"],
 )
+@pytest.mark.usefixtures("at_shapes_only")
 def test_limits_are_read_and_printed(tmp_path, limits, flags):
     done, entry = verified(tmp_path, limits, *flags)
     assert done.status == 0, done.out
     first, second, *_ = done.out.splitlines()
-    assert "at every size up to 6 tokens and 2 sequences and 9 cache rows" in first
+    assert "proved for all data, but only at the" in first and "length 6 at most" in first
     assert second == f"  within {PRINTED}, contiguous=True"
     assert entry["limits"] == {**LIMITS, "head_dims": [12], "contiguous": True}
     assert entry["command"].endswith(" ".join(flags))
+
+
+@pytest.mark.slow
+def test_an_eager_proof_for_all_sizes_keeps_to_them(tmp_path):
+    done, _ = verified(tmp_path, LIMITS)
+    assert "at every size up to 6 tokens and 2 sequences and 9 cache rows" in done.out
 
 
 @pytest.mark.parametrize("dropped", LIMITS)

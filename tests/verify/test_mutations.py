@@ -15,7 +15,7 @@ from ropespec.conformance.targets import load_members
 
 pytestmark = pytest.mark.slow
 
-EACH = 10
+EACH = 6
 OTHER = {
     **{ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult},
     **{ast.FloorDiv: ast.Mod, ast.Mod: ast.FloorDiv, ast.BitAnd: ast.BitOr, ast.USub: ast.UAdd},

@@ -279,6 +279,7 @@ def test_to_allocate_on_the_device_takes_no_other_run():
     )
 
 
+@pytest.mark.usefixtures("at_shapes_only")
 def test_autocast_may_be_switched_off():
     def kernel(x, cos, sin):
         with torch.autocast(x.device.type if x.device.type != "mps" else "cpu", enabled=False):

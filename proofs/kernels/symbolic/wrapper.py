@@ -277,6 +277,8 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
             return tensor
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise NotUnderstood("the kernel keeps a tensor from an earlier call")
+        if not self.isolation.state.watches(tensor):  # it may even share a fake tensor's memory
+            raise NotUnderstood("a tensor comes from outside torch's operations")
         memory = self._constant(whole_memory(tensor))
         self._lasting.add(self.view(memory).buffer)
         with self._fake:

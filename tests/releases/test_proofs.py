@@ -1,0 +1,38 @@
+"""`verify` on released Triton and eager kernels."""
+
+import pytest
+from releases.shipped import SHIPPED
+from verify.verifying import SMALL, proof_of, reasons
+
+pytestmark = [pytest.mark.slow, pytest.mark.network]
+
+# The obligations that are refuted.
+DECIDED = {
+    **dict.fromkeys(("vllm_mrope", "vllm_mrope_interleaved", "vllm_eager"), ()),
+    **dict.fromkeys(("flash_attn_eager", "unsloth_eager"), ()),
+    **dict.fromkeys(("flash_attn", "fla"), ("grid",)),
+    **dict.fromkeys(("flash_attn_varlen", "lmdeploy"), ("grid", "overflow")),
+    **dict.fromkeys(("sglang_mrope", "sglang_diffusion"), ("overflow",)),
+    **dict.fromkeys(("flag_gems", "flag_gems_in_place"), ("overflow",)),
+}
+
+
+@pytest.mark.parametrize("name", DECIDED)
+def test_a_released_kernel_is_decided(imported, name):
+    proof = proof_of(SHIPPED[name](imported))
+    refuted = tuple(each.name for each in proof.obligations if each.verdict == "refuted")
+    assert refuted == DECIDED[name], reasons(proof)
+    assert refuted or (proof.verdict == "proved" and proof.limits), reasons(proof)
+
+
+def test_unsloth_is_proved_for_one_small_range_of_sizes(imported):
+    """It asks about the GPU and branches on several sizes, so a default proof takes too long."""
+    limits = {"max_tokens": 4096, "max_batch": 1, "max_position": 4096}
+    proof = proof_of(SHIPPED["unsloth"](imported), SMALL, **limits)
+    assert proof.verdict == "proved", reasons(proof)
+
+
+def test_a_cache_that_a_constructor_made_is_not_understood(imported):
+    proof = proof_of(SHIPPED["torchtune"](imported))
+    assert proof.verdict == "unknown"
+    assert "something other than the whole cache" in reasons(proof)
