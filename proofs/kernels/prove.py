@@ -123,12 +123,12 @@ def _at_all_sizes(
 
 def _through_cuda(harness: Harness, host: CudaHost) -> Evidence | None:
     """None for a kernel that launches nothing."""
-    if not host.may_launch():
+    if (launches := host.launches()) is False:
         return None
     devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
     stand_ins, prove = partial(host.invocations, True), partial(cuda.prove_cuda, harness, host)
     evidence = _gather(host.invocations(False), stand_ins, devices, prove)
-    return evidence if evidence.launched else None
+    return evidence if launches or evidence.launched else None
 
 
 def _through_triton(
