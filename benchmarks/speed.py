@@ -29,6 +29,8 @@ KERNELS = {
     "examples/triton_rope.py:rope_half": (8, 2),
     "examples/cuda_rope.py:rope_half": (8, 2),
 }
+# A fused kernel, and the same one with no stages.
+TWINS = {"examples/fused_eager.py": "benchmarks/eager_kernels.py:unfused"}
 
 
 def fastest(*rivals, turns):
@@ -105,6 +107,9 @@ def of_checks():
         yield f"memory for {name}, GB", check(), gigabytes, 1  # which also caches its builds
         rivals = check, partial(python, "-c", "import torch")
         yield f"{name} / import torch, s", *fastest(*rivals, turns=3), times
+    for fused, plain in TWINS.items():
+        rivals = (partial(python, "-m", "ropespec", "check", each) for each in (fused, plain))
+        yield f"{Path(fused).name} / its plain twin, s", *fastest(*rivals, turns=3), 2
 
 
 def main():
