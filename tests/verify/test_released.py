@@ -7,6 +7,7 @@ from verify.verifying import SMALL, outcome, reasons, slow
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.targets import load_kernels
 from ropespec.proofs.kernels.prove import prove_kernel
+from ropespec.verification.cuda.emulation import Emulation
 from ropespec.verification.invocations import invocations_for
 from ropespec.verification.prover import Prover
 from ropespec.verification.replay import ReplayHarness
@@ -100,7 +101,8 @@ def test_the_last_head_s_offset_wraps_in_liger_s_strided_kernel(liger):
     (kernel,) = load_kernels(liger("LigerStridedRopeFunction"), "liger-strided")
     at_shapes, for_all_sizes = invocations_for(Served.as_declared(kernel), None)
     head_major = next(each for each in for_all_sizes if each.strides == "head-major")
-    proof = prove_kernel(ReplayHarness(kernel), at_shapes, [head_major], {"tokens": 2**22})
+    harness = ReplayHarness(kernel)
+    proof = prove_kernel(harness, at_shapes, [head_major], {"tokens": 2**22}, Emulation(harness))
     (found,) = outcome(proof, "overflow").counterexamples
     heads, width = head_major.sizes.heads, head_major.rope.head_dim
     longest = (2**31 - 1) // ((heads - 1) * width)
