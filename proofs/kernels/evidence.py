@@ -63,6 +63,7 @@ class Evidence:
     # Why eager code that is proved at its shapes is not proved for all sizes.
     only_at_shapes: str = ""
     keeps_state: bool = False  # so that a later attempt would not start as the first did
+    positions: str = ""  # those that are covered, where the table is computed
     sources: set[str] = field(default_factory=set)
     # By obligation and strides, the limits within which it holds despite its suspects.
     safe: dict[tuple[str, Strides], dict[str, int]] = field(default_factory=dict)

@@ -24,10 +24,11 @@ def test_a_correct_kernel_is_proved(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CORRECT)
-def test_and_for_all_sizes_unless_it_has_a_long_sum(name):
-    proof = proof_of(CORRECT[name][0], SMALL)
+def test_and_for_all_sizes_unless_it_scatters_or_has_a_long_sum(name):
+    proof = proof_of(CORRECT[name][0], None if name == "three_axes" else SMALL)
     assert proof.verdict == "proved", reasons(proof)
-    assert bool(proof.limits) == (name != "with_a_cached_matrix"), proof.evidence.only_at_shapes
+    at_shapes = name in ("by_permutation", "with_a_cached_matrix")
+    assert bool(proof.limits) != at_shapes, proof.evidence.only_at_shapes
 
 
 @pytest.mark.parametrize(
