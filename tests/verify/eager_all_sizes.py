@@ -124,7 +124,8 @@ def own_angles(wrong):
         def forward(self, x, offsets):
             positions = offsets[:, None] + torch.arange(x.shape[1]) - late(x, wrong)
             ladder = self.ladder[None, :, None].expand(len(x), -1, 1)
-            angles = (ladder @ positions[:, None].float()).transpose(1, 2)
+            with torch.autocast("cpu", enabled=False):
+                angles = (ladder @ positions[:, None].float()).transpose(1, 2)
             return rope(x, angles.cos(), angles.sin())
 
     return Kernel
