@@ -46,6 +46,8 @@ class Prover:
                 f"only the apply and rotate scopes can be proved, and this kernel's is "
                 f"{scope.name}: declare the part that rotates"
             )
+        if kernel.signature.full_table or kernel.signature.takes("grid"):
+            return not_attempted('a kernel with a grid, or with table="full", cannot be proved yet')
         model = self._model or kernel.model
         try:
             at_shapes, for_all_sizes = invocations_for(Served.as_declared(kernel), model)
