@@ -90,7 +90,7 @@ def _at_all_sizes(
     limits: Mapping[str, int],
     at_shapes: Evidence,
 ) -> Evidence:
-    """A second attempt on eager code, with the same heads. If it ends in doubt, the first stands."""
+    """A second attempt on eager code, with the same heads. The first stands if this fails."""
     if at_shapes.suspects or at_shapes.keeps_state:
         return replace(at_shapes, only_at_shapes="it was not tried")
     if prod(map(len, at_shapes.asked.values())) > _MOST_ANSWERS:

@@ -24,7 +24,7 @@ class Shadows:
             scope, name = self._placed
             del scope[name]
             self._placed = None
-        called = _called_globals(frame.f_code).get(frame.f_lasti)
+        called = _called_globals(frame.f_code).get(frame.f_lasti, "")
         if called in self._stand_ins and called not in frame.f_globals:
             frame.f_globals[called] = self._stand_ins[called]
             self._placed = frame.f_globals, called

@@ -39,7 +39,9 @@ def vllm_mrope_of(imported, axes, pairing):
     }
     module = imported(*VLLM, "vllm.model_executor.layers.rotary_embedding.mrope", members)
 
-    @ropespec.kernel(layout="thd", axes=axes, pairing=pairing, partial=True, inplace=True, empty=False)
+    @ropespec.kernel(
+        layout="thd", axes=axes, pairing=pairing, partial=True, inplace=True, empty=False
+    )
     def kernel(q, k, positions, cos_sin, rope):
         cos, sin = cos_sin[positions].chunk(2, -1)
         widths = list(rope.axes.sections), rope.head_dim, rope.rotary_dim

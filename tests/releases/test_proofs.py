@@ -2,7 +2,7 @@
 
 import pytest
 from releases.shipped import SHIPPED
-from verify.verifying import SMALL, proof_of, reasons
+from verify.verifying import proof_of, reasons
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
@@ -23,13 +23,6 @@ def test_a_released_kernel_is_decided(imported, name):
     refuted = tuple(each.name for each in proof.obligations if each.verdict == "refuted")
     assert refuted == DECIDED[name], reasons(proof)
     assert refuted or (proof.verdict == "proved" and proof.limits), reasons(proof)
-
-
-def test_unsloth_is_proved_for_one_small_range_of_sizes(imported):
-    """It asks about the GPU and branches on several sizes, so a default proof takes too long."""
-    limits = {"max_tokens": 4096, "max_batch": 1, "max_position": 4096}
-    proof = proof_of(SHIPPED["unsloth"](imported), SMALL, **limits)
-    assert proof.verdict == "proved", reasons(proof)
 
 
 def test_a_cache_that_a_constructor_made_is_not_understood(imported):

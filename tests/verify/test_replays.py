@@ -117,9 +117,7 @@ def test_so_are_the_strides_that_a_triton_proof_has_for_all_sizes(monkeypatch):
         x = tensors["x"]
         if all(type(size) is torch.SymInt for size in x.shape[:2]):  # B and S, from 2 on
             sizes = {size.node.expr: n for size, n in zip(x.shape[:2], (2, 5), strict=True)}
-            steps = (
-                n.node.expr.subs(sizes) if type(n) is torch.SymInt else n for n in x.stride()
-            )
+            steps = (n.node.expr.subs(sizes) if type(n) is torch.SymInt else n for n in x.stride())
             traced.add(tuple(map(int, steps)))
         return original(bound, invocation, tensors, trained)
 

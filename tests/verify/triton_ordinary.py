@@ -71,7 +71,9 @@ def q_or_k(fault=""):
 
 
 @triton.jit
-def _packed(x, out, cos, sin, offsets, cu_seqlens, longest, HEADS: tl.constexpr, PAIRS: tl.constexpr):  # fmt: skip
+def _packed(
+    x, out, cos, sin, offsets, cu_seqlens, longest, HEADS: tl.constexpr, PAIRS: tl.constexpr
+):
     sequence, step = tl.program_id(1), tl.program_id(0).to(tl.int64)
     start, stop = tl.load(cu_seqlens + sequence), tl.load(cu_seqlens + sequence + 1)
     head, pair = tl.arange(0, 4)[:, None], tl.arange(0, 8)[None, :]

@@ -132,7 +132,7 @@ def prove_elements(
     signature, sizes, isolation = invocation.signature, fixed_sizes(invocation), tracer.isolation
 
     def suspect(obligation: str, what: str, line: str = "") -> None:
-        indices = {("cu_seqlens", (n,)): token for n, token in enumerate(boundaries)}
+        indices: Any = {("cu_seqlens", (n,)): token for n, token in enumerate(boundaries)}
         evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line, indices))
 
     laid_out = operands_of(invocation)

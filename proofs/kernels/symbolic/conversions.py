@@ -12,7 +12,7 @@ def _int(*arguments: Any, **keywords: Any) -> Any:
         if torch.is_tensor(value) and value.dtype in (torch.int32, torch.int64):
             return value.item()
         if isinstance(value, torch.SymInt | torch.SymFloat):
-            return torch.sym_int(value)
+            return torch.sym_int(value)  # type: ignore[no-untyped-call]
     return int(*arguments, **keywords)
 
 

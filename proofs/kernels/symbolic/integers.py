@@ -92,7 +92,7 @@ class Integers:
             return quotient, rest
         # A constant may have been split in the wrong place, as for a head after all those of q.
         if top.terms.get((), 0) < 0:
-            for more in (-1, -quotient.terms.get((), 0)):
+            for more in (-1, -int(quotient.terms.get((), 0))):
                 if more and self.shows(given, inside(rest - bottom * more, 0, bottom)):
                     return quotient + more, rest - bottom * more
         if (rest, bottom) not in self.divisions:

@@ -64,7 +64,7 @@ class Readings(ShapeEnv):
                 raise NotUnderstood("Python needs the very value of an integer in a tensor")
             return sympy.sympify(self.truth(self._integers.condition(orig_expr, self.terms)))
 
-    def guard_or_defer_runtime_assert(
+    def guard_or_defer_runtime_assert(  # type: ignore[override]
         self, orig_expr: Any, *arguments: Any, **keywords: Any
     ) -> bool:
         if self._read.isdisjoint(orig_expr.free_symbols):
