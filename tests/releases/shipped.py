@@ -1,23 +1,25 @@
-"""Released kernels, declared for `verify`. Each is given the fixture that imports its module."""
+"""Released kernels, declared for `verify`. Each function downloads its release."""
 
-import sys
 from contextlib import nullcontext
-from types import SimpleNamespace
+from importlib import import_module
 
-import torch
 import triton
 import triton.language as tl
 
 import ropespec
 from ropespec.conformance.targets import kernel_of
 
-VLLM, SGLANG = ("vllm", "0.36.*"), ("sglang", "1.0.1")
 SHIPPED = {}
 
 
 def shipped(declare):
     SHIPPED[declare.__name__] = declare
     return declare
+
+
+def isolated(release, module, *also, given=None):
+    folder = getattr(import_module("survey.releases"), release).unpacked()
+    return ropespec.import_isolated(module, folder, also=also, given=given)
 
 
 def unchanged(function, **_):
@@ -31,13 +33,13 @@ def rows_of_heads(*tensors):
     return [x.view(x.shape[0], -1) for x in tensors]
 
 
-def vllm_mrope_of(imported, axes, pairing):
-    members = {
-        "vllm.triton_utils": {"tl": tl, "triton": triton},
-        "vllm.platforms": {"current_platform": SimpleNamespace(is_rocm=lambda: False)},
-        "vllm.model_executor.layers.rotary_embedding.base": {"RotaryEmbeddingBase": object},
+def vllm_mrope_of(axes, pairing):
+    given = {
+        "vllm.triton_utils.triton": triton,
+        "vllm.triton_utils.tl": tl,
+        "vllm.platforms.current_platform.is_rocm()": False,
     }
-    module = imported(*VLLM, "vllm.model_executor.layers.rotary_embedding.mrope", members)
+    module = isolated("VLLM", "vllm.model_executor.layers.rotary_embedding.mrope", given=given)
 
     @ropespec.kernel(
         layout="thd", axes=axes, pairing=pairing, partial=True, inplace=True, empty=False
@@ -54,55 +56,53 @@ def vllm_mrope_of(imported, axes, pairing):
 
 
 @shipped
-def vllm_mrope(imported):
-    return vllm_mrope_of(imported, "mrope", "half")
+def vllm_mrope():
+    return vllm_mrope_of("mrope", "half")
 
 
 @shipped
-def vllm_mrope_interleaved(imported):
-    return vllm_mrope_of(imported, "mrope-interleaved", "interleaved")
+def vllm_mrope_interleaved():
+    return vllm_mrope_of("mrope-interleaved", "interleaved")
 
 
 @shipped
-def vllm_eager(imported):
-    def register_op(**_):
-        def register(function):
-            names = "override_tolerance", "register_fake", "register_input_generator"
-            return SimpleNamespace(function=function, **dict.fromkeys(names, lambda *_, **__: None))
+def vllm_eager():
+    def register(function):
+        for name in "override_tolerance", "register_fake", "register_input_generator":
+            setattr(function, name, unchanged)
+        return function
 
-        return register
-
-    members = {"vllm.ir.op": {"register_op": register_op}}
-    module = imported(*VLLM, "vllm.ir.ops.rotary_embedding", members)
-    return kernel_of(module.rotary_embedding.function, "vllm")
+    given = {"vllm.ir.op.register_op": lambda **_: register}
+    module = isolated("VLLM", "vllm.ir.ops.rotary_embedding", given=given)
+    return kernel_of(module.rotary_embedding, "vllm")
 
 
-def flash_attn_module(imported):
+def flash_attn_module():
     """As vLLM ships it, since flash-attn itself has no wheel."""
-    imported(*VLLM, "vllm.vllm_flash_attn.ops.triton.rotary")
-    return imported(*VLLM, "vllm.vllm_flash_attn.layers.rotary")
+    kernels = "vllm.vllm_flash_attn.ops.triton.rotary"
+    return isolated("VLLM", "vllm.vllm_flash_attn.layers.rotary", kernels)
 
 
 @shipped
-def flash_attn(imported):
-    return kernel_of(flash_attn_module(imported).apply_rotary_emb, "flash-attn")
+def flash_attn():
+    return kernel_of(flash_attn_module().apply_rotary_emb, "flash-attn")
 
 
 @shipped
-def flash_attn_varlen(imported):
-    return kernel_of(flash_attn_module(imported).apply_rotary_emb, "flash-attn-varlen-interleaved")
+def flash_attn_varlen():
+    return kernel_of(flash_attn_module().apply_rotary_emb, "flash-attn-varlen-interleaved")
 
 
 @shipped
-def flash_attn_eager(imported):
-    rotate = flash_attn_module(imported).apply_rotary_emb_torch
+def flash_attn_eager():
+    rotate = flash_attn_module().apply_rotary_emb_torch
     declare = ropespec.kernel(layout="bshd", partial=True, backward=True)
     return declare(lambda x, cos, sin: rotate(x, cos, sin))
 
 
 @shipped
-def sglang_mrope(imported):
-    module = imported(*SGLANG, "sglang.kernels.ops.attention.rotary_triton")
+def sglang_mrope():
+    module = isolated("SGLANG", "sglang.kernels.ops.attention.rotary_triton")
 
     @ropespec.kernel(layout="thd", axes="mrope", inplace=True, empty=False)
     def kernel(q, k, positions, cos_sin, rope):
@@ -114,9 +114,9 @@ def sglang_mrope(imported):
 
 
 @shipped
-def sglang_diffusion(imported):
-    members = {"sglang.kernels.ops.diffusion.common.platform": {"select_impl": unchanged}}
-    module = imported(*SGLANG, "sglang.kernels.ops.diffusion.rope.rotary_triton", members)
+def sglang_diffusion():
+    given = {"sglang.kernels.ops.diffusion.common.platform.select_impl": unchanged}
+    module = isolated("SGLANG", "sglang.kernels.ops.diffusion.rope.rotary_triton", given=given)
 
     @ropespec.kernel(layout="bshd", pairing="interleaved", shared_table=True, contiguous=True)
     def kernel(x, cos, sin):
@@ -126,20 +126,15 @@ def sglang_diffusion(imported):
 
 
 @shipped
-def lmdeploy(imported):
-    module = imported("lmdeploy", "0.18.0", "lmdeploy.pytorch.kernels.cuda.apply_rotary_pos_emb")
+def lmdeploy():
+    module = isolated("LMDEPLOY", "lmdeploy.pytorch.kernels.cuda.apply_rotary_pos_emb")
     declare = ropespec.kernel(layout="thd", table="tiled", empty=False)
     return declare(lambda q, k, cos, sin: module.apply_rotary_pos_emb(q, k, cos, sin))
 
 
-def flag_gems_of(imported, inplace):
-    release, members = (
-        ("flag-gems", "5.0.2"),
-        {"flag_gems.runtime": {"torch_device_fn": torch.cuda}},
-    )
-    imported(*release, "flag_gems.utils.triton_lang_extension", members)
-    sys.modules["flag_gems.utils"].libentry = lambda: unchanged  # its cache of launchers
-    module = imported(*release, "flag_gems.fused.rotary_embedding")
+def flag_gems_of(inplace):
+    extension = "flag_gems.utils.triton_lang_extension"
+    module = isolated("FLAGGEMS", "flag_gems.fused.rotary_embedding", extension)
 
     @ropespec.kernel(layout="thd", inplace=inplace, empty=False)
     def kernel(q, k, cos, sin, positions):
@@ -149,26 +144,23 @@ def flag_gems_of(imported, inplace):
 
 
 @shipped
-def flag_gems(imported):
-    return flag_gems_of(imported, inplace=False)
+def flag_gems():
+    return flag_gems_of(inplace=False)
 
 
 @shipped
-def flag_gems_in_place(imported):
-    return flag_gems_of(imported, inplace=True)
+def flag_gems_in_place():
+    return flag_gems_of(inplace=True)
 
 
 @shipped
-def fla(imported):
-    members = {
-        "fla.backends": {"dispatch": unchanged},
-        "fla.utils": {
-            "IS_AMD": False,
-            "autotune_cache_kwargs": {},
-            "get_multiprocessor_count": lambda _: 132,
-        },
+def fla():
+    given = {
+        "fla.utils.IS_AMD": False,
+        "fla.utils.autotune_cache_kwargs": {},
+        "fla.utils.get_multiprocessor_count()": 132,
     }
-    module = imported("fla-core", "0.6.2", "fla.modules.rotary.ops", members)
+    module = isolated("FLA", "fla.modules.rotary.ops", given=given)
 
     @ropespec.kernel(layout="bshd", partial=True, contiguous=True, empty=False)
     def kernel(x, cos, sin, offsets):
@@ -177,21 +169,16 @@ def fla(imported):
     return kernel
 
 
-def unsloth_module(imported):
-    utilities = {
-        "next_power_of_2": triton.next_power_of_2,
-        "torch_gpu_device": lambda _: nullcontext(),
+def unsloth_module():
+    indexing = isolated("UNSLOTH", "unsloth.kernels.indexing")
+    given = {
+        "unsloth.device_type.DEVICE_COUNT": 1,
+        "unsloth.kernels.utils.long_indexing": indexing.long_indexing,
+        "unsloth.kernels.utils.next_power_of_2": triton.next_power_of_2,
+        "unsloth.kernels.utils.torch_gpu_device": lambda _: nullcontext(),
+        "unsloth.kernels.rms_layernorm._TRACEABLE": False,
     }
-    members = {
-        "unsloth.device_type": {"DEVICE_COUNT": 1},
-        "unsloth.kernels.utils": utilities,
-        "unsloth.kernels.rms_layernorm": {"_TRACEABLE": False, "_eager_kernel": unchanged},
-    }
-    release = "unsloth", "2026.10.9"
-    utilities["long_indexing"] = imported(
-        *release, "unsloth.kernels.indexing", members
-    ).long_indexing
-    return imported(*release, "unsloth.kernels.rope_embedding")
+    return isolated("UNSLOTH", "unsloth.kernels.rope_embedding", given=given)
 
 
 def unsloth_of(rotate, **claims):
@@ -205,17 +192,17 @@ def unsloth_of(rotate, **claims):
 
 
 @shipped
-def unsloth(imported):
-    rotate = unsloth_module(imported).Fast_RoPE_Embedding_QK.apply
+def unsloth():
+    rotate = unsloth_module().Fast_RoPE_Embedding_QK.apply
     return unsloth_of(rotate, layout="bhsd", backward=True, device="cuda")
 
 
 @shipped
-def unsloth_eager(imported):
-    return unsloth_of(unsloth_module(imported).inplace_rope_embedding, layout="bshd")
+def unsloth_eager():
+    return unsloth_of(unsloth_module().inplace_rope_embedding, layout="bshd")
 
 
 @shipped
-def torchtune(imported):
-    module = imported("torchtune", "0.6.1", "torchtune.modules.position_embeddings")
+def torchtune():
+    module = isolated("TORCHTUNE", "torchtune.modules.position_embeddings")
     return kernel_of(module.RotaryPositionalEmbeddings, "torchtune")

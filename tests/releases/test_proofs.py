@@ -18,14 +18,14 @@ DECIDED = {
 
 
 @pytest.mark.parametrize("name", DECIDED)
-def test_a_released_kernel_is_decided(imported, name):
-    proof = proof_of(SHIPPED[name](imported))
+def test_a_released_kernel_is_decided(name):
+    proof = proof_of(SHIPPED[name]())
     refuted = tuple(each.name for each in proof.obligations if each.verdict == "refuted")
     assert refuted == DECIDED[name], reasons(proof)
     assert refuted or (proof.verdict == "proved" and proof.limits), reasons(proof)
 
 
-def test_a_cache_that_a_constructor_made_is_not_understood(imported):
-    proof = proof_of(SHIPPED["torchtune"](imported))
+def test_a_cache_that_a_constructor_made_is_not_understood():
+    proof = proof_of(SHIPPED["torchtune"]())
     assert proof.verdict == "unknown"
     assert "something other than the whole cache" in reasons(proof)
