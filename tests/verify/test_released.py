@@ -7,6 +7,7 @@ from verify.verifying import SMALL, outcome, reasons, slow
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.targets import load_kernels
 from ropespec.proofs.kernels.prove import prove_kernel
+from ropespec.verification.cuda.emulation import Emulation
 from ropespec.verification.invocations import invocations_for
 from ropespec.verification.prover import Prover
 from ropespec.verification.replay import ReplayHarness
@@ -39,16 +40,24 @@ def liger(tmp_path):
 @pytest.mark.parametrize(
     ("model", "function"),
     [
-        ("llama", "apply_rotary_pos_emb"),
+        slow("llama", "apply_rotary_pos_emb"),
         slow("gptj", "apply_rotary_pos_emb"),
         slow("cohere", "apply_rotary_pos_emb"),
-        ("llama4", "apply_rotary_emb"),
+        slow("llama4", "apply_rotary_emb"),
     ],
 )
 def test_transformers_is_proved(model, function):
     proof = proof_of(in_transformers(model, function), f"hf-{model}")
     assert proof.verdict == "proved", reasons(proof)
+    assert proof.limits == {"tokens": 2**22}, proof.evidence.only_at_shapes
     assert any(file.endswith(f"modeling_{model}.py") for file in proof.sources)
+
+
+@pytest.mark.parametrize("model", [SMALL, slow(None)])
+def test_the_eager_example_is_proved_for_all_sizes(model):
+    proof = proof_of(f"{EXAMPLE.with_name('eager_rope.py')}:rope", model=model)
+    assert proof.verdict == "proved", reasons(proof)
+    assert proof.limits == {"tokens": 2**22}, proof.evidence.only_at_shapes
 
 
 @pytest.mark.slow
@@ -92,7 +101,8 @@ def test_the_last_head_s_offset_wraps_in_liger_s_strided_kernel(liger):
     (kernel,) = load_kernels(liger("LigerStridedRopeFunction"), "liger-strided")
     at_shapes, for_all_sizes = invocations_for(Served.as_declared(kernel), None)
     head_major = next(each for each in for_all_sizes if each.strides == "head-major")
-    proof = prove_kernel(ReplayHarness(kernel), at_shapes, [head_major], {"tokens": 2**22})
+    harness = ReplayHarness(kernel)
+    proof = prove_kernel(harness, at_shapes, [head_major], {"tokens": 2**22}, Emulation(harness))
     (found,) = outcome(proof, "overflow").counterexamples
     heads, width = head_major.sizes.heads, head_major.rope.head_dim
     longest = (2**31 - 1) // ((heads - 1) * width)

@@ -22,7 +22,7 @@ from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.spec.call.invocation import Invocation
 
 # Integers wrap as they do on a card, and an element that is left unwritten has the wrong value.
-NOT_APPLICABLE = ("overflow", "covered")
+NOT_APPLICABLE = ("hints", "overflow", "covered")
 _OF_LAUNCHES = {"grid", "bounds", "disjoint"}
 # What it takes to pass arguments to a library, and what torch looks up for an operation in C++.
 _PLUMBING = (
