@@ -249,7 +249,10 @@ class Integers:
 
     def extreme(self, greatest: bool, one: Poly, other: Poly, given: Given) -> Poly:
         first = at_least(one, other) if greatest else at_least(other, one)
-        return one if self.shows(given, first) else self.choose(first, one, other)
+        if self.shows(given, first):
+            return one
+        second = at_least(other, one) if greatest else at_least(one, other)
+        return other if self.shows(given, second) else self.choose(first, one, other)
 
     def settled(self, condition: Formula) -> Formula:
         """A condition on the sizes alone often has one answer throughout their range."""

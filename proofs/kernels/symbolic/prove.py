@@ -198,7 +198,7 @@ class _Run:
         wrong = wrong or wrong_results(invocation, tensors, call.results)
         outputs = [] if wrong else [*call.results, *call.gradients.values()]
         views = [None if tensor is None else recorder.view(tensor) for tensor in outputs]
-        integers.facts += self._guards(integers)
+        recorder.assume_guards()
         # Facts that nothing meets would prove anything.
         pinned = [equal(integers.sizes[name], hint) for name, hint in self._hints.items()]
         of_sizes = self._calls.integers(integers.sizes, least=2)

@@ -79,6 +79,13 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
         groups: list[Any] = [self.readings.guards, *self.readings.deferred_runtime_asserts.values()]
         return [each.expr for group in groups for each in group]
 
+    def assume_guards(self) -> None:
+        """The run speaks only for the sizes that meet them."""
+        for guard in self.guards:
+            fact = self.integers.condition(guard, self.readings.terms)
+            if fact not in self.integers.facts:
+                self.integers.facts.append(fact)
+
     @contextmanager
     def recording(self) -> Iterator[None]:
         with self._fake, self:
@@ -86,6 +93,8 @@ class Recorder(Dispatch):  # type: ignore[no-untyped-call]
 
     def size(self, value: Any) -> Poly:
         if isinstance(value, torch.SymInt):
+            if not value.node.expr.is_polynomial():  # the branches so far may settle a maximum
+                self.assume_guards()
             return self.integers.integer(value.node.expr, self.readings.terms)
         if not isinstance(value, int):
             raise NotUnderstood(f"a {type(value).__name__} in place of an integer")
