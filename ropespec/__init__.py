@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ropespec.conformance.kernel import kernel as kernel
     from ropespec.conformance.report import Report as Report
     from ropespec.conformance.runner.reproduce import reproduce as reproduce
+    from ropespec.oracle.diff.compare import diff as diff
     from ropespec.pytest_suite import suite as suite
     from ropespec.spec.axes import AlternatingAxes as AlternatingAxes
     from ropespec.spec.axes import Axial as Axial
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from ropespec.spec.scalings.ntk import Ntk as Ntk
     from ropespec.spec.scalings.proportional import Proportional as Proportional
     from ropespec.spec.scalings.yarn import Yarn as Yarn
+    from ropespec.spec.woven_axes import WovenAxes as WovenAxes
     from ropespec.spec.xpos import XPos as XPos
 
 _HOMES = {
@@ -46,6 +48,7 @@ _HOMES = {
     "assert_conforms": "conformance.direct",
     "Rope": "spec.rope",
     "read_model": "spec.config",
+    "diff": "oracle.diff.compare",
     "Linear": "spec.scalings.linear",
     "Ntk": "spec.scalings.ntk",
     "Dynamic": "spec.scalings.ntk",
@@ -56,6 +59,7 @@ _HOMES = {
     "MRope": "spec.axes",
     "Axial": "spec.axes",
     "AlternatingAxes": "spec.axes",
+    "WovenAxes": "spec.woven_axes",
     "XPos": "spec.xpos",
 }
 
