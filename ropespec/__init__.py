@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ropespec.conformance.kernel import kernel as kernel
     from ropespec.conformance.report import Report as Report
     from ropespec.conformance.runner.reproduce import reproduce as reproduce
+    from ropespec.isolation import import_isolated as import_isolated
     from ropespec.oracle.diff.compare import diff as diff
     from ropespec.pytest_suite import suite as suite
     from ropespec.spec.axes import AlternatingAxes as AlternatingAxes
@@ -42,6 +43,7 @@ _HOMES = {
     "check": "checking",
     "reproduce": "conformance.runner.reproduce",
     "suite": "pytest_suite",
+    "import_isolated": "isolation",
     "Report": "conformance.report",
     "table": "conformance.direct",
     "rotate": "conformance.direct",

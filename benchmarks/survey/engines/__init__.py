@@ -1,0 +1,1 @@
+"""Adapters: each declares some kernels of one release, and calls them as that engine does."""

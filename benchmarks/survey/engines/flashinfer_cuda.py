@@ -1,0 +1,17 @@
+"""FlashInfer's rope.py over its own rope.cu, which is built without e5m2."""
+
+import torch
+
+import ropespec
+from survey.engines.tvm_ffi import Library
+from survey.releases import FLASHINFER
+
+data = FLASHINFER.unpacked() / "flashinfer/data"
+library = Library(
+    [data / "csrc/rope.cu", data / "csrc/flashinfer_rope_binding.cu"],
+    [
+        *(f"-I{data}/{each}" for each in ("include", "cccl/libcudacxx/include", "cccl/cub")),
+        *("-use_fast_math", "--expt-relaxed-constexpr", "-std=c++17"),
+        *(f"-DFLASHINFER_ENABLE_{each}" for each in ("F16", "BF16", "FP8_E4M3")),
+    ],
+)
