@@ -10,7 +10,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from ropespec.conformance.kernel import Kernel, command_for, declaration_of
-from ropespec.conformance.presets import serving, training, transformers
+from ropespec.conformance.presets import fused, serving, training, transformers
 from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError, one_of
 
@@ -21,6 +21,7 @@ PRESETS: dict[str, Callable[[Any], Function]] = {
     **transformers.PRESETS,
     **training.PRESETS,
     **serving.PRESETS,
+    **fused.PRESETS,
 }
 
 

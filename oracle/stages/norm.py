@@ -50,7 +50,7 @@ class NormRules(StageRules[Norm]):
         for probe in super().probes(plain, limits, gradients):
             of_eps = _EPS.name in dict(probe.choices)  # which shows only in small data
             yield replace(probe, choices=(*probe.choices, *[(_RMS.name, "near-eps")] * of_eps))
-        if gradients and self.stage.weights:
+        if gradients and self.stage.weights and not self.stage.frozen_weights:
             sent = Conditions(gradient=Strides.CONTIGUOUS)
             plain = replace(plain, conditions=sent, one_dtype=True)
             purpose = "a weight's gradient that leaves out rows past the first block"

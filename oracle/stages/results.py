@@ -104,7 +104,7 @@ def trained_weights(case: Case, inputs: Inputs) -> dict[str, str]:
     )
     return {
         name: data
-        for name, data in (norm.weights.items() if norm else ())
+        for name, data in (norm.weights.items() if norm and not norm.frozen_weights else ())
         if name not in case.probe.conditions.frozen and inputs.data[data].size <= most
     }
 

@@ -1,6 +1,6 @@
 """FlashInfer's rope.py over its own rope.cu, which is built without e5m2."""
 
-import torch
+from enum import Enum
 
 import ropespec
 from survey.engines.tvm_ffi import Library
@@ -15,3 +15,8 @@ library = Library(
         *(f"-DFLASHINFER_ENABLE_{each}" for each in ("F16", "BF16", "FP8_E4M3")),
     ],
 )
+given = {
+    "flashinfer.jit.rope.gen_rope_module().build_and_load()": library,
+    "flashinfer.utils.TensorLayout": Enum("TensorLayout", {"NHD": 0}),
+}
+rope = ropespec.import_isolated("flashinfer.rope", FLASHINFER.unpacked(), given=given)

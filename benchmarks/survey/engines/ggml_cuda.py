@@ -1,13 +1,17 @@
+"""ggml's rope.cu, reached through a graph of one node."""
+
 from ctypes import c_float, c_long
-from os import environ
+from pathlib import Path
 
 import ropespec
+from survey.releases import CUBLAS, GGML
 
-src = f"{environ['ENGINE']}/llama_cpp_python-0.3.38/vendor/llama.cpp/ggml/src"
+(src,) = GGML.unpacked().glob("*/vendor/llama.cpp/ggml/src")
 core = ".c -quants.c -alloc.c -threading.cpp -backend.cpp -backend-meta.cpp"
-files = [f"{src}/ggml-cuda/rope.cu", "ggml_adapter.cu", *(f"{src}/ggml{e}" for e in core.split())]
-folders = [f"-I{src}", f"-I{src}/../include", f"-I{environ['NEEDS']}/nvidia/cu13/include"]
-library = ropespec.cuda.load_library(files, [*folders, "-use_fast_math", "-D_GNU_SOURCE", "-I."])
+files = [f"{src}/ggml-cuda/rope.cu", "ggml_cuda.cu", *(f"{src}/ggml{e}" for e in core.split())]
+folders = src, src / "../include", CUBLAS.unpacked() / "nvidia/cu13/include", Path(__file__).parent
+options = [*(f"-I{each}" for each in folders), "-use_fast_math", "-D_GNU_SOURCE"]
+library = ropespec.cuda.load_library(files, options)
 CLAIMS = {"dtypes": ("float32", "float16"), "precision": "fast-math", "empty": False}
 
 

@@ -9,7 +9,7 @@ from ropespec.spec.call.stages.base import Declaration, Extents, Stage
 from ropespec.spec.call.strides import Operand, Strides, dense
 from ropespec.spec.precision import FLOAT32, dtype_name
 from ropespec.spec.qk_norm import QkNorm
-from ropespec.spec.validation import listed, number, one_of, settle
+from ropespec.spec.validation import flag, listed, number, one_of, settle
 
 _DATA_OF = {name: data for each in (WEIGHT_OF, BIAS_OF) for data, name in each.items()}
 
@@ -21,6 +21,7 @@ class Norm(Stage):
     norm_eps: float | None = None  # for a kernel that has its own, or serves only one
     norm_of: tuple[str, ...] | None = None  # the data that is normalised, unless all has weights
     weight_dtype: str | None = None
+    frozen_weights: bool = False  # its backward pass is for the data alone, as under LoRA
 
     name = "norm"
     parameters = (*_DATA_OF, "eps")
@@ -28,6 +29,7 @@ class Norm(Stage):
 
     def __post_init__(self) -> None:
         QkNorm(self.norm, self.norm_order)
+        flag("frozen_weights", self.frozen_weights)
         if self.norm_eps is not None:
             settle(self, norm_eps=number("norm_eps", self.norm_eps, high=1))
         if self.norm_of is not None:
@@ -75,6 +77,8 @@ class Norm(Stage):
             yield 'norm="rms-offset" multiplies by 1 + w, so the kernel must take a weight'
         if not self.weights and self.weight_dtype:
             yield "weight_dtype is for a kernel that takes a weight"
+        if not self.weights and self.frozen_weights:
+            yield "frozen_weights is for a kernel that takes a weight"
         if self.weight_dtype not in (None, FLOAT32.name):
             yield f"weights are in the data's dtype or in float32, and not in {self.weight_dtype}"
 
@@ -85,6 +89,7 @@ class Norm(Stage):
             parts += [word + data] if data else []
         parts += ["of" + "".join(self.norm_of)] if self.norm_of else []
         parts += [self.weight_dtype] if self.weight_dtype else []
+        parts += ["frozen"] * self.frozen_weights
         parts += [f"eps{self.norm_eps:g}"] if self.norm_eps else []
         yield ".".join(parts)
 

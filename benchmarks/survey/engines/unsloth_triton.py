@@ -1,0 +1,33 @@
+"""Unsloth's Triton kernels, forward and backward."""
+
+from types import SimpleNamespace
+
+import torch
+import triton
+
+import ropespec
+from survey.releases import UNSLOTH
+
+also = [f"unsloth.kernels.{name}" for name in ("rope_embedding", "indexing")]
+given = {
+    "unsloth.device_type.DEVICE_COUNT": 1,
+    "unsloth.kernels.utils.DEVICE_TYPE": "cuda",
+    "unsloth.kernels.utils.next_power_of_2": triton.next_power_of_2,
+    # These choose how to launch under torch.compile, and a faster way to launch outside it.
+    "unsloth.kernels.rms_layernorm._TRACEABLE": False,
+    "unsloth.kernels.rms_layernorm._eager_kernel": lambda kernel: kernel,
+}
+indexing = ropespec.import_isolated("unsloth.kernels.indexing", UNSLOTH.unpacked(), also=also)
+given["unsloth.kernels.utils.long_indexing"] = indexing.long_indexing
+fused = ropespec.import_isolated("unsloth.kernels.qk_norm_rope", given=given)
+
+
+@ropespec.kernel(table="tiled", inplace=True, backward=True)
+def fast_rope_embedding(q, k, cos, sin, positions):
+    return fused.fast_rope_embedding(q, k, cos, sin, positions)
+
+
+@ropespec.kernel(layout="bshd", table="tiled", backward=True, frozen_weights=True, head_dims=(16, 64, 128, 256))
+def fast_qk_norm_rope(q, k, q_weight, k_weight, eps, cos, sin, positions):
+    norms = (SimpleNamespace(weight=weight, eps=eps) for weight in (q_weight, k_weight))
+    return [x.transpose(1, 2) for x in fused.fast_qk_norm_rope(*norms, q, k, cos, sin, positions)]
