@@ -60,6 +60,7 @@ docs: $(READY)
 survey: $(READY)
 	$(BIN)/python benchmarks/fault_table.py
 	$(BIN)/python benchmarks/survey_transformers.py
+	$(BIN)/python benchmarks/survey_engines.py
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py

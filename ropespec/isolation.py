@@ -122,8 +122,9 @@ class _Placeholder:
         return (type("Missing", (), {"__init__": self.__needed}),)
 
     def __eq__(self, other: object) -> bool:
-        # `typing` compares the members of a union.
-        return self is other if isinstance(other, type | _Placeholder) else self.__needed()
+        # `typing` compares what is written in an annotation with other types.
+        is_type = isinstance(other, type | _Placeholder) or type(other).__module__ == "typing"
+        return self is other if is_type else self.__needed()
 
     def __needed(self, *_: object, **__: object) -> NoReturn:
         raise Unavailable(

@@ -1,1 +1,1 @@
-"""The survey of transformers' rotary code. survey_transformers.py runs it."""
+"""Surveys of released code. survey_transformers.py and survey_engines.py run them."""

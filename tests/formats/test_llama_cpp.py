@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from downloads import Release
+from survey.downloads import Release
 from huggingface_hub import snapshot_download
 from shell import run
 

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from downloads import Release
+from survey.downloads import Release
 from huggingface_hub import snapshot_download
 from shell import run
 

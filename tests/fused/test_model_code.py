@@ -41,3 +41,12 @@ def wide_layer_norm(x, cos, sin, weight, bias, eps):
 def test_it_passes(kernel):
     report = ropespec.check(kernel)
     assert report, report
+
+
+@pytest.mark.parametrize(("frozen", "verdict"), [(True, "pass"), (False, "fail")])
+def test_a_backward_pass_for_the_data_alone(frozen, verdict):
+    @ropespec.kernel(table="tiled", backward=True, frozen_weights=frozen, dtypes=("float32",))
+    def as_under_lora(x, cos, sin, weight, eps):
+        return as_qwen(x, cos, sin, weight.detach(), eps)
+
+    assert ropespec.check(as_under_lora, select="d128/gradient-transposed").verdict == verdict

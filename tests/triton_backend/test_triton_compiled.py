@@ -104,3 +104,27 @@ def test_a_compiled_pass_that_cannot_be_made_is_listed_as_not_tested(monkeypatch
     monkeypatch.setattr("ropespec.conformance.backends.triton.compiled._builds", {})
     report = check("plain", "prefill")
     assert report and any("what Triton compiles" in gap for gap in report.not_tested)
+
+
+@triton.jit
+def q_or_k(Q, K, C, S, q_heads, k_heads, PAIRS: tl.constexpr):
+    t, h, pair = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.arange(0, PAIRS)
+    is_q = h < q_heads
+    head = tl.where(is_q, t * q_heads + h, t * k_heads + h - q_heads)
+    row = tl.where(is_q, Q, K) + head * 2 * PAIRS
+    c, s = tl.load(C + t * PAIRS + pair), tl.load(S + t * PAIRS + pair)
+    u, v = tl.load(row + pair), tl.load(row + PAIRS + pair)
+    tl.store(row + pair, u * c - v * s)
+    tl.store(row + PAIRS + pair, v * c + u * s)
+
+
+def test_a_choice_between_two_pointers():
+    """It compiles to a choice between the 32-bit addresses of two parameters."""
+
+    @ropespec.kernel(inplace=True, contiguous=True, **F32)
+    def rope(q, k, cos, sin):
+        heads = q.shape[1], k.shape[1]
+        q_or_k[len(q), sum(heads)](q, k, cos, sin, *heads, cos.shape[-1])
+
+    report = ropespec.check(rope, select="d128/prefill")
+    assert report and "compiled" not in " ".join(report.not_tested), report

@@ -8,11 +8,19 @@ import triton
 import ropespec
 from survey.releases import UNSLOTH
 
+
+def unfused(norm, x, **options):
+    """Where the wrapper falls back to. On the CPU, this error has the call made as on a GPU."""
+    assert x.device.type == "cuda", "the fused kernel needs CUDA"
+    raise ropespec.Unsupported("it leaves this call to its unfused kernels")
+
+
 also = [f"unsloth.kernels.{name}" for name in ("rope_embedding", "indexing")]
 given = {
     "unsloth.device_type.DEVICE_COUNT": 1,
     "unsloth.kernels.utils.DEVICE_TYPE": "cuda",
     "unsloth.kernels.utils.next_power_of_2": triton.next_power_of_2,
+    "unsloth.kernels.rms_layernorm.fast_rms_layernorm": unfused,
     # These choose how to launch under torch.compile, and a faster way to launch outside it.
     "unsloth.kernels.rms_layernorm._TRACEABLE": False,
     "unsloth.kernels.rms_layernorm._eager_kernel": lambda kernel: kernel,

@@ -81,7 +81,13 @@ class LaunchMemory:
         # Is told of each access that may race, and says whether to record it.
         self.is_kept: Callable[[Area, MemoryAccess], bool] = lambda area, access: True
 
-    def address_of(self, variable: Variable) -> int:
+    def address_of(self, variable: Variable, bits: int) -> int:
+        """In 32 bits, any state space has windows like those of shared memory."""
+        address: Any = self._address_of(variable)
+        is_narrowed = bits == 32 and variable.space != "shared"
+        return converted(address, GENERIC, SHARED) if is_narrowed else address
+
+    def _address_of(self, variable: Variable) -> int:
         if variable.space in ("global", "const"):
             self.follows_pointers = True
             return self._moved(self._module.variable(variable.name).ctypes.data)

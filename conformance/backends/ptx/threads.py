@@ -114,7 +114,7 @@ def reader(operand: Operand, type: DataType) -> Reader:
         constant = _constant(operand.value, type)
         return lambda threads: constant
     if isinstance(operand, Variable):
-        return lambda threads: _constant(threads.memory.address_of(operand), type)
+        return lambda threads: _constant(threads.memory.address_of(operand, type.bits), type)
     if not isinstance(operand, Register):
         raise UnknownForm
     name, unwritten = operand.name, np.zeros((1, 1), unsigned(operand.bits))

@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 import shell
-from downloads import Release, edited
+from edits import edited
+from survey.downloads import Release
 
 pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.usefixtures("emulation")]
 
