@@ -1,0 +1,37 @@
+"""The survey's page, and the scripts that confirm its faults. `make survey` runs the kernels."""
+
+import pytest
+from shell import ROOT, run
+from survey import releases
+from survey.engines.faults import FAULTS
+from survey.engines.kernels import KERNELS
+from survey.engines.results import Result, page, read_results
+
+REPRODUCERS = sorted((ROOT / "benchmarks/survey/engines/reproducers").glob("*.py"))
+
+
+def test_the_page_is_written_from_the_stored_results():
+    assert (ROOT / "docs/survey.md").read_text("utf-8") == page(read_results())
+
+
+def test_every_kernel_has_a_result_and_every_failure_a_fault():
+    results = read_results()
+    assert list(results) == [kernel.id for kernel in KERNELS]
+    assert all(result.is_explained for result in results.values())
+    assert {id for each in results.values() for id in each.faults} == {f.id for f in FAULTS}
+
+
+def test_a_new_failure_is_not_explained():
+    finding = {"case": "apply/default/d128/prefill/thd-half/float16", "status": "fail"}
+    report = {"kernels": [{"verdict": "fail", "stages": [], "findings": [finding]}]}
+    assert not any(Result.of(kernel, report).is_explained for kernel in KERNELS)
+
+
+@pytest.mark.slow
+@pytest.mark.network
+@pytest.mark.parametrize("script", REPRODUCERS, ids=lambda path: path.stem)
+def test_a_reproducer_shows_its_fault_without_ropespec(script):
+    assert "ropespec" not in script.read_text()
+    release = getattr(releases, script.stem.partition("_")[0].upper())
+    done = run("python", script, release.unpacked())  # each asserts its own fault
+    assert done.returncode == 0, done.stderr
