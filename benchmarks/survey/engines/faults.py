@@ -55,7 +55,7 @@ FAULTS = (
         Impact.HUGE,
         {"sglang_cuda.fused_qk_norm_rope": "memory.overflow"},
         "Offsets wrap once `qkv` has over 2^31 elements. With 64 + 4 + 4 heads of 128, that is "
-        "233,017 tokens in one call, which a chunked prefill never sends.",
+        "233,017 tokens in one call, far more than a usual chunk of prefill.",
         "`fused_qknorm_rope.cuh`, lines 117 to 121: `tokenIdx * num_heads * head_dim` is an `int`.",
     ),
     Fault(
