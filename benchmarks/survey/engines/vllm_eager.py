@@ -5,17 +5,16 @@ from types import SimpleNamespace
 
 import ropespec
 from survey.engines.modules import Operator, declared, scaling_of
-from survey.engines.vllm_triton import GIVEN
 from survey.releases import VLLM
 
 served = SimpleNamespace()
-given = GIVEN | {
+given = {
+    "vllm.platforms.current_platform.is_rocm()": False,
     "vllm.model_executor.custom_op.CustomOp": Operator,
     "vllm.model_executor.custom_op.PluggableLayer": Operator,
     "vllm._aiter_ops.rocm_aiter_ops.is_triton_rotary_embed_enabled()": False,
     "vllm.config.get_current_vllm_config().model_config": served,
 }
-eager = ropespec.import_isolated("vllm.ir.ops.rotary_embedding", VLLM.unpacked(), given=given)
 rotary = ropespec.import_isolated(
     "vllm.model_executor.layers.rotary_embedding", VLLM.unpacked(), given=given
 )

@@ -10,17 +10,15 @@ from survey.releases import VLLM
 GIVEN = {
     "vllm.triton_utils.triton": triton,
     "vllm.triton_utils.tl": tl,
-    "vllm.platforms.current_platform.is_rocm()": False,
 }
 
 
-def isolated(module, *also):
-    return ropespec.import_isolated(f"vllm.{module}", VLLM.unpacked(), also=also, given=GIVEN)
+def isolated(module):
+    return ropespec.import_isolated(f"vllm.{module}", VLLM.unpacked(), given=GIVEN)
 
 
 gate = isolated("model_executor.layers.fused_qk_norm_rope")
 flint = isolated("models.flint.ops.qk_norm_rope")
-flash_attn = isolated("vllm_flash_attn.layers.rotary", "vllm.vllm_flash_attn.ops.triton.rotary")
 
 
 @ropespec.kernel(layout="thd", dtypes=("float16", "bfloat16"), norm="rms-offset", partial=True)
