@@ -9,6 +9,7 @@ from survey.releases import SGLANG
 devices = "cuda", "hip", "mlu", "mps", "musa", "npu", "xpu"
 given = {f"sglang.srt.utils.is_{device}()": False for device in devices} | {
     "sglang.srt.utils.get_device()": "cpu",
+    "sglang.srt.utils.get_compiler_backend()": "eager",
     "sglang.srt.utils.aiter.use_aiter()": False,
     "sglang.kernels.fused_op.BaseFusedOp": Operator,
     "sglang.srt.runtime_context.publish_role()": None,
