@@ -8,6 +8,9 @@ from survey.releases import SGLANG
 
 devices = "cuda", "hip", "mlu", "mps", "musa", "npu", "xpu"
 given = {f"sglang.srt.utils.is_{device}()": False for device in devices} | {
+    "sglang.srt.utils.is_cpu()": True,
+    "sglang.srt.utils.cpu_has_amx_support()": False,
+    "sglang.srt.environ.envs.SGLANG_ROPE_CACHE_FP32.get()": True,
     "sglang.srt.utils.get_device()": "cpu",
     "sglang.srt.utils.get_compiler_backend()": "eager",
     "sglang.srt.utils.aiter.use_aiter()": False,

@@ -10,6 +10,8 @@ from survey.releases import VLLM
 served = SimpleNamespace()
 given = {
     "vllm.platforms.current_platform.is_rocm()": False,
+    "vllm.platforms.current_platform.is_cpu()": True,
+    "vllm.platforms.current_platform.is_cuda()": False,
     "vllm.model_executor.custom_op.CustomOp": Operator,
     "vllm.model_executor.custom_op.PluggableLayer": Operator,
     "vllm._aiter_ops.rocm_aiter_ops.is_triton_rotary_embed_enabled()": False,
