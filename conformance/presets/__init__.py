@@ -10,7 +10,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from ropespec.conformance.kernel import Kernel, command_for, declaration_of
-from ropespec.conformance.presets import fused, serving, training, transformers
+from ropespec.conformance.presets import fused, ggml, mlx, serving, training, transformers
 from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError, one_of
 
@@ -22,6 +22,8 @@ PRESETS: dict[str, Callable[[Any], Function]] = {
     **training.PRESETS,
     **serving.PRESETS,
     **fused.PRESETS,
+    **mlx.PRESETS,
+    **ggml.PRESETS,
 }
 
 

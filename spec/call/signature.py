@@ -34,7 +34,7 @@ from ropespec.spec.channels import TABLE_FORMS
 from ropespec.spec.precision import FLOAT32, FORMATS, Format, dtype_name
 from ropespec.spec.rope import Rope
 from ropespec.spec.storage.layout import LAYOUTS
-from ropespec.spec.validation import InputError, flag, one_of, settle
+from ropespec.spec.validation import InputError, flag, one_of, settle, whole
 
 AnyStage = TypeVar("AnyStage", bound=Stage)
 
@@ -51,6 +51,7 @@ class Signature:
     shared_key: bool = False
     real_positions: bool = False
     inplace: bool = False
+    merge: int = 1  # the side of the squares of a grid whose tokens lie together
     stages: tuple[Stage, ...] = ()
 
     @classmethod
@@ -68,7 +69,8 @@ class Signature:
 
     def __post_init__(self) -> None:
         one_of("layout", self.layout, LAYOUTS)
-        one_of("table", self.table, TABLE_FORMS)
+        one_of("table", self.table, (*TABLE_FORMS, "full"))
+        settle(self, merge=whole("merge", self.merge, high=16))
         if self.table_dtype is not None:
             settle(self, table_dtype=dtype_name(self.table_dtype))
         for name in ("shared_table", "shared_key", "real_positions", "inplace"):
@@ -169,7 +171,12 @@ class Signature:
     @property
     def whole_cache(self) -> bool:
         """Whether the table has a row for every position, and the kernel looks its rows up."""
-        return self.scope.given_table and self.takes("positions", "offsets")
+        return self.scope.given_table and self.takes("positions", "offsets", "grid")
+
+    @property
+    def full_table(self) -> bool:
+        """Whether each channel has entries of its own, and not each pair."""
+        return self.table == "full"
 
     @property
     def consecutive(self) -> bool:
@@ -178,7 +185,9 @@ class Signature:
 
     @property
     def from_zero(self) -> bool:
-        return self.takes("cu_seqlens", *RANKS) and not self.takes("positions", "offsets", *TABLES)
+        """Whether no position of a sequence is past its length."""
+        told = self.takes("positions", "offsets", *TABLES)
+        return self.takes("grid") or (self.takes("cu_seqlens", *RANKS) and not told)
 
     @property
     def table_axes(self) -> str:
@@ -244,6 +253,16 @@ class Signature:
             yield f"a kernel that is handed no table must take one of {places}"
         if not scope.has_tokens:  # the other options then have nothing to bear on
             return
+        if takes("grid") and len(self.among(PLACES)) > 1:
+            yield f"grid says where every token is, so take no {self.among(PLACES)[0]} beside it"
+        if self.merge > 1 and not takes("grid"):
+            yield "merge is for a kernel that takes `grid`"
+        if self.full_table and not takes("cos"):
+            yield 'table="full" is for a kernel that is handed cos and sin'
+        if self.full_table and self.stages:
+            yield f'table="full" is not tested together with a {self.stages[0].name}'
+        if takes("grid") and takes(*RANKS):
+            yield "context parallelism cuts up sequences, and not grids"
         if takes("cu_seqlens") and not self.packed:
             yield 'cu_seqlens needs layout="thd"'
         if self.packed and takes("offsets") and not takes("cu_seqlens"):
