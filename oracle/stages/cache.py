@@ -90,7 +90,7 @@ class CacheRules(StageRules[CacheWrite]):
                 drawn = drawn[:1].repeat(rows, 0)
             inputs = replace(inputs, data={**inputs.data, "v": round_to(drawn, case.format)})
         block_size = self._block_size.of(case)
-        blocks = -(-rows * tokens // block_size) + 3
+        blocks = blocks_for(rows * tokens, block_size)
         slots = _slots(case, rows * tokens, blocks, block_size)
         inputs = with_staged(
             inputs, slots=slots if self.signature.packed else slots.reshape(rows, tokens)
@@ -144,7 +144,14 @@ class CacheRules(StageRules[CacheWrite]):
             yield from [f"{what} other than of {', '.join(map(str, sizes))}"] if sizes else ()
 
 
+def blocks_for(tokens: int, block_size: int) -> int:
+    """Those of a call's cache, which has some to spare."""
+    return -(-tokens // block_size) + 3
+
+
 def _slots(case: Case, tokens: int, blocks: int, block_size: int) -> Integers:
+    if isinstance(_ORDER.of(case), tuple):  # a counterexample's own
+        return np.array(_ORDER.of(case), np.int64)
     seed, size = f"{case.id}/slots", blocks * block_size
     padding = _PADDING.of(case)
     if _ORDER.of(case) == "runs":  # as a block table gives them, from the middle of a block

@@ -30,6 +30,7 @@ from ropespec.proofs.kernels.shadowing import Shadows
 from ropespec.proofs.kernels.state import State
 from ropespec.proofs.kernels.surroundings import DEVICE, OBSERVED, Surroundings
 from ropespec.spec.call.invocation import Invocation
+from ropespec.spec.call.stages.quantisation import Quantisation
 from ropespec.spec.call.strides import Operand
 
 # These reach a tensor's memory without passing through torch's dispatcher.
@@ -60,7 +61,7 @@ class LaunchesTriton(BaseException):
 
 @dataclass(frozen=True)
 class TracedCall:
-    """A result for each tensor of data, and a gradient for each that requires one, or None."""
+    """The results and then the caches, and a gradient for the data that requires one, or None."""
 
     results: Sequence[Any]
     gradients: Mapping[str, torch.Tensor | None] = field(default_factory=dict)
@@ -357,7 +358,7 @@ def call_kernel(
     wanted = [name for name in signature.data if name in leaves]
     if signature.inplace and torch.is_grad_enabled():  # autograd forbids overwriting a leaf
         arguments |= {name: leaves[name].clone() for name in wanted}
-    results = signature.results_in(bound(**arguments), arguments)
+    results = invocation.results_in(bound(**arguments), arguments)
     if not invocation.gradient or wrong_results(invocation, tensors, results):
         return TracedCall(results)
     live = {n: each for n, each in zip(signature.data, results, strict=True) if each.requires_grad}
@@ -377,11 +378,15 @@ def wrong_results(
     invocation: Invocation[Any], tensors: Mapping[str, Any], results: Sequence[Any]
 ) -> str | None:
     """How the results break the clause `result`, if they do."""
-    if len(results) != len(invocation.signature.data) or not all(map(torch.is_tensor, results)):
-        return (
-            f"the kernel does not return one tensor for {' and '.join(invocation.signature.data)}"
-        )
-    for name, result in zip(invocation.signature.data, results, strict=True):
-        if result.dtype != tensors[name].dtype or tuple(result.shape) != tuple(tensors[name].shape):
+    signature, codes = invocation.signature, invocation.signature.stage(Quantisation)
+    names = (*signature.results, *signature.caches)
+    if len(results) != len(names) or not all(map(torch.is_tensor, results)):
+        return f"the kernel does not return one tensor for {' and '.join(signature.results)}"
+    for name, result in zip(names, results, strict=True):
+        shape = tensors[name].shape if name in tensors else invocation.extents.shape_of(name)
+        dtype = signature.dtype_of(name, invocation.dtype, invocation.index_dtype)
+        if codes and codes.out_dtype and name in signature.returned:
+            dtype = codes.out_dtype
+        if result.dtype != getattr(torch, dtype) or tuple(result.shape) != tuple(shape):
             return f"the result for {name} is {result.dtype} of shape {tuple(result.shape)}"
     return None

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache, reduce
+from hashlib import sha256
 from typing import Any
 
 from sympy import Expr
@@ -14,6 +15,8 @@ from ropespec.proofs.kernels import NotUnderstood
 
 Number = int | Fraction
 Monomial = tuple[str, ...]  # sorted, with a name repeated for a power
+
+_LONGEST_ARGUMENT = 400  # that a name spells out. A longer one is told apart by its hash.
 
 
 class Poly:
@@ -53,7 +56,7 @@ class Poly:
         return -self + other
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Poly) and self.terms == other.terms
+        return self is other or (isinstance(other, Poly) and self.terms == other.terms)
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -147,7 +150,10 @@ class Applied(str):
 @lru_cache(maxsize=2**16)
 def applied(function: str, argument: Poly) -> Poly:
     """Nothing is known of the function, but that equal arguments give equal values."""
-    name = Applied(f"{function}({argument})")
+    text = str(argument)
+    if len(text) > _LONGEST_ARGUMENT:  # as a head's sum of squares is
+        text = f"{text[:40]} ... #{sha256(text.encode()).hexdigest()[:32]}"
+    name = Applied(f"{function}({text})")
     name.function, name.argument = function, argument
     return unknown(name)
 

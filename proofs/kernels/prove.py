@@ -30,6 +30,9 @@ from ropespec.spec.call.strides import Strides
 _MOST_REPLAYS = 3
 # Each takes a proof for all sizes of its own, and more would come near the time limit.
 _MOST_ANSWERS = 12
+_NEVER_LAUNCHES = (
+    "the kernel can reach a Triton kernel, but never launches one: declare the function that does"
+)
 
 
 _Method = Callable[[Invocation[Any], Evidence, Answers], set[str]]
@@ -41,10 +44,12 @@ def prove_kernel(
     for_all_sizes: Sequence[Invocation[Any]],
     limits: Mapping[str, int],
     host: CudaHost,
+    triton_host: CudaHost,
 ) -> Proof:
     """The first invocations are for an eager function, and the second for one that uses Triton.
 
-    `limits` has the most tokens in a call, and perhaps sequences and cache rows.
+    `limits` has the most tokens in a call, and perhaps sequences and cache rows. A fused Triton
+    kernel is proved as CUDA is, through `triton_host`.
     """
     if evidence := _eagerly(harness, at_shapes):
         method = "eager"
@@ -55,6 +60,12 @@ def prove_kernel(
         else:
             evidence = _at_all_sizes(harness, at_shapes, limits, evidence)
             limits = {} if evidence.only_at_shapes else limits
+    elif at_shapes[0].signature.stages:
+        method, limits = "triton-ptx", {}
+        names = tuple(name for name in OBLIGATIONS if name not in cuda.NOT_APPLICABLE)
+        evidence = _through_cuda(harness, triton_host) or Evidence()
+        if not evidence.launched:
+            evidence.doubt(_NEVER_LAUNCHES)
     else:
         method, names = "triton", tuple(OBLIGATIONS)
         evidence = _through_triton(harness, for_all_sizes, limits)
@@ -69,7 +80,7 @@ def prove_kernel(
     obligations = [
         _result(n, harness, evidence, limits) for n in names if backward or n != "gradient"
     ]
-    used = ["torch", "triton"] if method == "triton" else ["torch"]
+    used = ["torch", "triton"] if method.startswith("triton") else ["torch"]
     tools = [solver_version(), *(f"{name} {sys.modules[name].__version__}" for name in used)]
     tools += [host.compiler] if method == "cuda" else []
     return Proof(method, tuple(obligations), evidence, limits, sources, ", ".join(tools))
@@ -91,6 +102,8 @@ def _at_all_sizes(
     at_shapes: Evidence,
 ) -> Evidence:
     """A second attempt on eager code, with the same heads. The first stands if this fails."""
+    if invocations[0].signature.stages:
+        return replace(at_shapes, only_at_shapes="a fused kernel is proved only at listed shapes")
     if at_shapes.suspects or at_shapes.keeps_state:
         return replace(at_shapes, only_at_shapes="it was not tried")
     if prod(map(len, at_shapes.asked.values())) > _MOST_ANSWERS:
@@ -149,10 +162,7 @@ def _through_triton(
     devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
     evidence = _gather(invocations, partial(harness.stand_ins, for_all_sizes=True), devices, prove)
     if not evidence.launched:
-        evidence.doubt(
-            "the kernel can reach a Triton kernel, but never launches one: "
-            "declare the function that does"
-        )
+        evidence.doubt(_NEVER_LAUNCHES)
     return evidence
 
 

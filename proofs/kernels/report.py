@@ -16,10 +16,20 @@ from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
 from ropespec.proofs.kernels.results import Counterexample, KernelLabel, Proof, Tested
 from ropespec.proofs.kernels.sizes import fixed_sizes
+from ropespec.proofs.kernels.stages import stage_clauses
 from ropespec.spec.call.signature import Signature
+from ropespec.spec.call.stages.cache import CacheWrite
+from ropespec.spec.call.stages.norm import Norm
+from ropespec.spec.call.stages.quantisation import Quantisation
 from ropespec.spec.clause import Clause
 
-_METHODS = {"eager": "eager PyTorch", "triton": "Triton", "cuda": "CUDA", "none": "no proof"}
+_METHODS = {
+    "eager": "eager PyTorch",
+    "triton": "Triton",
+    "triton-ptx": "Triton, from its PTX",
+    "cuda": "CUDA",
+    "none": "no proof",
+}
 # What a default check's verdict makes of a proof, and the word for it.
 _AFTER_CHECK = {"pass": "proved", "fail": "refuted", "undecided": "unknown"}
 _CHECK_WORDS = {"pass": "tested", "fail": "failed", "undecided": "unknown"}
@@ -33,6 +43,10 @@ _FAITHFUL = {
     "eager": "The function does with a real tensor what it does with a traced one on the CPU.",
     "triton": "The wrapper does with a real tensor what it does with a symbolic one on the CPU, "
     "and Triton's later stages keep the meaning of its IR. Nothing ran on a GPU.",
+    "triton-ptx": "The wrapper does on a GPU what it does with a stand-in for an H100, whose "
+    "allocations start at a page. Only Triton's PTX for that card is proved. Each launch starts "
+    "when the work before it has ended. A barrier and a shuffle order the accesses of their "
+    "threads. The assembler keeps the meaning of the PTX. Nothing ran on a GPU.",
     "cuda": "The wrapper and the launcher do on a GPU what they do with its stand-in, which is an "
     "H100 unless another card is listed, and whose allocations start at a page. What C++ keeps "
     "between calls, or asks of its surroundings, is not seen. Each launch starts when the work "
@@ -43,6 +57,17 @@ _FAITHFUL = {
 _CUDA_STATEMENTS = {
     "bounds": "every access is within its tensor, or its shared or local memory",
     "disjoint": "no two threads race, unless both store the same value",
+}
+_CACHE_STATEMENTS = {
+    "inputs": "no argument is changed but the caches, and q or k if `inplace` is declared",
+    "values": "results and slots hold the specification's values, and other slots keep theirs",
+}
+_OF_STAGES = {
+    Norm: "A norm's root is an opaque function of its radicand, whose constants (eps and "
+    "1 / width) are compared as float32. Other values of eps than those listed are not covered.",
+    CacheWrite: "What is returned for a token whose slot is -1 is not judged.",
+    Quantisation: "Each scale is any real number above 0. A code is the value over its scale, "
+    "clamped to the largest code. Its rounding to fp8 is the identity.",
 }
 _MOST_FILES = 8  # that are named beside a hash
 # Integers are taken as exact, and each element as having one writer.
@@ -70,7 +95,9 @@ class Verification:
     def clauses(self) -> list[Clause]:
         every = (clause for one in self.proof.evidence.covered for clause in clauses_of(one))
         used = _COMPUTED if _computes_table(self.proof) else _APPLIED
-        return [clause for clause in dict.fromkeys(every) if clause.id.startswith(used)]
+        rotation = [clause for clause in dict.fromkeys(every) if clause.id.startswith(used)]
+        signature = _fused(self.proof)
+        return [*rotation, *(stage_clauses(signature) if signature else ())]
 
     @property
     def digest(self) -> str:
@@ -84,7 +111,22 @@ class Verification:
 
 
 def _statement(proof: Proof, obligation: str) -> str:
-    return (OBLIGATIONS | (_CUDA_STATEMENTS if proof.method == "cuda" else {}))[obligation]
+    statements = OBLIGATIONS | (_CUDA_STATEMENTS if proof.method in ("cuda", "triton-ptx") else {})
+    if signature := _fused(proof):
+        statements |= {"result": "each result has its data's shape, and its declared dtype"}
+        statements |= _CACHE_STATEMENTS if signature.cached else {}
+    return statements[obligation]
+
+
+def _fused(proof: Proof) -> Signature | None:
+    """The kernel's, if it has stages."""
+    return next((one.signature for one in proof.evidence.covered if one.signature.stages), None)
+
+
+def _slots(proof: Proof) -> str:
+    signature = _fused(proof)
+    write = signature.stage(CacheWrite) if signature else None
+    return wording.slots(write.padding) if write else ""
 
 
 def _computes_table(proof: Proof) -> bool:
@@ -140,7 +182,7 @@ def coverage(proof: Proof) -> list[str]:
             f"{shape}; {', '.join(of)}; {extras}; {how}"
             for (shape, extras, how), of in dtypes.items()
         ),
-        *filter(None, [proof.evidence.positions]),
+        *filter(None, [proof.evidence.positions, _slots(proof)]),
         *(
             f"as the kernel asks, {question} = {', '.join(answers)}"
             for question, answers in proof.evidence.asked.items()
@@ -162,6 +204,7 @@ def assumptions(proof: Proof) -> list[str]:
         "Arithmetic is over the reals, and a change of precision is the identity. Rounding is "
         "left to `ropespec check`.",
         *_table(proof, signature),
+        *(text for kind, text in _OF_STAGES.items() if signature.stage(kind)),
         "Arguments do not overlap in memory, and tables and positions are contiguous.",
         *["A result's gradient has the strides of its data."] * bool(invocation.gradient),
         "All tensors are on one device. Globals, and whatever was settled at import or in a "
@@ -198,6 +241,8 @@ def _reach(proof: Proof) -> str:
         shapes = {(*fixed_sizes(one).values(), wording.geometry(one)) for one in covered}
         longest = max(one.sizes.tokens for one in covered)
         where = f"but only at the {len(shapes)} shapes listed, of length {longest} at most"
+        where += ", with two slot mappings each" * bool(_slots(proof))
+        where += ", and the eps listed" * any(one.numbers for one in covered)
     own = f" and positions, with frequencies {_nearness(proof)}" * _computes_table(proof)
     declined = ", and not in the calls declined" * bool(proof.evidence.declined)
     return f" for all data{own}, {where}{declined}"

@@ -26,7 +26,7 @@ class ObligationResult:
 
 @dataclass(frozen=True)
 class Proof:
-    method: str  # eager, triton, cuda or none
+    method: str  # eager, triton, triton-ptx, cuda or none
     obligations: tuple[ObligationResult, ...]
     evidence: Evidence
     limits: Mapping[str, int]

@@ -16,7 +16,7 @@ FILLED = {
     **dict.fromkeys(("ones", "ones_like", "new_ones"), 1),
     **dict.fromkeys(("full", "full_like", "new_full"), None),
 }
-_FLOATS = frozenset(getattr(torch, name) for name in FORMATS)
+FLOATS = frozenset(getattr(torch, name) for name in FORMATS)
 
 
 def name_of(func: Any) -> str:
@@ -46,7 +46,7 @@ def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
 def check_cast(source: torch.dtype, result: torch.dtype, operation: str) -> None:
     """Only a change of precision counts as the identity. Each method checks that integers fit."""
     whole = (torch.int32, torch.int64)
-    inexact = {source.to_real(), result.to_real()} <= _FLOATS
+    inexact = {source.to_real(), result.to_real()} <= FLOATS
     if not (source in whole and result in whole) and (
         not inexact or (source.is_complex and not result.is_complex)
     ):

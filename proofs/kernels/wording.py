@@ -11,13 +11,26 @@ from ropespec.spec.scalings.base import Unscaled
 
 def sizes(values: Mapping[str, int], invocation: Invocation[Any]) -> str:
     letters = {"S": "T"} if invocation.signature.packed else {}
-    return ", ".join(f"{letters.get(name, name)} = {size:,}" for name, size in values.items())
+    named = [f"{letters.get(name, name)} = {size:,}" for name, size in values.items()]
+    own = invocation.sizes
+    named += [f"{own.blocks} blocks of {own.block_size}"] * bool(invocation.signature.cached)
+    named += [f"a latent of {own.latent}"] * bool(own.latent)
+    return ", ".join([*named, *(f"{name} = {value:g}" for name, value in invocation.numbers)])
+
+
+def slots(padding: bool) -> str:
+    """The mappings of `stages.slot_mappings`."""
+    padded = ", with -1 for the first token and every third after it" * padding
+    return (
+        "only two slot mappings in each call: the last slot, the first, the last but one, the "
+        f"second and so on; and a run from slot 2 * block_size - 2{padded}"
+    )
 
 
 def geometry(invocation: Invocation[Any]) -> str:
     rope = invocation.rope
     rotated = f" ({rope.rotary_dim} rotated)" * (rope.rotary_dim < rope.head_dim)
-    counts = "+".join(str(invocation.heads_of(name)) for name in invocation.signature.data)
+    counts = "+".join(str(invocation.heads_of(name)) for name in invocation.signature.rotated)
     heads = f"{counts} head{'s' * (counts != '1')} of {rope.head_dim}{rotated}"
     if not invocation.signature.scope.computes_table:
         return heads

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, cycle, islice
+from math import prod
 from typing import Any
 
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.settings import Setting
+from ropespec.oracle.stages.cache import blocks_for
 from ropespec.oracle.suite.selection import settings_for
 from ropespec.proofs.kernels.polynomial import unknown
 from ropespec.proofs.kernels.sizes import resized, size_names
 from ropespec.spec.call.invocation import Invocation, Sizes
-from ropespec.spec.call.strides import Strides, views_of
+from ropespec.spec.call.stages.cache import CacheWrite
+from ropespec.spec.call.stages.norm import Norm
+from ropespec.spec.call.strides import Strides
 from ropespec.spec.config import Model
 from ropespec.spec.rope import Rope
 from ropespec.spec.validation import InputError
@@ -33,6 +37,10 @@ _TRITON = {"d128": (64, 8), "d80": (6, 3), "d128-r96": (3, 1)}
 _CUDA = {"d128": _FEW, "d64": (3, 1), "d80": (2, 1), "d64-r16": (2, 1), "d128-r96": (2, 1)}
 _MANY = (32, 8)  # more than a block has threads for
 _CACHE_ROWS = 71
+# For a fused kernel, unless it declares its own.
+_EPS = (1e-6, 1e-3)
+_BLOCK_SIZES = (16, 12, 1)
+_LATENTS = (96, 48)
 
 
 def invocations_for(
@@ -40,7 +48,8 @@ def invocations_for(
 ) -> tuple[list[Invocation[int]], list[Invocation[Any]]]:
     """Those for an eager function, at fixed shapes, and those for Triton."""
     small, large = _geometries(served, model, _EAGER)
-    at_shapes, for_all_sizes = _at_shapes(served, small), _for_all_sizes(served.kernel, large)
+    at_shapes = _with_stages(served, list(_at_shapes(served, small)))
+    for_all_sizes = _for_all_sizes(served.kernel, large)
     return list(dict.fromkeys(at_shapes)), list(dict.fromkeys(for_all_sizes))
 
 
@@ -54,7 +63,32 @@ def cuda_invocations(served: Served, model: Model | None) -> list[Invocation[int
     sliced = (each for each in usual if each.strides == Strides.SLICED and not each.others)
     dense_key = (("k", Strides.CONTIGUOUS),)
     mixed = [replace(each, others=dense_key) for each in sliced if each.signature.takes("k")]
-    return list(dict.fromkeys([*usual, *mixed, *wide]))
+    return list(dict.fromkeys(_with_stages(served, [*usual, *mixed, *wide])))
+
+
+def _with_stages(served: Served, calls: list[Invocation[int]]) -> Iterator[Invocation[int]]:
+    """Each has the first eps, block size and latent. The second is repeated with the others."""
+    signature = served.kernel.signature
+    norm, write = signature.stage(Norm), signature.stage(CacheWrite)
+    takes_eps, has_latent = signature.takes("eps"), signature.shared_key and signature.takes("v")
+    usual_eps = ((norm.norm_eps,) if norm.norm_eps else _EPS) if norm and takes_eps else (None,)
+    block_sizes = (write.block_sizes or _BLOCK_SIZES) if write else (1,)
+    latents = (write.latent_dims or _LATENTS) if write and has_latent else (None,)
+
+    def staged(call: Invocation[int], choice: int = 0) -> Invocation[int]:
+        eps, size, latent = (each[choice % len(each)] for each in (usual_eps, block_sizes, latents))
+        blocks = blocks_for(prod(call.extents.tokens), size) if write else 1
+        sizes = replace(call.sizes, blocks=blocks, block_size=size, latent=latent)
+        return replace(call, sizes=sizes, numbers=(("eps", eps),) if eps else ())
+
+    yield from map(staged, calls)
+    for choice in range(1, max(map(len, (usual_eps, block_sizes, latents)))):
+        yield staged(calls[1], choice)
+    strided = [name for name in signature.caches if name not in served.limits.contiguous]
+    if write and strided:
+        views = [(view, strided) for view in write.views] + [(Strides.ALTERNATE, strided[-1:])]
+        for view, names in views:
+            yield replace(staged(calls[1]), others=tuple((name, view) for name in names))
 
 
 def _geometries(
@@ -109,7 +143,7 @@ def _strided(kernel: Kernel, plain: Invocation[Any]) -> Iterator[Invocation[Any]
     if dense == set(signature.data):
         return
     plain = replace(plain, others=tuple((name, Strides.CONTIGUOUS) for name in sorted(dense)))
-    for strides in views_of(signature.layout):
+    for strides in signature.views:
         # With gradients, a kernel that works in place is handed a copy, which has no gaps.
         copied = signature.inplace and strides in (Strides.FUSED, Strides.SLICED)
         yield replace(
@@ -146,6 +180,7 @@ def _at_shapes(served: Served, spread: list[tuple[Rope, Heads]]) -> Iterator[Inv
     yield from _retyped(kernel, plain)
     yield shaped(rope, heads, 3, 1)  # decoding
     yield shaped(rope, three, 3, 3)  # where axes can be confused
-    yield shaped(rope, one, 1, 67)  # past a common size of chunk
+    # Past a common size of chunk, or for a fused kernel, whose proof costs more, of block.
+    yield shaped(rope, one, 1, 19 if kernel.signature.stages else 67)
     for geometry in spread[1:]:
         yield shaped(*geometry, 2, 3)

@@ -8,7 +8,9 @@ from ropespec.conformance.runner.options import RunOptions
 from ropespec.proofs.kernels.prove import prove_kernel
 from ropespec.proofs.kernels.results import KernelLabel, Proof, not_attempted
 from ropespec.proofs.kernels.sizes import size_names
+from ropespec.proofs.kernels.stages import obstacles
 from ropespec.spec.validation import InputError
+from ropespec.verification.cuda.compiled import TritonEmulation
 from ropespec.verification.cuda.emulation import Emulation
 from ropespec.verification.invocations import invocations_for
 from ropespec.verification.replay import MAX_POSITION, ReplayHarness
@@ -38,9 +40,8 @@ class Prover:
         framework, scope = kernel.framework.name, kernel.signature.scope
         if framework != "torch":
             return not_attempted(f"only torch code can be traced, and this is {framework}")
-        if stages := kernel.signature.stages:
-            fused = " or ".join(stage.name for stage in stages)
-            return not_attempted(f"a kernel with {fused} cannot be proved: `check` tests it")
+        for what in obstacles(kernel.signature, kernel.capabilities.backward):
+            return not_attempted(f"a kernel with {what} cannot be proved: `check` tests it")
         if not scope.returns_rotated or kernel.signature.takes("old_positions"):
             return not_attempted(
                 f"only the apply and rotate scopes can be proved, and this kernel's is "
@@ -55,7 +56,8 @@ class Prover:
             raise InputError(f"kernel {kernel.name}: {error}") from None
         device = kernel.device.partition(":")[0] if "device" in kernel.stated else None
         harness = ReplayHarness(replace(kernel, device="cpu"), model, device)
-        return prove_kernel(harness, at_shapes, for_all_sizes, _limits(kernel), Emulation(harness))
+        hosts = Emulation(harness), TritonEmulation(harness)
+        return prove_kernel(harness, at_shapes, for_all_sizes, _limits(kernel), *hosts)
 
 
 def _limits(kernel: Kernel) -> dict[str, int]:

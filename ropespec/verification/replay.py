@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from math import prod
 from typing import Any
 from unittest.mock import patch
@@ -118,14 +119,16 @@ class ReplayHarness:
             return self._false_hint(suspect)
         forward = suspect.obligation == "values" and invocation.gradient is not None
         mode = next(filter(None, map(_MODES.get, suspect.answers.items())), Mode.PLAIN)
+        staged = bool(invocation.signature.stages)
         # One token's few small integers may agree by chance, so a larger call is tried too.
         larger = {n: max(size, self._small_sizes[n]) for n, size in suspect.sizes.items()}
         for sizes, indices in ((suspect.sizes, suspect.indices), (larger, {})):
-            for call in [replace(invocation, gradient=None)] * forward + [invocation]:
+            calls = [replace(invocation, gradient=None)] * forward + [invocation]
+            for call, harsh in product(calls, (False, True) if staged else (False,)):
                 sized = resized(call, sizes)
                 if max(prod(each.shape) for each in sized.operands().values()) > _MOST_ELEMENTS:
                     return None
-                finding = self._replay(_case(sized, indices, mode, self.max_position))
+                finding = self._replay(_case(sized, indices, mode, self.max_position, harsh))
                 # A kernel that raises returns no result.
                 broken = finding.violation.clause if finding.violation else RESULT.id
                 if finding.failed and rule in (None, broken):
@@ -169,8 +172,9 @@ def _case(
     indices: Elements | None = None,
     mode: Mode = Mode.PLAIN,
     max_position: int = MAX_POSITION,
+    harsh: bool = False,
 ) -> Case:
-    """A case whose call is this invocation."""
+    """A case whose call is this invocation. If `harsh`, its data makes eps and saturation show."""
     signature, sizes = invocation.signature, invocation.sizes
     lengths = _lengths(invocation, indices or {}) if signature.takes("cu_seqlens") else None
     rows, inexact = sizes.cache_rows, signature.takes("angles") or signature.scope.computes_table
@@ -185,7 +189,7 @@ def _case(
         positions="scattered",
         reach=max(rows, sizes.tokens) if rows else min(farthest + sizes.tokens, max_position),
         # On small integers every precision is exact, so rounding cannot confirm anything.
-        data="random" if inexact else "integers",
+        data="random" if inexact or signature.stages else "integers",
         conditions=Conditions(
             invocation.strides,
             mode,
@@ -194,11 +198,27 @@ def _case(
             others=invocation.others,
         ),
         lengths=lengths,
+        choices=_choices(invocation, indices or {}, harsh),
     )
     case = custom_case(signature, invocation.rope, probe, invocation.dtype)
     if case is None:
         raise NotUnderstood("no real call can be made at these sizes")
     return case
+
+
+def _choices(
+    invocation: Invocation[int], indices: Elements, harsh: bool
+) -> tuple[tuple[str, Any], ...]:
+    """Of a fused kernel's features."""
+    sizes = invocation.sizes
+    chosen = {
+        **dict(invocation.numbers),
+        "block": sizes.block_size if invocation.signature.cached else None,
+        "latent": sizes.latent,
+        "slots": tuple(slot for (tensor, _), slot in indices.items() if tensor == "slots"),
+        **({"rms": "near-eps", "range": "past"} if harsh else {}),
+    }
+    return tuple((feature, value) for feature, value in chosen.items() if value)
 
 
 def _lengths(invocation: Invocation[int], indices: Elements) -> tuple[int, ...]:

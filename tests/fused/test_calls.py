@@ -14,13 +14,11 @@ from shell import run
 import ropespec
 from ropespec.conformance.detect.identify import detect
 from ropespec.conformance.kernel import declaration_of
-from ropespec.conformance.runner.options import RunOptions
 from ropespec.oracle.arguments import decode
 from ropespec.oracle.placement import cache_index
 from ropespec.oracle.stages.results import read_caches
 from ropespec.oracle.suite.selection import cases_for
 from ropespec.oracle.vector import outputs_of, vector_of
-from ropespec.verification.prover import Prover
 
 
 def cases(name):
@@ -152,11 +150,8 @@ def test_fuzzing_finds_a_feature_and_its_reproducer_names_it(monkeypatch):
         ropespec.reproduce(faulty, ropespec.Rope(8), **call, features={"pading": "tail"})
 
 
-def test_verify_and_detect_claim_nothing():
-    fused = kernel("rms")
-    proof = Prover([declaration_of(fused)], RunOptions()).prove(0)
-    assert proof.verdict == "unknown" and "a kernel with norm" in repr(proof)
-    assert detect(fused, "fused").verdict == "undecided"
+def test_detect_claims_nothing():
+    assert detect(kernel("rms"), "fused").verdict == "undecided"
 
 
 def test_plain_vectors_pass_no_fused_kernel():

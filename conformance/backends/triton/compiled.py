@@ -1,9 +1,11 @@
 """Runs one launch of a Triton kernel from the PTX that Triton compiles for an H100."""
 
+import re
 import struct
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -38,6 +40,14 @@ def launch(
     sample: bool,
 ) -> Violation | None:
     """`run` is Triton's own. It raises for a kernel that does not compile, as it would on a GPU."""
+    ready = prepared(run, kernel, grid, positional, keywords)
+    return next(iter(ptx.execute(*ready, sample, lockstep=True)), None) if ready else None
+
+
+def prepared(
+    run: Any, kernel: Any, grid: Any, positional: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> tuple[ptx.PtxModule, str, ptx.Geometry, list[bytes], list[ptx.TensorView]] | None:
+    """What the executor takes, unless the grid is empty."""
     passed_dtypes = (
         getattr(each, "dtype", "") for each in tree_leaves((positional, dict(keywords)))
     )
@@ -45,7 +55,9 @@ def launch(
         raise Unavailable("Triton compiles the fnuz formats for AMD's cards alone")
     built = _compiled(run, kernel, grid, positional, keywords)
     if built not in _modules:
-        _modules[built] = ptx.PtxModule(built.asm["ptx"])
+        files = dict.fromkeys(re.findall(r'loc\("([^"]+)":\d', built.asm["ttir"]))
+        own = [Path(file) for file in files if "triton/language" not in file]
+        _modules[built] = ptx.PtxModule(built.asm["ptx"], own)
     module, metadata, arguments = (
         _modules[built],
         built.metadata,
@@ -70,8 +82,7 @@ def launch(
     block = (WARP * metadata.num_warps, 1, 1)
     geometry = ptx.Geometry(sizes, block, metadata.shared, SHARED_BYTES)
     parameters = [value[:width] for value, width in zip(values, widths, strict=True)]
-    found = ptx.execute(module, metadata.name, geometry, parameters, buffers, sample, lockstep=True)
-    return next(iter(found), None)
+    return module, metadata.name, geometry, parameters, buffers
 
 
 def _compiled(

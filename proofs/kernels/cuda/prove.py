@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.cuda.device import DeviceMemory, OnDevice
 from ropespec.proofs.kernels.cuda.host import CudaHost, Launches
 from ropespec.proofs.kernels.cuda.tracing import LauncherTracer
 from ropespec.proofs.kernels.cuda.words import Positions
-from ropespec.proofs.kernels.eager.memory import Symbolic
+from ropespec.proofs.kernels.eager.memory import Memory, Symbolic
 from ropespec.proofs.kernels.eager.prove import positions_below, prove_elements
 from ropespec.proofs.kernels.eager.tracing import Tracer
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Evidence, Suspect
@@ -19,6 +20,7 @@ from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import Isolation, TracedCall
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import fixed_sizes
+from ropespec.proofs.kernels.stages import Slots, slot_mappings
 from ropespec.spec.call.invocation import Invocation
 
 # Integers wrap as they do on a card, and an element that is left unwritten has the wrong value.
@@ -45,15 +47,16 @@ def prove_cuda(
 ) -> set[str]:
     """What it discharges. Raises `NotUnderstood` or `Declined`."""
     discharged = set(OBLIGATIONS)
-    for card in host.cards:
-        known = len(evidence.suspects)
-        shown, asked = _on_a_card(harness, host, card, invocation, evidence, answers)
-        discharged &= shown
-        if not asked:
-            break
-        evidence.asked.setdefault("the card", {})[card] = None
-        found = evidence.suspects[known:]
-        evidence.suspects[known:] = [replace(s, what=f"on {card}, {s.what}") for s in found]
+    for slots in slot_mappings(invocation):
+        for card in host.cards:
+            known = len(evidence.suspects)
+            shown, asked = _on_a_card(harness, host, card, invocation, slots, evidence, answers)
+            discharged &= shown
+            if not asked:
+                break
+            evidence.asked.setdefault("the card", {})[card] = None
+            found = evidence.suspects[known:]
+            evidence.suspects[known:] = [replace(s, what=f"on {card}, {s.what}") for s in found]
     return discharged
 
 
@@ -62,6 +65,7 @@ def _on_a_card(
     host: CudaHost,
     card: str,
     invocation: Invocation[Any],
+    slots: Slots,
     evidence: Evidence,
     answers: Answers,
 ) -> tuple[set[str], bool]:
@@ -78,7 +82,10 @@ def _on_a_card(
     tracer, launches = Tracer(isolation, rows), Launches(card, device, isolation)
 
     def call(tensors: Mapping[str, Symbolic]) -> TracedCall:
-        bound = harness.bind(invocation)
+        bound, tensors = harness.bind(invocation), dict(tensors)
+        if slots:  # which are listed, and so are the same for all inputs
+            listed = tensors["slots"]
+            tensors["slots"] = Symbolic.of(listed, Memory(isolation))
         try:
             handed = {name: device.handed(tensor) for name, tensor in tensors.items()}
             with (
@@ -92,14 +99,18 @@ def _on_a_card(
             evidence.sources |= launches.sources
             if launches.faults:
                 raise _Stopped
+        if slots and (device.depends(handed["slots"]) or not torch.equal(handed["slots"], listed)):
+            raise NotUnderstood("the kernel writes to slots")
         results = list(made.results), dict(made.gradients)
         return TracedCall(*tree_map_only(torch.Tensor, device.traced, results))
 
     try:
-        shown = prove_elements(invocation, evidence, tracer, call)
+        shown = prove_elements(invocation, evidence, tracer, call, slots=slots)
     except _Stopped:
         obligation, what = launches.faults[0]
-        evidence.suspects.append(Suspect(obligation, invocation, fixed_sizes(invocation), what))
+        indices: Any = {("slots", (token,)): slot for token, slot in enumerate(slots)}
+        sizes = fixed_sizes(invocation)
+        evidence.suspects.append(Suspect(obligation, invocation, sizes, what, indices=indices))
         evidence.doubt(f"a launch is not followed once it breaks `{obligation}`")
         shown = set()
     return shown and shown | _OF_LAUNCHES, launches.asked_of_card

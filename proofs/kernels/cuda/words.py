@@ -12,8 +12,9 @@ import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
 import numpy as np
 
 from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, Undefined, exact, poly
+from ropespec.spec.precision import FLOAT8
 
-FLOAT_SIZES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+FLOAT_SIZES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2} | dict.fromkeys(FLOAT8, 1)
 INTEGER = "integer"
 
 

@@ -1,5 +1,6 @@
 """What torch's operations do to arrays of exact values. One that is not listed is refused."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.proofs.kernels import NotUnderstood
-from ropespec.proofs.kernels.polynomial import ZERO, Poly, exact, poly, wave
+from ropespec.proofs.kernels.functions import clamp, power, reciprocal
+from ropespec.proofs.kernels.polynomial import ZERO, exact, wave
 
 Values = NDArray[np.object_]
 
@@ -50,12 +52,6 @@ def each(function: Callable[..., Any], *arrays: Any) -> Values:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
-def _reciprocal(value: Any) -> Poly:
-    if not isinstance(value, Poly) or not value.constant:
-        raise NotUnderstood("a division by something that is not a constant")
-    return poly(1 / Fraction(value.constant))
-
-
 def _wave(function: str, angles: Values) -> Values:
     if any(isinstance(angle, Complex) for angle in angles.flat):
         raise NotUnderstood(f"{function} of a complex number")
@@ -65,12 +61,33 @@ def _wave(function: str, angles: Values) -> Values:
 def _divide(given: Mapping[str, Any]) -> Any:
     if given.get("rounding_mode"):
         raise NotUnderstood("a division that rounds")
-    return given["self"] * each(_reciprocal, given["other"])
+    return given["self"] * each(reciprocal, given["other"])
 
 
 def _sum(given: Mapping[str, Any]) -> Any:
     axes = tuple(given.get("dim") or ()) or None
     return given["self"].sum(axes, keepdims=given.get("keepdim", False), initial=ZERO)
+
+
+def _mean(given: Mapping[str, Any]) -> Any:
+    sums = _sum(given)
+    if not given["self"].size:
+        return sums * exact(math.nan)
+    return sums * Fraction(np.size(sums), given["self"].size)
+
+
+def _power(given: Mapping[str, Any]) -> Values:
+    if not isinstance(given["exponent"], int | float):
+        raise NotUnderstood("a tensor as an exponent")
+    return each(power, given["self"], given["exponent"])
+
+
+def _clamp(given: Mapping[str, Any]) -> Values:
+    ends = {"low": given.get("min"), "high": given.get("max")}
+    if not all(isinstance(end, int | float | None) for end in ends.values()):
+        raise NotUnderstood("a clamp to the values of a tensor")
+    stated = {name: end for name, end in ends.items() if end is not None}
+    return each(lambda value: clamp(value, **stated), given["self"])
 
 
 def _conjugate(given: Mapping[str, Any]) -> Values:
@@ -81,6 +98,14 @@ def _conjugate(given: Mapping[str, Any]) -> Values:
 OPERANDS = ("self", "other", "src", "alpha", "value", "fill_value", "tensor1", "tensor2")
 
 # Each takes the operation's arguments by their names in its schema.
+OF_FLOATS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
+    "mean": _mean,
+    "pow": _power,
+    "sqrt": lambda a: each(power, a["self"], 0.5),
+    "rsqrt": lambda a: each(power, a["self"], -0.5),
+    "reciprocal": lambda a: each(reciprocal, a["self"]),
+    **dict.fromkeys(("clamp", "clamp_min", "clamp_max"), _clamp),
+}
 ARITHMETIC: dict[str, Callable[[Mapping[str, Any]], Any]] = {
     "add": lambda a: a["self"] + a["other"] * a["alpha"],
     "sub": lambda a: a["self"] + -a["other"] * a["alpha"],

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
-from itertools import combinations_with_replacement, product
+from functools import cache, lru_cache, partial
+from itertools import combinations_with_replacement, product, starmap
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from ropespec.proofs.kernels.expected import (
     table_row,
 )
 from ropespec.proofs.kernels.frequencies import constants, deviation
+from ropespec.proofs.kernels.functions import alike, contrast
 from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import (
     Isolation,
@@ -40,9 +41,9 @@ from ropespec.proofs.kernels.polynomial import Poly, element, evaluate, poly, un
 from ropespec.proofs.kernels.queries import identity
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import fixed_sizes
+from ropespec.proofs.kernels.stages import Slots, as_bshd, slot_mappings, staged
 from ropespec.proofs.terms import substitute
 from ropespec.spec.call.invocation import Invocation
-from ropespec.spec.call.parameters import INDICES
 from ropespec.spec.call.strides import Operand
 from ropespec.spec.channels import column
 from ropespec.spec.rotation import p, u, v
@@ -81,7 +82,8 @@ def prove_eager(
 ) -> set[str]:
     """What it discharges. Raises `NotUnderstood`, `Declined` or `LaunchesTriton`."""
     prove = partial(_prove_packed_as, harness, invocation, evidence, answers)
-    return set.intersection(*map(prove, _packings(invocation)))
+    calls = product(_packings(invocation), slot_mappings(invocation))
+    return set.intersection(*starmap(prove, calls))
 
 
 def _packings(invocation: Invocation[int]) -> list[tuple[int, ...]]:
@@ -100,6 +102,7 @@ def _prove_packed_as(
     evidence: Evidence,
     answers: Answers,
     boundaries: tuple[int, ...],
+    slots: Slots,
 ) -> set[str]:
     isolation = Isolation(evidence, answers, Symbolic, depends)
     tracer = Tracer(isolation, positions_below(harness, invocation))
@@ -113,7 +116,7 @@ def _prove_packed_as(
             if isolation.state.reaches_triton():
                 raise LaunchesTriton
 
-    return prove_elements(invocation, evidence, tracer, call, boundaries)
+    return prove_elements(invocation, evidence, tracer, call, boundaries, slots)
 
 
 def positions_below(harness: Harness, invocation: Invocation[Any]) -> int:
@@ -127,12 +130,15 @@ def prove_elements(
     tracer: Tracer,
     call_with: Callable[[Mapping[str, Symbolic]], TracedCall],
     boundaries: tuple[int, ...] = (),
+    slots: Slots = (),
 ) -> set[str]:
     """Has the kernel called on unknowns, and holds each element to the specification's."""
     signature, sizes, isolation = invocation.signature, fixed_sizes(invocation), tracer.isolation
 
+    listed = {name: each for name, each in (("cu_seqlens", boundaries), ("slots", slots)) if each}
+
     def suspect(obligation: str, what: str, line: str = "") -> None:
-        indices: Any = {("cu_seqlens", (n,)): token for n, token in enumerate(boundaries)}
+        indices: Any = {(name, (n,)): at for name in listed for n, at in enumerate(listed[name])}
         evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line, indices))
 
     laid_out = operands_of(invocation)
@@ -142,7 +148,10 @@ def prove_elements(
         for name, operand in laid_out.items()
     }
     before = {name: np.array(tensor.memory.cells) for name, tensor in tensors.items()}
-    known: Any = {"cu_seqlens": torch.tensor(boundaries, dtype=torch.int32)} if boundaries else {}
+    known: Any = {
+        name: torch.tensor(each, dtype=tensors[name].dtype).reshape(tensors[name].shape)
+        for name, each in listed.items()
+    }
     try:
         call = call_with(tensors | known)
     except Raised as error:
@@ -158,18 +167,25 @@ def prove_elements(
     for name in invocation.signature.tensors:
         memory, own = tensors[name].memory, places(tensors[name])
         changed = np.asarray(memory.cells != before[name])
-        if name in signature.data:  # a view's gaps are undefined, whatever is written there
+        if name in (*signature.data, *signature.caches):
+            # A view's gaps are undefined, whatever is written there.
             written = np.asarray(memory.lines != None)  # noqa: E711
             written[own] = False
             changed |= written
-            changed[own] &= not invocation.signature.inplace
+            changed[own] &= name not in signature.writable
         if changed.any():
             suspect("inputs", f"the kernel changes {name}", _line(tensors[name], changed.argmax()))
-    if known and tuple(known["cu_seqlens"].tolist()) != boundaries:
-        suspect("inputs", "the kernel changes cu_seqlens")
+    for name, tensor in known.items():
+        if tuple(tensor.flatten().tolist()) != listed[name]:
+            suspect("inputs", f"the kernel changes {name}")
     discharged.add("inputs")
     rows: set[Poly] = set()
-    forward = dict(zip(signature.data, call.results, strict=True))
+
+    def rotated(name: str, source: Values, gradient: bool = False) -> Values:
+        return _expected(invocation, name, gradient, source, rows, _Reader(boundaries))
+
+    outputs = staged(invocation, originals, slots, rotated)
+    forward = dict(zip((*signature.results, *signature.caches), call.results, strict=True))
     for obligation, results in (("values", forward), ("gradient", call.gradients)):
         for name, result in results.items():
             if result is None:
@@ -178,14 +194,16 @@ def prove_elements(
             if isinstance(result, Symbolic) and result.memory.owner is not isolation:
                 raise NotUnderstood("the kernel returns a tensor from an earlier call")
             gradient = obligation == "gradient"
-            source = originals[f"grad_{name}" if gradient else name]
-            wanted = _expected(invocation, name, gradient, source, rows, _Reader(boundaries))
+            wanted = rotated(name, originals[f"grad_{name}"], True) if gradient else outputs[name]
             got = read(result)
             if at := _first_difference(got, wanted, invocation, evidence):
-                place = element(f"{name}.grad" if gradient else f"the result {name}", at)
+                label = name if name in signature.caches else f"the result {name}"
+                place = element(f"{name}.grad" if gradient else label, at)
                 line = _line(result, places(result)[at]) if isinstance(result, Symbolic) else ""
-                formula = got[at].abridged
-                suspect(obligation, f"{place} is {formula}, and should be {wanted[at]}", line)
+                given = f"with slots {list(slots)}, " * bool(slots)
+                told = f"is {got[at].abridged}, and should be {wanted[at]}"
+                told = contrast(got[at], wanted[at]) if signature.stages else told
+                suspect(obligation, f"{given}{place} {told}", line)
             else:
                 first = (0,) * (got.ndim - 1)
                 for one, other in zip(got[first], wanted[first], strict=True):
@@ -204,6 +222,8 @@ def _first_difference(
     got: Values, wanted: Values, invocation: Invocation[Any], evidence: Evidence
 ) -> tuple[int, ...] | None:
     for at in map(tuple, np.argwhere(got != wanted).tolist()):
+        if wanted[at] is None or (invocation.signature.stages and alike(got[at], wanted[at])):
+            continue
         computed = invocation.signature.scope.computes_table
         if not computed or (apart := deviation(got[at], wanted[at])) is None:
             return at
@@ -216,10 +236,14 @@ def _line(tensor: Symbolic, cell: Any) -> str:
 
 
 def _unknowns(invocation: Invocation[Any], name: str, operand: Operand[int]) -> Values:
-    values = np.empty(operand.shape, dtype=object)
-    served = served_pair(invocation, name)
+    return _named(name, operand.shape, served_pair(invocation, name)).copy()
+
+
+@lru_cache(maxsize=32)  # a paged cache has many elements, and most calls have the same one
+def _named(name: str, shape: tuple[int, ...], served: Expr) -> Values:
+    values = np.empty(shape, dtype=object)
     for *row, last in np.ndindex(values.shape):
-        index = (*row, last if name in INDICES else _whole(served, (column, last)))
+        index = (*row, last if served == column else _whole(served, (column, last)))
         if name == "freqs_cis":
             parts = (unknown(element(f"{name}.{part}", index)) for part in ("real", "imag"))
             values[*row, last] = Complex(*parts)
@@ -238,12 +262,7 @@ def _expected(
 ) -> Values:
     """Adds to `rows` those that the specification reads."""
     spec, result = expected(invocation, name, gradient), source.copy()
-    layout = invocation.signature.layout.replace("t", "s")
-    padded = layout if "b" in layout else f"b{layout}"
-    before, after = (
-        (array if "b" in layout else array[None]).transpose([padded.index(a) for a in "bshd"])
-        for array in (source, result)
-    )
+    before, after = (as_bshd(array, invocation.signature.layout) for array in (source, result))
     for pair in range(len(spec.window) // 2):
         first, second = (at_pair(channel, pair) for channel in spec.sources)
         columns = {symbol: at_pair(at, pair) for symbol, (_, at) in spec.entries.items()}

@@ -21,20 +21,28 @@ from ropespec.proofs.kernels.eager.movements import Cache, moved, scattered
 from ropespec.proofs.kernels.eager.operations import (
     ARITHMETIC,
     MOVEMENTS,
+    OF_FLOATS,
     OPERANDS,
     Complex,
+    each,
 )
+from ropespec.proofs.kernels.functions import unsaturated
 from ropespec.proofs.kernels.isolation import Dispatch, Isolation
 from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly
 from ropespec.proofs.kernels.schemas import (
     FILLED,
+    FLOATS,
     UNINITIALISED,
     by_name,
     check_cast,
     name_of,
 )
+from ropespec.spec.precision import FLOAT8
 
 _SCATTERS = ("index_put", "_index_put_impl", "index_add", "index_copy", "scatter", "scatter_add")
+_REDUCTIONS = ("mm", "bmm", "sum", "mean")
+_COPIES = ("_to_copy", "copy", "clone")
+_LARGEST_CODES = {getattr(torch, name): format.largest for name, format in FLOAT8.items()}
 
 
 class Tracer(Dispatch):  # type: ignore[no-untyped-call]
@@ -86,11 +94,14 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
             write(target, read(target))  # before the twin stops being the truth
         shape = None if target is None else target.shape
         twin = func(*twins(args), **twins(kwargs))
-        for key, value in given.items():
-            if key not in ("index", "indices"):
-                for tensor in filter(depends, tree_leaves(value)):
-                    if _is_inexact(tensor) or not twin.is_floating_point():  # a position is real
-                        check_cast(tensor.dtype, twin.dtype, name)
+        operands = [value for key, value in given.items() if key not in ("index", "indices")]
+        for tensor in filter(depends, tree_leaves(operands)):
+            if twin.dtype in _LARGEST_CODES and _only_moves(name, given):
+                if tensor.dtype != twin.dtype:
+                    check_cast(tensor.dtype, torch.float32, name)
+                    values = each(unsaturated, values, _LARGEST_CODES[twin.dtype])
+            elif _is_inexact(tensor) or not twin.is_floating_point():  # a position is real
+                check_cast(tensor.dtype, twin.dtype, name)
         if not _is_inexact(twin) and not all(map(self._fits, np.ravel(values))):
             raise NotUnderstood(f"{name} gives a number that may not fit {twin.dtype}")
         if target is None:
@@ -144,14 +155,15 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
             if source is not target and getattr(source, "memory", None) is target.memory:
                 at = places(source)
                 alike = source.dtype == target.dtype
-                element_wise = name in ARITHMETIC and name not in ("mm", "bmm", "sum")
+                element_wise = name in ARITHMETIC | OF_FLOATS and name not in _REDUCTIONS
                 in_step = element_wise and np.array_equal(at, written)
                 if not alike or (not in_step and np.isin(at, written).any()):
                     raise NotUnderstood(f"{name} writes to memory that it is reading")
 
     def _values(self, name: str, func: Any, given: dict[str, Any]) -> Any:
-        if name in ARITHMETIC:
-            return ARITHMETIC[name](
+        of_floats = name in OF_FLOATS and getattr(given["self"], "dtype", None) in FLOATS
+        if name in ARITHMETIC or of_floats:
+            return (ARITHMETIC | OF_FLOATS)[name](
                 {
                     key: read(value) if key in OPERANDS or torch.is_tensor(value) else value
                     for key, value in given.items()
@@ -165,6 +177,12 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
         if not any("Tensor" in str(returned.type) for returned in func._schema.returns):
             raise NotUnderstood(f"a tensor's value reaches Python through {func}")
         raise NotUnderstood(f"the operation {func} is not understood")
+
+
+def _only_moves(name: str, given: dict[str, Any]) -> bool:
+    """Nothing else is done to an fp8 code, nor is one read back."""
+    adds = given.get("accumulate") or name.endswith("_add")
+    return name in (*_COPIES, *MOVEMENTS, *_SCATTERS) and not adds
 
 
 def _is_inexact(tensor: torch.Tensor) -> bool:

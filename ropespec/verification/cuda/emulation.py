@@ -75,7 +75,7 @@ class Emulation:
     ) -> Iterator[None]:
         trace = Trace(self.harness.case_of(invocation), tensors, "cpu")
         host = HostCall(cast("CudaProperties", _Card(launches)))
-        with watching(Watch(trace, [], host=host, follower=_Shadowing(launches))) as violations:
+        with watching(Watch(trace, [], host=host, follower=Shadowing(launches))) as violations:
             try:
                 yield
             finally:
@@ -108,7 +108,9 @@ class _Card:
 
 
 @dataclass(frozen=True)
-class _Shadowing:
+class Shadowing:
+    """Executes each launch for all inputs."""
+
     launches: Launches
 
     def execute(

@@ -7,8 +7,7 @@ need not be computed again.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from ropespec.conformance.backends.ptx.syntax import (
@@ -19,6 +18,7 @@ from ropespec.conformance.backends.ptx.syntax import (
     Instruction,
     leaves,
 )
+from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.cuda.words import (
     FLOAT_SIZES,
     Byte,
@@ -35,7 +35,9 @@ from ropespec.proofs.kernels.cuda.words import (
     real_in,
     residue_in,
 )
+from ropespec.proofs.kernels.functions import clamp, reciprocal, root
 from ropespec.proofs.kernels.polynomial import Poly, wave
+from ropespec.spec.precision import FLOAT8
 
 # These only change the precision, which is the identity.
 _PRECISION = ("rn", "rz", "rm", "rp", "ftz")
@@ -294,20 +296,32 @@ def _extreme(instruction: Instruction) -> Meaning | None:
 # Reals
 
 
-def _quotient(a: Poly, b: Poly) -> Poly:
-    if not b.constant:
+def _bounded(end: str, a: Poly, b: Poly) -> Any:
+    """The lesser or the greater of a value and a constant."""
+    value, bound = (b, a) if b.constant is None else (a, b)
+    if bound.constant is None:
         raise NoPolynomial
-    return a * (1 / Fraction(b.constant))
+    return clamp(value, **{end: float(bound.constant)})
 
 
-# An opaque function goes here, with `applied`, if it is defined for every argument.
 _REAL: dict[str, Callable[..., Any]] = {
     **{name: _RING[name] for name in ("add", "sub", "neg", "mul", "mad")},
     "fma": _RING["mad"],
-    "div": _quotient,
+    "div": lambda a, b: a * reciprocal(b),
+    "rcp": reciprocal,
+    "sqrt": root,
+    "rsqrt": lambda a: reciprocal(root(a)),
+    "min": partial(_bounded, "high"),
+    "max": partial(_bounded, "low"),
     "sin": partial(wave, "sin"),
     "cos": partial(wave, "cos"),
 }
+
+
+@lru_cache(maxsize=2**10)
+def _result(function: Callable[..., Any], *terms: Poly) -> Any:
+    """After a reduction, every thread works on the same long sum."""
+    return function(*terms)
 
 
 def _arithmetic(instruction: Instruction) -> Meaning | None:
@@ -316,8 +330,14 @@ def _arithmetic(instruction: Instruction) -> Meaning | None:
     if not (single and kind in FLOAT_SIZES and _only(instruction, *_PRECISION, "approx", "full")):
         return None
 
+    if instruction.opcode in ("min", "max") and len(instruction.operands) != 2:
+        return None
+
     def one(_: Positions, *operands: Word) -> Word:
-        return from_real(function(*[real_in(each, kind) for each in operands]), kind)
+        try:
+            return from_real(_result(function, *[real_in(a, kind) for a in operands]), kind)
+        except NotUnderstood:  # it may be undefined, which is harmless until it is used
+            raise NoPolynomial from None
 
     def both(positions: Positions, *operands: Word) -> Word:
         halves = zip(*(_split(each, 2) for each in operands), strict=True)
@@ -333,7 +353,7 @@ def _or_lost(
     try:
         return function(positions, *operands)
     except NoPolynomial:
-        return (lost_by(instruction, operands),) * 2
+        return (lost_by(instruction, operands),) * (instruction.types[0].bits // 16)
 
 
 def lost_by(instruction: Instruction, operands: Sequence[Word]) -> Lost:
@@ -342,22 +362,31 @@ def lost_by(instruction: Instruction, operands: Sequence[Word]) -> Lost:
 
 
 def _convert(instruction: Instruction) -> Meaning | None:
-    if len(instruction.types) != 2 or not _only(instruction, *_PRECISION):
+    if len(instruction.types) != 2:
+        return None
+    # A conversion to fp8 always saturates, and so is a clamp.
+    codes = FLOAT8.get(instruction.types[0].dtype.name)
+    if not _only(instruction, *(("rn", "satfinite") if codes else _PRECISION)):
         return None
     (target, source), types = instruction.types, _uniform(instruction)
     to, of, signed = target.dtype.name, source.dtype.name, _is_signed(source)
     if not (target.is_float or source.is_float):
         size = target.bits // 8
         return Meaning(lambda p, a: resized(p, a, size, signed), types, _is_signed(target))
-    if to not in FLOAT_SIZES or source.count > 1 or (source.is_float and of not in FLOAT_SIZES):
+    if to not in FLOAT_SIZES or (source.is_float and of not in FLOAT_SIZES):
+        return None
+    if source.count > 1 and not codes:
         return None
 
     def one(positions: Positions, a: Word) -> Word:
-        return from_real(real_in(a, of) if source.is_float else positions.integer_in(a, signed), to)
+        value = real_in(a, of) if source.is_float else positions.integer_in(a, signed)
+        return from_real(clamp(value, -codes.largest, codes.largest) if codes else value, to)
 
     def both(positions: Positions, upper: Word, lower: Word) -> Word:
         return sum((_or_lost(instruction, one, positions, each) for each in (lower, upper)), ())
 
+    if source.count > 1:
+        return Meaning(lambda p, pair: both(p, *_split(pair, 2)[::-1]), types)
     return Meaning(one if target.count == 1 else both, types)
 
 
