@@ -54,17 +54,17 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         return self._style.renamed.get(symbol, str(symbol.name))
 
     def _print_Integer(self, number: Expr) -> str:
-        return _whole(number.p)
+        return whole(number.p)
 
     def _print_Rational(self, number: Expr) -> str:
-        return _whole(number.p) + ("" if number.q == 1 else f"/{_whole(number.q)}")
+        return whole(number.p) + ("" if number.q == 1 else f"/{whole(number.q)}")
 
     def _print_Exp1(self, number: Expr) -> str:
         return "exp(1)"  # E and e are symbols of the specification
 
     def parenthesize(self, item: Expr, level: int, strict: bool = False) -> str:
-        if item.is_Integer and level >= PRECEDENCE["Pow"] and "^" in _whole(item.p):
-            return f"({_whole(item.p)})"
+        if item.is_Integer and level >= PRECEDENCE["Pow"] and "^" in whole(item.p):
+            return f"({whole(item.p)})"
         return str(super().parenthesize(item, level, strict))
 
     def _print_Add(self, term: Expr, order: str | None = None) -> str:
@@ -178,7 +178,8 @@ class _Printer(StrPrinter):  # type: ignore[misc]
         return self._rotated(parts) or f"({', '.join(texts)})"
 
 
-def _whole(number: int) -> str:
+def whole(number: int) -> str:
+    """In digits, or as 2^k if it is a large power of two."""
     if abs(number) < _LEAST_PRINTED_AS_POWER or number.bit_count() != 1:
         return str(number)
     return f"{'-' if number < 0 else ''}2^{number.bit_length() - 1}"
