@@ -112,6 +112,11 @@ def test_the_readme_shows_a_real_failure():
     assert rounded(blocks("README.md", "text")[0]) == rounded(printed)
 
 
+def test_the_readme_lists_every_page():
+    table = PAGES["README.md"].read_text().partition("## Manual")[2]
+    assert set(re.findall(r"docs/(\w+\.md)", table)) == PAGES.keys() - {"README.md"}
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[page].read_text(), flags=re.S)
