@@ -1,9 +1,11 @@
 """Exact polynomials in named unknowns. Two are equal as functions only if they are identical."""
 
 import math
+import operator
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
+from functools import lru_cache, reduce
 from typing import Any
 
 from sympy import Expr
@@ -22,7 +24,7 @@ class Poly:
         self._hash: int | None = None
 
     def __add__(self, other: "Poly | Number") -> "Poly":
-        if not isinstance(other, Poly | int | Fraction):
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
         terms = dict(self.terms)
         for monomial, factor in poly(other).terms.items():
@@ -30,7 +32,7 @@ class Poly:
         return Poly(terms)
 
     def __mul__(self, other: "Poly | Number") -> "Poly":
-        if not isinstance(other, Poly | int | Fraction):
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
         terms: dict[Monomial, Number] = {}
         for right, by in poly(other).terms.items():
@@ -60,7 +62,7 @@ class Poly:
 
     def __str__(self) -> str:
         def spelt(monomial: Monomial, factor: Number) -> str:
-            size = [] if abs(factor) == 1 and monomial else [str(abs(factor))]
+            size = [] if abs(factor) == 1 and monomial else [_spelt(max(factor, -factor))]
             return ("- " if factor < 0 else "+ ") + "*".join([*size, *monomial])
 
         order = sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0], term[0]))
@@ -88,6 +90,15 @@ class Poly:
     def at(self, values: Mapping[str, int]) -> int:
         """A name that has no value counts as 0."""
         return int(sum(f * math.prod(values.get(n, 0) for n in m) for m, f in self.terms.items()))
+
+
+_OPERANDS = (Poly, int, Fraction)
+
+
+def _spelt(number: Number) -> str:
+    """No two numbers are spelt alike. One that a float holds is spelt as that float."""
+    is_float = 2**16 < number.denominator < 2**1000 and number < 2**53 and float(number) == number
+    return repr(float(number)) if is_float else str(number)
 
 
 class Undefined:
@@ -126,13 +137,30 @@ def element(tensor: str, index: Iterable[object]) -> str:
     return f"{tensor}[{', '.join(map(str, index))}]"
 
 
+class Applied(str):
+    """The name of an unknown that is an opaque function's value, such as `cos(x)`."""
+
+    function: str
+    argument: Poly
+
+
+@lru_cache(maxsize=2**16)
+def applied(function: str, argument: Poly) -> Poly:
+    """Nothing is known of the function, but that equal arguments give equal values."""
+    name = Applied(f"{function}({argument})")
+    name.function, name.argument = function, argument
+    return unknown(name)
+
+
 def wave(function: str, angle: Poly | Undefined) -> Poly | Undefined:
-    """A cosine or sine, as an unknown of its own. Only its parity is known."""
+    """A cosine or sine, as an unknown of its own. Only its parity and its value at 0 are known."""
     if isinstance(angle, Undefined):
         return angle
-    if angle.terms and angle.terms[min(angle.terms)] < 0:
+    if not angle.terms:
+        return poly(int(function == "cos"))
+    if angle.terms[min(angle.terms)] < 0:
         return wave(function, -angle) * (1 if function == "cos" else -1)
-    return unknown(f"{function}({angle})")
+    return applied(function, angle)
 
 
 def evaluate(term: Expr, leaf: Callable[[Expr], Any]) -> Any:
@@ -140,9 +168,9 @@ def evaluate(term: Expr, leaf: Callable[[Expr], Any]) -> Any:
     if term.is_Rational:
         return poly(int(term.p) if term.q == 1 else Fraction(term.p, term.q))
     if term.is_Add:
-        return sum(evaluate(part, leaf) for part in term.args)
+        return reduce(operator.add, (evaluate(part, leaf) for part in term.args))
     if term.is_Mul:
-        return math.prod(evaluate(part, leaf) for part in term.args)
+        return reduce(operator.mul, (evaluate(part, leaf) for part in term.args))
     if term.is_Pow:
         if not (term.exp.is_Integer and term.exp > 0):
             raise NotUnderstood(f"the power {term}")

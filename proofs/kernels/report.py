@@ -1,5 +1,6 @@
 """A proof about a kernel as terminal lines, JSON, SMT-LIB files and a citation."""
 
+import math
 import re
 import textwrap
 from collections import Counter
@@ -15,9 +16,10 @@ from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
 from ropespec.proofs.kernels.results import Counterexample, KernelLabel, Proof, Tested
 from ropespec.proofs.kernels.sizes import fixed_sizes
+from ropespec.spec.call.signature import Signature
 from ropespec.spec.clause import Clause
 
-_METHODS = {"eager": "eager PyTorch", "triton": "Triton", "none": "no proof"}
+_METHODS = {"eager": "eager PyTorch", "triton": "Triton", "cuda": "CUDA", "none": "no proof"}
 # What a default check's verdict makes of a proof, and the word for it.
 _AFTER_CHECK = {"pass": "proved", "fail": "refuted", "undecided": "unknown"}
 _CHECK_WORDS = {"pass": "tested", "fail": "failed", "undecided": "unknown"}
@@ -31,11 +33,23 @@ _FAITHFUL = {
     "eager": "The function does with a real tensor what it does with a traced one on the CPU.",
     "triton": "The wrapper does with a real tensor what it does with a symbolic one on the CPU, "
     "and Triton's later stages keep the meaning of its IR. Nothing ran on a GPU.",
+    "cuda": "The wrapper and the launcher do on a GPU what they do with its stand-in, which is an "
+    "H100 unless another card is listed, and whose allocations start at a page. What C++ keeps "
+    "between calls, or asks of its surroundings, is not seen. Each launch starts when the work "
+    "before it has ended. A barrier, a __syncwarp, a shuffle and a vote order the accesses of "
+    "their threads. The assembler keeps the meaning of the PTX. Nothing ran on a GPU.",
 }
+# In CUDA, threads may use one place by turns, and tensors may be bounded by their storage.
+_CUDA_STATEMENTS = {
+    "bounds": "every access is within its tensor, or its shared or local memory",
+    "disjoint": "no two threads race, unless both store the same value",
+}
+_MOST_FILES = 8  # that are named beside a hash
 # Integers are taken as exact, and each element as having one writer.
 _RELIED_ON = ("grid", "overflow", "bounds", "disjoint")
 # Of a Rope's clauses, those that say where a table's entries go and what is done with them.
 _APPLIED = ("rotation", "window", "pairing", "output", "table.", "axes", "positions", "angle.")
+_COMPUTED = (*_APPLIED, "ladder", "angle", "table", "scaling.")
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,8 @@ class Verification:
     @property
     def clauses(self) -> list[Clause]:
         every = (clause for one in self.proof.evidence.covered for clause in clauses_of(one))
-        return [clause for clause in dict.fromkeys(every) if clause.id.startswith(_APPLIED)]
+        used = _COMPUTED if _computes_table(self.proof) else _APPLIED
+        return [clause for clause in dict.fromkeys(every) if clause.id.startswith(used)]
 
     @property
     def digest(self) -> str:
@@ -66,6 +81,34 @@ class Verification:
     @property
     def versions(self) -> str:
         return ", ".join(filter(None, [f"ropespec {self.version}", self.proof.tools]))
+
+
+def _statement(proof: Proof, obligation: str) -> str:
+    return (OBLIGATIONS | (_CUDA_STATEMENTS if proof.method == "cuda" else {}))[obligation]
+
+
+def _computes_table(proof: Proof) -> bool:
+    return any(one.signature.scope.computes_table for one in proof.evidence.covered)
+
+
+def _nearness(proof: Proof) -> str:
+    """The deviation, rounded up to a power of two. The specification's constants are float64."""
+    return f"within a relative 2^{math.ceil(math.log2(proof.evidence.deviation + 2**-52))}"
+
+
+def _table(proof: Proof, signature: Signature) -> list[str]:
+    if signature.scope.computes_table:
+        return [
+            "Sine and cosine are opaque functions, so their accuracy is not judged.",
+            "Each angle is its pair's own position times a constant. That constant, and any "
+            f"amplitude, is {_nearness(proof)} of the specification's, and is taken for it. "
+            "Other bases and scalings than those listed are not covered.",
+            *(_PRECONDITIONS[name] for name in signature.among(["cu_seqlens"])),
+        ]
+    return [
+        f"The table is any real numbers in {signature.table} form, so its angles are not judged.",
+        *(_PRECONDITIONS[name] for name in sorted(signature.among(_PRECONDITIONS))),
+    ]
 
 
 def _limits(limits: Mapping[str, int]) -> str:
@@ -86,7 +129,7 @@ def coverage(proof: Proof) -> list[str]:
         strides.setdefault((shape, extras, one.dtype), []).append(wording.strides(one))
     dtypes: dict[tuple[str, str, str], list[str]] = {}
     for (shape, extras, dtype), each in strides.items():
-        dtypes.setdefault((shape, extras, ", ".join(each)), []).append(dtype)
+        dtypes.setdefault((shape, extras, ", ".join(dict.fromkeys(each))), []).append(dtype)
     sizes = "only these shapes"
     if proof.limits:
         sizes = f"every batch size and length from 1, up to {_limits(proof.limits)} in a call"
@@ -97,6 +140,7 @@ def coverage(proof: Proof) -> list[str]:
             f"{shape}; {', '.join(of)}; {extras}; {how}"
             for (shape, extras, how), of in dtypes.items()
         ),
+        *filter(None, [proof.evidence.positions]),
         *(
             f"as the kernel asks, {question} = {', '.join(answers)}"
             for question, answers in proof.evidence.asked.items()
@@ -117,8 +161,7 @@ def assumptions(proof: Proof) -> list[str]:
         *provisos,
         "Arithmetic is over the reals, and a change of precision is the identity. Rounding is "
         "left to `ropespec check`.",
-        f"The table is any real numbers in {signature.table} form, so its angles are not judged.",
-        *(_PRECONDITIONS[name] for name in sorted(signature.among(_PRECONDITIONS))),
+        *_table(proof, signature),
         "Arguments do not overlap in memory, and tables and positions are contiguous.",
         *["A result's gradient has the strides of its data."] * bool(invocation.gradient),
         "All tensors are on one device. Globals, and whatever was settled at import or in a "
@@ -154,9 +197,9 @@ def _reach(proof: Proof) -> str:
         shapes = {(*fixed_sizes(one).values(), wording.geometry(one)) for one in covered}
         longest = max(one.sizes.tokens for one in covered)
         where = f"but only at the {len(shapes)} shapes listed, of length {longest} at most"
-    return f" for all data, {where}" + ", and not in the calls declined" * bool(
-        proof.evidence.declined
-    )
+    own = f" and positions, with frequencies {_nearness(proof)}" * _computes_table(proof)
+    declined = ", and not in the calls declined" * bool(proof.evidence.declined)
+    return f" for all data{own}, {where}{declined}"
 
 
 def _heading(verification: Verification) -> Iterator[str]:
@@ -176,7 +219,7 @@ def lines(verification: Verification) -> list[str]:
         return shown + _wrapped(first.reason, "  ") + _listed(_DECLINED, proof.evidence.declined)
     told = set()
     for result in proof.obligations:
-        shown.append(f"  {result.verdict:8} {result.name:9} {OBLIGATIONS[result.name]}")
+        shown.append(f"  {result.verdict:8} {result.name:9} {_statement(proof, result.name)}")
         if reason := result.reason:
             shown += _wrapped("for the same reason" if reason in told else reason, "      ")
             told.add(reason)
@@ -210,6 +253,8 @@ def _wrapped(text: str, lead: str) -> list[str]:
 
 def _files(proof: Proof) -> str:
     named = [f"{Path(file).name} (SHA-256 {sha[:16]})" for file, sha in proof.sources.items()]
+    if (more := len(named) - _MOST_FILES) > 1:
+        named[_MOST_FILES:] = [f"and {more} more, which --json lists"]
     return ", ".join(named) or "no source file"
 
 
@@ -227,7 +272,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
             {
                 "name": result.name,
                 "verdict": result.verdict,
-                "statement": OBLIGATIONS[result.name],
+                "statement": _statement(proof, result.name),
                 "reason": result.reason or None,
                 "counterexample": next(map(_example, result.counterexamples), None),
                 "other_counterexamples": list(map(_example, result.counterexamples[1:])),
@@ -286,15 +331,16 @@ def certificates(verification: Verification) -> dict[str, str]:
 
 def citation(verification: Verification) -> Citation:
     proof = verification.proof
-    claims = "; ".join(OBLIGATIONS[result.name] for result in proof.obligations)
+    claims = "; ".join(_statement(proof, result.name) for result in proof.obligations)
     labelled = {
         "Covered": coverage(proof),
         "Declined": proof.evidence.declined,
         "": [text.replace("`", "").removesuffix(".") for text in assumptions(proof)],
     }
+    given = "positions" if _computes_table(proof) else "tables"
     return Citation(
         f"kernel.{verification.kernel.name}",
-        f"For all real data and tables, in the calls that are covered: {claims}.",
+        f"For all real data and {given}, in the calls that are covered: {claims}.",
         tuple((label, text) for label, texts in labelled.items() for text in texts),
         (
             ("Method", _METHODS[proof.method]),
