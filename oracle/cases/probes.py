@@ -26,7 +26,7 @@ class Probe:
     kv_heads: int = 1
     positions: str = "edges"  # or prefill, scattered, ascending, inner, runs, tree, reversed, early
     reach: int = 2**17 + 2  # the call's largest position, plus one
-    data: str = "random"  # or basis, tiny, huge, integers, lopsided
+    data: str = "random"  # or basis, tiny, huge, integers, lopsided, top-heavy
     cached: int = 0  # attention only: keys that come before the queries
     equal_axes: tuple[int, ...] = ()  # those of a position that agree
     long_axis: int | None = None  # of a grid: it takes nearly all the tokens

@@ -38,6 +38,8 @@ _RMS = Feature(
     ("off-centre",),
     one_dtype=False,
 )
+# Nearly the most for which a weight's gradient is still judged, at a width of 256.
+_SUMMED_ROWS = 4079
 
 
 class NormRules(StageRules[Norm]):
@@ -56,6 +58,17 @@ class NormRules(StageRules[Norm]):
             purpose = "a weight's gradient that leaves out rows past the first block"
             sizes = {"batch": 1, "tokens": 523, "heads": 2, "kv_heads": 1}
             yield replace(plain, name="gradient-rows", purpose=purpose, **sizes)  # type: ignore[arg-type]
+            yield replace(
+                plain,
+                name="gradient-sum",
+                purpose="a weight's gradient that is added up in 16 bits",
+                batch=1,
+                tokens=max(_SUMMED_ROWS // max(limits.heads or (1,)), 2),
+                heads=1,
+                kv_heads=1,
+                reach=_SUMMED_ROWS,
+                data="top-heavy",
+            )
             frozen = replace(sent, frozen=tuple(self.stage.weights))
             purpose = "a backward pass that needs the weights to be trained"
             yield replace(plain, name="gradient-frozen-weights", purpose=purpose, conditions=frozen)

@@ -27,12 +27,17 @@ from ropespec.spec.call.stages.norm import Norm
 from ropespec.spec.call.stages.packing import unpack
 from ropespec.spec.call.stages.quantisation import Quantisation
 from ropespec.spec.call.strides import Strides
+from ropespec.spec.precision import Format
 
 # A weight's gradient is judged whole, so it is asked for only beside data up to this size.
 _MOST_TRAINED = 2**20
 _MOST_TRAINED_MIXED = 2**16
 # With more rows than this, the upstream gradient shrinks, so that their sum fits a float16.
 _ROWS = 1024
+# In a top-heavy gradient: the first token's size, which keeps the others normal in float16; and
+# the sum of the others, in roundoffs of the first.
+_HEAVY = 64
+_LIGHT_ROUNDOFFS = 64
 
 
 @dataclass(frozen=True)
@@ -157,7 +162,15 @@ def _upstream(case: Case, inputs: Inputs, output: Output, has_weight: bool) -> F
     if not has_weight:
         return sent
     # With the result mixed in, the rows of a weight's gradient add up, so none can go missing.
-    sent = (sent + output.reference.value) / 2 ** (
-        1 + (rows * heads * tokens // _ROWS).bit_length()
-    )
-    return round_to(sent, case.format)
+    sent = (sent + output.reference.value) / 2
+    if case.probe.data == "top-heavy":
+        return round_to(sent * _top_heavy(tokens, case.format), case.format)
+    return round_to(sent / 2 ** (rows * heads * tokens // _ROWS).bit_length(), case.format)
+
+
+def _top_heavy(tokens: int, format: Format) -> Floats:
+    """A factor for each token. A sum in `format` that holds the first token's term is not moved by
+    another's, nor by a small tile of them. Together they still outweigh the first one's budget."""
+    factors = np.full((tokens, 1), _LIGHT_ROUNDOFFS * format.roundoff / max(tokens, 1))
+    factors[:1] = 1
+    return factors * _HEAVY

@@ -142,7 +142,7 @@ def dtypes_for(probe: Probe, signature: Signature, capabilities: Capabilities) -
     dtypes = rules.dtypes(signature, capabilities)
     if conditions.mode == Mode.CAST:
         return [dtype for dtype in capabilities.dtypes if dtype in _HALVES]
-    if probe.data == "lopsided":  # which every arithmetic format holds
+    if probe.data in ("lopsided", "top-heavy"):  # which hunt mistakes of 16 bits
         return [dtype for dtype in dtypes if dtype in _HALVES]
     if conditions.mode == Mode.AUTOCAST:
         return autocast_dtypes(signature, capabilities)
