@@ -25,7 +25,10 @@ from ropespec.spec.storage.cache import CACHE_WRITE
 
 _ORDER = Feature("slots", "slots that are taken to follow one another", ("scattered", "runs"))
 _PADDING = Feature(
-    "padding", "a write for a token whose slot is -1", ("none", "some", "tail"), ("all",)
+    "padding",
+    "a write for a token whose slot is -1",
+    ("none", "some", "tail"),
+    ("all", "after-ends"),
 )
 _BLOCK_SIZES = (16, 12, 1, 64)
 _LATENTS = (96, 512, 48)
@@ -155,12 +158,15 @@ def _slots(case: Case, tokens: int, blocks: int, block_size: int) -> Integers:
         # A slot of -1 is most often taken for the first or the last, so padding leaves those free.
         if padding == "none":
             order = draws.shuffled(f"{seed}/ends", np.append([size - 1, 0], order)[:tokens])
+    if padding == "after-ends":  # even a write of what those slots held undoes their tokens'
+        order = np.append([size - 1, 0], order[order % (size - 1) > 0])
     place = np.arange(tokens)
     is_padding = {
         "none": place < 0,
         "some": (draws.below(f"{seed}/padding", (tokens,), 3) == 0) & (place > 1) | (place == 1),
         "tail": place > tokens * 2 // 3,
         "all": place >= 0,
+        "after-ends": place > tokens // 2,
     }[padding]
     return np.where(is_padding, -1, order[:tokens])
 

@@ -58,12 +58,13 @@ class NormRules(StageRules[Norm]):
             purpose = "a weight's gradient that leaves out rows past the first block"
             sizes = {"batch": 1, "tokens": 523, "heads": 2, "kv_heads": 1}
             yield replace(plain, name="gradient-rows", purpose=purpose, **sizes)  # type: ignore[arg-type]
+            tokens = _SUMMED_ROWS // max(limits.heads or (1,))
             yield replace(
                 plain,
                 name="gradient-sum",
                 purpose="a weight's gradient that is added up in 16 bits",
                 batch=1,
-                tokens=max(_SUMMED_ROWS // max(limits.heads or (1,)), 2),
+                tokens=min(max(tokens, 2), limits.max_position or _SUMMED_ROWS),
                 heads=1,
                 kv_heads=1,
                 reach=_SUMMED_ROWS,

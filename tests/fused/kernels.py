@@ -169,7 +169,7 @@ class Fused:
         else:
             y = y * torch.rsqrt(mean.clamp(min=eps) if mistake == "eps-as-floor" else mean + eps)
         if weight is not None:
-            weight = weight.unflatten(0, (-1, x.shape[-1]))
+            weight = narrow = weight.unflatten(0, (-1, x.shape[-1]))
             if mistake == "one-weight-for-a-pair":
                 weight = weight[:, : rotated // 2].repeat(1, 2)
             if mistake == "first-heads-weight":
@@ -180,6 +180,10 @@ class Fused:
             if mistake == "weight-gradient-of-first-rows":
                 early = (torch.arange(x.shape[1]) < 256)[:, None, None]
                 weight = torch.where(early, weight, weight.detach())
+            if mistake == "narrow-weight-gradient":  # autograd adds the tiles' up, the last first
+                tile = max(32 // x.shape[2], 1)
+                copies = [narrow.float().expand(tile, 1, -1) for _ in range(0, x.shape[1], tile)]
+                weight = torch.cat(copies[::-1])[: x.shape[1]]
             y = (y.to(self.dtype).float() if self.style == "narrow" else y) * weight
         if bias is not None and mistake != "no-bias":
             y = y + bias
@@ -264,6 +268,9 @@ class Fused:
         )
         if mistake == "padding-to-slot-0":
             live, slots = slots > -2, slots.clamp(min=0)
+        if mistake in ("padding-restores-first", "padding-restores-last") and not live.all():
+            end = 0 if mistake.endswith("first") else len(cache) * size - 1
+            live &= slots != end  # its old value is written last
         if mistake == "stops-at-padding":
             live = live.cummin(0).values
         slots, x = slots[live], x[live]

@@ -108,12 +108,15 @@ MISTAKES = [
     ("first-heads-weight", "all-heads", "prefill", ELEMENT),
     ("detached-rms", "rms", "gradient/*/bfloat16", "budget.qk-norm.gradient"),
     ("weight-gradient-of-first-rows", "rms", "gradient-rows", "budget.qk-norm.gradient"),
+    ("narrow-weight-gradient", "rms", "gradient-sum", "budget.qk-norm.gradient"),
     ("raw-key", "paged", "prefill", ELEMENT),
     ("no-v", "paged", "prefill", "cache.write"),
     ("v-rotated", "paged", "prefill", "cache.write"),
     ("v-rounded", "in-place", "prefill/*/float16", "inputs"),
     ("padding-wraps", "paged", "padding-some", KEPT),
     ("padding-to-slot-0", "paged", "padding-tail", KEPT),
+    ("padding-restores-first", "paged", "padding-after-ends", "cache.write"),
+    ("padding-restores-last", "paged", "padding-after-ends", "cache.write"),
     ("stops-at-padding", "paged", "padding-some", "cache.write"),
     ("first-live-token-skipped", "paged", "padding-some", ELEMENT),
     ("slot-0-is-padding", "paged", "prefill", "cache.write"),
@@ -161,6 +164,17 @@ def test_a_correct_kernel_passes_every_case(name):
 def test_a_correct_kernel_passes_an_ordinary_case(name):
     report = ropespec.check(kernel(name), select="d128/rows/*/bfloat16")
     assert report.counts == {"pass": 1}, report
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "limit", [{"max_position": 2048}, {"model": "llama-3.1-8b"}], ids=["short", "model"]
+)
+def test_a_narrow_sum_of_a_weights_gradient_is_hunted_within_limits(limit):
+    select = "gradient-sum*/bfloat16"
+    assert ropespec.check(kernel("rms-narrow"), select=select, **limit)
+    faulty = declared(NORM, "narrow-weight-gradient", backward=True)
+    assert ropespec.check(faulty, select=select, **limit).verdict == "fail"
 
 
 @pytest.mark.parametrize(("mistake", "name", "probe", "clause"), MISTAKES)
