@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from shell import run
+from survey.downloads import Release
 from transformers import LlamaConfig
 from transformers.models.llama import modeling_llama
 
@@ -16,8 +17,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.network]
 
 
 @pytest.fixture
-def initialize_rope(imported):
-    return imported("mlx-lm", "0.32.2", "mlx_lm.models.rope_utils").initialize_rope
+def initialize_rope():
+    root = Release("mlx-lm==0.32.2", r"^mlx_lm/models/rope_utils.py").unpacked()
+    return ropespec.import_isolated("mlx_lm.models.rope_utils", root).initialize_rope
 
 
 def test_mlx_lm_fails_only_where_it_departs_from_transformers(initialize_rope):
