@@ -44,11 +44,20 @@ FAULTS = (
     Fault(
         "sglang-longrope",
         Impact.PRACTICAL,
-        {"sglang_eager.Phi3": "^table/longrope/"},
+        {"sglang_eager.Phi3": "^table/longrope/.*/length-"},
         "If a call's largest position is exactly the original length, that token is not rotated: "
         "it reads one row past the short table. A lone sequence that is decoded past that length "
         "meets this once.",
         _script("sglang_longrope"),
+    ),
+    Fault(
+        "flashinfer-llama3-step",
+        Impact.PRACTICAL,
+        {"flashinfer_cuda.apply_llama31": "^rotate/llama3/step/"},
+        "If `low_freq_factor` equals `high_freq_factor`, as in Llama 4 Scout, no pair is scaled. "
+        "Engines that pass FlashInfer a table do not use this function.",
+        "`pos_enc.cuh`, lines 2063 and 2064, divide by zero. The blend is then inf - inf, and "
+        "the clamp turns that NaN into 1.",
     ),
     Fault(
         "sglang-norm-offsets",

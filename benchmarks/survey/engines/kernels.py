@@ -18,11 +18,8 @@ PROJECTS = {
     "flashinfer": Project("FlashInfer", releases.FLASHINFER),
     "unsloth": Project("Unsloth", releases.UNSLOTH),
     "megatron": Project("Megatron-Core", releases.MEGATRON),
-    "liger": Project("Liger", releases.LIGER),
     "lmdeploy": Project("LMDeploy", releases.LMDEPLOY),
     "flaggems": Project("FlagGems", releases.FLAGGEMS),
-    "ggml": Project("ggml, in llama-cpp-python", releases.GGML),
-    "torchtune": Project("torchtune", releases.TORCHTUNE),
 }
 LANGUAGES = {"cuda": "CUDA", "triton": "Triton", "eager": "PyTorch"}
 
@@ -60,14 +57,11 @@ _ROWS = "--max-position 32768"
 
 KERNELS = (
     Surveyed("vllm_cuda", "fused_qk_norm_rope", "--like vllm-norm"),
-    Surveyed("vllm_cuda", "four_heads_in_a_warp", "--like vllm-norm", "fusedQKNormRopeKernelNTokenHeads"),
     Surveyed("vllm_cuda", "fused_qknorm_rope_cache"),
     Surveyed("vllm_cuda", "concat_and_cache_mla_rope_fused", "--like vllm-mla-interleaved"),
     Surveyed("vllm_cuda", "rotary_embedding"),
     Surveyed("vllm_triton", "fused_qk_rmsnorm_rope_gate"),
     Surveyed("vllm_triton", "qk_norm_rope_cache"),
-    Surveyed("vllm_triton", "flash_attn.apply_rotary_emb", "--like flash-attn"),
-    Surveyed("vllm_eager", "eager.rotary_embedding", "--like vllm"),
     Surveyed("vllm_eager", "linear", _ROWS, "LinearScalingRotaryEmbedding"),
     Surveyed("vllm_eager", "dynamic", _ROWS, "DynamicNTKScalingRotaryEmbedding"),
     Surveyed("vllm_eager", "yarn", _ROWS, "YaRNScalingRotaryEmbedding"),
@@ -98,13 +92,7 @@ KERNELS = (
     Surveyed("unsloth_triton", "fast_qk_norm_rope"),
     Surveyed("unsloth_triton", "fast_rope_embedding"),
     Surveyed("megatron_triton", "fused_apply_mla_rope_for_q"),
-    Surveyed("liger_triton", "ops.LigerRopeFunction.apply", "--like liger", "LigerRopeFunction"),
-    Surveyed("liger_triton", "ops.LigerStridedRopeFunction.apply", "--like liger-strided", "LigerStridedRopeFunction"),
-    Surveyed("liger_triton", "ops.LigerQwen2VLMRopeFunction.apply", "--like liger-mrope", "LigerQwen2VLMRopeFunction"),
-    Surveyed("liger_triton", "ops.LigerLlama4RopeFunction.apply", "--like liger-llama4", "LigerLlama4RopeFunction"),
     Surveyed("lmdeploy_triton", "apply_rotary_pos_emb"),
     Surveyed("flaggems_triton", "out_of_place", title="apply_rotary_pos_emb_kernel"),
     Surveyed("flaggems_triton", "in_place", title="apply_rotary_pos_emb_inplace_kernel"),
-    Surveyed("ggml_cuda", "rope", title="ggml_cuda_op_rope"),
-    Surveyed("torchtune_eager", "modules.RotaryPositionalEmbeddings", "--like torchtune --max-position 131072"),
 )

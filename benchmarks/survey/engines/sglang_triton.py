@@ -3,7 +3,6 @@
 import torch
 
 import ropespec
-from survey.engines.refusals import refusing
 from survey.releases import SGLANG
 
 GIVEN = {
@@ -32,7 +31,6 @@ DENSE = {"contiguous": ("positions", "cos_sin")}
     contiguous=("positions",),
     **HALVES,
 )
-@refusing("Q heads must be multiple")
 def fused_qk_rope_reshape_and_cache(
     q, k, v, cos_sin, positions, slots, k_cache, v_cache, k_scale, v_scale
 ):

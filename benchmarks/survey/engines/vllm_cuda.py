@@ -1,7 +1,5 @@
 """Four of vLLM's CUDA files, with their launchers."""
 
-from functools import partial
-
 import torch
 
 import ropespec
@@ -16,8 +14,6 @@ flags += [f"-I{CUBLAS.unpacked()}/nvidia/cu13/include", "-DENABLE_FP8"]
 ropespec.cuda.load_extension("vllm_fused", sources, flags, flags, is_python_module=False)
 
 fused_qk_norm_rope, concat_and_cache_mla_rope_fused = torch.ops.vllm.norm, torch.ops.vllm.mla
-# The launcher chooses this second kernel for a long prefill, which would be slow to emulate.
-four_heads_in_a_warp = partial(torch.ops.vllm.norm, per_warp=4)
 
 
 @ropespec.kernel(
