@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from survey.downloads import Release
 from huggingface_hub import snapshot_download
 from shell import run
+from survey.downloads import Release
 
 from ropespec import diff, read_model
 from ropespec.spec.config.from_gguf import architectures

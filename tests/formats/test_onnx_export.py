@@ -3,9 +3,9 @@
 import sys
 
 import pytest
-from survey.downloads import Release
 from huggingface_hub import snapshot_download
 from shell import run
+from survey.downloads import Release
 
 from ropespec import Rope, diff
 

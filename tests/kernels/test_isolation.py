@@ -52,7 +52,9 @@ def root(tmp_path, monkeypatch):
 
 def checked(root, **options):
     module = ropespec.import_isolated("engine.layers.rope", root, **options)
-    return ropespec.check(ropespec.kernel(layout="thd")(module.rope), select="d128/prefill/*/float32")
+    return ropespec.check(
+        ropespec.kernel(layout="thd")(module.rope), select="d128/prefill/*/float32"
+    )
 
 
 def test_a_kernel_is_judged_on_the_branch_that_is_given(root):

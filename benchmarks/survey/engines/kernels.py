@@ -85,10 +85,20 @@ KERNELS = (
     Surveyed("sglang_eager", "llama3", _ROWS, "Llama3RotaryEmbedding"),
     Surveyed("sglang_eager", "longrope", _ROWS, "Phi3LongRoPEScaledRotaryEmbedding"),
     Surveyed("flashinfer_cuda", "rope.rope_quantize_fp8", "--like flashinfer-fp8"),
-    Surveyed("flashinfer_cuda", "rope.rope_quantize_fp8_append_paged_kv_cache", "--like flashinfer-append"),
+    Surveyed(
+        "flashinfer_cuda",
+        "rope.rope_quantize_fp8_append_paged_kv_cache",
+        "--like flashinfer-append",
+    ),
     Surveyed("flashinfer_cuda", "rope.apply_rope_pos_ids", "--like flashinfer"),
-    Surveyed("flashinfer_cuda", "rope.apply_llama31_rope_pos_ids", "--like flashinfer-llama31-interleaved"),
-    Surveyed("flashinfer_cuda", "rope.apply_rope_with_cos_sin_cache_inplace", "--like flashinfer-cache"),
+    Surveyed(
+        "flashinfer_cuda",
+        "rope.apply_llama31_rope_pos_ids",
+        "--like flashinfer-llama31-interleaved",
+    ),
+    Surveyed(
+        "flashinfer_cuda", "rope.apply_rope_with_cos_sin_cache_inplace", "--like flashinfer-cache"
+    ),
     Surveyed("unsloth_triton", "fast_qk_norm_rope"),
     Surveyed("unsloth_triton", "fast_rope_embedding"),
     Surveyed("megatron_triton", "fused_apply_mla_rope_for_q"),

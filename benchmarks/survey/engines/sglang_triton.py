@@ -1,7 +1,5 @@
 """SGLang's Triton kernels, through their wrappers."""
 
-import torch
-
 import ropespec
 from survey.releases import SGLANG
 

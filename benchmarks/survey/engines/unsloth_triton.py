@@ -2,7 +2,6 @@
 
 from types import SimpleNamespace
 
-import torch
 import triton
 
 import ropespec
@@ -35,7 +34,9 @@ def fast_rope_embedding(q, k, cos, sin, positions):
     return fused.fast_rope_embedding(q, k, cos, sin, positions)
 
 
-@ropespec.kernel(layout="bshd", table="tiled", backward=True, frozen_weights=True, head_dims=(16, 64, 128, 256))
+@ropespec.kernel(
+    layout="bshd", table="tiled", backward=True, frozen_weights=True, head_dims=(16, 64, 128, 256)
+)
 def fast_qk_norm_rope(q, k, q_weight, k_weight, eps, cos, sin, positions):
     norms = (SimpleNamespace(weight=weight, eps=eps) for weight in (q_weight, k_weight))
     return [x.transpose(1, 2) for x in fused.fast_qk_norm_rope(*norms, q, k, cos, sin, positions)]

@@ -56,7 +56,9 @@ def address_reader(operand: Operand, bits: int) -> Reader:
     if isinstance(base, Register) and base.bits == 32:
         narrow = reader(base, TYPES["s32"])
         if bits == GENERIC:  # such as a parameter's address, which Triton keeps in 32 bits
-            return lambda threads: converted(narrow(threads).astype(np.int64), SHARED, bits) + offset
+            return lambda threads: (
+                converted(narrow(threads).astype(np.int64), SHARED, bits) + offset
+            )
         return lambda threads: (narrow(threads) + offset).astype(np.int64)
     read = reader(base, _S64)
     if isinstance(base, Variable) and base.space == "shared" and bits == GENERIC:
