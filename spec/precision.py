@@ -125,6 +125,7 @@ PROFILES = {
     )
 }
 TIGHTEST = next(iter(PROFILES))
+TIGHTEST_WITHOUT_ANGLE = "fp32"  # the best grade of a kernel that computes no angle
 
 
 def dtype_name(dtype: object, option: str = "dtype", choices: Collection[str] = FORMATS) -> str:

@@ -6,13 +6,14 @@ from functools import cached_property
 
 from ropespec.conformance.diagnosis import pattern, sampling
 from ropespec.conformance.diagnosis.context import CallContext, Earlier, context_of
+from ropespec.conformance.diagnosis.fused import FusedSimulation
 from ropespec.conformance.diagnosis.mistake import Mistake
 from ropespec.conformance.diagnosis.observation import Explanation, Observation
 from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.diagnosis.rules import Name, error_of, named_by_rule
 from ropespec.conformance.diagnosis.search import Cause, CauseSearch
 from ropespec.conformance.diagnosis.simulation import Crash, Simulation
-from ropespec.conformance.finding import Finding, WrongShape
+from ropespec.conformance.finding import Finding, StrayWrite, WrongShape
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
@@ -84,8 +85,7 @@ class Inquiry:
 
     def _has_values(self, case: Case) -> bool:
         """Whether it failed on its values alone, and can be run again at little cost."""
-        violation = self._findings[case.id].violation
-        return bool(violation and violation.element) and _can_repeat(case)
+        return _is_of_values(self._findings[case.id]) and _can_repeat(case)
 
     def _observe(self, case: Case) -> Observation:
         if case.id not in self._observations:
@@ -169,7 +169,7 @@ class Inquiry:
             blame[case.id] = frozenset()
             if _misfits(self._findings[case.id]):
                 crashed += [case] * bool(search.explanation)
-            elif (violation := self._findings[case.id].violation) and violation.element:
+            elif _is_of_values(self._findings[case.id]):
                 if len(shared) == 1:
                     blame[case.id] = shared.pop()
                 else:  # until it is examined, it has every cause that its like may have
@@ -198,8 +198,7 @@ class Inquiry:
         groups: dict[str, list[Case]] = {}
         for case in sorted(cases, key=sampling.simplest_first):
             finding = self._findings[case.id]
-            values = finding.violation and finding.violation.element
-            groups.setdefault("" if values else error_of(finding), []).append(case)
+            groups.setdefault("" if _is_of_values(finding) else error_of(finding), []).append(case)
         judged = [c for c, f in self.run if f.failed or (f.status == "pass" and f.elements)]
         for error, group in groups.items():
             seen = [self._observations[c.id] for c in group if c.id in self._observations]
@@ -218,6 +217,12 @@ def _can_repeat(case: Case) -> bool:
     return fits and conditions.mode != Mode.COMPILED and not conditions.frozen
 
 
+def _is_of_values(finding: Finding) -> bool:
+    """Whether it is about what a result or a cache holds, which a mistake can reproduce."""
+    violation = finding.violation
+    return bool(violation and violation.element) or isinstance(finding.detail, StrayWrite)
+
+
 def _misfits(finding: Finding) -> bool:
     """Shapes that do not fit either raise, or broadcast to a result of another shape."""
     return finding.status == "crash" or isinstance(finding.detail, WrongShape)
@@ -225,7 +230,7 @@ def _misfits(finding: Finding) -> bool:
 
 def _raises(mistake: Mistake, context: CallContext) -> bool:
     try:
-        Simulation((mistake,), context).results()
+        (FusedSimulation if context.signature.stages else Simulation)((mistake,), context).results()
     except Crash:
         return True
     return False

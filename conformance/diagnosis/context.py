@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ropespec.conformance.buffers import StridedView, fill
 from ropespec.oracle.arguments import Inputs, consecutive, decode
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.oracle.stages.cache import by_slot
 from ropespec.oracle.vector import Vector
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.precision import Format
@@ -61,6 +63,23 @@ class CallContext:
         return self.inputs.positions.get(name, self.inputs.positions["positions"])
 
     @property
+    def held_positions(self) -> Floats:
+        """Those of the data's tokens, which under context parallelism are a share of all."""
+        return self.positions()[..., self.inputs.held]
+
+    @cached_property
+    def slots(self) -> Integers:
+        return np.atleast_2d(self.inputs.staged["slots"])
+
+    @property
+    def block_size(self) -> int:
+        return by_slot(self.inputs, "k_cache", self.inputs.staged["k_cache"]).shape[1]  # type: ignore[no-any-return]
+
+    @property
+    def slot_count(self) -> int:
+        return len(self.inputs.staged["k_cache"]) * self.block_size
+
+    @property
     def places(self) -> Floats:
         """For each token, its place in its own sequence."""
         return consecutive(None, self.positions().shape[-1], self.lengths)
@@ -82,5 +101,6 @@ def context_of(
 ) -> CallContext:
     case, buffers = vector.case, fill(vector.invocation.operands(), vector.arguments)
     views = {name: buffer.view(name) for buffer in buffers for name in buffer.operands}
-    inputs = decode(vector.arguments, case.signature, case.rope, case.format)
+    arguments = {**vector.invocation.constants(), **vector.arguments}
+    inputs = decode(arguments, case.signature, case.rope, case.format)
     return CallContext(inputs, case.rope, views, case.probe.conditions.mode, sequence, process)

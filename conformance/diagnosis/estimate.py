@@ -71,6 +71,13 @@ class Estimate:
     def exactly(cls, value: Floats, pairs: Integers | None = None) -> "Estimate":
         return cls(value, np.zeros(value.shape), np.zeros(value.shape, bool), pairs)
 
+    @classmethod
+    def between(cls, low: Floats, high: Floats) -> "Estimate":
+        """Where just one end is lost, as to an overflow, any result will do."""
+        unsure = np.isnan(low) != np.isnan(high)
+        value, budget = (np.where(unsure, np.inf, x / 2) for x in (high + low, high - low))
+        return cls(value, budget, unsure)
+
     def channels(self, side: int | slice = slice(None)) -> NDArray[np.bool_]:
         """A mask of the rotated channels, or of one side of every pair."""
         mask = np.full(self.value.shape[-1], self.pairs is None)
@@ -125,6 +132,21 @@ class Estimate:
                 for side in self.pairs:
                     held[..., side] &= ~(np.abs(mine - theirs) > self.norm_budget)
         return held
+
+
+@dataclass(frozen=True)
+class Carried(Reference):
+    """An estimate as the source of a later stage, which inherits its budget."""
+
+    estimate: Estimate
+    format: Format
+
+    @property
+    def value(self) -> Floats:
+        return self.estimate.value
+
+    def bounds(self, precision: Precision) -> Bounds:
+        return Bounds(self.estimate.budget, self.estimate.uninformative)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from sympy import Expr, Symbol
 
 from ropespec.conformance.diagnosis.context import CallContext
 from ropespec.conformance.diagnosis.estimate import Estimate, Table
-from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.conformance.diagnosis.stages import CodeStep, NormStep
+from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.spec.call.scopes import SCOPES, Scope
 from ropespec.spec.precision import Precision
 from ropespec.spec.rope import Rope
@@ -19,6 +20,7 @@ from ropespec.spec.rope import Rope
 Turn = Callable[[Floats, Table], Estimate]
 Change = Callable[[CallContext, str, Floats], Floats]
 Condition = Callable[[CallContext], bool]
+Unrotated = Callable[[str], Estimate]  # the named data after its norm alone
 
 # The scopes in which a mistake can be made.
 Scopes = tuple[Scope, ...]
@@ -66,9 +68,22 @@ class Mistake:
     store: Callable[[CallContext, str, Estimate], Estimate] | None = None
     # The data's gradient, from the correct backward pass and the result's gradient.
     backward: Callable[[CallContext, Turn, Floats, Table], Estimate] | None = None
-    turns_values: bool = False  # attention's values are rotated as its keys are
+    turns_values: bool = False  # the values are rotated as the keys are
     # The converted weight with this name, from the correct conversion for any rope.
     permute: Callable[[CallContext, str, Callable[[Rope], Floats]], Floats] | None = None
+
+    # The stages of a fused kernel, each for the data with this name. None leaves a norm out.
+    norm: Callable[[CallContext, str, NormStep], NormStep | None] | None = None
+    norms_values: bool = False
+    quantise: Callable[[CallContext, str, CodeStep], CodeStep] | None = None
+    # What goes to the cache, from what should.
+    cached: (
+        Callable[[CallContext, Unrotated, Mapping[str, Estimate]], Mapping[str, Estimate]] | None
+    ) = None
+    # The slots that it writes to, as [batch, token]. -1 is none.
+    slots: Callable[[CallContext, str, Integers], Integers] | None = None
+    # The tokens of the whole sequences that it takes its data for.
+    held: Callable[[CallContext], Integers] | None = None
 
     # Rounding that cannot be followed bit for bit: the profile that allows for it, and a mistake
     # that rounds so. Where a budget is taken, the first stands in for the second.
@@ -81,6 +96,8 @@ class Mistake:
     coarse: bool = False
     # Whether it includes narrower mistakes, as one with a free parameter does, and yields to them.
     general: bool = False
+    # For a number that is said to hold whatever the config says: another config, to confirm it on.
+    varied: Callable[[Rope], Rope] | None = None
 
     @property
     def is_convention(self) -> bool:
@@ -88,7 +105,7 @@ class Mistake:
         return self.id.startswith(("convention.", "dialect."))
 
     def occurs_in(self, context: CallContext) -> bool:
-        has_role = self.only is None or self.only in context.signature.data
+        has_role = self.only is None or self.only in context.signature.unpacked
         return has_role and context.signature.scope in self.scopes and self.when(context)
 
 
@@ -136,6 +153,18 @@ def moving(
 @cache  # mistakes are compared by identity
 def only_in(role: str, mistake: Mistake) -> Mistake:
     return replace(mistake, summary=f"in the {ROLES[role]} alone, {mistake.summary}", only=role)
+
+
+@cache
+def only_under(rope_type: str, mistake: Mistake) -> Mistake:
+    """A scaling often has a path of its own through a kernel. No declaration describes that."""
+    under = "with no scaling" if rope_type == "default" else f"under {rope_type} scaling"
+    return replace(
+        mistake,
+        summary=f"{under}, {mistake.summary}",
+        fix="make that path agree with the others" if mistake.is_convention else mistake.fix,
+        when=lambda context: scaled_by(rope_type)(context) and mistake.when(context),
+    )
 
 
 def rounding(**steps: Any) -> Mistake:

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from ropespec.conformance.diagnosis.context import CallContext, Earlier, Process, context_of
 from ropespec.conformance.diagnosis.estimate import Estimate
+from ropespec.conformance.diagnosis.fused import FusedSimulation, first_stray_slot
 from ropespec.conformance.diagnosis.mistake import Clues, Mistake
 from ropespec.conformance.diagnosis.simulation import Crash, Simulation
+from ropespec.conformance.finding import StrayWrite
 from ropespec.conformance.harness.caller import Caller
 from ropespec.conformance.judge import misfit
 from ropespec.conformance.kernel import Kernel
@@ -18,6 +20,7 @@ from ropespec.oracle.cases.case import Case
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import to_canonical
 from ropespec.oracle.references import Output
+from ropespec.oracle.stages.cache import cached
 from ropespec.oracle.vector import vector_of
 from ropespec.spec.precision import Precision
 
@@ -28,9 +31,14 @@ Masks = list[NDArray[np.bool_]]
 _DECISIVE = 3
 
 
+def data_of(output: str) -> str:
+    """The tensor that an output is of: `cached k_scale` and `k.grad` are both of `k`."""
+    return output.removeprefix(cached("")).removesuffix(".grad").removesuffix("_scale")
+
+
 @dataclass(eq=False)
 class Observed:
-    """One call. `got` holds its results and then its gradients."""
+    """One call. `got` holds its results, and then its gradients or its first stray slot."""
 
     context: CallContext
     precision: Precision
@@ -43,9 +51,7 @@ class Observed:
         self, explanation: Explanation, budgets: bool = True, lean: int = 0
     ) -> list[Estimate] | None:
         """None where the model would crash, or return another shape."""
-        simulation = Simulation(
-            explanation, self.context, self.precision if budgets else None, lean
-        )
+        simulation = self.simulation(explanation, budgets, lean)
         try:
             estimates = simulation.results()
             if self.upstream:
@@ -53,7 +59,22 @@ class Observed:
         except Crash:
             return None
         fit = all(e.value.shape == got.shape for e, got in zip(estimates, self.got, strict=False))
-        return estimates if fit else None
+        if not fit:
+            return None
+        for at, output in enumerate(self.outputs):
+            if output.live is not None:  # a padded token's results may be anything
+                estimates[at] = estimates[at].patched(~output.live[:, None, :, None], self.got[at])
+        return estimates
+
+    def simulation(self, explanation: Explanation, budgets: bool, lean: int = 0) -> Simulation:
+        precision = self.precision if budgets else None
+        if not self.context.signature.stages:
+            return Simulation(explanation, self.context, precision, lean)
+        return FusedSimulation(explanation, self.context, precision, lean, self.by_name)
+
+    @cached_property
+    def by_name(self) -> dict[str, Floats]:
+        return {output.name: got for output, got in zip(self.outputs, self.got, strict=False)}
 
     def _relevant(self, explanation: Explanation) -> Explanation:
         return tuple(mistake for mistake in explanation if mistake.occurs_in(self.context))
@@ -159,18 +180,23 @@ class Observation:
         for step in (*self.case.before, self.case):
             vector = vector_of(step)
             try:
-                results = caller(vector).results
+                call = caller(vector)
             except (Exception, SystemExit) as error:
                 raise _Unusable from error
-            outputs = (*vector.outputs, *vector.gradients)
+            outputs, results = (*vector.outputs, *vector.gradients), call.results
             pairs = list(zip(outputs, results, strict=False))
             if len(results) < len(outputs) or any(misfit(o, r, any_dtype=True) for o, r in pairs):
                 raise _Unusable
+            got = [to_canonical(result, output.axes).astype(np.float64) for output, result in pairs]
+            if step.signature.cached:
+                details = (violation.detail for violation in call.violations)
+                slots = (detail.slot for detail in details if isinstance(detail, StrayWrite))
+                got.append(first_stray_slot(next(slots, None)))
             yield Observed(
                 context_of(vector, tuple(earlier), self.process),
                 self.kernel.precision,
                 outputs,
-                [to_canonical(result, output.axes).astype(np.float64) for output, result in pairs],
+                got,
                 list(vector.upstream.values()),
             )
             if (positions := vector.inputs.positions.get("positions")) is not None:

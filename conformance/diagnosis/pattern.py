@@ -92,7 +92,7 @@ def _labels(context: CallContext, output: Output, shape: tuple[int, ...]) -> dic
     if (pairs := output.reference.pair_of_channel).max() >= 0:
         labels["pairs"] = pairs
     if context.has_positions and not rope.axes:
-        labels["positions"] = context.positions().astype(np.int64)[:, None, :, None]
+        labels["positions"] = context.held_positions.astype(np.int64)[:, None, :, None]
     else:
         labels["tokens"] = np.arange(shape[2])[:, None]
     return labels

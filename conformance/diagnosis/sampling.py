@@ -23,9 +23,7 @@ def is_large(case: Case) -> bool:
 
 
 def can_be_simulated(case: Case) -> bool:
-    """A simulation has no stages, and cannot hold the scores of a large call of attention."""
-    if case.signature.stages:
-        return False
+    """A simulation cannot hold the scores of a large call of attention."""
     probe = case.probe
     rows, tokens = probe.batch, probe.tokens
     if case.signature.packed:  # at most

@@ -5,12 +5,12 @@ also reproduces most of the cases that it bears on, and no rival does as well.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ropespec.conformance.diagnosis.catalogue import FAMILIES, MISTAKES
 from ropespec.conformance.diagnosis.fitting import members
-from ropespec.conformance.diagnosis.mistake import ROLES, Clues, Mistake, only_in
-from ropespec.conformance.diagnosis.observation import Explanation, Observation, Observed
+from ropespec.conformance.diagnosis.mistake import ROLES, Clues, Mistake, only_in, only_under
+from ropespec.conformance.diagnosis.observation import Explanation, Observation, Observed, data_of
 from ropespec.conformance.diagnosis.sampling import facets, is_gentle, is_large
 
 # Limits on the work, in counts so that a diagnosis is the same on every machine.
@@ -124,6 +124,11 @@ class CauseSearch:
         if not settled and self._fits and is_gentle(witness.case):
             self._fits -= 1
             found += those_of(self._candidates(explanation, call, True, True))
+        if call.context.signature.scope.computes_table and not any(
+            self._spoils_nothing((*explanation, mistake)) for mistake in found
+        ):
+            rope_type = witness.case.rope.scaling.rope_type
+            found += [only_under(rope_type, m) for m in found if _may_have_own_path(m)]
         return found
 
     def _may_be_marked(self, mistake: Mistake) -> bool:
@@ -195,6 +200,8 @@ class CauseSearch:
                 s.tells_apart(explanation, rest) for s in gained
             ):
                 return False
+            if not _is_confirmed(mistake, explanation, gained):
+                return False
         return True
 
     def _add_two(self) -> bool:
@@ -264,14 +271,38 @@ class CauseSearch:
         return Cause(named, tuple(m for m in standing if m is not named))
 
 
+def _is_confirmed(mistake: Mistake, explanation: Explanation, shown: list[Observation]) -> bool:
+    """One config cannot tell a constant from a multiple of its value, so a second is made."""
+    if not mistake.varied:
+        return True
+    alone = (seen for seen in shown if not seen.case.before)
+    first = next((seen for seen in alone if mistake.occurs_in(seen.calls[0].context)), None)
+    if first is None:
+        return False
+    case = replace(first.case, rope=mistake.varied(first.case.rope))
+    return replace(first, case=case).reproduced_by(explanation)
+
+
+def _may_have_own_path(mistake: Mistake) -> bool:
+    """Not a dialect, which covers every scaling; nor rounding, which a scaling may only reveal."""
+    rounds = _only_rounds(mistake) or mistake.coarse
+    return not rounds and not mistake.id.startswith("dialect.")
+
+
 def _only_wrong_one(clues: Clues) -> str | None:
     """The queries or the keys, if the other's result and gradient are right."""
-    wrong = {name.removesuffix(".grad") for name, mask in clues.wrong.items() if mask.any()}
+    wrong = {data_of(name) for name, mask in clues.wrong.items() if mask.any()}
     return next((role for role in ROLES if wrong == {role}), None)
 
 
 def _bears_mark(call: Observed, mistake: Mistake) -> bool:
-    return all(mistake.mark and mistake.mark(call.context, got) for got in call.got)
+    """V is only copied, and codes and their scales have formats of their own."""
+    computed = [
+        call.by_name[output.name]
+        for output in call.outputs
+        if output.reference.format == call.context.format and data_of(output.name) != "v"
+    ]
+    return bool(computed) and all(mistake.mark and mistake.mark(call.context, g) for g in computed)
 
 
 def _only_rounds(mistake: Mistake) -> bool:

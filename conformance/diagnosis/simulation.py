@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sympy import Expr, Symbol, cos, sin
@@ -55,7 +55,7 @@ class Crash(Exception):
 
 
 @contextmanager
-def _as_a_kernel() -> Iterator[None]:
+def as_a_kernel() -> Iterator[None]:
     """Mistakes overflow in silence, and raise on shapes, indices and widths that do not fit."""
     try:
         with np.errstate(all="ignore"):
@@ -74,20 +74,23 @@ class Simulation(Steps[Estimate]):
 
     def results(self) -> list[Estimate]:
         signature = self.context.signature
-        with _as_a_kernel():
+        with as_a_kernel():
             return [rules_for(signature).result(name, self) for name in signature.results]
 
     def gradients(self, upstream: Sequence[Floats]) -> list[Estimate] | None:
         """None where the forward pass is no rotation, so that the gradient is not one either."""
-        if self.context.signature.scope.mixes_tokens:
+        if self.context.signature.scope.mixes_tokens or self._changes_the_map:
             return None
-        if any(m.load or m.turn or m.store for m in self._active):
-            return None
-        with _as_a_kernel():
+        with as_a_kernel():
             pairs = zip(self.context.signature.data, upstream, strict=True)
             return [self._in(name, backward=True)._gradient(name, sent) for name, sent in pairs]
 
-    def _in(self, name: str, backward: bool = False) -> "Simulation":
+    @property
+    def _changes_the_map(self) -> bool:
+        """Whether the results are another function of the data than a rotation is."""
+        return any(m.load or m.turn or m.store or m.turns_values for m in self._active)
+
+    def _in(self, name: str, backward: bool = False) -> Self:
         """With the mistakes that are made in this tensor, and this pass."""
         made = [m for m in self.mistakes if m.only in (None, name) and m.backward_only <= backward]
         return self if len(made) == len(self.mistakes) else replace(self, mistakes=made)
@@ -143,6 +146,8 @@ class Simulation(Steps[Estimate]):
         return self._lined_up(name, per_pair(self._rope, positions))
 
     def _lined_up(self, name: str, rows: Floats) -> Floats:
+        held = next(self._steps("held"), None)
+        rows = rows[:, :, held(self.context) if held else self.context.inputs.held]
         spread: Floats = self._through("spread", name, rows)
         shape = self.context.data[name].shape if name in self.context.data else rows.shape
         if any(
@@ -151,7 +156,7 @@ class Simulation(Steps[Estimate]):
             raise Crash
         return spread if name in self.context.data else np.broadcast_to(spread, rows.shape)
 
-    def _table(self, name: str) -> Table:
+    def table(self, name: str) -> Table:
         signature = self.context.signature
         made = self._handed(name) if signature.scope.given_table else self._computed(name)
         made = replace(made, rope=signature.rope_of(name, made.rope))
@@ -220,12 +225,12 @@ class Simulation(Steps[Estimate]):
 
     def _rotated(self, name: str, table: Table | None = None) -> Estimate:
         data = self._through("load", name, self.context.data[name])
-        turned = self._wrapped("turn", self._turn)(data, table or self._table(name))
+        turned = self._wrapped("turn", self._turn)(data, table or self.table(name))
         stored: Estimate = self._through("store", name, turned)
         return stored
 
     def _gradient(self, name: str, upstream: Floats) -> Estimate:
-        return self._wrapped("backward", self._turn_back)(upstream, self._table(name))
+        return self._wrapped("backward", self._turn_back)(upstream, self.table(name))
 
     def rotate(self, name: str) -> Estimate:
         return self._in(name)._rotated(name)
@@ -238,7 +243,7 @@ class Simulation(Steps[Estimate]):
 
     @cached_property
     def _own_table(self) -> Table:
-        return self._table("cos")
+        return self.table("cos")
 
     def permute(self, name: str) -> Estimate:
         context = self.context
@@ -256,14 +261,14 @@ class Simulation(Steps[Estimate]):
 
         def rotated(name: str) -> Estimated:
             simulation = self._in(name)
-            table = simulation._table(name)
+            table = simulation.table(name)
             estimate = simulation._rotated(name, table)
             return Estimated(table, context.data[name], context.format, estimate=estimate)
 
         sequence = context.inputs.sequence_of_token
         values = Estimate.exactly(self._in("v")._through("load", "v", context.data["v"]))
         if any(self._steps("turns_values")):
-            values = self._turn(values.value, self._table("k"))
+            values = self._turn(values.value, self.table("k"))
         attended = _Attended(rotated("q"), rotated("k"), values.value, context.format, sequence)
         output = Estimate.of(attended, self._precision)
         # An average of the values is no further off than the worst of them.

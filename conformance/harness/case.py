@@ -21,7 +21,7 @@ from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.vector import Vector, vector_of
 from ropespec.spec.call.strides import SPREAD
-from ropespec.spec.precision import TIGHTEST, Precision
+from ropespec.spec.precision import TIGHTEST, TIGHTEST_WITHOUT_ANGLE, Precision
 from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW
 
 # A backend stops a launch at these, so its values are not the kernel's.
@@ -163,6 +163,8 @@ def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: st
     case, outputs = vector.case, (*vector.outputs, *vector.gradients)
     # A table that was cast with its model may come back in either dtype.
     any_dtype = case.probe.conditions.mode == Mode.CAST
+    if not case.signature.scope.computes_table:
+        tightest = loosest([tightest, TIGHTEST_WITHOUT_ANGLE]) or tightest
     finding = judge(case.id, outputs, call.results, precision, tightest, any_dtype)
     if call.violations:  # they come first, since they often explain the wrong values
         first, *others = (Finding.failure(case.id, each) for each in call.violations)

@@ -92,21 +92,22 @@ class NormRules(StageRules[Norm]):
         for name in filter(self.stage.applies_to, self.signature.rotated):
             rotated = outputs[name].reference
             assert isinstance(rotated, Rotated)
-            normalised = with_norm(rotated, self.stage.rule, self._weights(inputs, name))
+            normalised = with_norm(rotated, self.stage.rule, weights_of(inputs, name))
             outputs[name] = replace(outputs[name], reference=normalised)
         return outputs
 
-    def _weights(self, inputs: Inputs, data: str) -> Weights:
-        width = inputs.data[data].shape[-1]
-        shape = (-1, width) if self.stage.rule.all_heads else (width,)
-        weight, bias = (
-            inputs.staged[name].astype(np.float64).reshape(shape)
-            if self.stage.takes(name)
-            else None
-            for name in (WEIGHT_OF[data], BIAS_OF[data])
-        )
-        eps = inputs.staged.get("eps", self.stage.norm_eps)
-        return Weights(weight, eps, bias, FORMATS.get(self.stage.weight_dtype or ""))
+
+def weights_of(inputs: Inputs, data: str) -> Weights:
+    """The norm's parameters for one tensor of data."""
+    stage, width = inputs.signature.stage(Norm), inputs.data[data].shape[-1]
+    assert stage is not None
+    shape = (-1, width) if stage.rule.all_heads else (width,)
+    weight, bias = (
+        inputs.staged[name].astype(np.float64).reshape(shape) if stage.takes(name) else None
+        for name in (WEIGHT_OF[data], BIAS_OF[data])
+    )
+    eps = inputs.staged.get("eps", stage.norm_eps)
+    return Weights(weight, eps, bias, FORMATS.get(stage.weight_dtype or ""))
 
 
 def _with_rms(case: Case, inputs: Inputs, name: str) -> Inputs:

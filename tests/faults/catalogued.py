@@ -7,7 +7,7 @@ from faults.contract_faults import COMMITS
 
 import ropespec
 from ropespec.conformance.buffers import StridedView
-from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES, FAMILIES, MISTAKES
+from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES, FAMILIES, MISTAKES, OF_STAGES
 from ropespec.conformance.diagnosis.catalogue.contract import ContractMistake
 from ropespec.conformance.diagnosis.context import CallContext, Earlier
 from ropespec.conformance.diagnosis.simulation import Simulation
@@ -175,6 +175,8 @@ def entries():
     examples = (family.member(family.example) for family in FAMILIES)
     found = {}
     for mistake in (*MISTAKES, *examples, *CONTRACT_MISTAKES):
+        if mistake in OF_STAGES:  # test_fused.py has a kernel for each
+            continue
         inputs, options = way_for(mistake.id)
         scope = _call(inputs, options).scope
         if mistake.id not in found or not _fits(found[mistake.id], scope):

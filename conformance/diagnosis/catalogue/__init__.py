@@ -3,11 +3,15 @@
 from ropespec.conformance.diagnosis.catalogue import (
     attention,
     axes,
+    cache,
     conventions,
     frequencies,
     memory,
+    norm,
     positions,
     precision,
+    quantisation,
+    ranks,
     rotation,
     scalings,
     state,
@@ -15,7 +19,7 @@ from ropespec.conformance.diagnosis.catalogue import (
 from ropespec.conformance.diagnosis.catalogue.contract import CONTRACT_MISTAKES
 from ropespec.conformance.diagnosis.mistake import Family, Mistake
 
-__all__ = ["CONTRACT_MISTAKES", "FAMILIES", "MISTAKES"]
+__all__ = ["CONTRACT_MISTAKES", "FAMILIES", "MISTAKES", "OF_STAGES"]
 
 _SUBJECTS = (
     conventions,
@@ -30,8 +34,12 @@ _SUBJECTS = (
     attention,
 )
 
-MISTAKES: tuple[Mistake, ...] = tuple(
-    mistake for module in _SUBJECTS for mistake in module.MISTAKES
+# Those that only a fused kernel can make.
+OF_STAGES = (*norm.MISTAKES, *cache.MISTAKES, *quantisation.MISTAKES, *ranks.MISTAKES)
+
+MISTAKES: tuple[Mistake, ...] = (
+    *(mistake for module in _SUBJECTS for mistake in module.MISTAKES),
+    *OF_STAGES,
 )
 FAMILIES: tuple[Family, ...] = (
     *frequencies.FAMILIES,

@@ -59,7 +59,7 @@ def _convention(name: str, choice: str) -> Mistake:
 def _dialect(name: str) -> Mistake:
     return Mistake(
         f"dialect.{name}",
-        f"you read the scaling as {DIALECTS[name]} does, which is not the declared dialect",
+        f"you read the scaling in the dialect of {DIALECTS[name]}, and not in the declared one",
         f'if that is meant, declare dialect="{name}"',
         FROM_PARAMETERS,
         lambda context: context.rope.dialect != name and bool(context.rope.scaling.dialects),

@@ -1,6 +1,7 @@
 """Mistakes in the plain ladder of frequencies, and constant factors on the angle or the result."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sympy import Expr, ceiling, floor, log
 
@@ -15,6 +16,7 @@ from ropespec.conformance.diagnosis.mistake import (
     is_partial,
 )
 from ropespec.spec.notation import greatest
+from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import b, d, e, i, r
 
 
@@ -70,14 +72,19 @@ _WHOLE_BASE = Mistake(
 )
 
 
+def _other_base(rope: Rope) -> Rope:
+    return replace(rope, base=3 * rope.base)
+
+
 def _base(base: float) -> Mistake:
-    return defining(
+    mistake = defining(
         "config-parsing.base",
         f"you use the base {base:.8g}, whatever the config says",
         "read rope_theta, with no default to hide a key that has moved",
         None,
         {b: base},
     )
+    return replace(mistake, varied=_other_base)
 
 
 def _base_times(factor: float) -> Mistake:
@@ -87,6 +94,7 @@ def _base_times(factor: float) -> Mistake:
         "use rope_theta as it is",
         FROM_PARAMETERS,
         values=lambda context: {b: context.rope.base * factor},
+        varied=_other_base,
     )
 
 

@@ -34,7 +34,9 @@ def _is_strided(view: StridedView) -> bool:
 
 
 def _strided(context: CallContext) -> bool:
-    return any(_is_strided(context.views[name]) for name in context.signature.data)
+    """The parts of a packed projection have no strides of their own."""
+    signature, views = context.signature, context.views
+    return not signature.takes("qkv") and any(_is_strided(views[name]) for name in signature.data)
 
 
 def _strides(summary: str, dense: Callable[[str], list[int]]) -> Iterator[Mistake]:
@@ -188,6 +190,11 @@ def _unwritten() -> Iterator[Mistake]:
     def whole(role: str | None) -> Callable[[CallContext, str, Estimate], NDArray[np.bool_]]:
         return lambda context, name, result: np.array(role in (None, name))
 
+    def is_returned(role: str | None, context: CallContext) -> bool:
+        """A key that is only cached is the business of cache.py."""
+        returned = context.signature.returned
+        return not context.signature.cached or (role in returned if role else bool(returned))
+
     def ungrouped(context: CallContext, name: str, result: Estimate) -> NDArray[np.bool_]:
         heads = np.arange(result.value.shape[1])
         return np.asarray(heads >= context.data.get("k", result.value).shape[1]).reshape(-1, 1, 1)
@@ -202,7 +209,8 @@ def _unwritten() -> Iterator[Mistake]:
     returned = "return the rotated tensors, or write them back"
     for left in _LEFT:
         for role, noun in ((None, "all the results"), ("k", "the keys"), ("q", "the queries")):
-            yield _leaving("unwritten-output.tensor", noun, returned, left, whole(role))
+            mistake = _leaving("unwritten-output.tensor", noun, returned, left, whole(role))
+            yield replace(mistake, when=partial(is_returned, role))
         yield _leaving(
             "unwritten-output.grouped-heads",
             "the query heads past the number of key heads",

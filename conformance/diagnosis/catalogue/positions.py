@@ -172,7 +172,8 @@ def _limits(clues: Clues) -> list[int]:
     context = clues.context
     if not context.has_positions:
         return []
-    positions = np.abs(context.positions()).reshape(-1, *context.positions().shape[-2:]).max(0)
+    held = context.held_positions
+    positions = np.abs(held).reshape(-1, *held.shape[-2:]).max(0)
     wrong = np.logical_or.reduce([mask.any((1, 3)) for mask in clues.wrong.values()])
     others = context.signature.takes("old_positions") or context.signature.scope.mixes_tokens
     if others or not wrong.any():  # a token's result then depends on more than its own position

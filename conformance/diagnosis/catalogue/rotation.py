@@ -21,7 +21,7 @@ from ropespec.conformance.diagnosis.mistake import (
 )
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.spec import xpos
-from ropespec.spec.call.parameters import BIASES, NORM_WEIGHTS, OF_KEYS
+from ropespec.spec.call.parameters import BIASES, NORM_WEIGHTS, OF_KEYS, WEIGHTS
 from ropespec.spec.call.scopes import ATTENTION, PERMUTE, SHIFT, TABLE
 from ropespec.spec.notation import greatest
 from ropespec.spec.rope import CONVENTIONS, Rope
@@ -322,6 +322,13 @@ def _weights() -> Iterator[Mistake]:
         "permute both, or scores change",
         (PERMUTE,),
         permute=leaving(OF_KEYS),
+    )
+    yield Mistake(
+        "gqa-weight-permutation.unchanged",
+        "the weights come back in the order in which they came",
+        "permute each head's rows: a copy or a repack must do so too",
+        (PERMUTE,),
+        permute=leaving(WEIGHTS),
     )
     for id, what, names in (("bias", "biases", BIASES), ("norm", "norms' weights", NORM_WEIGHTS)):
         yield Mistake(

@@ -31,6 +31,7 @@ from ropespec.spec.scalings import SCALINGS, blend, longrope, ntk, yarn
 from ropespec.spec.scalings.base import A_given, L, M, Unscaled, n, s
 
 _SCALED = tuple(name for name in SCALINGS if name != "default")
+_ORIGINAL = "original_max_position_embeddings"
 _YARN, _LONGROPE, _DYNAMIC = scaled_by("yarn"), scaled_by("longrope"), scaled_by("dynamic")
 _GAIN = yarn.YARN_AMPLITUDE.defines[A]
 _PLAIN_GAIN = yarn.YARN_PAPER.defines[A]
@@ -344,27 +345,56 @@ def _switches() -> Iterator[Mistake]:
             )
 
 
+def _tripled(keys: tuple[str, ...], rope: Rope) -> Rope:
+    """With other values for those of these keys of its scaling that are set."""
+    scaling = rope.scaling
+    changed = {key: 3 * value for key in keys if (value := getattr(scaling, key))}
+    return replace(rope, scaling=replace(scaling, **changed))
+
+
 def _fixed(key: str, rope_type: str, example: float) -> Family:
     def member(value: float) -> Mistake:
-        return defining(
+        mistake = defining(
             "scaling-dropped-or-hardcoded.hard-coded",
             f"you use the {rope_type} {key} {value:.8g}, whatever the config says",
             f"read {key} from the config",
             scaled_by(rope_type),
             {{"factor": s, "alpha": ntk.alpha}.get(key, L): value},
         )
+        return replace(mistake, varied=partial(_tripled, (key,)))
 
     return Family(member, example, "real", lambda context: getattr(context.rope.scaling, key))
 
 
+def _multiple_of_context(rope_type: str, id: str, what: str) -> Family:
+    def member(times: float) -> Mistake:
+        mistake = defining(
+            id,
+            f"{what} is placed for {times:g} times original_max_position_embeddings",
+            "use original_max_position_embeddings as it is",
+            scaled_by(rope_type),
+            {},
+        )
+        return replace(
+            mistake,
+            values=lambda context: {L: times * getattr(context.rope.scaling, _ORIGINAL)},
+            varied=partial(_tripled, (_ORIGINAL,)),
+        )
+
+    # A ramp whose ends are rounded fits a whole range of multiples, so only round ones are tried.
+    multiples = (2, 4, 8, 1 / 2, 1 / 4)
+    return Family(member, 4, lambda clues: multiples * scaled_by(rope_type)(clues.context))
+
+
 def _yarn_gain(value: float) -> Mistake:
-    return defining(
+    mistake = defining(
         "yarn-magnitude.hard-coded",
         f"YaRN's amplitude is {value:.8g}, whatever the config says",
         "compute it from the config",
         _YARN,
         {A: value},
     )
+    return replace(mistake, varied=partial(_tripled, ("factor", "attention_factor")))
 
 
 MISTAKES = (
@@ -378,6 +408,8 @@ MISTAKES = (
 FAMILIES = (
     *(_fixed("factor", name, 8) for name in ("linear", "llama3", "yarn", "dynamic")),
     _fixed("alpha", "ntk", 4),
-    *(_fixed("original_max_position_embeddings", name, 8192) for name in ("llama3", "yarn")),
+    *(_fixed(_ORIGINAL, name, 8192) for name in ("llama3", "yarn")),
+    _multiple_of_context("yarn", "yarn-ramp.scaled-length", "YaRN's ramp"),
+    _multiple_of_context("llama3", "scaling-dropped-or-hardcoded.scaled-length", "llama3's band"),
     Family(_yarn_gain, 1.25, "real"),
 )
