@@ -7,6 +7,7 @@ from functools import cached_property
 from ropespec.conformance.diagnosis import pattern, sampling
 from ropespec.conformance.diagnosis.context import CallContext, Earlier, context_of
 from ropespec.conformance.diagnosis.fused import FusedSimulation
+from ropespec.conformance.diagnosis.measure import measured
 from ropespec.conformance.diagnosis.mistake import Mistake
 from ropespec.conformance.diagnosis.observation import Explanation, Observation
 from ropespec.conformance.diagnosis.result import Diagnosis
@@ -57,7 +58,8 @@ class Inquiry:
 
         certain = {cause.mistake for cause in causes}
         rest = [case for case in left.values() if not blame[case.id] or blame[case.id] - certain]
-        yield from self._patterns(rest, tuple(m for m in search.explanation if m in certain))
+        explanation = tuple(m for m in search.explanation if m in certain)
+        yield from self._patterns(rest, explanation, search.matches)
 
     def _name(self, cause: Cause) -> Name:
         mistake, fixed = cause.mistake, self._fixed_by_model
@@ -194,7 +196,7 @@ class Inquiry:
             blame |= {case.id: culprits for case in group}
         return blame
 
-    def _patterns(self, cases: list[Case], explanation: Explanation) -> Iterator[Diagnosis]:
+    def _patterns(self, cases: list[Case], explanation: Explanation, matches: pattern.Matches) -> Iterator[Diagnosis]:
         groups: dict[str, list[Case]] = {}
         for case in sorted(cases, key=sampling.simplest_first):
             finding = self._findings[case.id]
@@ -204,7 +206,10 @@ class Inquiry:
             seen = [self._observations[c.id] for c in group if c.id in self._observations]
             where = None if error else pattern.wrong_elements(seen, explanation)
             summary = pattern.describe([(c, self._findings[c.id]) for c in group], judged, where)
-            yield Diagnosis(None, summary, "", tuple(case.id for case in group))
+            parts: list[str | None] = [summary]
+            if not error:
+                parts = [measured(seen, explanation), summary, pattern.likeness(seen, matches)]
+            yield Diagnosis(None, "; ".join(filter(None, parts)), "", tuple(c.id for c in group))
 
 
 def _is_quick(case: Case) -> bool:

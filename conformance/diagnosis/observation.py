@@ -22,7 +22,7 @@ from ropespec.oracle.geometry import to_canonical
 from ropespec.oracle.references import Output
 from ropespec.oracle.stages.cache import cached
 from ropespec.oracle.vector import vector_of
-from ropespec.spec.precision import Precision
+from ropespec.spec.precision import FORMATS, Precision
 
 Explanation = tuple[Mistake, ...]  # mistakes that are made together
 Masks = list[NDArray[np.bool_]]
@@ -185,7 +185,10 @@ class Observation:
                 raise _Unusable from error
             outputs, results = (*vector.outputs, *vector.gradients), call.results
             pairs = list(zip(outputs, results, strict=False))
-            if len(results) < len(outputs) or any(misfit(o, r, any_dtype=True) for o, r in pairs):
+            # A result of another dtype still has values to compare. Codes must be the declared.
+            if len(results) < len(outputs) or any(
+                misfit(o, r, any_dtype=o.reference.format.name in FORMATS) for o, r in pairs
+            ):
                 raise _Unusable
             got = [to_canonical(result, output.axes).astype(np.float64) for output, result in pairs]
             if step.signature.cached:

@@ -1,17 +1,21 @@
 """Describes failures that nothing reproduces: where they lie, with no guess at why."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ropespec.conformance.diagnosis.context import CallContext
+from ropespec.conformance.diagnosis.mistake import Mistake
 from ropespec.conformance.diagnosis.observation import Explanation, Observation
+from ropespec.conformance.diagnosis.phrases import LISTED, joined, span
 from ropespec.conformance.finding import Finding
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.evaluate.arrays import Integers
 from ropespec.oracle.references import Output
+from ropespec.oracle.stages import stage_features
 
-_LISTED = 4
+Matches = Mapping[Observation, Sequence[Mistake]]
+
 _FACETS: dict[str, Callable[[Case], str]] = {
     "dtype": lambda case: case.dtype,
     "scaling": lambda case: case.rope.scaling.rope_type,
@@ -30,26 +34,51 @@ def describe(
         if len(cases) == 1
         else f"{len(cases)} cases {verb}"
     )
-    limits = list(_limits(cases, judged))
+    limits = [*_limits(cases, judged), *_stage_limits(cases, judged)]
     extent = ", ".join(limits) if limits else "across dtypes, settings and probes"
     parts = [f"{counted}, {extent}" if len(judged) > 1 else counted]
-    parts.append(where or f"the smallest: {failed[0][1].message}")
+    parts.append(where or _smallest(failed))
     return "; ".join(parts)
+
+
+def _smallest(failed: Sequence[tuple[Case, Finding]]) -> str:
+    elements = (finding.violation and finding.violation.element for _, finding in failed)
+    if outputs := list(dict.fromkeys(element.output for element in elements if element)):
+        return f"the worst element of each is in {joined(outputs, 'or')}"
+    return f"the smallest: {failed[0][1].message}"
 
 
 def _limits(cases: Sequence[Case], judged: Sequence[Case]) -> Iterator[str]:
     for noun, facet in _FACETS.items():
         failing = list(dict.fromkeys(map(facet, cases)))
         spared = [value for value in dict.fromkeys(map(facet, judged)) if value not in failing]
-        if spared and len(failing) <= _LISTED:
+        if spared and len(failing) <= LISTED:
             yield f"only with {_named(noun, failing)}"
-        elif spared and len(spared) <= _LISTED:
+        elif spared and len(spared) <= LISTED:
             yield f"never with {_named(noun, spared)}"
 
 
 def _named(noun: str, values: Sequence[str]) -> str:
-    *others, last = values
-    return f"{noun}s {', '.join(others)} or {last}" if others else f"{noun} {last}"
+    return f"{noun}{'s' * (len(values) > 1)} {joined(values, 'or')}"
+
+
+def _stage_limits(cases: Sequence[Case], judged: Sequence[Case]) -> Iterator[str]:
+    """A feature of a fused call, if the failures are most of the cases with some of its values."""
+    for feature in stage_features(cases[0].signature):
+        failing = list(dict.fromkeys(map(feature.of, cases)))
+        alike = sum(feature.of(case) in failing for case in judged)
+        if alike < len(judged) and alike < 2 * len(cases):
+            yield f"only with {feature.name} {joined(list(map(str, failing)), 'or')}"
+
+
+def likeness(observations: Sequence[Observation], matches: Matches) -> str | None:
+    """The few mistakes that reproduce one of these cases, though none could be named for it."""
+    for seen in observations:
+        found = {mistake.id: f'"{mistake.summary}"' for mistake in matches.get(seen, ())}
+        if 0 < len(found) < LISTED:
+            mistakes = joined(list(found.values()), "or")
+            return f"{seen.case.id} matches {mistakes}, which the other cases do not confirm"
+    return None
 
 
 def wrong_elements(observations: Sequence[Observation], explanation: Explanation) -> str | None:
@@ -64,20 +93,22 @@ def wrong_elements(observations: Sequence[Observation], explanation: Explanation
             continue
         for output, mask in zip(call.outputs, masks, strict=False):
             outputs[output.name] = outputs.get(output.name, False) or not mask.all()
+            if mask.all():  # its heads or pairs may be more than those of the results that fail
+                continue
             for noun, labels in _labels(call.context, output, mask.shape).items():
                 spread = np.broadcast_to(labels, mask.shape)
                 wrong.setdefault(noun, set()).update(np.unique(spread[~mask]).tolist())
                 present.setdefault(noun, set()).update(np.unique(labels).tolist())
     if not any(outputs.values()):
         return None
-    places = [" and ".join(name for name, failed in outputs.items() if failed)]
+    places = [joined([name for name, failed in outputs.items() if failed])]
     for noun, values in wrong.items():
         if noun == "pairs" and -1 in values:
             places.append("outside the rotated window" + " too" * (len(values) > 1))
             values.discard(-1)
         present[noun].discard(-1)
         if values and (noun == "positions" or values != present[noun]):
-            places.append(f"{noun if len(values) > 1 else noun[:-1]} {_span(values)}")
+            places.append(f"{noun if len(values) > 1 else noun[:-1]} {span(values)}")
     return f"in the {len(observations)} run again, the wrong elements are in {', '.join(places)}"
 
 
@@ -98,9 +129,3 @@ def _labels(context: CallContext, output: Output, shape: tuple[int, ...]) -> dic
     return labels
 
 
-def _span(values: Iterable[int]) -> str:
-    ordered = sorted(values)
-    if len(ordered) <= _LISTED:
-        *others, last = (f"{value:,}" for value in ordered)
-        return f"{', '.join(others)} and {last}" if others else last
-    return f"{ordered[0]:,} to {ordered[-1]:,}"

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES
+from ropespec.conformance.diagnosis.catalogue.cache import DIVIDE_SLOT, SKIP_PADDING
 from ropespec.conformance.finding import Finding
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
-from ropespec.spec.call.parameters import INDICES, TABLES
+from ropespec.oracle.stages import stage_features
+from ropespec.spec.call.parameters import CACHES, INDICES, TABLES
 from ropespec.spec.call.strides import SPREAD
 from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
 
@@ -26,7 +29,8 @@ _WATCHED = {
     BOUNDS.id: Name(
         "out-of-bounds",
         "the kernel reads or writes outside a tensor",
-        "mask every load and store, also where the value is never used",
+        "check the sizes, strides and indices that the address is made of; if they are right, "
+        "mask the lanes past the end, also where the value is never used",
     ),
     OVERFLOW.id: Name(
         "int32-overflow",
@@ -72,6 +76,76 @@ _SERVING = Name(
 )
 
 
+_CACHE_STRIDES = Name(
+    "cache-write.strides",
+    "only calls with a strided cache fail",
+    "address each cache by its own strides, or name the caches in `contiguous`",
+)
+_SHARED_STRIDES = replace(
+    _CACHE_STRIDES,
+    summary="only calls in which the caches of K and V have different strides fail",
+    fix="pass v_cache's strides too, and do not use those of k_cache for it",
+)
+_FAR_CACHE = replace(_FAR, summary="only a cache that spans 2^31 elements or more fails")
+_PACKED_STRIDES = Name(
+    "strides.ignored",
+    "only calls in which the rows of qkv are further apart than their width fail",
+    'take the row stride from the tensor, or declare contiguous=("qkv",)',
+)
+
+
+def _has_strided_cache(case: Case) -> bool:
+    return any(map(case.probe.conditions.is_strided, case.signature.among(CACHES)))
+
+
+def _has_unlike_caches(case: Case) -> bool:
+    return len(set(map(case.probe.conditions.strides_of, case.signature.among(CACHES)))) > 1
+
+
+def _has_far_cache(case: Case) -> bool:
+    return case.probe.conditions.strides_of("k_cache") in SPREAD
+
+
+def _has_strided_qkv(case: Case) -> bool:
+    return case.signature.takes("qkv") and case.probe.conditions.is_strided("qkv")
+
+
+def _chooses(feature: str, test: Callable[[Any], bool]) -> Callable[[Case], bool]:
+    return lambda case: any(
+        each.name == feature and test(each.of(case)) for each in stage_features(case.signature)
+    )
+
+
+# A stray access is a symptom. The kind of call that it is confined to points to the cause, and a
+# mask would mend none of these.
+_BEHIND_AN_ACCESS: tuple[tuple[str, Callable[[Case], bool], str], ...] = (
+    ("a slot is -1", _chooses("padding", lambda kind: kind != "none"), SKIP_PADDING),
+    ("the caches' strides differ", _has_unlike_caches, _SHARED_STRIDES.fix),
+    ("a cache is strided", _has_strided_cache, _CACHE_STRIDES.fix),
+    ("a block has other than 16 slots", _chooses("block", lambda size: size != 16), DIVIDE_SLOT),
+    (
+        "only part of the head rotates",
+        lambda case: case.rope.rotary_dim < case.rope.head_dim,
+        "take the rotated width from the table or from rotary_dim, and not from the head",
+    ),
+    (
+        "k has fewer heads than q",
+        lambda case: "k" in case.signature.unpacked and case.heads_of("k") < case.heads_of("q"),
+        "go by each tensor's own number of heads, and its own strides",
+    ),
+)
+
+
+def _with_cause(name: Name, cases: list[Case], run: Run) -> Name:
+    """If the cases are all of one kind, nearly all of that kind fail, and others pass."""
+    passed = [case for case, finding in run if finding.status == "pass" and finding.elements]
+    for words, here, fix in _BEHIND_AN_ACCESS:
+        spared = sum(map(here, passed))
+        if all(map(here, cases)) and 8 * spared < len(cases) and spared < len(passed):
+            return Name(name.id, f"{name.summary}, but only where {words}", fix)
+    return name
+
+
 def _only_here(run: Run, here: Callable[[Case], bool], controls: tuple[str, ...]) -> list[Case]:
     """The failures, if all are such calls, and a probe passes that differs in nothing else."""
     failed = [case for case, finding in run if finding.failed]
@@ -93,6 +167,10 @@ def _confined(run: Run) -> list[tuple[Name, list[Case]]]:
         (_BIASED, _only_here(returned, lambda c: c.probe.data == "lopsided", plain)),
         (_INTERLEAVED, _only_here(run, lambda c: c.between is not None, ("gradient",))),
         (_STRIDED_INDICES, _whenever(run, _has_strided_indices)),
+        (_FAR_CACHE, _only_here(run, _has_far_cache, ("cache-alternate",))),
+        (_SHARED_STRIDES, _only_here(run, _has_unlike_caches, ("cache-alternate",))),
+        (_CACHE_STRIDES, _whenever(run, _has_strided_cache)),
+        (_PACKED_STRIDES, _whenever(run, _has_strided_qkv)),
         (_SERVING, _whenever(run, _is_serving)),
     ]
     return [each for each in found if each[1]][:1]
@@ -122,7 +200,9 @@ def named_by_rule(run: Run) -> Iterator[tuple[Name, list[Case]]]:
             watched.setdefault(finding.violation.clause, []).append(case)
         elif finding.failed:
             left[case.id] = finding
-    yield from ((_WATCHED[clause], cases) for clause, cases in watched.items())
+    for clause, cases in watched.items():
+        name = _WATCHED[clause]
+        yield _with_cause(name, cases, run) if clause in (BOUNDS.id, RACE.id) else name, cases
 
     for name, cases in _confined([(c, f) for c, f in run if c.id in left or not f.failed]):
         for case in cases:

@@ -32,6 +32,8 @@ class CauseSearch:
     # Gives further cases on which two models differ.
     separating: Callable[[Explanation, Explanation], Iterator[Observation]]
     explanation: Explanation = ()
+    # For each case that the catalogue was tried on, what reproduced it, whether named or not.
+    matches: dict[Observation, list[Mistake]] = field(default_factory=dict)
     _rivals: dict[Mistake, list[Mistake]] = field(default_factory=dict)
     _witnesses: int = _WITNESSES
     _fits: int = _FITS
@@ -124,6 +126,8 @@ class CauseSearch:
         if not settled and self._fits and is_gentle(witness.case):
             self._fits -= 1
             found += those_of(self._candidates(explanation, call, True, True))
+        if explanation == self.explanation:
+            self.matches[witness] = [m for m in found if _is_plain(m)]
         if call.context.signature.scope.computes_table and not any(
             self._spoils_nothing((*explanation, mistake)) for mistake in found
         ):
@@ -283,6 +287,11 @@ def _is_confirmed(mistake: Mistake, explanation: Explanation, shown: list[Observ
     return replace(first, case=case).reproduced_by(explanation)
 
 
+def _is_plain(mistake: Mistake) -> bool:
+    """Whether it has neither a fitted number nor a wider budget, which match too easily."""
+    return not (mistake.general or mistake.precision or mistake.coarse)
+
+
 def _may_have_own_path(mistake: Mistake) -> bool:
     """Not a dialect, which covers every scaling; nor rounding, which a scaling may only reveal."""
     rounds = _only_rounds(mistake) or mistake.coarse
@@ -300,7 +309,9 @@ def _bears_mark(call: Observed, mistake: Mistake) -> bool:
     computed = [
         call.by_name[output.name]
         for output in call.outputs
-        if output.reference.format == call.context.format and data_of(output.name) != "v"
+        if output.reference.format == call.context.format
+        and not output.name.endswith("scale")
+        and data_of(output.name) != "v"
     ]
     return bool(computed) and all(mistake.mark and mistake.mark(call.context, g) for g in computed)
 

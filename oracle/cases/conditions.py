@@ -32,6 +32,9 @@ class Conditions:
     stray: Literal["before", "after"] | None = None
     others: tuple[tuple[str, Strides], ...] = ()  # tensors with strides of their own
 
-    def is_strided(self, name: str) -> bool:
+    def strides_of(self, name: str) -> Strides:
         usual = self.strides if name in DATA else Strides.CONTIGUOUS
-        return dict(self.others).get(name, usual) != Strides.CONTIGUOUS
+        return dict(self.others).get(name, usual)
+
+    def is_strided(self, name: str) -> bool:
+        return self.strides_of(name) != Strides.CONTIGUOUS

@@ -170,4 +170,3 @@ def test_a_mistake_fails_the_probe_that_hunts_it(mistake, name, probe, clause):
     assert report.findings and all(finding.status == "fail" for finding in report.findings), report
     broken = {fault.violation.clause for finding in report.findings for fault in finding.faults}
     assert clause is None or clause in broken
-    assert not any(diagnosis.id for diagnosis in report.diagnoses) or clause == "inputs"

@@ -36,7 +36,6 @@ def _ladder() -> Iterator[Mistake]:
     yield exponent("-(2i + 1)/r", (2 * i + 1) / r)
     yield exponent("-2i/(r - 1)", 2 * i / (r - 1))
     yield exponent("-i/(r/2 - 1)", 2 * i / greatest(r - 2, 1))
-    yield exponent("+2i/r", -2 * i / r)
     yield exponent("-4 (i // 2)/r", 4 * floor(i / 2) / r)
     yield exponent("-(2i // r)", 0 * i)
     yield Mistake(
@@ -45,6 +44,13 @@ def _ladder() -> Iterator[Mistake]:
         "give pair 0 the frequency 1",
         FROM_PARAMETERS,
         frequencies=lambda context, ladder: ladder[::-1],
+    )
+    yield Mistake(
+        "frequency-formula-or-sign.exponent",
+        "the frequency of pair i is base^(+2i/r), or you divide the position by the frequency",
+        "multiply the position by base^(-2i/r)",
+        FROM_PARAMETERS,
+        frequencies=lambda context, ladder: 1 / ladder,
     )
     for wrong in ({r: d}, {e: 2 * i / d}):
         yield defining(

@@ -192,8 +192,8 @@ def _unwritten() -> Iterator[Mistake]:
 
     def is_returned(role: str | None, context: CallContext) -> bool:
         """A key that is only cached is the business of cache.py."""
-        returned = context.signature.returned
-        return not context.signature.cached or (role in returned if role else bool(returned))
+        signature = context.signature
+        return role == "q" or signature.returned == signature.rotated
 
     def ungrouped(context: CallContext, name: str, result: Estimate) -> NDArray[np.bool_]:
         heads = np.arange(result.value.shape[1])

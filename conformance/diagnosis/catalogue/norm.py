@@ -112,7 +112,9 @@ def _radicands() -> Iterator[Mistake]:
 
 def _narrow_sums() -> Iterator[Mistake]:
     def change(running: bool, context: CallContext, name: str, step: NormStep) -> NormStep:
-        narrow = partial(narrowed, format=context.format)
+        def narrow(values: Floats) -> Floats:
+            """A vast number stands for infinity. It too gives results of 0, and has a budget."""
+            return np.minimum(narrowed(values, context.format), 2.0**200)
 
         def radicand(channels: Floats, eps: float) -> Floats:
             squares = narrow(np.square(channels))
@@ -121,8 +123,7 @@ def _narrow_sums() -> Iterator[Mistake]:
                 total = np.zeros(total.shape)
                 for channel in np.moveaxis(squares, -1, 0):
                     total = narrow(total + channel)
-            # An overflow gives results of 0, as a vast number does, which leaves them a budget.
-            return np.minimum(narrow(total / squares.shape[-1]) + eps, 2.0**200)[..., None]
+            return (narrow(total / squares.shape[-1]) + eps)[..., None]
 
         return replace(step, radicand=radicand)
 

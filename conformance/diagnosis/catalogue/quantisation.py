@@ -21,6 +21,7 @@ Change = Callable[[CallContext, str, CodeStep], CodeStep]
 
 # Those of int8, of e4m3fnuz as ROCm's kernels use it and in full, of e4m3fn, and of e5m2.
 _LIMITS = (127.0, 224.0, 240.0, 448.0, 57344.0)
+_NO_FLOOR = 1e-30  # the least that the spec takes
 
 
 def _in_codes(id: str, summary: str, fix: str, change: Change, when: Condition | None = None) -> Mistake:
@@ -149,10 +150,11 @@ def _computed_scales() -> Iterator[Mistake]:
     )
     yield computing(
         "no-floor",
-        "a computed scale has no floor, so a group of zeros is divided by 0",
+        "a computed scale has no floor, so a group of zeros would be divided by 0",
         "use max(amax, min_amax) / fp8_max",
         {},
-        {"floor": None},
+        {"floor": _NO_FLOOR},
+        scale_rounding=lambda scales: np.where(scales > _NO_FLOOR, scales, 0),
         divides_by_zero=True,
     )
     yield computing(

@@ -109,8 +109,9 @@ def _formula() -> Iterator[Mistake]:
         )
     twice = Mistake(
         "kv-shift-or-double-rotation.twice",
-        "you rotate twice",
-        "rotate in one place, the caller or the backend: cached keys are already rotated",
+        "every pair turns twice as far as it should: it is rotated twice, or its angle is doubled",
+        "rotate in one place only, as cached keys are already rotated; or remove a factor of 2 "
+        "from the positions or the frequencies",
         WITH_DATA,
         turn=_twice,
     )
