@@ -196,7 +196,9 @@ class Inquiry:
             blame |= {case.id: culprits for case in group}
         return blame
 
-    def _patterns(self, cases: list[Case], explanation: Explanation, matches: pattern.Matches) -> Iterator[Diagnosis]:
+    def _patterns(
+        self, cases: list[Case], explanation: Explanation, matches: pattern.Matches
+    ) -> Iterator[Diagnosis]:
         groups: dict[str, list[Case]] = {}
         for case in sorted(cases, key=sampling.simplest_first):
             finding = self._findings[case.id]

@@ -166,7 +166,7 @@ class FusedSimulation(Simulation):
 
 
 def _read_back(context: CallContext, part: int, entries: Estimate, written: Integers) -> Estimate:
-    """Each slot holds the entry of the last token that was written to it, or what it held before."""
+    """Each slot holds the last entry that was written to it, or what it held before."""
     writer = np.full(context.slot_count + 1, -1)  # the last takes what is not written
     writer[written.ravel()] = np.arange(written.size)
     found = writer[context.slots]

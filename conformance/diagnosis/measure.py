@@ -40,7 +40,12 @@ def measured(observations: Sequence[Observation], explanation: Explanation) -> s
 
 def _telling(seen: Observation) -> tuple[object, ...]:
     case = seen.case
-    return case.probe.mixed, case.probe.data != "random", -case.format.digits, case.rope.rotary_dim < 16
+    return (
+        case.probe.mixed,
+        case.probe.data != "random",
+        -case.format.digits,
+        case.rope.rotary_dim < 16,
+    )
 
 
 @np.errstate(all="ignore")
@@ -57,9 +62,11 @@ def _describe(call: Observed, explanation: Explanation) -> tuple[bool, str] | No
         if sentence := results.copied(name) or results.turned(name) or results.scaled(name):
             said.setdefault(sentence, []).append(name)
     if said:
-        return True, "; ".join(f"in {joined(names)}, {sentence}" for sentence, names in said.items())
-    name = next((name for name in wrong if wrong[name].any()), None)
-    return (False, f"in {name}, {results.size_of_error(name)}") if name else None
+        return True, "; ".join(
+            f"in {joined(names)}, {sentence}" for sentence, names in said.items()
+        )
+    first = next((name for name in wrong if wrong[name].any()), None)
+    return (False, f"in {first}, {results.size_of_error(first)}") if first else None
 
 
 @dataclass(frozen=True)
@@ -91,9 +98,10 @@ class _Results:
         shape, given = right.value.shape, context.data.get(data_of(name))
         if name in self._cached_before:
             yield "were never written", Estimate.exactly(self._cached_before[name]), everywhere
-        if given is not None and given.shape == shape and not name.endswith(".grad"):
-            if not self.turned(name):  # which would say more: the pairs, or the tokens
-                yield "are the input, unchanged", Estimate.exactly(given), everywhere
+        is_result = given is not None and given.shape == shape and not name.endswith(".grad")
+        # Its angles would say more: which pairs, or which tokens.
+        if given is not None and is_result and not self.turned(name):
+            yield "are the input, unchanged", Estimate.exactly(given), everywhere
         for axis, noun in ((1, "head"), (2, "token"), (0, "batch row")):
             for step, which in ((1, "previous"), (-1, "next")):
                 index = (np.arange(shape[axis]) - step) % shape[axis]
@@ -124,7 +132,8 @@ class _Results:
 
     def _turns(self, name: str) -> Turns | None:
         context = self.call.context
-        if not (sides := self._sides(name)):
+        # With a full table, a pair need not turn by any one angle.
+        if context.inputs.by_channel or not (sides := self._sides(name)):
             return None
         got, right, budget, wrong = sides
         reverse = context.rope.direction == "reverse" and name not in TABLES
@@ -134,7 +143,7 @@ class _Results:
         # Once for the rounding of the right pair, and as much again for that of the wrong one.
         slack = 2 * np.hypot(*budget) / np.abs(expected)
         table = self.call.simulation(self.explanation, budgets=False).table(data_of(name))
-        return Turns(ratio, slack, wrong.any(0), np.arctan2(table.sin, table.cos), self._ladder)
+        return Turns(ratio, slack, wrong.max(0) > 0, np.arctan2(table.sin, table.cos), self._ladder)
 
     def _sides(self, name: str) -> list[Floats] | None:
         """The results, the right ones, their budgets and where they differ: each [2, ..., pair]."""
@@ -149,7 +158,11 @@ class _Results:
             both = zip(arrays("cos"), arrays("sin"), strict=True)
             sides = [np.stack(each)[..., columns] for each in both]
             return sides if sides[-1].any() else None
-        if pairs is None or data_of(name) == "v" or self.wrong[name][..., ~self.right[name].channels()].any():
+        if (
+            pairs is None
+            or data_of(name) == "v"
+            or self.wrong[name][..., ~self.right[name].channels()].any()
+        ):
             return None
         return [sides_of(each, pairs) for each in arrays(name)]
 
@@ -168,7 +181,10 @@ class _Results:
     def scaled(self, name: str) -> str | None:
         """A norm or a scale that is off leaves one factor in a tensor, a head or a channel."""
         right, wrong = self.right[name], self.wrong[name]
-        factors, slack = self.call.by_name[name] / right.value, 2 * right.budget / np.abs(right.value)
+        factors, slack = (
+            self.call.by_name[name] / right.value,
+            2 * right.budget / np.abs(right.value),
+        )
         slack = slack * np.maximum(np.abs(factors), 1)
         known = np.isfinite(factors) & np.isfinite(slack)
         if 2 * (wrong & known).sum() <= wrong.sum():
@@ -188,4 +204,5 @@ class _Results:
         count = f"{wrong.sum():,} of {wrong.size:,} elements are wrong"
         if lost := int((~np.isfinite(errors)).sum()):
             return f"{count}, of which {lost:,} are NaN or infinite"
-        return f"{count}, by up to {errors.max():.2g} beside values up to {np.abs(right.value).max():.2g}"
+        largest = np.abs(right.value).max()
+        return f"{count}, by up to {errors.max():.2g} beside values up to {largest:.2g}"

@@ -22,6 +22,7 @@ from ropespec.oracle.geometry import to_canonical
 from ropespec.oracle.references import Output
 from ropespec.oracle.stages.cache import cached
 from ropespec.oracle.vector import vector_of
+from ropespec.spec.budget.rounding import UNINFORMATIVE
 from ropespec.spec.precision import FORMATS, Precision
 
 Explanation = tuple[Mistake, ...]  # mistakes that are made together
@@ -146,7 +147,9 @@ class Observed:
             return mine is not theirs
         with np.errstate(all="ignore"):
             for a, b in zip(mine, theirs, strict=False):
-                far = (np.abs(a.value - b.value) > _DECISIVE * a.budget) & ~a.uninformative
+                # Any budget is wide beside a result of 0, and may still be narrow beside the other.
+                vague = a.uninformative & ~(a.budget < UNINFORMATIVE * np.abs(b.value) / _DECISIVE)
+                far = (np.abs(a.value - b.value) > _DECISIVE * a.budget) & ~vague
                 if far.any() or (np.isfinite(a.value) != np.isfinite(b.value)).any():
                     return True
         return False

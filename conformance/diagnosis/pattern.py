@@ -127,5 +127,3 @@ def _labels(context: CallContext, output: Output, shape: tuple[int, ...]) -> dic
     else:
         labels["tokens"] = np.arange(shape[2])[:, None]
     return labels
-
-

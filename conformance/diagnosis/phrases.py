@@ -23,7 +23,7 @@ def span(values: Iterable[float]) -> str:
 
 
 def extent(factors: Floats) -> str:
-    """From the least to the greatest, with enough digits to tell them from each other and from 1."""
+    """From the least to the greatest, with enough digits to tell them apart."""
     for digits in range(3, 10):
         low, high = (f"{end:.{digits}g}" for end in (factors.min(), factors.max()))
         if low != high:

@@ -99,7 +99,9 @@ class CodeStep:
             ends = [1 / np.maximum(end, FLOAT32.smallest_normal) for end in reversed(ends)]
         return Estimate.between(*ends)
 
-    def codes(self, source: Carried, stored: Floats | None, precision: Precision | None) -> Estimate:
+    def codes(
+        self, source: Carried, stored: Floats | None, precision: Precision | None
+    ) -> Estimate:
         """Computed scales are those that the kernel `stored`, as they are for the judge."""
         scale = np.full((1, 1, 1, 1), self.scale) if stored is None else stored
         scale = 1 / scale if self.stores_inverse else scale

@@ -60,7 +60,7 @@ class Turns:
 
     @cached_property
     def _measurable(self) -> Mask:
-        return np.isfinite(self.ratio) & (self.ratio != 0) & (self.slack < _VAGUE)
+        return np.asarray(np.isfinite(self.ratio) & (self.ratio != 0) & (self.slack < _VAGUE))
 
     @cached_property
     def _excess(self) -> Floats:
@@ -68,7 +68,9 @@ class Turns:
 
     def _fits(self, excess: Floats | float, where: Mask, doubt: Floats | float = 0) -> bool:
         allowed = self.slack + doubt + _ANGLE_NOISE * np.abs(excess)
-        return not (where & self._measurable & (np.abs(_wrapped(self._excess - excess)) > allowed)).any()
+        return not (
+            where & self._measurable & (np.abs(_wrapped(self._excess - excess)) > allowed)
+        ).any()
 
     def _gains(self) -> str:
         at = self.wrong & self._measurable
@@ -121,8 +123,8 @@ class Turns:
             return None
         positions, right = self.ladder.positions, self.ladder.frequencies
         slopes, doubts = self._slopes(positions, (0, 2))
-        turning = self.wrong.any((0, 2), keepdims=True)
-        pairs = turning.any((0, 1, 2))
+        turning = np.asarray(self.wrong.any((0, 2), keepdims=True))
+        pairs = np.asarray(turning.any((0, 1, 2)))
         if not np.isfinite(doubts[..., pairs]).all() or not right[pairs].all():
             return None
         if not self._fits(slopes * positions, turning, doubts * np.abs(positions)):
@@ -137,7 +139,9 @@ class Turns:
         times, doubt = times[pairs], doubt[pairs]
         speed = f"{_roundest(times, doubt):.7g}" if _agree(times, doubt) else extent(times)
         noun = "pair {} turns" if pairs.sum() == 1 else "pairs {} turn"
-        return f"{noun.format(span(np.flatnonzero(pairs).tolist()))} at {speed} times the right speed"
+        return (
+            f"{noun.format(span(np.flatnonzero(pairs).tolist()))} at {speed} times the right speed"
+        )
 
     @cached_property
     def _wrong_tokens(self) -> Mask:
@@ -156,9 +160,11 @@ class Turns:
             return None
         shifts, doubts = self._slopes(ladder.frequencies, (3,))
         at = self._wrong_tokens
-        moved = self.wrong.any(3, keepdims=True)
+        moved = np.asarray(self.wrong.any(3, keepdims=True))
         sharp = (doubts < np.abs(shifts) / 2)[at].all()
-        if not sharp or not self._fits(shifts * ladder.frequencies, moved, doubts * ladder.frequencies):
+        if not sharp or not self._fits(
+            shifts * ladder.frequencies, moved, doubts * ladder.frequencies
+        ):
             return None
         shifts, doubts = shifts[at], doubts[at]
         if at.sum() > 1 and _agree(shifts, doubts):

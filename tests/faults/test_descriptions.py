@@ -115,7 +115,9 @@ def test_one_config_does_not_make_a_number_a_constant(length, id, words):
 
     scaling = {"rope_type": "yarn", "factor": 8.0, key: 4500}
     model = {"head_dim": 128, "rope_theta": 1e4, "max_position_embeddings": 36000}
-    (diagnosis,) = check(kernel, like=model | {"rope_scaling": scaling}, select="prefill").diagnoses
+    (diagnosis,) = check(
+        kernel, model=model | {"rope_scaling": scaling}, select="prefill"
+    ).diagnoses
     assert diagnosis.id == id and words in diagnosis.summary
 
 

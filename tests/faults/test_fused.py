@@ -1,7 +1,7 @@
 """Causes in fused kernels. The kernels share no code with the catalogue."""
 
 import inspect
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
 import recipes
@@ -11,7 +11,14 @@ from fused.kernels import Fused
 from fused.test_verdicts import KERNELS, kernel
 
 import ropespec
-from ropespec.conformance.diagnosis.catalogue import OF_STAGES
+from ropespec.conformance.diagnosis.catalogue import FAMILIES, MISTAKES, OF_STAGES
+from ropespec.conformance.diagnosis.context import context_of
+from ropespec.conformance.diagnosis.fused import FusedSimulation
+from ropespec.conformance.diagnosis.simulation import Crash
+from ropespec.conformance.kernel import declaration_of
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.runner.plan import plan_for
+from ropespec.oracle.vector import vector_of
 
 # A mistake of fused/kernels.py, the kernel that makes it, the cases to run, and its name.
 BUILT_IN = [
@@ -153,7 +160,9 @@ def tampered(name, change, finish=lambda results: results, **declared):
         return finish(Fused(arguments | change(arguments), options, None, style).run())
 
     kind = inspect.Parameter.KEYWORD_ONLY
-    fused.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in parameters.split()])
+    fused.__signature__ = inspect.Signature(
+        [inspect.Parameter(n, kind) for n in parameters.split()]
+    )
     return ropespec.kernel(**options | declared)(fused)
 
 
@@ -163,7 +172,9 @@ def names(kernel, cases):
 
 def marked(rows):
     return [
-        pytest.param(*row, id=f"{row[3]}-{row[1]}", marks=() if row[3] in QUICK else pytest.mark.slow)
+        pytest.param(
+            *row, id=f"{row[3]}-{row[1]}", marks=() if row[3] in QUICK else pytest.mark.slow
+        )
         for row in rows
     ]
 
@@ -201,13 +212,28 @@ def test_the_pairing_is_named_behind_a_norm_and_a_cache():
 @pytest.mark.slow
 def test_a_mistake_in_a_stage_and_one_in_the_rotation_read_as_two():
     both = tampered("fp8", lambda a: {"sin": -a["sin"], "v_scale": a["k_scale"]})
-    assert set(names(both, "prefill")) == {"convention.direction.reverse", "quantisation.other-scale"}
+    assert set(names(both, "prefill")) == {
+        "convention.direction.reverse",
+        "quantisation.other-scale",
+    }
 
 
-def test_every_cause_has_a_kernel_here_and_is_in_the_manual():
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", KERNELS)
+def test_every_mistake_gives_a_fused_call_results_or_says_that_it_would_crash(name):
+    declared = declaration_of(kernel(name))
+    cases = plan_for(declared, RunOptions()).cases
+    case = min((case for case in cases if case.probe.name == "prefill"), key=lambda c: c.elements)
+    context = context_of(vector_of(case))
+    examples = [family.member(family.example) for family in FAMILIES]
+    occurring, returned = [m for m in (*MISTAKES, *examples) if m.occurs_in(context)], 0
+    for mistake in occurring:
+        with suppress(Crash):
+            returned += bool(FusedSimulation([mistake], context, declared.precision).results())
+    assert returned > len(occurring) / 2
+
+
+def test_every_cause_of_a_stage_has_a_kernel_here():
     tested = {row[3] for row in (*BUILT_IN, *TAMPERED)} | {"quantisation.inverse-scale"}
-    causes = {mistake.id for mistake in OF_STAGES}
-    assert not causes - tested
-    rows = (Path(__file__).parents[2] / "docs" / "faults.md").read_text().splitlines()
-    for kind, _, detail in (id.rpartition(".") for id in causes):
-        assert any(f"`{kind}`" in row and f"`{detail}`" in row for row in rows), (kind, detail)
+    assert not {mistake.id for mistake in OF_STAGES} - tested

@@ -125,7 +125,10 @@ def _contents() -> Iterator[Mistake]:
         "the key is cached as it came in, unrotated",
         fix,
         _writes,
-        lambda context, _, done: {**done, key(context): Estimate.exactly(context.data[key(context)])},
+        lambda context, _, done: {
+            **done,
+            key(context): Estimate.exactly(context.data[key(context)]),
+        },
     )
     yield caching(
         "key-unrotated",
@@ -144,8 +147,9 @@ def _contents() -> Iterator[Mistake]:
 
     def key_first(context: CallContext, unrotated: Unrotated, done: Entries) -> Entries:
         k, v = done["k"], done["v"]
-        parts = (k.value, v.value), (k.budget, v.budget), (k.uninformative, v.uninformative)
-        entry, latent = Estimate(*(np.concatenate(part, -1) for part in parts)), v.value.shape[-1]
+        value, budget = np.c_[k.value, v.value], np.c_[k.budget, v.budget]
+        entry = Estimate(value, budget, np.c_[k.uninformative, v.uninformative])
+        latent = v.value.shape[-1]
         return {
             "v": entry.gathered(lambda part: part[..., :latent]),
             "k": entry.gathered(lambda part: part[..., latent:]),

@@ -29,7 +29,12 @@ def _declared(option: str, *values: str) -> Condition:
 
 
 def _in_norm(
-    id: str, summary: str, fix: str, change: Change | None, when: Condition | None = None, **more: Any
+    id: str,
+    summary: str,
+    fix: str,
+    change: Change | None,
+    when: Condition | None = None,
+    **more: Any,
 ) -> Mistake:
     def applies(context: CallContext) -> bool:
         return bool(context.signature.stage(Norm)) and (when is None or when(context))
@@ -152,7 +157,8 @@ def _conventions() -> Iterator[Mistake]:
     yield choosing("norm", "rms-offset", "multiply by 1 + w, and not by w", "rms")
     yield choosing("norm", "layer", "take each head's mean away", "rms")
     yield replace(
-        choosing("norm", "rms", "leave each head's mean in", "layer"), norm=_setting(keeps_mean=True)
+        choosing("norm", "rms", "leave each head's mean in", "layer"),
+        norm=_setting(keeps_mean=True),
     )
     yield choosing("norm_order", "after", "apply the norm's weight after the rotation", "before")
     yield choosing("norm_order", "before", "apply the norm's weight before the rotation", "after")

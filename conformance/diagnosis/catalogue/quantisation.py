@@ -24,7 +24,9 @@ _LIMITS = (127.0, 224.0, 240.0, 448.0, 57344.0)
 _NO_FLOOR = 1e-30  # the least that the spec takes
 
 
-def _in_codes(id: str, summary: str, fix: str, change: Change, when: Condition | None = None) -> Mistake:
+def _in_codes(
+    id: str, summary: str, fix: str, change: Change, when: Condition | None = None
+) -> Mistake:
     def applies(context: CallContext) -> bool:
         return bool(context.signature.stage(Quantisation)) and (when is None or when(context))
 
@@ -83,7 +85,9 @@ def _codes() -> Iterator[Mistake]:
 def _given_scales() -> Iterator[Mistake]:
     def changed(change: Callable[[float], float]) -> Change:
         return lambda context, name, step: (
-            step if isinstance(step.scale, DynamicScale) else replace(step, scale=change(step.scale))
+            step
+            if isinstance(step.scale, DynamicScale)
+            else replace(step, scale=change(step.scale))
         )
 
     def takes_scale(context: CallContext) -> bool:
@@ -94,10 +98,16 @@ def _given_scales() -> Iterator[Mistake]:
         "times-scale", "you multiply by the scale", fix, changed(lambda s: 1 / s), takes_scale
     )
     yield _in_codes(
-        "scale-dropped", "you ignore the scale", "store value / scale", changed(lambda s: 1.0), takes_scale
+        "scale-dropped",
+        "you ignore the scale",
+        "store value / scale",
+        changed(lambda s: 1.0),
+        takes_scale,
     )
 
-    def borrowed(source: dict[str, str], context: CallContext, name: str, step: CodeStep) -> CodeStep:
+    def borrowed(
+        source: dict[str, str], context: CallContext, name: str, step: CodeStep
+    ) -> CodeStep:
         if name not in source:
             return step
         return replace(step, scale=float(context.inputs.staged[f"{source[name]}_scale"][0]))
