@@ -6,23 +6,30 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
+from math import prod
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from ropespec.proofs.kernels import NotUnderstood, wording
+from ropespec.proofs.kernels.cuda import prove as cuda
+from ropespec.proofs.kernels.cuda.host import CudaHost
 from ropespec.proofs.kernels.eager import prove as eager
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Declined, Evidence, Suspect
 from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import LaunchesTriton
+from ropespec.proofs.kernels.polynomial import unknown
 from ropespec.proofs.kernels.questions import Answers, explore
 from ropespec.proofs.kernels.results import Counterexample, ObligationResult, Proof
+from ropespec.proofs.kernels.sizes import resized, size_names
 from ropespec.proofs.kernels.surroundings import DEVICES, possible_answers
 from ropespec.proofs.solving.solver import solver_version
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Strides
 
 _MOST_REPLAYS = 3
+# Each takes a proof for all sizes of its own, and more would come near the time limit.
+_MOST_ANSWERS = 12
 
 
 _Method = Callable[[Invocation[Any], Evidence, Answers], set[str]]
@@ -33,17 +40,26 @@ def prove_kernel(
     at_shapes: Sequence[Invocation[Any]],
     for_all_sizes: Sequence[Invocation[Any]],
     limits: Mapping[str, int],
+    host: CudaHost,
 ) -> Proof:
     """The first invocations are for an eager function, and the second for one that uses Triton.
 
-    For Triton, `limits` has the most tokens in a call, and perhaps sequences and cache rows.
+    `limits` has the most tokens in a call, and perhaps sequences and cache rows.
     """
     if evidence := _eagerly(harness, at_shapes):
-        method, limits = "eager", {}
+        method = "eager"
         names = tuple(name for name in OBLIGATIONS if name not in eager.NOT_APPLICABLE)
+        if evidence.doubts and (launched := _through_cuda(harness, host)):
+            method, evidence, limits = "cuda", launched, {}
+            names = tuple(name for name in OBLIGATIONS if name not in cuda.NOT_APPLICABLE)
+        else:
+            evidence = _at_all_sizes(harness, at_shapes, limits, evidence)
+            limits = {} if evidence.only_at_shapes else limits
     else:
         method, names = "triton", tuple(OBLIGATIONS)
         evidence = _through_triton(harness, for_all_sizes, limits)
+    if at_shapes[0].signature.scope.computes_table:
+        evidence.positions = wording.positions(at_shapes[0], harness.max_position)
     sources = _digests(evidence)
     backward = any(invocation.gradient for invocation in evidence.covered or at_shapes)
     if not backward and any(invocation.gradient for invocation in at_shapes):
@@ -55,6 +71,7 @@ def prove_kernel(
     ]
     used = ["torch", "triton"] if method == "triton" else ["torch"]
     tools = [solver_version(), *(f"{name} {sys.modules[name].__version__}" for name in used)]
+    tools += [host.compiler] if method == "cuda" else []
     return Proof(method, tuple(obligations), evidence, limits, sources, ", ".join(tools))
 
 
@@ -67,18 +84,67 @@ def _eagerly(harness: Harness, invocations: Sequence[Invocation[Any]]) -> Eviden
     return None
 
 
+def _at_all_sizes(
+    harness: Harness,
+    invocations: Sequence[Invocation[Any]],
+    limits: Mapping[str, int],
+    at_shapes: Evidence,
+) -> Evidence:
+    """A second attempt on eager code, with the same heads. The first stands if this fails."""
+    if at_shapes.suspects or at_shapes.keeps_state:
+        return replace(at_shapes, only_at_shapes="it was not tried")
+    if prod(map(len, at_shapes.asked.values())) > _MOST_ANSWERS:
+        reason = f"what it asks of its surroundings has over {_MOST_ANSWERS} answers"
+        return replace(at_shapes, only_at_shapes=reason)
+    from ropespec.proofs.kernels.symbolic.prove import prove_for_all_sizes  # which takes seconds
+
+    sizes = {name: unknown(name) for name in size_names(invocations[0].signature)}
+    unsized = dict.fromkeys(resized(one, sizes) for one in (*invocations, *at_shapes.covered))
+    devices = [harness.device] if harness.device else DEVICES
+    evidence = Evidence(doubts={"values": "it launches a Triton kernel at other sizes"})
+    with suppress(LaunchesTriton), _noticing_launches():
+        prove = partial(prove_for_all_sizes, harness, limits=limits)
+        evidence = _gather(list(unsized), list, devices, prove)
+    # Much code raises on a symbolic size, and on no real one.
+    raising = sorted(
+        (each for each in evidence.suspects if each.obligation == "result"), key=_tokens
+    )
+    if not any(map(harness.confirm, raising[:_MOST_REPLAYS])):
+        evidence.suspects = [each for each in evidence.suspects if each.obligation != "result"]
+    if evidence.doubts and not evidence.suspects:
+        return replace(at_shapes, only_at_shapes=next(iter(evidence.doubts.values())))
+    # What would be the fault of a launch shows here as a wrong value.
+    evidence.suspects = [
+        replace(each, obligation="values") if each.obligation in eager.NOT_APPLICABLE else each
+        for each in evidence.suspects
+    ]
+    return evidence
+
+
+def _through_cuda(harness: Harness, host: CudaHost) -> Evidence | None:
+    """None for a kernel that launches nothing."""
+    if (launches := host.launches()) is False:
+        return None
+    devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
+    stand_ins, prove = partial(host.invocations, True), partial(cuda.prove_cuda, harness, host)
+    evidence = _gather(host.invocations(False), stand_ins, devices, prove)
+    return evidence if launches or evidence.launched else None
+
+
 def _through_triton(
     harness: Harness, invocations: Sequence[Invocation[Any]], limits: Mapping[str, int]
 ) -> Evidence:
     try:
+        from ropespec.proofs.kernels.symbolic.prove import prove_for_all_sizes
         from ropespec.proofs.kernels.triton.compiling import Compiler
-        from ropespec.proofs.kernels.triton.prove import prove_triton
+        from ropespec.proofs.kernels.triton.launching import Launcher
     except ImportError as error:  # the prover leans on parts of Triton that old releases lack
         evidence = Evidence()
         evidence.doubt(f"the prover cannot use triton {sys.modules['triton'].__version__}: {error}")
         return evidence
 
-    prove = partial(prove_triton, harness, limits=limits, compiler=Compiler())
+    launching = partial(Launcher, Compiler())
+    prove = partial(prove_for_all_sizes, harness, limits=limits, launching=launching)
     # A launch is always for a GPU, even where the CPU is declared for the interpreter's sake.
     devices = list(dict.fromkeys(["cuda", *([harness.device] if harness.device else DEVICES)]))
     evidence = _gather(invocations, partial(harness.stand_ins, for_all_sizes=True), devices, prove)
@@ -158,7 +224,9 @@ def _for_each_answer(
 
 
 def _digests(evidence: Evidence) -> dict[str, str]:
-    files = sorted(file for file in evidence.sources if Path(file).is_file())
+    """What was called or compiled comes before the headers that it includes."""
+    existing = (file for file in evidence.sources if Path(file).is_file())
+    files = sorted(existing, key=lambda file: (not file.endswith((".py", ".cu", ".cpp")), file))
     return {file: sha256(Path(file).read_bytes()).hexdigest() for file in files}
 
 
