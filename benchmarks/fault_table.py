@@ -1,6 +1,7 @@
-"""Writes the generated part of docs/faults.md, from the kernels in tests/faults.
+"""Writes the generated parts of docs/faults.md.
 
-python benchmarks/fault_table.py
+python benchmarks/fault_table.py              both, which runs every kernel in tests/faults
+python benchmarks/fault_table.py catalogue    the list of causes alone, which runs none
 """
 
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "faults.md"
 MARKER = "<!-- The rest is written by benchmarks/fault_table.py. -->\n"
+HEADING = "## The catalogue\n"
 
 sys.path.insert(0, str(ROOT / "tests"))
 
@@ -16,6 +18,8 @@ from faults import survey  # noqa: E402
 from faults.catalogued import entries  # noqa: E402
 from faults.kernels.kinds import KINDS, UNLISTED  # noqa: E402
 from faults.tolerances import TOLERANCES  # noqa: E402
+
+from ropespec.conformance.diagnosis.catalogue import OF_STAGES  # noqa: E402
 
 
 def _row(*cells: object) -> str:
@@ -53,30 +57,20 @@ def _kinds() -> list[str]:
     return lines
 
 
-def _catalogue() -> list[str]:
-    mistakes = entries()
-    fates = {id: survey.fate_of_mistake(id) for id in survey.by_way_of_calling(mistakes)}
-    failed = sum(fate.verdict == "fail" for fate in fates.values())
-    named = sum(fate.right for fate in fates.values())
-    misnamed = sum(bool(fate.wrong) for fate in fates.values())
-    lines = [
-        f"Of the {len(fates)} entries, {failed} fail the suite when they are run as kernels, "
-        f"{named} get their own name, and {misnamed} get another.",
-        "Where an entry has several forms or a fitted number, the table shows one.",
-        "",
-        *_header("Id", "Cause", "Fix", "Named"),
-    ]
-    for id, mistake in sorted(mistakes.items()):
-        lines.append(
-            _row(f"`{id}`", mistake.summary, mistake.fix, "yes" if fates[id].right else "no")
-        )
-    return lines
+def catalogue() -> str:
+    mistakes = {mistake.id: mistake for mistake in reversed(OF_STAGES)} | entries()
+    rows = (_row(f"`{id}`", each.summary, each.fix) for id, each in sorted(mistakes.items()))
+    note = "Where an entry has several forms or a fitted number, the table shows one."
+    return "\n".join([HEADING, note, "", *_header("Id", "Cause", "Fix"), *rows, ""])
 
 
 def page() -> str:
     manual = PAGE.read_text().partition(MARKER)[0]
-    return "\n".join([manual + MARKER, *_kinds(), "", "## The catalogue", "", *_catalogue(), ""])
+    return "\n".join([manual + MARKER, *_kinds(), "", catalogue()])
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    if sys.argv[1:] == ["catalogue"]:
+        PAGE.write_text(PAGE.read_text().partition(HEADING)[0] + catalogue())
+    else:
+        PAGE.write_text(page())

@@ -13,6 +13,7 @@ from released.kernels import FORMS, kernel_for
 from shell import run
 
 import ropespec
+from ropespec.conformance.kernel import declaration_of
 
 STORED = Path(__file__).with_name("stored")
 BEHAVIOUR = json.loads((STORED / "behaviour.json").read_text())
@@ -32,7 +33,10 @@ def within(old, new):
 @pytest.mark.parametrize("name", FORMS)
 def test_a_case_keeps_its_id_inputs_strides_and_status(name):
     old = BEHAVIOUR[name]["correct"]
-    assert within(old, recording.of_correct(name)) == old
+    new = recording.of_correct(name)
+    if not declaration_of(kernel_for(name, faulty=False)).signature.scope.computes_table:
+        old = old | {"grade": old["grade"].replace("exact-angle", "fp32")}  # it has no angle
+    assert within(old, new) == old
 
 
 @pytest.mark.parametrize("name", FORMS)
