@@ -10,7 +10,9 @@ from shell import run
 import ropespec
 
 DECLARED = """
-short = ropespec.kernel(dtypes=["float32"])(lambda x, positions, config: short_table(x, positions, config))
+short = ropespec.kernel(dtypes=["float32"])(
+    lambda x, positions, config: short_table(x, positions, config)
+)
 right = ropespec.kernel(dtypes=["float32"])(lambda x, cos, sin: turned(x, cos, sin))
 """
 BLAME = "left the CUDA context unusable: nothing more"

@@ -37,7 +37,7 @@ from ropespec.proofs.kernels.symbolic.wrapper import Recorder
 from ropespec.spec.call.invocation import Invocation
 
 
-class Launches:
+class LaunchObserver:
     """The kernels that one run launches. Eager code has none."""
 
     most_ranges = 16  # of sizes that may be told apart. Eager code can fall back on its shapes.
@@ -51,7 +51,7 @@ class Launches:
 
 
 # Is given the evidence, a run's recorder, and which of an autotuner's configs to take.
-Launching = Callable[[Evidence, Recorder, int], Launches]
+Launching = Callable[[Evidence, Recorder, int], LaunchObserver]
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def prove_for_all_sizes(
     evidence: Evidence,
     answers: Answers,
     limits: Mapping[str, int],
-    launching: Launching = lambda *_: Launches(),
+    launching: Launching = lambda *_: LaunchObserver(),
 ) -> set[str]:
     """The obligations that every run discharges.
 

@@ -20,7 +20,7 @@ from ropespec.proofs.kernels.formulas import FALSE, TRUE, inside, negation
 from ropespec.proofs.kernels.isolation import source_line
 from ropespec.proofs.kernels.polynomial import exact
 from ropespec.proofs.kernels.symbolic.memory import Access, Buffer
-from ropespec.proofs.kernels.symbolic.prove import Launches
+from ropespec.proofs.kernels.symbolic.prove import LaunchObserver
 from ropespec.proofs.kernels.symbolic.reals import real
 from ropespec.proofs.kernels.symbolic.search import CounterexampleSearch, always
 from ropespec.proofs.kernels.symbolic.wrapper import Recorder
@@ -41,7 +41,7 @@ TUNED = "The autotuner picks the same one of its configs for every launch. Each 
 
 
 @dataclass
-class Launcher(Launches):
+class Launcher(LaunchObserver):
     most_ranges = 64
 
     compiler: Compiler

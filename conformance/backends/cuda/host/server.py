@@ -37,7 +37,7 @@ _Callback = ctypes.CFUNCTYPE(
 )
 
 
-class _Calls(threading.local):
+class _ThreadState(threading.local):
     failures: list[BaseException] | None = None  # of the call that ctypes is making, if any
     message = b""  # the last that C++ was given, which must outlive the callback
 
@@ -45,7 +45,7 @@ class _Calls(threading.local):
 class Server:
     def __init__(self) -> None:
         self.callback = _Callback(lambda *request: untraced(self._serve)(*request))
-        self._calls = _Calls()
+        self._calls = _ThreadState()
         self._rota = Rota()
         self._unchecked = HostCall()  # all that runs outside a check
         self._blocks: dict[int, torch.Tensor] = {}  # from cudaMalloc
