@@ -161,7 +161,8 @@ def test_a_kernel_that_always_crashes_is_not_called_again_or_named():
     (diagnosis,) = report.diagnoses
     assert diagnosis.id is None
     assert "KeyError" in diagnosis.summary
-    assert len(calls) == len(report.findings) + 2  # which show that it does not want a GPU
+    # Two more show that it does not want a GPU, and one looks for a hint about its framework.
+    assert len(calls) == len(report.findings) + 3
 
 
 def test_a_pattern_is_found_in_a_sequence_whose_width_changes():
