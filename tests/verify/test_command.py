@@ -31,7 +31,7 @@ def wrong(x, cos, sin):
 
 @declare
 def opaque(x, cos, sin):
-    return turn(x.clamp(max=1e6), cos, sin)
+    return turn(x.nan_to_num(), cos, sin)
 """
 # The variable would leave its kernel without IR.
 IN_TRITON = """
@@ -54,7 +54,7 @@ def file(tmp_path, no_workers):
     [
         ("right", 0, "Rounding is left to"),
         ("wrong", 1, "at     T = 1;"),
-        ("opaque", 3, "aten.clamp.default is not understood"),
+        ("opaque", 3, "aten.nan_to_num.default is not understood"),
     ],
 )
 def test_each_verdict_has_its_status(file, name, status, words):

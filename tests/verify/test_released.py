@@ -102,7 +102,8 @@ def test_the_last_head_s_offset_wraps_in_liger_s_strided_kernel(liger):
     at_shapes, for_all_sizes = invocations_for(Served.as_declared(kernel), None)
     head_major = next(each for each in for_all_sizes if each.strides == "head-major")
     harness = ReplayHarness(kernel)
-    proof = prove_kernel(harness, at_shapes, [head_major], {"tokens": 2**22}, Emulation(harness))
+    host = Emulation(harness)
+    proof = prove_kernel(harness, at_shapes, [head_major], {"tokens": 2**22}, host, host)
     (found,) = outcome(proof, "overflow").counterexamples
     heads, width = head_major.sizes.heads, head_major.rope.head_dim
     longest = (2**31 - 1) // ((heads - 1) * width)

@@ -89,7 +89,7 @@ def test_a_faulty_twin_is_refuted(name, twist, obligation):
     ("name", "twist", "words"),
     [
         ("meddles", 1, "a branch (styles.cu, line 84) depends on what setp"),
-        ("meddles", 2, "stores what min.f32 makes"),
+        ("meddles", 2, "the result x[0, 0, 0] is clamp<-inf"),
         ("looks_up", 4, "an address (styles.cu, line 75) depends on"),
         slow("vectors_of_bfloats", 2, "the kernel stores what"),
         slow("vectors_of_bfloats", 3, "bits that are not those of one bfloat16"),
@@ -116,8 +116,8 @@ def test_what_is_not_understood_is_unknown(name, twist, words):
 def test_torchs_operations_round_a_launch_are_followed():
     assert proof_of(styled("staged", prepared=lambda sin: 2 * sin - sin)).verdict == "proved"
     assert proof_of(styled("staged", prepared=torch.neg)).verdict == "refuted"
-    clamped = proof_of(styled("staged", prepared=lambda sin: sin.clamp(-1, 1)))
-    assert clamped.verdict == "unknown" and "clamp" in reasons(clamped)
+    cleaned = proof_of(styled("staged", prepared=torch.nan_to_num))
+    assert cleaned.verdict == "unknown" and "nan_to_num" in reasons(cleaned)
 
 
 @pytest.mark.slow
