@@ -43,7 +43,7 @@ REPAIRS = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 16},
     "ministral": {"head_dim": 128},
     "nemotron": {"num_key_value_heads": 8},
-    "zamba2": {"use_mem_rope": True},
+    "zamba2": {"use_mem_rope": True, "layers_block_type": ["mamba", "hybrid"] * 27},
 }
 QWEN4 = {
     "partial_rotary_factor": 0.25,

@@ -37,6 +37,24 @@ WRONG_SCALE = Diagnosis(
     "use the scale that `ropespec explain` shows, or else 1 / sqrt(head_dim)",
     (),
 )
+OWN_COUNT = Diagnosis(
+    "layer-schedule.own-count",
+    "the layer rotates by a count of the tokens, and not by position_ids alone",
+    "take the positions from position_ids, and rotate only in the layers that have RoPE",
+    (),
+)
+OFF_ORIGIN = Diagnosis(
+    "layer-schedule.offset",
+    "the layer rotates q or k although its position is 0",
+    "add nothing to position_ids",
+    (),
+)
+ROTATED_VALUES = Diagnosis(
+    "layer-schedule.values",
+    "the values are rotated",
+    "rotate only q and k; where a key doubles as a value, take the value before the rotation",
+    (),
+)
 _UNROTATED = Mistake(
     "layer-schedule.unrotated",
     "nothing is rotated, although the config says that the layer has RoPE",
@@ -44,7 +62,7 @@ _UNROTATED = Mistake(
     angles=lambda context, positions, ladder: 0 * positions * ladder,
 )
 # What a type of model may settle in its code, for any one layer.
-CHOICES = (_UNROTATED.id, WRONG_SCALE.id)
+CHOICES = (_UNROTATED.id, WRONG_SCALE.id, ROTATED_VALUES.id)
 _UNROTATED_KINDS = (_UNROTATED, replace(_UNROTATED, formulas={A: 1}))
 _UNROTATED_CACHE = replace(
     _UNROTATED,

@@ -41,6 +41,27 @@ def channel_order(baseline: Attention, rope: Rope) -> ChannelOrder:
     return ChannelOrder({"q": queries, "k": keys}, seen=True, gain=q_gain * k_gain)
 
 
+def turned_from_projection(baseline: Attention, name: str, rope: Rope) -> bool:
+    """Whether the first head is no copy of a projection's, and yet its pairs have their lengths."""
+    if _source(baseline, name, np.arange(rope.head_dim)):
+        return False
+    pairs = pairs_of(rope)
+
+    def lengths(heads: torch.Tensor, channels: Integers) -> torch.Tensor:
+        """Squared, and ready to be correlated over the tokens."""
+        first, second = (heads[..., each] for each in channels)
+        squares = first.square() + second.square()
+        return normalize(squares - squares.mean(0), dim=0)
+
+    wanted = lengths(_columns(baseline.tensors[name][:, :1].transpose(1, 2)), pairs.written)
+    for given in map(_columns, baseline.projections):
+        if len(given) == len(wanted) and given.shape[1] >= rope.head_dim:
+            heads = given.unfold(1, rope.head_dim, rope.head_dim)
+            if ((lengths(heads, pairs.read) * wanted).sum(0) > _ALIKE).all(-1).any():
+                return True
+    return False
+
+
 def _source(baseline: Attention, name: str, channels: Integers) -> tuple[Integers, float] | None:
     """These channels of the first head in the order that some projection has them in, and how
     many times larger they are than there."""

@@ -32,6 +32,11 @@ class Schedule:
         crosses = number in (getattr(self.config, "cross_attention_layers", None) or ())
         return not crosses and self.layer_type(number) not in _WITHOUT_ATTENTION
 
+    @property
+    def rotates_values(self) -> bool:
+        """DeepSeek-V4's rotated keys are also its values."""
+        return bool(self.config.model_type == "deepseek_v4")
+
     def expected(self, number: int) -> LayerRule:
         kind = self.layer_type(number)
         layers = self.stated.layers

@@ -17,7 +17,7 @@ from ropespec.conformance.audit.shrinking import shrunken_configs
 from ropespec.conformance.report import Report
 from ropespec.spec.config import read_model
 from ropespec.spec.config.model import CONFIG
-from ropespec.spec.config.sources import Document, decode, load
+from ropespec.spec.config.sources import Document, decode, load, without_part
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.validation import InputError, one_of
 
@@ -29,6 +29,12 @@ _RANDOM = (
 
 
 def audit_named(source: str, dtype: str | None, device: str | None, random_weights: bool) -> Report:
+    whole, part = without_part(source)
+    if part:
+        raise InputError(
+            f"audit tests the language model's attention, and no {part} part: audit {whole}, or "
+            f"test that part's kernel with ropespec check --model {source}"
+        )
     stated, document = read_model(source), load(source)
     if stated.format != CONFIG:
         raise InputError(

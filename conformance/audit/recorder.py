@@ -32,6 +32,7 @@ class Attention:
     scale: float | None  # None if it was not seen
     dtype: torch.dtype | None  # of the layer's input
     projections: list[Tensor]  # what the module's children returned, as [batch, token, channel]
+    values: Tensor | None = None  # not seen in a matrix product
 
     @property
     def layer(self) -> int | None:
@@ -70,7 +71,7 @@ class AttentionRecorder:
         self._ways: dict[Module, Way] | None = None  # None until `settle`
         self._frames: list[_Frame] = []
         self._forwards: list[Forward] = []
-        self._baseline = False
+        self._baseline = self._still = False
         self._flow = Dataflow(self._intercept, False)
         self._random = torch.Generator()
 
@@ -88,8 +89,9 @@ class AttentionRecorder:
                 vars(module)["rope_deltas"] = None
 
     @contextmanager
-    def recording(self, baseline: bool) -> Iterator[list[Forward]]:
-        self._baseline, self._frames, self._forwards = baseline, [], []
+    def recording(self, baseline: bool, still: bool = False) -> Iterator[list[Forward]]:
+        """If `still`, a module gets the same input for every token of every call."""
+        self._baseline, self._still, self._frames, self._forwards = baseline, still, [], []
         self._flow = Dataflow(self._intercept, baseline)
         self._random.manual_seed(0)
         with torch.no_grad(), torch.compiler.set_stance("force_eager"), self._flow:
@@ -112,6 +114,8 @@ class AttentionRecorder:
     def _begin(self, model: Module, args: Any, kwargs: dict[str, Any]) -> Any:
         tokens, positions = kwargs["input_ids"], kwargs.get("position_ids")
         self._forwards.append(Forward(tuple(tokens.shape)))
+        if self._still:
+            self._random.manual_seed(0)
         if self._baseline:
             zeros = torch.zeros_like(tokens if positions is None else positions)
             return args, {**kwargs, "position_ids": zeros}
@@ -131,7 +135,9 @@ class AttentionRecorder:
             return None
         assert hidden is not None
         frame.dtype = hidden.dtype
-        drawn = torch.randn(hidden.shape, generator=self._random, device="cpu").to(hidden)
+        shape = hidden.shape[-1:] if self._still else hidden.shape
+        drawn = torch.randn(shape, generator=self._random, device="cpu").to(hidden)
+        drawn = drawn.expand_as(hidden).contiguous()
         return ((drawn, *args[1:]), kwargs) if args else (args, {**kwargs, "hidden_states": drawn})
 
     def _leave(self, module: Module, args: Any, kwargs: dict[str, Any], output: Any) -> Any:
@@ -180,7 +186,8 @@ class AttentionRecorder:
         return attention
 
     def _attend(self, way: Way, q: Tensor, k: Tensor, v: Tensor, scale: Any) -> Tensor:
-        self._record(way, q, k, float(q.shape[-1] ** -0.5 if scale is None else scale))
+        attention = self._record(way, q, k, float(q.shape[-1] ** -0.5 if scale is None else scale))
+        attention.values = v.reshape(len(attention.tensors["k"]), -1, *v.shape[-2:]).cpu().clone()
         return v.new_zeros((*q.shape[:-1], v.shape[-1]))
 
     def _intercept(

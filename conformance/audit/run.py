@@ -15,8 +15,16 @@ from ropespec.conformance.audit.channels import ChannelOrder, channel_order
 from ropespec.conformance.audit.judging import LayerCall, Sample, Tables, undecided
 from ropespec.conformance.audit.layers import Schedule
 from ropespec.conformance.audit.recorder import Attention, AttentionRecorder, Forward
-from ropespec.conformance.audit.series import FIRST_CALL, Series, context_of_all, device_of, plan
+from ropespec.conformance.audit.series import (
+    FIRST_CALL,
+    STILL,
+    Series,
+    context_of_all,
+    device_of,
+    plan,
+)
 from ropespec.conformance.audit.state import restored
+from ropespec.conformance.audit.unrotated import origin_finding, still_finding, values_finding
 from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
@@ -28,6 +36,13 @@ from ropespec.spec.config.model_types import model_type
 from ropespec.spec.validation import InputError
 
 _BUILT_IN = ("eager", "sdpa", "flash_attention", "flex_attention", "paged|")
+# The cases that have one cause, by the last word of their names.
+_CAUSES = {
+    "still": causes.OWN_COUNT,
+    "origin": causes.OFF_ORIGIN,
+    "values": causes.ROTATED_VALUES,
+    "scale": causes.WRONG_SCALE,
+}
 
 
 def audit_model(wrapped: object, stated: Model | None = None) -> Report:
@@ -70,6 +85,15 @@ def _subject(model: Any) -> str:
     return f"{type(model).__name__} in {str(model.dtype).removeprefix('torch.')}"
 
 
+def _labelled(attentions: Sequence[Attention]) -> Iterator[tuple[int, str, Attention]]:
+    """With each one's layer. A layer may attend twice, or be run again in a loop."""
+    counts = Counter[int]()
+    for attention in attentions:
+        if (number := attention.layer) is not None:
+            yield number, f"layer-{number}" + f".{counts[number]}" * bool(counts[number]), attention
+            counts[number] += 1
+
+
 def _raised(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
@@ -105,6 +129,7 @@ class Audit:
         self._check_coverage(chosen)
         for series in plan(ropes, isinstance(model, PreTrainedModel) and model.can_generate()):
             self._run_series(recorder, series)
+        self._run_still(recorder)
         return None
 
     def _counts(self, attention: Attention) -> bool:
@@ -171,16 +196,27 @@ class Audit:
             if positions.ndim == 2:
                 earlier = np.concatenate([earlier, positions], -1)
 
+    def _run_still(self, recorder: AttentionRecorder) -> None:
+        try:
+            with recorder.recording(baseline=True, still=True) as forwards:
+                STILL.run(self.model)
+        except Exception as error:
+            self.findings[None].append(undecided("still", f"still raised {_raised(error)}"))
+            return
+        calls: dict[tuple[int, str], list[tuple[Attention, int]]] = defaultdict(list)
+        for forward in forwards:
+            for number, label, attention in _labelled(forward.attentions):
+                calls[number, label].append((attention, forward.shape[1]))
+        for (number, label), each in calls.items():
+            # Otherwise the rows may not stand for tokens.
+            if not any(finding.doubt for finding in self.findings[number]):
+                self.findings[number].append(still_finding(f"{label}/still", each))
+
     def _judge_call(
         self, name: str, positions: Floats, earlier: Floats, baseline: Forward, actual: Forward
     ) -> None:
-        counts = Counter[int]()
-        for before, after in zip(baseline.attentions, actual.attentions, strict=True):
-            if (number := after.layer) is None:
-                continue
-            # A layer may attend twice, or be run again in a loop.
-            label = f"layer-{number}" + f".{counts[number]}" * bool(counts[number])
-            counts[number] += 1
+        both = zip(_labelled(baseline.attentions), _labelled(actual.attentions), strict=True)
+        for (number, label, before), (_, _, after) in both:
             expected, findings = self.schedule.expected(number), self.findings[number]
             rope, width = expected.layer.rope, after.tensors["q"].shape[-1]
             if width != rope.head_dim if expected.rotates else width % 2:
@@ -190,12 +226,18 @@ class Audit:
             if expected.rotates and label not in self._orders:
                 self._orders[label] = channel_order(before, rope)
                 findings += self._unseen_order(label, rope.output)
+                findings.append(origin_finding(f"{label}/origin", before, rope))
             call = LayerCall(before, after, expected, self._orders.get(label), self._tables)
             for finding, sample in call.findings(f"{label}/{name}", positions, earlier):
                 findings.append(finding)
                 if sample:
                     self._samples[finding.case] = sample
-            self._keep_scale(findings, call.scale_finding(f"{label}/scale"))
+            self._keep_one(findings, call.scale_finding(f"{label}/scale"))
+            if before.values is None or after.values is None:
+                self.not_tested.append("the values, where attention is a matrix product")
+            elif not self.schedule.rotates_values and before.values.shape == after.values.shape:
+                values = values_finding(f"{label}/values", before.values, after.values)
+                self._keep_one(findings, values)
 
     def _unseen_order(self, label: str, output: str) -> list[Finding]:
         if self._orders[label].seen:
@@ -207,13 +249,13 @@ class Audit:
         return [undecided(f"{label}/order", f"the pairing depends on {why}")]
 
     @staticmethod
-    def _keep_scale(findings: list[Finding], scale: Finding) -> None:
-        """One finding stands for the scale of every call: the first that did not pass."""
-        at = next((at for at, kept in enumerate(findings) if kept.case == scale.case), None)
+    def _keep_one(findings: list[Finding], new: Finding) -> None:
+        """One finding stands for this case in every call: the first that did not pass."""
+        at = next((at for at, kept in enumerate(findings) if kept.case == new.case), None)
         if at is None:
-            findings.append(scale)
+            findings.append(new)
         elif findings[at].status == "pass":
-            findings[at] = scale
+            findings[at] = new
 
     def report(self, blank: Report) -> Report:
         numbers = sorted({*range(self._layers), *(n for n in self.findings if n is not None)})
@@ -256,12 +298,18 @@ class Audit:
         inquiry = causes.LayerInquiry(self.schedule.stated.layers)
         for number in numbers:
             by_status: dict[str, list[Sample]] = defaultdict(list)
+            failed: dict[str, tuple[str, ...]] = defaultdict(tuple)
             for finding in self.findings[number]:
                 if sample := self._samples.get(finding.case):
                     by_status[finding.status].append(sample)
                 elif finding.failed:
-                    yield replace(causes.WRONG_SCALE, cases=(finding.case,))
-            if not (failing := by_status["fail"]):
+                    failed[finding.case.rpartition("/")[2]] += (finding.case,)
+            failing = by_status["fail"]
+            if "still" in failed:  # the other cases then start from a baseline that is rotated
+                failed["still"] += (*failed.pop("origin", ()), *(each.case for each in failing))
+                failing = []
+            yield from (replace(_CAUSES[word], cases=cases) for word, cases in failed.items())
+            if not failing:
                 continue
             if self.schedule.expected(number).rotates:
                 yield from inquiry.diagnoses(failing, by_status["pass"])

@@ -58,6 +58,11 @@ class Series:
 
 # Its length is no head's width, so that the recorder cannot mistake one axis for the other.
 FIRST_CALL = Series(("first",), (np.arange(5)[None],))
+# Every token is at position 0, so only a count that the model keeps itself can tell them apart.
+STILL = Series(
+    ("still-prompt", "still-chunk", "still-decode"),
+    tuple(np.zeros((1, tokens), np.int64) for tokens in (11, 2, 1)),
+)
 
 
 def device_of(model: Any) -> torch.device:

@@ -174,6 +174,22 @@ def _step3p5(top: Top, reading: Reading) -> None:
     _set_blocks(top, blocks)
 
 
+def _zamba2(top: Top, reading: Reading) -> None:
+    """Attention takes the hidden state and the embedding side by side, so a head is twice as wide
+    as kv_channels. The softmax scale is still that of the single width."""
+    if (long := take(top, "use_long_context")) and flag(long.origin, long.value):
+        raise InputError(
+            f"{long} is not supported: transformers says that it rescales the base, and does not"
+        )
+    hidden, heads = reading.at_top("hidden_size"), reading.at_top("num_attention_heads")
+    take(top, "kv_channels")
+    take(top, "attention_head_dim")  # which transformers works out again
+    if hidden and heads:
+        width = 2 * whole(hidden.origin, hidden.value) // whole(heads.origin, heads.value)
+        top["head_dim"] = ConfigValue(width, f"2 * {hidden.origin} / {heads.origin}")
+        top["query_pre_attn_scalar"] = ConfigValue(width / 2, reading.kind.origin)
+
+
 _BY_TYPE: dict[str, Callable[[Top, Reading], None]] = {
     "baichuan": _baichuan,
     "chatglm": _chatglm,
@@ -184,4 +200,5 @@ _BY_TYPE: dict[str, Callable[[Top, Reading], None]] = {
     "nemotron-nas": _nemotron_nas,
     "qwen": _qwen,
     "step3p5": _step3p5,
+    "zamba2": _zamba2,
 }

@@ -91,6 +91,9 @@ def test_bad_input_is_refused_with_its_cause(tmp_path):
     (tmp_path / "params.json").write_text('{"dim": 64, "n_heads": 4, "n_layers": 1}')
     with pytest.raises(InputError, match="ropespec diff"):
         audit(tmp_path / "params.json")
+    for part in ("vision", "indexer"):
+        with pytest.raises(InputError, match=f"no {part} part: audit qwen3-vl, or"):
+            audit(f"qwen3-vl:{part}")
     (saved(tmp_path) / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="could not be loaded"):
         audit(tmp_path)

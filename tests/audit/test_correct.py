@@ -28,6 +28,7 @@ NO_GROUPS = {"num_key_value_heads": (), "head_dim": ()}
 TEMPERATURE = YARN | {"llama_4_scaling_beta": 0.3, "max_position_embeddings": 4096}
 EXPERTS = {"num_local_experts": 2, "intermediate_size_mlp": 16}
 NARROW_ERGO = {"num_dense_blocks": 2, "first_dense_intermediate_size": 16}
+ZAMBA = {"use_mem_rope": True, "layers_block_type": ["hybrid"] * 2, "head_dim": (), "chunk_size": 8}
 
 MODELS = {
     "yarn": ("llama", {"rope_parameters": YARN}),
@@ -46,6 +47,7 @@ MODELS = {
     "hybrid": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
     "partial": ("phi", {}),
     "fused projection": ("ergo", MIXED | NARROW_ERGO),
+    "shared blocks": ("zamba2", ZAMBA),
     "own attention": ("gpt_neox_japanese", NO_GROUPS),
 }
 

@@ -1,5 +1,7 @@
 """Wrong models fail, in the right layers, and with the cause named."""
 
+import runpy
+
 import pytest
 import torch
 from audit.models import (
@@ -17,12 +19,14 @@ from audit.models import (
     with_table,
     wrong_layers,
 )
+from shell import ROOT
 from transformers.models.deepseek_v3 import modeling_deepseek_v3 as deepseek
 from transformers.models.llama import modeling_llama as llama
 
 import ropespec
 
 slow = pytest.mark.slow
+OWN_COUNT = "layer-schedule.own-count"
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 
 
@@ -243,3 +247,62 @@ def test_a_cache_of_unrotated_keys(monkeypatch):
 def test_a_norm_or_a_gain_after_the_rotation_hides_nothing(name, keys):
     model = with_table(build(name, **keys), lambda c, s, _: (c, -s))
     assert_fails(model, [1], "convention.direction.reverse")
+
+
+def with_own_rotation(model, where):
+    """The last layer rotates by a table that the audit cannot replace. `where` takes position_ids
+    and the layer's own count of the tokens, and gives positions for q, k and v."""
+    layer = attention(model)
+
+    def forward(hidden_states, position_ids, cache=None, **others):
+        count = torch.arange(hidden_states.shape[1])[None]
+        count = count + (0 if cache is None else cache.get_seq_length(1))
+        parts = (layer.q_proj, layer.k_proj, layer.v_proj)
+        heads = (part(hidden_states).unflatten(-1, (-1, 16)).transpose(1, 2) for part in parts)
+        q, k, v = (
+            USUAL(x, x, *table_at(at))[0].to(x)
+            for x, at in zip(heads, where(position_ids, count), strict=True)
+        )
+        if cache is not None:
+            k, v = cache.update(k, v, 1)
+        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+        return layer.o_proj(mixed.transpose(1, 2).flatten(2)), None
+
+    layer.forward = forward
+    return model
+
+
+def test_a_layer_without_rope_that_rotates_by_its_own_count():
+    model = build("smollm3", torch.bfloat16, no_rope_layers=[1, 0])
+    assert_fails(with_own_rotation(model, lambda p, n: (n, n, 0 * p)), [1], OWN_COUNT)
+
+
+OWN_POSITIONS = {
+    "count": (lambda p, n: (n, n, 0 * p), OWN_COUNT),
+    "count on top": (lambda p, n: (p + n, p + n, 0 * p), OWN_COUNT),
+    "late in decode": (lambda p, n: (*[p + (p.shape[1] == 1)] * 2, 0 * p), OWN_COUNT),
+    "queries ahead": (lambda p, n: (p + 1, p, 0 * p), "layer-schedule.offset"),
+    "keys ahead": (lambda p, n: (p, p + 1, 0 * p), "layer-schedule.offset"),
+    "values": (lambda p, n: (p, p, p), "layer-schedule.values"),
+}
+
+
+@slow
+@DTYPES
+@pytest.mark.parametrize("fault", OWN_POSITIONS)
+def test_a_layer_with_its_own_table_and_wrong_positions(fault, dtype):
+    where, cause = OWN_POSITIONS[fault]
+    assert_fails(with_own_rotation(build(dtype=dtype), where), [1], cause)
+
+
+@slow
+@DTYPES
+def test_that_layer_passes_with_the_right_positions(dtype):
+    assert ropespec.audit(with_own_rotation(build(dtype=dtype), lambda p, n: (p, p, 0 * p)))
+
+
+@slow
+def test_gpt_j_that_is_built_in_16_bits():
+    model = build("gptj", torch.bfloat16, rotary_dim=8, num_key_value_heads=(), head_dim=())
+    assert_fails(model, [0, 1], "frequency-buffer-downcast")
+    runpy.run_path(str(ROOT / "benchmarks/survey/reproducers/audit/gptj_built_in_bfloat16.py"))

@@ -274,3 +274,17 @@ def test_a_part_that_cannot_be_read_is_only_mentioned():
     assert ["vision_config" in model.assumptions[0], "indexer" in model.assumptions[1]] == [
         True
     ] * 2
+
+
+def test_zamba2_has_heads_of_twice_the_width():
+    keys = {"use_mem_rope": True, "hidden_size": 64, "num_attention_heads": 4}
+    config = build("zamba2", keys)
+    attention = modeling("zamba2").Zamba2Attention(config)
+    for model in both_spellings("zamba2", keys):
+        layer = model.layer()
+        assert layer.rope == Rope(attention.head_dim, 1e4, max_position_embeddings=4096)
+        assert layer.softmax_scale == pytest.approx(attention.scaling)
+    with pytest.raises(ValueError, match="has no RoPE unless use_mem_rope"):
+        read_model({"model_type": "zamba2"})
+    with pytest.raises(ValueError, match="use_long_context"):
+        read_model(keys | {"model_type": "zamba2", "use_long_context": True})
