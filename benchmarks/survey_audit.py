@@ -60,10 +60,12 @@ CONFIRMED = {"bamba": "audit/bamba_decode", "minimax_m3_vl_text": "unread_rotary
 
 
 def mentions_rope(name):
-    """In its own code. A multimodal type may instead hold a language model of another type."""
+    """In its own code. A type may instead hold a language model of another type, or have only a
+    config, for another type's code."""
     kind = transformers.CONFIG_MAPPING[name]
-    sources = Path(inspect.getfile(kind)).parent.glob("modeling_*.py")
-    return "text_config" in kind.sub_configs or any("otary" in s.read_text() for s in sources)
+    sources = list(Path(inspect.getfile(kind)).parent.glob("modeling_*.py"))
+    borrows = "text_config" in kind.sub_configs or not sources
+    return borrows or any("otary" in s.read_text() for s in sources)
 
 
 def has_rope(config):

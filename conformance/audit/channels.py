@@ -42,10 +42,10 @@ def channel_order(baseline: Attention, rope: Rope) -> ChannelOrder:
 
 
 def turned_from_projection(baseline: Attention, name: str, rope: Rope) -> bool:
-    """Whether the first head is no copy of a projection's, and yet its pairs have their lengths."""
-    if _source(baseline, name, np.arange(rope.head_dim)):
-        return False
+    """Whether the first head's pairs are no copy of a projection's, and yet have their lengths."""
     pairs = pairs_of(rope)
+    if _source(baseline, name, np.sort(pairs.written.ravel())):
+        return False
 
     def lengths(heads: torch.Tensor, channels: Integers) -> torch.Tensor:
         """Squared, and ready to be correlated over the tokens."""
