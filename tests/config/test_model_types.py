@@ -233,4 +233,7 @@ def test_types_without_rope_have_no_rotary_code():
     for name in table()["no_rope"]:
         folder = root.joinpath(*CONFIG_MAPPING[name].__module__.split(".")).parent
         for path in folder.glob("modeling_*.py"):
-            assert not calls.search(path.read_text("utf-8")), name
+            code = path.read_text("utf-8")
+            if name.endswith("_text"):  # whose file may also hold a vision tower
+                code = re.sub(r"VisionRotaryEmbedding|apply_rotary_pos_emb_vision", "", code)
+            assert not calls.search(code), name
