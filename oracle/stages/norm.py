@@ -38,6 +38,8 @@ _RMS = Feature(
     ("off-centre",),
     one_dtype=False,
 )
+# Nearly the most for which a weight's gradient is still judged, at a width of 256.
+_SUMMED_ROWS = 4079
 
 
 class NormRules(StageRules[Norm]):
@@ -50,12 +52,24 @@ class NormRules(StageRules[Norm]):
         for probe in super().probes(plain, limits, gradients):
             of_eps = _EPS.name in dict(probe.choices)  # which shows only in small data
             yield replace(probe, choices=(*probe.choices, *[(_RMS.name, "near-eps")] * of_eps))
-        if gradients and self.stage.weights:
+        if gradients and self.stage.weights and not self.stage.frozen_weights:
             sent = Conditions(gradient=Strides.CONTIGUOUS)
             plain = replace(plain, conditions=sent, one_dtype=True)
             purpose = "a weight's gradient that leaves out rows past the first block"
             sizes = {"batch": 1, "tokens": 523, "heads": 2, "kv_heads": 1}
             yield replace(plain, name="gradient-rows", purpose=purpose, **sizes)  # type: ignore[arg-type]
+            tokens = _SUMMED_ROWS // max(limits.heads or (1,))
+            yield replace(
+                plain,
+                name="gradient-sum",
+                purpose="a weight's gradient that is added up in 16 bits",
+                batch=1,
+                tokens=min(max(tokens, 2), limits.max_position or _SUMMED_ROWS),
+                heads=1,
+                kv_heads=1,
+                reach=_SUMMED_ROWS,
+                data="top-heavy",
+            )
             frozen = replace(sent, frozen=tuple(self.stage.weights))
             purpose = "a backward pass that needs the weights to be trained"
             yield replace(plain, name="gradient-frozen-weights", purpose=purpose, conditions=frozen)
@@ -92,21 +106,22 @@ class NormRules(StageRules[Norm]):
         for name in filter(self.stage.applies_to, self.signature.rotated):
             rotated = outputs[name].reference
             assert isinstance(rotated, Rotated)
-            normalised = with_norm(rotated, self.stage.rule, self._weights(inputs, name))
+            normalised = with_norm(rotated, self.stage.rule, weights_of(inputs, name))
             outputs[name] = replace(outputs[name], reference=normalised)
         return outputs
 
-    def _weights(self, inputs: Inputs, data: str) -> Weights:
-        width = inputs.data[data].shape[-1]
-        shape = (-1, width) if self.stage.rule.all_heads else (width,)
-        weight, bias = (
-            inputs.staged[name].astype(np.float64).reshape(shape)
-            if self.stage.takes(name)
-            else None
-            for name in (WEIGHT_OF[data], BIAS_OF[data])
-        )
-        eps = inputs.staged.get("eps", self.stage.norm_eps)
-        return Weights(weight, eps, bias, FORMATS.get(self.stage.weight_dtype or ""))
+
+def weights_of(inputs: Inputs, data: str) -> Weights:
+    """The norm's parameters for one tensor of data."""
+    stage, width = inputs.signature.stage(Norm), inputs.data[data].shape[-1]
+    assert stage is not None
+    shape = (-1, width) if stage.rule.all_heads else (width,)
+    weight, bias = (
+        inputs.staged[name].astype(np.float64).reshape(shape) if stage.takes(name) else None
+        for name in (WEIGHT_OF[data], BIAS_OF[data])
+    )
+    eps = inputs.staged.get("eps", stage.norm_eps)
+    return Weights(weight, eps, bias, FORMATS.get(stage.weight_dtype or ""))
 
 
 def _with_rms(case: Case, inputs: Inputs, name: str) -> Inputs:

@@ -56,7 +56,15 @@ def test_a_correct_kernel_passes(name):
     assert fate_of_kernel(name).verdict == "pass"
 
 
+@pytest.fixture
+def generator():
+    return runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "fault_table.py"))
+
+
+def test_the_page_lists_todays_catalogue(generator):
+    assert generator["PAGE"].read_text().endswith(generator["catalogue"]())
+
+
 @pytest.mark.slow
-def test_the_page_is_not_stale():
-    generator = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "fault_table.py"))
+def test_the_page_is_not_stale(generator):
     assert generator["page"]() == generator["PAGE"].read_text()

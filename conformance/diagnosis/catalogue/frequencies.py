@@ -1,6 +1,7 @@
 """Mistakes in the plain ladder of frequencies, and constant factors on the angle or the result."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sympy import Expr, ceiling, floor, log
 
@@ -15,6 +16,7 @@ from ropespec.conformance.diagnosis.mistake import (
     is_partial,
 )
 from ropespec.spec.notation import greatest
+from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import b, d, e, i, r
 
 
@@ -34,7 +36,6 @@ def _ladder() -> Iterator[Mistake]:
     yield exponent("-(2i + 1)/r", (2 * i + 1) / r)
     yield exponent("-2i/(r - 1)", 2 * i / (r - 1))
     yield exponent("-i/(r/2 - 1)", 2 * i / greatest(r - 2, 1))
-    yield exponent("+2i/r", -2 * i / r)
     yield exponent("-4 (i // 2)/r", 4 * floor(i / 2) / r)
     yield exponent("-(2i // r)", 0 * i)
     yield Mistake(
@@ -43,6 +44,13 @@ def _ladder() -> Iterator[Mistake]:
         "give pair 0 the frequency 1",
         FROM_PARAMETERS,
         frequencies=lambda context, ladder: ladder[::-1],
+    )
+    yield Mistake(
+        "frequency-formula-or-sign.exponent",
+        "the frequency of pair i is base^(+2i/r), or you divide the position by the frequency",
+        "multiply the position by base^(-2i/r)",
+        FROM_PARAMETERS,
+        frequencies=lambda context, ladder: 1 / ladder,
     )
     for wrong in ({r: d}, {e: 2 * i / d}):
         yield defining(
@@ -70,14 +78,19 @@ _WHOLE_BASE = Mistake(
 )
 
 
+def _other_base(rope: Rope) -> Rope:
+    return replace(rope, base=3 * rope.base)
+
+
 def _base(base: float) -> Mistake:
-    return defining(
+    mistake = defining(
         "config-parsing.base",
         f"you use the base {base:.8g}, whatever the config says",
         "read rope_theta, with no default to hide a key that has moved",
         None,
         {b: base},
     )
+    return replace(mistake, varied=_other_base)
 
 
 def _base_times(factor: float) -> Mistake:
@@ -87,6 +100,7 @@ def _base_times(factor: float) -> Mistake:
         "use rope_theta as it is",
         FROM_PARAMETERS,
         values=lambda context: {b: context.rope.base * factor},
+        varied=_other_base,
     )
 
 

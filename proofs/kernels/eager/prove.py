@@ -1,12 +1,15 @@
 """Proves one invocation of an eager function: each element is the specification's polynomial."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
-from functools import cache
-from itertools import product
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
 import sympy
+import torch
 from sympy import Expr, Symbol
 
 from ropespec.proofs.kernels import NotUnderstood
@@ -14,12 +17,21 @@ from ropespec.proofs.kernels.eager.memory import Symbolic, depends, places, read
 from ropespec.proofs.kernels.eager.operations import Complex, Values
 from ropespec.proofs.kernels.eager.tracing import Tracer
 from ropespec.proofs.kernels.evidence import Evidence, Suspect
-from ropespec.proofs.kernels.expected import Index, at_pair, expected, served_pair, table_row
+from ropespec.proofs.kernels.expected import (
+    Index,
+    at_pair,
+    expected,
+    position,
+    served_pair,
+    table_row,
+)
+from ropespec.proofs.kernels.frequencies import constants, deviation
 from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import (
     Isolation,
     LaunchesTriton,
     Raised,
+    TracedCall,
     carve,
     operands_of,
     wrong_results,
@@ -33,23 +45,30 @@ from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.parameters import INDICES
 from ropespec.spec.call.strides import Operand
 from ropespec.spec.channels import column
-from ropespec.spec.rotation import u, v
+from ropespec.spec.rotation import p, u, v
 
 # These are about launches, and torch's own operations are trusted to meet them.
-NOT_APPLICABLE = ("grid", "overflow", "bounds", "disjoint", "covered")
+NOT_APPLICABLE = ("grid", "hints", "overflow", "bounds", "disjoint", "covered")
 
 
+@dataclass(frozen=True)
 class _Reader:
+    boundaries: tuple[int, ...]  # cu_seqlens, if it is known
+
     def integer(self, term: Expr, at: Mapping[Symbol, Poly]) -> Poly:
         if all(value.constant is not None for value in at.values()):
             return poly(_whole(term, *((symbol, value.constant) for symbol, value in at.items())))
         return poly(evaluate(term, at.__getitem__))
 
     def loaded(self, tensor: str, index: Index) -> Poly:
+        if tensor == "cu_seqlens" and self.boundaries:
+            return poly(self.boundaries[index[0].at({})])
         return unknown(element(tensor, index))
 
     def sequence_of(self, token: Poly) -> Poly:
-        raise NotUnderstood("in eager code, positions that come from cu_seqlens")
+        if not self.boundaries:
+            raise NotUnderstood("positions that come from cu_seqlens")
+        return poly(bisect_right(self.boundaries, token.at({})) - 1)
 
 
 @cache
@@ -61,13 +80,61 @@ def prove_eager(
     harness: Harness, invocation: Invocation[Any], evidence: Evidence, answers: Answers
 ) -> set[str]:
     """What it discharges. Raises `NotUnderstood`, `Declined` or `LaunchesTriton`."""
-    signature, sizes = invocation.signature, fixed_sizes(invocation)
+    prove = partial(_prove_packed_as, harness, invocation, evidence, answers)
+    return set.intersection(*map(prove, _packings(invocation)))
+
+
+def _packings(invocation: Invocation[int]) -> list[tuple[int, ...]]:
+    """Every value that cu_seqlens can have, so that the kernel may do with it what it likes."""
+    if not invocation.signature.takes("cu_seqlens"):
+        return [()]
+    tokens, count = invocation.sizes.tokens, invocation.sizes.batch
+    return [
+        (0, *inner, tokens) for inner in combinations_with_replacement(range(tokens + 1), count - 1)
+    ]
+
+
+def _prove_packed_as(
+    harness: Harness,
+    invocation: Invocation[Any],
+    evidence: Evidence,
+    answers: Answers,
+    boundaries: tuple[int, ...],
+) -> set[str]:
+    isolation = Isolation(evidence, answers, Symbolic, depends)
+    tracer = Tracer(isolation, positions_below(harness, invocation))
+
+    def call(tensors: Mapping[str, Symbolic]) -> TracedCall:
+        bound = harness.bind(invocation)
+        try:
+            with tracer:
+                return isolation.call(bound, invocation, tensors, harness.declines)
+        finally:
+            if isolation.state.reaches_triton():
+                raise LaunchesTriton
+
+    return prove_elements(invocation, evidence, tracer, call, boundaries)
+
+
+def positions_below(harness: Harness, invocation: Invocation[Any]) -> int:
+    """The rows of the cache, if there is one."""
+    return fixed_sizes(invocation).get("P", harness.max_position)
+
+
+def prove_elements(
+    invocation: Invocation[Any],
+    evidence: Evidence,
+    tracer: Tracer,
+    call_with: Callable[[Mapping[str, Symbolic]], TracedCall],
+    boundaries: tuple[int, ...] = (),
+) -> set[str]:
+    """Has the kernel called on unknowns, and holds each element to the specification's."""
+    signature, sizes, isolation = invocation.signature, fixed_sizes(invocation), tracer.isolation
 
     def suspect(obligation: str, what: str, line: str = "") -> None:
-        evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line))
+        indices: Any = {("cu_seqlens", (n,)): token for n, token in enumerate(boundaries)}
+        evidence.suspects.append(Suspect(obligation, invocation, sizes, what, line, indices))
 
-    isolation = Isolation(evidence, answers, Symbolic, depends)
-    tracer = Tracer(isolation, sizes.get("P", 0))
     laid_out = operands_of(invocation)
     originals = {name: _unknowns(invocation, name, each) for name, each in laid_out.items()}
     tensors = {
@@ -75,17 +142,13 @@ def prove_eager(
         for name, operand in laid_out.items()
     }
     before = {name: np.array(tensor.memory.cells) for name, tensor in tensors.items()}
-    bound = harness.bind(invocation)
+    known: Any = {"cu_seqlens": torch.tensor(boundaries, dtype=torch.int32)} if boundaries else {}
     try:
-        with tracer:
-            call = isolation.call(bound, invocation, tensors, harness.declines)
+        call = call_with(tensors | known)
     except Raised as error:
         evidence.doubt(str(error), "inputs", "values", "gradient")
         suspect("result", str(error))
         return set()
-    finally:
-        if isolation.state.reaches_triton():
-            raise LaunchesTriton
     if wrong := wrong_results(invocation, tensors, call.results):
         evidence.doubt(wrong, "inputs", "values", "gradient")
         suspect("result", wrong)
@@ -102,6 +165,8 @@ def prove_eager(
             changed[own] &= not invocation.signature.inplace
         if changed.any():
             suspect("inputs", f"the kernel changes {name}", _line(tensors[name], changed.argmax()))
+    if known and tuple(known["cu_seqlens"].tolist()) != boundaries:
+        suspect("inputs", "the kernel changes cu_seqlens")
     discharged.add("inputs")
     rows: set[Poly] = set()
     forward = dict(zip(signature.data, call.results, strict=True))
@@ -114,9 +179,9 @@ def prove_eager(
                 raise NotUnderstood("the kernel returns a tensor from an earlier call")
             gradient = obligation == "gradient"
             source = originals[f"grad_{name}" if gradient else name]
-            wanted, got = _expected(invocation, name, gradient, source, rows), read(result)
-            if len(differing := np.argwhere(got != wanted)):
-                at = tuple(map(int, differing[0]))
+            wanted = _expected(invocation, name, gradient, source, rows, _Reader(boundaries))
+            got = read(result)
+            if at := _first_difference(got, wanted, invocation, evidence):
                 place = element(f"{name}.grad" if gradient else f"the result {name}", at)
                 line = _line(result, places(result)[at]) if isinstance(result, Symbolic) else ""
                 formula = got[at].abridged
@@ -124,7 +189,8 @@ def prove_eager(
             else:
                 first = (0,) * (got.ndim - 1)
                 for one, other in zip(got[first], wanted[first], strict=True):
-                    evidence.queries.setdefault(identity(one, other), obligation)
+                    if one == other:
+                        evidence.queries.setdefault(identity(one, other), obligation)
         if results:
             discharged.add(obligation)
     rows.update(np.ravel(originals.get("positions", [])))
@@ -132,6 +198,17 @@ def prove_eager(
         if row not in rows:
             evidence.doubt(f"row {row} may be outside the cache ({line})", "values")
     return discharged
+
+
+def _first_difference(
+    got: Values, wanted: Values, invocation: Invocation[Any], evidence: Evidence
+) -> tuple[int, ...] | None:
+    for at in map(tuple, np.argwhere(got != wanted).tolist()):
+        computed = invocation.signature.scope.computes_table
+        if not computed or (apart := deviation(got[at], wanted[at])) is None:
+            return at
+        evidence.deviation = max(evidence.deviation, apart)
+    return None
 
 
 def _line(tensor: Symbolic, cell: Any) -> str:
@@ -152,7 +229,12 @@ def _unknowns(invocation: Invocation[Any], name: str, operand: Operand[int]) -> 
 
 
 def _expected(
-    invocation: Invocation[Any], name: str, gradient: bool, source: Values, rows: set[Poly]
+    invocation: Invocation[Any],
+    name: str,
+    gradient: bool,
+    source: Values,
+    rows: set[Poly],
+    reader: _Reader,
 ) -> Values:
     """Adds to `rows` those that the specification reads."""
     spec, result = expected(invocation, name, gradient), source.copy()
@@ -165,10 +247,16 @@ def _expected(
     for pair in range(len(spec.window) // 2):
         first, second = (at_pair(channel, pair) for channel in spec.sources)
         columns = {symbol: at_pair(at, pair) for symbol, (_, at) in spec.entries.items()}
+        varying = columns or [p]
         known: dict[Expr, Any] = {u: before[..., first], v: before[..., second]}
-        known |= {symbol: np.empty((*before.shape[:2], 1), dtype=object) for symbol in columns}
+        known |= {symbol: np.empty((*before.shape[:2], 1), dtype=object) for symbol in varying}
+        known |= {} if columns else constants(invocation.rope, pair)
         for row, token in product(*map(range, before.shape[:2])):
-            index = table_row(invocation, _Reader(), poly(row), poly(token), poly(pair))
+            place = invocation, reader, poly(row), poly(token), poly(pair)
+            if not columns:
+                known[p][row, token] = position(*place)
+                continue
+            index = table_row(*place)
             rows.add(index[0])
             for symbol, (tensor, _) in spec.entries.items():
                 known[symbol][row, token] = unknown(element(tensor, (*index, columns[symbol])))

@@ -9,10 +9,11 @@ from ropespec.proofs.kernels import NotUnderstood
 
 _OPERATIONS = {
     "tt": "get_program_id get_num_programs make_range splat broadcast expand_dims reshape trans "
-    "join split addptr load store return",
+    "join split addptr load store return precise_divf precise_sqrt extern_elementwise",
     "arith": "constant addi subi muli divsi remsi divui remui minsi maxsi andi ori xori shli shrsi "
     "shrui cmpi select extsi extui trunci extf truncf addf subf mulf divf negf sitofp uitofp",
-    "math": "fma cos sin",
+    "math": "fma cos sin exp exp2 log log2 sqrt rsqrt",
+    "llvm": "intr.assume",
     "scf": "for if yield",
     "cf": "br cond_br",
     "gpu": "barrier",
@@ -23,8 +24,11 @@ KNOWN = frozenset(f"{space}.{name}" for space, of in _OPERATIONS.items() for nam
 _ATTRIBUTES = frozenset(
     {"start", "end", "axis", "order", "cachePolicy", "cache_modifier", "eviction_policy"}
     | {"cacheModifier", "evictionPolicy", "tt.num_stages", "tt.loop_unroll_factor"}
+    | {"libname", "libpath", "pure", "symbol"}
 )
+HINTS = ("tt.contiguity", "tt.constancy", "tt.divisibility")
 _ELEMENTS = re.compile(r"i1|i8|i16|i32|i64|f16|bf16|f32|f64|!tt\.ptr<(i32|i64|f16|bf16|f32|f64)>")
+_HINT = re.compile(rf"({'|'.join(HINTS)}) = dense<\[?(\d+(?:, \d+)*)\]?> : tensor<(\d+)xi32>")
 _NAME = r"%[\w$.-]+(?:#\d+)?"
 _STATEMENT = re.compile(r"(?:(%[^=]*?) = )?([\w.]+)(.*)")
 
@@ -55,12 +59,20 @@ class Op:
     line: str = ""
     order: int = 0
     regions: list[Block] = field(default_factory=list)
+    hints: dict[str, list[int]] = field(default_factory=dict)
 
     def attribute(self, name: str) -> list[int]:
         found = re.search(rf"\b{name} = (?:array<i32: )?(-?\d+(?:, \d+)*)", self.text)
         if not found:
             raise NotUnderstood(f"{self.name} has no {name} ({self.line})")
         return [int(number) for number in found[1].split(",")]
+
+    def hint(self, name: str) -> list[int]:
+        """What it promises for each axis, if it makes this promise."""
+        sizes = self.hints.get(name, [])
+        if sizes and len(sizes) != max(1, len(self.shape)):
+            raise NotUnderstood(f"{name} that does not fit its value's axes ({self.line})")
+        return sizes
 
     @property
     def loops(self) -> list["Op"]:
@@ -126,6 +138,10 @@ class _Parser:
         self._ops.append(op)
         if name not in KNOWN:
             raise NotUnderstood(f"the operation {name} is not understood ({op.line})")
+        for hint, listed, count in _HINT.findall(text):
+            sizes = [int(size) for size in listed.split(",")]
+            op.hints[hint] = sizes * (int(count) // len(sizes))
+        op.text = text = re.sub(r" \{[, ]*\}", "", _HINT.sub("", text))
         _refuse_attributes(op, text)
         if name == "scf.for":
             self._loop(op, lines)

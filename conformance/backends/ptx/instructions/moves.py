@@ -55,6 +55,10 @@ def address_reader(operand: Operand, bits: int) -> Reader:
     base, offset = operand.base, operand.offset
     if isinstance(base, Register) and base.bits == 32:
         narrow = reader(base, TYPES["s32"])
+        if bits == GENERIC:  # such as a parameter's address, which Triton keeps in 32 bits
+            return lambda threads: (
+                converted(narrow(threads).astype(np.int64), SHARED, bits) + offset
+            )
         return lambda threads: (narrow(threads) + offset).astype(np.int64)
     read = reader(base, _S64)
     if isinstance(base, Variable) and base.space == "shared" and bits == GENERIC:
@@ -62,7 +66,7 @@ def address_reader(operand: Operand, bits: int) -> Reader:
     return (lambda threads: read(threads) + offset) if offset else read
 
 
-def _requester(instruction: Instruction, count: int = 1) -> Callable[[Threads], Request]:
+def requester(instruction: Instruction, count: int = 1) -> Callable[[Threads], Request]:
     if instruction.has("shared::cluster", "async", "bulk"):
         raise UnknownForm
     bits = SHARED if instruction.has(*_SHARED_SPACES) else GENERIC
@@ -73,7 +77,7 @@ def _requester(instruction: Instruction, count: int = 1) -> Callable[[Threads], 
 
 def _load(instruction: Instruction) -> Step:
     writers = list(map(writer, instruction.results))
-    request = _requester(instruction, len(writers))
+    request = requester(instruction, len(writers))
 
     address, dtype = instruction.operands[0], instruction.type.storage
     assert isinstance(address, Address)
@@ -96,7 +100,7 @@ def _load(instruction: Instruction) -> Step:
 
 def _store(instruction: Instruction) -> Step:
     readers = [reader(each, instruction.type) for each in leaves(instruction.operands[1])]
-    request = _requester(instruction, len(readers))
+    request = requester(instruction, len(readers))
     return lambda threads: threads.memory.store(request(threads), [r(threads) for r in readers])
 
 
@@ -160,7 +164,7 @@ def _update_for(instruction: Instruction, type: DataType) -> Callable[..., Array
 
 def _atomic(instruction: Instruction) -> Step:
     """A vector is updated element by element."""
-    type, request = instruction.type, _requester(instruction)
+    type, request = instruction.type, requester(instruction)
     change, given = (
         _update_for(instruction, type),
         instruction.operands[1 : 2 + instruction.has("cas")],
