@@ -171,6 +171,6 @@ def _upstream(case: Case, inputs: Inputs, output: Output, has_weight: bool) -> F
 def _top_heavy(tokens: int, format: Format) -> Floats:
     """A factor for each token. A sum in `format` that holds the first token's term is not moved by
     another's, nor by a small tile of them. Together they still outweigh the first one's budget."""
-    factors = np.full((tokens, 1), _LIGHT_ROUNDOFFS * format.roundoff / max(tokens, 1))
+    factors: Floats = np.full((tokens, 1), _LIGHT_ROUNDOFFS * format.roundoff / max(tokens, 1))
     factors[:1] = 1
     return factors * _HEAVY
