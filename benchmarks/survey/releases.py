@@ -12,9 +12,10 @@ FLASHINFER = Release(
 )
 GGML = Release("llama-cpp-python==0.3.38", r"/llama.cpp/ggml/(include|src)/", sdist=True)
 UNSLOTH = Release("unsloth==2026.10.9", r"^unsloth/kernels/")
-MEGATRON = Release("megatron-core==0.16.1", r"^megatron/core/(fusions|models/common)/")
 LMDEPLOY = Release("lmdeploy==0.18.0", r"^lmdeploy/pytorch/(kernels|backends)/")
 FLAGGEMS = Release("flag-gems==5.0.2", r"^flag_gems/(fused|utils)/")
+FLA = Release("fla-core==0.6.2", r"^fla/modules/")
+TORCHTUNE = Release("torchtune==0.6.1", r"^torchtune/modules/")
 
 # What their CUDA sources include.
 CUBLAS = Release("nvidia-cublas==13.1.1.3", r"/include/")

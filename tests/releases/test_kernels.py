@@ -3,8 +3,7 @@
 from unittest import mock
 
 import pytest
-from survey.downloads import Release
-from survey.releases import VLLM
+from survey.releases import TORCHTUNE, VLLM
 
 import ropespec
 
@@ -41,7 +40,7 @@ def test_vllm_s_pytorch_form(vllm, preset):
 
 
 def test_torchtune():
-    root = Release("torchtune==0.6.1", r"^torchtune/modules/").unpacked()
+    root = TORCHTUNE.unpacked()
     module = ropespec.import_isolated("torchtune.modules.position_embeddings", root)
     report = ropespec.check(module.RotaryPositionalEmbeddings, like="torchtune", max_position=2**17)
     assert report.verdict == "pass", report

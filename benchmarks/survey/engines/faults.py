@@ -80,6 +80,7 @@ FAULTS = (
         Impact.UNCHECKED,
         {"flashinfer_cuda|sglang_cuda.apply": "/empty/.*an empty grid"},
         "A call with no tokens launches a grid of no blocks, and raises CUDA's error.",
-        "`pos_enc.cuh` has `nblks_x = (nnz + bdy - 1) / bdy`, which is 0, and no early return.",
+        "`nblks_x` in FlashInfer's `pos_enc.cuh`, and `needed_blocks` in SGLang's `rope.cuh`, are "
+        "then 0, and neither launcher returns early.",
     ),
 )

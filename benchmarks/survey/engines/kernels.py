@@ -17,9 +17,6 @@ PROJECTS = {
     "sglang": Project("SGLang", releases.SGLANG),
     "flashinfer": Project("FlashInfer", releases.FLASHINFER),
     "unsloth": Project("Unsloth", releases.UNSLOTH),
-    "megatron": Project("Megatron-Core", releases.MEGATRON),
-    "lmdeploy": Project("LMDeploy", releases.LMDEPLOY),
-    "flaggems": Project("FlagGems", releases.FLAGGEMS),
 }
 LANGUAGES = {"cuda": "CUDA", "triton": "Triton", "eager": "PyTorch"}
 
@@ -52,57 +49,24 @@ class Surveyed:
         return [f"survey.engines.{self.adapter}:{self.member}", *self.flags.split()]
 
 
-# Their modules compute a row for each position, so these limits keep a check to seconds.
+# These modules compute a row for each position.
 _ROWS = "--max-position 32768"
 
 KERNELS = (
     Surveyed("vllm_cuda", "fused_qk_norm_rope", "--like vllm-norm"),
     Surveyed("vllm_cuda", "fused_qknorm_rope_cache"),
     Surveyed("vllm_cuda", "concat_and_cache_mla_rope_fused", "--like vllm-mla-interleaved"),
-    Surveyed("vllm_cuda", "rotary_embedding"),
     Surveyed("vllm_triton", "fused_qk_rmsnorm_rope_gate"),
     Surveyed("vllm_triton", "qk_norm_rope_cache"),
-    Surveyed("vllm_eager", "linear", _ROWS, "LinearScalingRotaryEmbedding"),
-    Surveyed("vllm_eager", "dynamic", _ROWS, "DynamicNTKScalingRotaryEmbedding"),
-    Surveyed("vllm_eager", "yarn", _ROWS, "YaRNScalingRotaryEmbedding"),
-    Surveyed("vllm_eager", "deepseek", _ROWS, "DeepseekScalingRotaryEmbedding"),
-    Surveyed("vllm_eager", "llama3", _ROWS, "Llama3RotaryEmbedding"),
-    Surveyed("vllm_eager", "longrope", _ROWS, "Phi3LongRoPEScaledRotaryEmbedding"),
     Surveyed("vllm_eager", "mrope_yarn", _ROWS, "MRotaryEmbedding"),
     Surveyed("sglang_cuda", "norm.fused_qk_norm_rope", "--like sglang-norm --head-dims 128"),
     Surveyed("sglang_cuda", "apply_rope_inplace_with_kvcache"),
-    Surveyed("sglang_cuda", "apply_rope_inplace"),
     Surveyed("sglang_triton", "fused_qk_rope_reshape_and_cache"),
     Surveyed("sglang_triton", "table_qk_norm_rope", title="table_qk_norm_rope_"),
-    Surveyed("sglang_triton", "fused_qk_gemma_rmsnorm_rope_gate"),
-    Surveyed("sglang_triton", "qk_gemma_rmsnorm_rope"),
-    Surveyed("sglang_triton", "fused_norm_rope_inplace_triton"),
-    Surveyed("sglang_triton", "apply_rotary_emb_triton"),
-    Surveyed("sglang_eager", "linear", _ROWS, "LinearScalingRotaryEmbedding"),
-    Surveyed("sglang_eager", "dynamic", _ROWS, "DynamicNTKScalingRotaryEmbedding"),
-    Surveyed("sglang_eager", "yarn", _ROWS, "YaRNScalingRotaryEmbedding"),
-    Surveyed("sglang_eager", "deepseek", _ROWS, "DeepseekScalingRotaryEmbedding"),
-    Surveyed("sglang_eager", "llama3", _ROWS, "Llama3RotaryEmbedding"),
     Surveyed("sglang_eager", "longrope", _ROWS, "Phi3LongRoPEScaledRotaryEmbedding"),
     Surveyed("flashinfer_cuda", "rope.rope_quantize_fp8", "--like flashinfer-fp8"),
-    Surveyed(
-        "flashinfer_cuda",
-        "rope.rope_quantize_fp8_append_paged_kv_cache",
-        "--like flashinfer-append",
-    ),
+    Surveyed("flashinfer_cuda", "rope.rope_quantize_fp8_append_paged_kv_cache", "--like flashinfer-append"),
     Surveyed("flashinfer_cuda", "rope.apply_rope_pos_ids", "--like flashinfer"),
-    Surveyed(
-        "flashinfer_cuda",
-        "rope.apply_llama31_rope_pos_ids",
-        "--like flashinfer-llama31-interleaved",
-    ),
-    Surveyed(
-        "flashinfer_cuda", "rope.apply_rope_with_cos_sin_cache_inplace", "--like flashinfer-cache"
-    ),
+    Surveyed("flashinfer_cuda", "rope.apply_llama31_rope_pos_ids", "--like flashinfer-llama31-interleaved"),
     Surveyed("unsloth_triton", "fast_qk_norm_rope"),
-    Surveyed("unsloth_triton", "fast_rope_embedding"),
-    Surveyed("megatron_triton", "fused_apply_mla_rope_for_q"),
-    Surveyed("lmdeploy_triton", "apply_rotary_pos_emb"),
-    Surveyed("flaggems_triton", "out_of_place", title="apply_rotary_pos_emb_kernel"),
-    Surveyed("flaggems_triton", "in_place", title="apply_rotary_pos_emb_inplace_kernel"),
 )

@@ -42,11 +42,6 @@ norm._jit_fused_qknorm_rope_module(128, True, False)
 BUILT = {"dtypes": ("bfloat16",), "table_dtype": "float32", "head_dims": (128,)}
 
 
-@ropespec.kernel(layout="thd", inplace=True, precision="fp32", **BUILT)
-def apply_rope_inplace(q, k, cos_sin, positions):
-    plain.apply_rope_inplace(q, k, cos_sin, positions, is_neox=True)
-
-
 @ropespec.kernel(
     layout="thd",
     inplace=True,

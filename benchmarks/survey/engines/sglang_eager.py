@@ -1,7 +1,5 @@
 """The tables of the modules that SGLang's `get_rope` builds."""
 
-from functools import partial
-
 import ropespec
 from survey.engines.modules import Operator, declared, scaling_of
 from survey.releases import SGLANG
@@ -30,7 +28,4 @@ def build(config, yarn="yarn"):
     return rotary.get_rope(*sizes, config["rope_theta"], True, block, None, share)
 
 
-linear, dynamic, yarn, llama3, longrope = (
-    declared(build, each, "sglang") for each in ("linear", "dynamic", "yarn", "llama3", "longrope")
-)
-deepseek = declared(partial(build, yarn="deepseek_yarn"), "yarn", "vllm-deepseek")
+longrope = declared(build, "longrope", "sglang")

@@ -1,8 +1,6 @@
-"""Unsloth's Triton kernels, forward and backward."""
+"""Unsloth's fused Triton kernel, forward and backward."""
 
 from types import SimpleNamespace
-
-import triton
 
 import ropespec
 from survey.releases import UNSLOTH
@@ -14,24 +12,15 @@ def unfused(norm, x, **options):
     raise ropespec.Unsupported("it leaves this call to its unfused kernels")
 
 
-also = [f"unsloth.kernels.{name}" for name in ("rope_embedding", "indexing")]
 given = {
     "unsloth.device_type.DEVICE_COUNT": 1,
     "unsloth.kernels.utils.DEVICE_TYPE": "cuda",
-    "unsloth.kernels.utils.next_power_of_2": triton.next_power_of_2,
     "unsloth.kernels.rms_layernorm.fast_rms_layernorm": unfused,
     # These choose how to launch under torch.compile, and a faster way to launch outside it.
     "unsloth.kernels.rms_layernorm._TRACEABLE": False,
     "unsloth.kernels.rms_layernorm._eager_kernel": lambda kernel: kernel,
 }
-indexing = ropespec.import_isolated("unsloth.kernels.indexing", UNSLOTH.unpacked(), also=also)
-given["unsloth.kernels.utils.long_indexing"] = indexing.long_indexing
-fused = ropespec.import_isolated("unsloth.kernels.qk_norm_rope", given=given)
-
-
-@ropespec.kernel(table="tiled", inplace=True, backward=True)
-def fast_rope_embedding(q, k, cos, sin, positions):
-    return fused.fast_rope_embedding(q, k, cos, sin, positions)
+fused = ropespec.import_isolated("unsloth.kernels.qk_norm_rope", UNSLOTH.unpacked(), also=["unsloth.kernels.rope_embedding"], given=given)
 
 
 @ropespec.kernel(

@@ -1,8 +1,6 @@
 // Each operator's schema, as in vLLM's torch_bindings.cpp, which needs all the other operators.
 #include "ops.h"
 STABLE_TORCH_LIBRARY(vllm, m) {
-  m.def("rope(Tensor positions, Tensor! q, Tensor!? k, int width, Tensor cache, bool neox,"
-        " int offset=0, bool inverse=False) -> ()");
   m.def("norm(Tensor! qkv, int qh, int kh, int vh, int width, float eps, Tensor q_weight,"
         " Tensor k_weight, Tensor? cache, bool neox, Tensor? positions, int per_warp=-1) -> ()");
   m.def("mla(Tensor positions, Tensor! q, Tensor! k, Tensor latent, Tensor cos_sin, bool neox,"
@@ -13,7 +11,6 @@ STABLE_TORCH_LIBRARY(vllm, m) {
         " Tensor? k_scale, Tensor? v_scale) -> ()");
 }
 STABLE_TORCH_LIBRARY_IMPL(vllm, CUDA, m) {
-  m.impl("rope", TORCH_BOX(&rotary_embedding));
   m.impl("norm", TORCH_BOX(&fused_qk_norm_rope));
   m.impl("mla", TORCH_BOX(&concat_and_cache_mla_rope_fused));
   m.impl("cache", TORCH_BOX(&vllm::fused_qknorm_rope_cache));

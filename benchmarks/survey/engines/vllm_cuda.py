@@ -1,4 +1,4 @@
-"""Four of vLLM's CUDA files, with their launchers."""
+"""vLLM's fused CUDA kernels, with their launchers."""
 
 import torch
 
@@ -7,20 +7,13 @@ from survey.engines.refusals import refusing
 from survey.releases import CUBLAS, VLLM_CUDA
 
 (csrc,) = VLLM_CUDA.unpacked().glob("*/csrc")
-files = "pos_encoding_kernels", "fused_qknorm_rope_kernel", "fused_qknorm_rope_cache_kernel"
-sources = [*(csrc / f"{each}.cu" for each in (*files, "cache_kernels_fused")), "vllm_cuda.cpp"]
+files = "fused_qknorm_rope_kernel", "fused_qknorm_rope_cache_kernel", "cache_kernels_fused"
+sources = [*(csrc / f"{each}.cu" for each in files), "vllm_cuda.cpp"]
 flags = ["-DUSE_CUDA", "-DTORCH_TARGET_VERSION=0x020B000000000000", f"-I{csrc}"]
 flags += [f"-I{CUBLAS.unpacked()}/nvidia/cu13/include", "-DENABLE_FP8"]
 ropespec.cuda.load_extension("vllm_fused", sources, flags, flags, is_python_module=False)
 
 fused_qk_norm_rope, concat_and_cache_mla_rope_fused = torch.ops.vllm.norm, torch.ops.vllm.mla
-
-
-@ropespec.kernel(
-    layout="thd", partial=True, inplace=True, precision="fp32", contiguous=("cos_sin", "positions")
-)
-def rotary_embedding(q, k, cos_sin, positions):
-    torch.ops.vllm.rope(positions, q, k, q.shape[-1], cos_sin, True)
 
 
 @ropespec.kernel(

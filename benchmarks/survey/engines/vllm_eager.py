@@ -1,6 +1,5 @@
 """The tables of the modules that vLLM's `get_rope` builds."""
 
-from functools import partial
 from types import SimpleNamespace
 
 import ropespec
@@ -31,8 +30,4 @@ def build(config, yarn="yarn"):
     return rotary.get_rope(config["head_dim"], served.max_model_len, True, block)
 
 
-linear, dynamic, yarn, llama3, longrope = (
-    declared(build, each, "vllm") for each in ("linear", "dynamic", "yarn", "llama3", "longrope")
-)
-deepseek = declared(partial(build, yarn="deepseek_yarn"), "yarn", "vllm-deepseek")
 mrope_yarn = declared(build, "yarn", "vllm", axes="mrope")

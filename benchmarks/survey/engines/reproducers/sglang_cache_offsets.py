@@ -12,7 +12,7 @@ sys.modules["sglang.srt.environ"] = sys.modules["sglang.srt.utils"] = MagicMock(
 file = f"{sys.argv[1]}/sglang/kernels/ops/attention/fused_qk_rope_reshape_and_cache.py"
 rope = runpy.run_path(file)["fused_qk_rope_reshape_and_cache"]
 
-# Few pages of this are touched. Token 2 is 2^31 elements past token 0, and its offset wraps to -2^31.
+# Few pages of this are touched. Token 2's offset is 2^31, which wraps to -2^31.
 memory = torch.empty(2**32 + 16, dtype=torch.float16)
 q = memory.as_strided((3, 1, 16), (2**30, 16, 1), 2**31)
 q[:], memory[:16] = 1, 7
