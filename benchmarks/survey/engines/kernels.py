@@ -54,7 +54,6 @@ _ROWS = "--max-position 32768"
 
 KERNELS = (
     Surveyed("vllm_cuda", "fused_qk_norm_rope", "--like vllm-norm"),
-    Surveyed("vllm_cuda", "fused_qknorm_rope_cache"),
     Surveyed("vllm_cuda", "concat_and_cache_mla_rope_fused", "--like vllm-mla-interleaved"),
     Surveyed("vllm_triton", "fused_qk_rmsnorm_rope_gate"),
     Surveyed("vllm_triton", "qk_norm_rope_cache"),

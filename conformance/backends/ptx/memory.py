@@ -87,7 +87,7 @@ class LaunchMemory:
         """In 32 bits, any state space has windows like those of shared memory."""
         address: Any = self._address_of(variable)
         is_narrowed = bits == 32 and variable.space != "shared"
-        return converted(address, GENERIC, SHARED) if is_narrowed else address
+        return int(converted(address, GENERIC, SHARED) if is_narrowed else address)
 
     def _address_of(self, variable: Variable) -> int:
         if variable.space in ("global", "const"):
