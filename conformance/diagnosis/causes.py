@@ -6,13 +6,15 @@ from functools import cached_property
 
 from ropespec.conformance.diagnosis import pattern, sampling
 from ropespec.conformance.diagnosis.context import CallContext, Earlier, context_of
+from ropespec.conformance.diagnosis.fused import FusedSimulation
+from ropespec.conformance.diagnosis.measure import measured
 from ropespec.conformance.diagnosis.mistake import Mistake
 from ropespec.conformance.diagnosis.observation import Explanation, Observation
 from ropespec.conformance.diagnosis.result import Diagnosis
 from ropespec.conformance.diagnosis.rules import Name, error_of, named_by_rule
 from ropespec.conformance.diagnosis.search import Cause, CauseSearch
 from ropespec.conformance.diagnosis.simulation import Crash, Simulation
-from ropespec.conformance.finding import Finding, WrongShape
+from ropespec.conformance.finding import Finding, StrayWrite, WrongShape
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
@@ -56,7 +58,8 @@ class Inquiry:
 
         certain = {cause.mistake for cause in causes}
         rest = [case for case in left.values() if not blame[case.id] or blame[case.id] - certain]
-        yield from self._patterns(rest, tuple(m for m in search.explanation if m in certain))
+        explanation = tuple(m for m in search.explanation if m in certain)
+        yield from self._patterns(rest, explanation, search.matches)
 
     def _name(self, cause: Cause) -> Name:
         mistake, fixed = cause.mistake, self._fixed_by_model
@@ -84,8 +87,7 @@ class Inquiry:
 
     def _has_values(self, case: Case) -> bool:
         """Whether it failed on its values alone, and can be run again at little cost."""
-        violation = self._findings[case.id].violation
-        return bool(violation and violation.element) and _can_repeat(case)
+        return _is_of_values(self._findings[case.id]) and _can_repeat(case)
 
     def _observe(self, case: Case) -> Observation:
         if case.id not in self._observations:
@@ -169,7 +171,7 @@ class Inquiry:
             blame[case.id] = frozenset()
             if _misfits(self._findings[case.id]):
                 crashed += [case] * bool(search.explanation)
-            elif (violation := self._findings[case.id].violation) and violation.element:
+            elif _is_of_values(self._findings[case.id]):
                 if len(shared) == 1:
                     blame[case.id] = shared.pop()
                 else:  # until it is examined, it has every cause that its like may have
@@ -194,18 +196,22 @@ class Inquiry:
             blame |= {case.id: culprits for case in group}
         return blame
 
-    def _patterns(self, cases: list[Case], explanation: Explanation) -> Iterator[Diagnosis]:
+    def _patterns(
+        self, cases: list[Case], explanation: Explanation, matches: pattern.Matches
+    ) -> Iterator[Diagnosis]:
         groups: dict[str, list[Case]] = {}
         for case in sorted(cases, key=sampling.simplest_first):
             finding = self._findings[case.id]
-            values = finding.violation and finding.violation.element
-            groups.setdefault("" if values else error_of(finding), []).append(case)
+            groups.setdefault("" if _is_of_values(finding) else error_of(finding), []).append(case)
         judged = [c for c, f in self.run if f.failed or (f.status == "pass" and f.elements)]
         for error, group in groups.items():
             seen = [self._observations[c.id] for c in group if c.id in self._observations]
             where = None if error else pattern.wrong_elements(seen, explanation)
             summary = pattern.describe([(c, self._findings[c.id]) for c in group], judged, where)
-            yield Diagnosis(None, summary, "", tuple(case.id for case in group))
+            parts: list[str | None] = [summary]
+            if not error:
+                parts = [measured(seen, explanation), summary, pattern.likeness(seen, matches)]
+            yield Diagnosis(None, "; ".join(filter(None, parts)), "", tuple(c.id for c in group))
 
 
 def _is_quick(case: Case) -> bool:
@@ -218,6 +224,12 @@ def _can_repeat(case: Case) -> bool:
     return fits and conditions.mode != Mode.COMPILED and not conditions.frozen
 
 
+def _is_of_values(finding: Finding) -> bool:
+    """Whether it is about what a result or a cache holds, which a mistake can reproduce."""
+    violation = finding.violation
+    return bool(violation and violation.element) or isinstance(finding.detail, StrayWrite)
+
+
 def _misfits(finding: Finding) -> bool:
     """Shapes that do not fit either raise, or broadcast to a result of another shape."""
     return finding.status == "crash" or isinstance(finding.detail, WrongShape)
@@ -225,7 +237,7 @@ def _misfits(finding: Finding) -> bool:
 
 def _raises(mistake: Mistake, context: CallContext) -> bool:
     try:
-        Simulation((mistake,), context).results()
+        (FusedSimulation if context.signature.stages else Simulation)((mistake,), context).results()
     except Crash:
         return True
     return False

@@ -108,12 +108,15 @@ MISTAKES = [
     ("first-heads-weight", "all-heads", "prefill", ELEMENT),
     ("detached-rms", "rms", "gradient/*/bfloat16", "budget.qk-norm.gradient"),
     ("weight-gradient-of-first-rows", "rms", "gradient-rows", "budget.qk-norm.gradient"),
+    ("narrow-weight-gradient", "rms", "gradient-sum", "budget.qk-norm.gradient"),
     ("raw-key", "paged", "prefill", ELEMENT),
     ("no-v", "paged", "prefill", "cache.write"),
     ("v-rotated", "paged", "prefill", "cache.write"),
     ("v-rounded", "in-place", "prefill/*/float16", "inputs"),
     ("padding-wraps", "paged", "padding-some", KEPT),
     ("padding-to-slot-0", "paged", "padding-tail", KEPT),
+    ("padding-restores-first", "paged", "padding-after-ends", "cache.write"),
+    ("padding-restores-last", "paged", "padding-after-ends", "cache.write"),
     ("stops-at-padding", "paged", "padding-some", "cache.write"),
     ("first-live-token-skipped", "paged", "padding-some", ELEMENT),
     ("slot-0-is-padding", "paged", "prefill", "cache.write"),
@@ -163,6 +166,17 @@ def test_a_correct_kernel_passes_an_ordinary_case(name):
     assert report.counts == {"pass": 1}, report
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "limit", [{"max_position": 2048}, {"model": "llama-3.1-8b"}], ids=["short", "model"]
+)
+def test_a_narrow_sum_of_a_weights_gradient_is_hunted_within_limits(limit):
+    select = "gradient-sum*/bfloat16"
+    assert ropespec.check(kernel("rms-narrow"), select=select, **limit)
+    faulty = declared(NORM, "narrow-weight-gradient", backward=True)
+    assert ropespec.check(faulty, select=select, **limit).verdict == "fail"
+
+
 @pytest.mark.parametrize(("mistake", "name", "probe", "clause"), MISTAKES)
 def test_a_mistake_fails_the_probe_that_hunts_it(mistake, name, probe, clause):
     select = probe if probe.startswith("d64") else f"d128/{probe}"
@@ -170,4 +184,3 @@ def test_a_mistake_fails_the_probe_that_hunts_it(mistake, name, probe, clause):
     assert report.findings and all(finding.status == "fail" for finding in report.findings), report
     broken = {fault.violation.clause for finding in report.findings for fault in finding.faults}
     assert clause is None or clause in broken
-    assert not any(diagnosis.id for diagnosis in report.diagnoses) or clause == "inputs"
