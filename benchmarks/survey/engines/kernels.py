@@ -64,8 +64,16 @@ KERNELS = (
     Surveyed("sglang_triton", "table_qk_norm_rope", title="table_qk_norm_rope_"),
     Surveyed("sglang_eager", "longrope", _ROWS, "Phi3LongRoPEScaledRotaryEmbedding"),
     Surveyed("flashinfer_cuda", "rope.rope_quantize_fp8", "--like flashinfer-fp8"),
-    Surveyed("flashinfer_cuda", "rope.rope_quantize_fp8_append_paged_kv_cache", "--like flashinfer-append"),
+    Surveyed(
+        "flashinfer_cuda",
+        "rope.rope_quantize_fp8_append_paged_kv_cache",
+        "--like flashinfer-append",
+    ),
     Surveyed("flashinfer_cuda", "rope.apply_rope_pos_ids", "--like flashinfer"),
-    Surveyed("flashinfer_cuda", "rope.apply_llama31_rope_pos_ids", "--like flashinfer-llama31-interleaved"),
+    Surveyed(
+        "flashinfer_cuda",
+        "rope.apply_llama31_rope_pos_ids",
+        "--like flashinfer-llama31-interleaved",
+    ),
     Surveyed("unsloth_triton", "fast_qk_norm_rope"),
 )

@@ -20,7 +20,12 @@ given = {
     "unsloth.kernels.rms_layernorm._TRACEABLE": False,
     "unsloth.kernels.rms_layernorm._eager_kernel": lambda kernel: kernel,
 }
-fused = ropespec.import_isolated("unsloth.kernels.qk_norm_rope", UNSLOTH.unpacked(), also=["unsloth.kernels.rope_embedding"], given=given)
+fused = ropespec.import_isolated(
+    "unsloth.kernels.qk_norm_rope",
+    UNSLOTH.unpacked(),
+    also=["unsloth.kernels.rope_embedding"],
+    given=given,
+)
 
 
 @ropespec.kernel(
