@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.rewriting import LANGUAGE, rewritten
 from ropespec.conformance.backends.triton.semantic import Semantic
-from ropespec.conformance.backends.triton.values import Turns, Value, agreed
+from ropespec.conformance.backends.triton.values import SerialSteps, Value, agreed
 
 # What @triton.jit makes, without TRITON_INTERPRET and with it.
 JITTED = (JITFunction, InterpretedFunction)
@@ -33,9 +33,9 @@ class Enough(BaseException):
 
 
 class Language:
-    def __init__(self, builder: Builder, sample: bool, turns: Turns) -> None:
+    def __init__(self, builder: Builder, sample: bool, serial: SerialSteps) -> None:
         self.semantic = Semantic(builder)
-        self._builder, self._sample, self._turns = builder, sample, turns
+        self._builder, self._sample, self._serial = builder, sample, serial
         self._conditions = 0
         self._functions: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._own: dict[Any, Callable[..., Any]] = {
@@ -127,7 +127,7 @@ class Language:
         if condition.numel != 1:
             raise ValueError("the truth of a block of several elements is ambiguous")
         self._builder.use(condition.handle)
-        self._turns.take()
+        self._serial.take()
         self._conditions += 1
         if self._sample and self._conditions > _SAMPLED_CONDITIONS:
             raise Enough
@@ -145,7 +145,7 @@ class Language:
         steps: Sequence[int] = range(agreed(np.maximum(-(-distance // stride.handle.data), 0)))
         if self._sample:
             steps = sorted({*steps[:_SAMPLED_STEPS], *steps[-_SAMPLED_STEPS:]})
-        self._turns.take(len(steps))
+        self._serial.take(len(steps))
         return (self.binary("add", first, self.binary("mul", stride, n)) for n in steps)
 
     def _extreme(self, of_constants: Any, of_tensors: Any, *values: Any) -> Any:

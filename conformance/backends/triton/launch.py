@@ -30,7 +30,7 @@ from ropespec.conformance.backends.triton.values import (
     Array,
     Diverged,
     NotInterpreted,
-    Turns,
+    SerialSteps,
     source_line,
 )
 from ropespec.conformance.finding import Violation
@@ -69,11 +69,11 @@ def launch(
     memory = AddressSpace((x, y, z))
 
     def run(build: Callable[..., Builder]) -> None:
-        turns = Turns(limited=large)
+        serial = SerialSteps(limited=large)
         with np.errstate(all="ignore"), unpatched():
             for programs in _groups((x, y, z), sample):
                 builder = partial(build, (x, y, z), memory=memory)
-                _run(kernel, builder, arguments, programs, memory, sample, turns)
+                _run(kernel, builder, arguments, programs, memory, sample, serial)
 
     try:
         run(Builder)
@@ -120,12 +120,12 @@ def _run(
     programs: Array,
     memory: AddressSpace,
     sample: bool,
-    turns: Turns,
+    serial: SerialSteps,
 ) -> None:
     waiting = [programs]
     while waiting:
         group, kept = waiting.pop(), len(memory.accesses)
-        language = Language(builder(group), sample, turns)
+        language = Language(builder(group), sample, serial)
         values = {
             name: _passed(name, value, _annotation(kernel, name), language, memory)
             for name, value in arguments.items()
@@ -135,7 +135,7 @@ def _run(
         except Diverged as parting:
             memory.undo(kept)
             keys = np.unique(parting.keys)
-            turns.take(len(keys))
+            serial.take(len(keys))
             waiting += [group[parting.keys == key] for key in keys[::-1]]
         except Enough:
             pass

@@ -78,7 +78,7 @@ def agreed(values: Array) -> Any:
 
 
 @dataclass
-class Turns:
+class SerialSteps:
     """Counts what a launch does one after another: loop steps, branches and restarts."""
 
     limited: bool
