@@ -74,15 +74,16 @@ def _with_stages(served: Served, calls: list[Invocation[int]]) -> Iterator[Invoc
     usual_eps = ((norm.norm_eps,) if norm.norm_eps else _EPS) if norm and takes_eps else (None,)
     block_sizes = (write.block_sizes or _BLOCK_SIZES) if write else (1,)
     latents = (write.latent_dims or _LATENTS) if write and has_latent else (None,)
+    choices: list[tuple[Any, ...]] = [usual_eps, block_sizes, latents]
 
     def staged(call: Invocation[int], choice: int = 0) -> Invocation[int]:
-        eps, size, latent = (each[choice % len(each)] for each in (usual_eps, block_sizes, latents))
+        eps, size, latent = (each[choice % len(each)] for each in choices)
         blocks = blocks_for(prod(call.extents.tokens), size) if write else 1
         sizes = replace(call.sizes, blocks=blocks, block_size=size, latent=latent)
         return replace(call, sizes=sizes, numbers=(("eps", eps),) if eps else ())
 
     yield from map(staged, calls)
-    for choice in range(1, max(map(len, (usual_eps, block_sizes, latents)))):
+    for choice in range(1, max(map(len, choices))):
         yield staged(calls[1], choice)
     strided = [name for name in signature.caches if name not in served.limits.contiguous]
     if write and strided:
