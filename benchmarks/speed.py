@@ -26,7 +26,8 @@ ROWS, TOKENS = 131_072, 2048
 KERNELS = {
     "examples/eager_rope.py:rope": (3, 1),
     **{f"benchmarks/eager_kernels.py:{name}": (3, 1) for name in ("given_table", "whole_cache")},
-    **{f"benchmarks/eager_kernels.py:{name}": (3, 1) for name in ("attention", "every_claim")},
+    "benchmarks/eager_kernels.py:attention": (3, 1),
+    "benchmarks/eager_kernels.py:every_claim": (5, 1),
     "examples/triton_rope.py:rope_half": (8, 2),
     "examples/cuda_rope.py:rope_half": (8, 2),
 }
@@ -101,8 +102,8 @@ def measurements():
     """What is measured, two quantities, and the most that their ratio may be."""
     yield from of_checks()  # first, since a child's memory is counted from this process's
     yield "audit / loading the model, s", *fastest(*auditors(), turns=3), 3
-    yield "table / NumPy float64, s", *fastest(*tables(ROWS), turns=9), 0.75
-    yield "assert_conforms / torch float64, s", *fastest(*judges(TOKENS), turns=7), 1
+    yield "table / NumPy float64, s", *fastest(*tables(ROWS), turns=9), 0.5
+    yield "assert_conforms / torch float64, s", *fastest(*judges(TOKENS), turns=7), 0.4
     for name, rivals, size in (("table", tables, ROWS), ("assert_conforms", judges, TOKENS)):
         times = fastest(rivals(10 * size)[0], rivals(size)[0], turns=9)
         yield f"{name}, ten times the size / usual, s", *times, 12
