@@ -71,7 +71,7 @@ class Torch(Framework):
         if reason := self.lacks(device):
             raise Unsupported(reason)
         source = self.from_numpy(buffer.image)
-        allocate = untouched if len(source) > 1 else _unfilled
+        allocate = untouched if len(source) > 1 else _unfilled if device == "cpu" else torch.empty
         flat = allocate(buffer.size, dtype=source.dtype, device=device)
         image = flat.as_strided(source.shape, (buffer.pitch, 1)).copy_(source)
         arrays = {

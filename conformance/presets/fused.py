@@ -3,15 +3,17 @@
 Each takes the pairing as a flag, so each has two presets.
 """
 
-from functools import partial
-from typing import Any
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from ropespec.conformance.finding import Unsupported
 from ropespec.conformance.kernel import kernel
 from ropespec.spec.rope import Rope
+
+if TYPE_CHECKING:  # a check in another framework never loads torch
+    from torch import Tensor
 
 _16_BITS, _FP8 = ("float16", "bfloat16"), "float8_e4m3fn"
 _PACKED: dict[str, Any] = {
@@ -72,6 +74,8 @@ def _sglang_norm(function: Any, pairing: str) -> Any:
 
 
 def _vllm_mla(function: Any, pairing: str) -> Any:
+    import torch
+
     @kernel(
         layout="thd",
         pairing=pairing,
@@ -98,6 +102,8 @@ def _vllm_mla(function: Any, pairing: str) -> Any:
 
 
 def _flashinfer_fp8(function: Any, pairing: str) -> Any:
+    import torch
+
     @kernel(pairing=pairing, **_FLASHINFER)
     def adapted(
         q: Tensor, k: Tensor, cos_sin: Tensor, positions: Tensor, q_scale: Tensor, k_scale: Tensor
@@ -110,6 +116,8 @@ def _flashinfer_fp8(function: Any, pairing: str) -> Any:
 
 
 def _flashinfer_append(function: Any, pairing: str) -> Any:
+    import torch
+
     @kernel(pairing=pairing, cache_dtype=_FP8, key="cached", **_FLASHINFER)
     def adapted(
         q: Tensor,

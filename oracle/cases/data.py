@@ -33,7 +33,7 @@ def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
             data[:, :, side::2, channels] /= 256
         return round_to(data, case.format)
     exponent = 10 if case.format == FLOAT16 else 60
-    scale = {"tiny": 2.0**-exponent, "huge": 2.0**exponent}.get(probe.data, 1)
+    scale = {"random": 1, "top-heavy": 1, "tiny": 2.0**-exponent, "huge": 2.0**exponent}[probe.data]
     if repeats_heads(case):
         first = round_to(draws.uniform(seed, (batch, 1, *shape[2:])), case.format)
         return first * head_gains(heads, case.format)[:, None, None]

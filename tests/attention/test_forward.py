@@ -97,6 +97,7 @@ def test_a_given_scale_replaces_the_usual_one():
 @pytest.mark.parametrize(
     ("fault", "name"), [(without_peak, "softmax.no-maximum"), (scaled_by(1.1), "softmax.scale")]
 )
+@pytest.mark.slow
 def test_a_wrong_softmax_is_named_where_gradients_are_checked_too(fault, name):
     assert ids(check(kernel_of(fault, "cached", backward=True), select="d8"))[0] == name
 
@@ -104,6 +105,7 @@ def test_a_wrong_softmax_is_named_where_gradients_are_checked_too(fault, name):
 @pytest.mark.parametrize(
     "name", ["exp_of_raw_scores", "exp2_without_log2e", "exp_in_half_precision"]
 )
+@pytest.mark.slow
 def test_a_kernel_written_apart_from_the_catalogue_is_named(name):
     fate = fate_of_kernel(name)
     assert (fate.verdict, fate.right, fate.wrong) == ("fail", True, ())

@@ -33,6 +33,7 @@ def test_every_cause_has_a_reproducer(script):
     assert {cause.name for cause in causes} == {path.stem for path in REPRODUCERS}
 
 
+@pytest.mark.slow
 def test_a_sample(script):
     rows = script.survey(["gptj", "nanochat"])
     found = {

@@ -162,7 +162,15 @@ def test_mpmath_agrees_with_the_standard_set(tmp_path):
         recompute(case, tmp_path, samples=3)
 
 
-@pytest.mark.parametrize("form", ["bhsd-half", "bhsd-half-alibi", "bhsd-half-xpos", "thd-half-*"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        pytest.param("bhsd-half", marks=pytest.mark.slow),
+        "bhsd-half-alibi",
+        "bhsd-half-xpos",
+        "thd-half-*",
+    ],
+)
 def test_attention_is_rounded_from_the_true_value(form):
     """In float64 nearly every element is in doubt, so this is the path through Arb."""
     [case] = [case for case in core_cases() if case.matches(f"attention/*/gaps/{form}/float32")]
@@ -202,6 +210,7 @@ def rotary_embedding(case, stored, interleaved):
     return y.transpose(["bhsd".index(letter) for letter in case["layout"]])
 
 
+@pytest.mark.slow
 def test_onnxruntime_passes_and_fails_with_the_wrong_pairing(tmp_path):
     ran = set()
     folder = generate(tmp_path, "-k", "apply/*/float[13]?")

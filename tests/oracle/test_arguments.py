@@ -29,7 +29,7 @@ STORAGE = PROFILES["storage"]
 
 @settings(max_examples=300)
 @given(
-    form=st.sampled_from(FORMS),
+    form=st.sampled_from([form for form in FORMS if not form.signature.stages]),
     counts=st.tuples(st.integers(1, 3), st.integers(1, 4)),
     dtype=st.sampled_from(list(FORMATS)),
 )

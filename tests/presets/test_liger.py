@@ -53,6 +53,7 @@ def test_a_default_run_fails_for_the_faults_of_the_release_alone(preset):
 
 @interpreted
 @pytest.mark.parametrize("preset", FAULTS)
+@pytest.mark.slow
 def test_the_faults_of_the_release(preset):
     select, clause = FAULTS[preset]
     report = ropespec.check(KERNELS[preset], like=preset, select=f"d[61]*[48]/{select}")

@@ -130,6 +130,7 @@ class TestPlantedFaults:
         assert place_of("out_ptr += (row") in violation.message
         assert violation.message.endswith(f"max_tokens={2**31 // 128**2} would be safe")
 
+    @pytest.mark.slow
     def test_the_safe_size_passes_and_one_token_more_does_not(self, tmp_path):
         narrow = ("(row * heads + head) * HEAD_DIM", "(row * heads + head).to(tl.int32) * HEAD_DIM")
         kernel, safe = edited(tmp_path, narrow), 2**31 // 128**2

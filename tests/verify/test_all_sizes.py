@@ -12,7 +12,7 @@ from ropespec.proofs.kernels.report import coverage
 CLAIMS = {"dtypes": ("float32",), "contiguous": True}
 
 
-@pytest.mark.parametrize("name", map(slow, FAMILIES))
+@pytest.mark.parametrize("name", list(map(slow, FAMILIES)))
 def test_a_correct_kernel_is_proved_for_all_sizes(name):
     proof = proof_of(FAMILIES[name][0](False), SMALL)
     assert proof.verdict == "proved", reasons(proof)

@@ -196,6 +196,7 @@ def confirm(folder):
     return {file.name.split(".")[1] for file in files}
 
 
+@pytest.mark.slow
 def test_cvc5_confirms_a_triton_proof(tmp_path):
     (tmp_path / "mine.py").write_text(IN_TRITON)
     done = run("ropespec", "verify", "mine.py", "--model", SMALL, "--smt2", "out", cwd=tmp_path)
