@@ -25,8 +25,9 @@ from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
 # Has launches on placeholders sampled, and gives the list that their violations will be put in.
 Sampling = Callable[[Placeholders], AbstractContextManager[list[Violation]]]
 
-# Elements of a call in which no count can wrap, even one of bytes.
-_MODEST = 2**27
+# Elements of a call in which no count can wrap, even one of bytes. Its tensors are still so large
+# that they are placeholders.
+_MODEST = 3 * 2**27
 # Of a cache beside many tokens, so that an offset that wraps is one of the tokens'.
 _FEW_SLOTS = 2**15
 _UNDONE = Violation(
@@ -42,8 +43,11 @@ _SPREAD = {
 }
 
 
-def dry_run(trace: Trace, sampling: Sampling) -> None:
-    """Fails the case if a call within the kernel's limits goes astray."""
+def dry_run(trace: Trace, sampling: Sampling, notes_reach: bool = False) -> None:
+    """Fails the case if a call within the kernel's limits goes astray.
+
+    `notes_reach` is for a backend whose launchers have counts that can wrap.
+    """
     plan = trace.case.probe.dry_run
     if plan is None or any(v.clause != RACE.id for v in trace.violations) or not trace.call:
         return
@@ -68,10 +72,11 @@ def dry_run(trace: Trace, sampling: Sampling) -> None:
 
     def attempt(shape: Shape, tokens: int) -> Violation | None:
         violation, reached = sample(shape, tokens)
-        if violation or reached is None or reached >= results or tokens <= modest:
+        short = notes_reach and reached is not None and reached < results and tokens > modest
+        if violation or not short:
             return violation
         # The sample need not see a tensor's end, but then it does not in a smaller call either.
-        return _UNDONE if reached < (sample(shape, modest)[1] or 0) else None
+        return _UNDONE if (reached or 0) < (sample(shape, modest)[1] or 0) else None
 
     safe = plan.limits.max_tokens
     if not any(attempt(shape, safe) for shape in plan.shapes):
