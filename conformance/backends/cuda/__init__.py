@@ -63,7 +63,7 @@ class CudaBackend(Backend):
         if trace.ran_on == EMULATED:
             from ropespec.conformance.backends.dry_run import dry_run
 
-            dry_run(trace, lambda placeholders: watching(Watch(trace, [], placeholders)))
+            dry_run(trace, lambda tensors: watching(Watch(trace, [], tensors)), notes_reach=True)
 
 
 @contextmanager
