@@ -67,7 +67,7 @@ class GuardedBuffer:
 
     def damage(self, now: NDArray[Any], writable: Collection[str]) -> Violation | None:
         """What is wrong, if a call has left the image as `now`."""
-        if np.array_equal(_words(now), _words(self.image)):
+        if same_bits(now, self.image):
             return None
         changed = _bits(now) != _bits(self.image)
         for name in self.operands:
@@ -114,9 +114,15 @@ def _guarded(operands: Mapping[str, Operand[int]]) -> GuardedBuffer:
     return GuardedBuffer(operands, image, first.block[1].extent if first.sparse else width)
 
 
+def same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    return (one.shape, one.dtype) == (other.shape, other.dtype) and np.array_equal(
+        _words(one), _words(other)
+    )
+
+
 def _words(memory: NDArray[Any]) -> NDArray[Any]:
     """The same bits, in the widest integers that they fill, which are the quickest to compare."""
-    return memory.view(f"i{gcd(8, memory.shape[-1] * memory.itemsize)}")
+    return memory.ravel().view(f"i{gcd(8, memory.nbytes)}")
 
 
 def _bits(memory: NDArray[Any]) -> NDArray[Any]:

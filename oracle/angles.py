@@ -48,7 +48,7 @@ from ropespec.spec.rotation import (
 from ropespec.spec.scalings.base import n
 
 # Arrays of about this many elements keep a chain of NumPy operations inside the cache.
-CHUNK = 32_768
+CHUNK = 65_536
 
 # glibc hands freed memory back to the system until it has seen a block this large freed. Faulting
 # it in again for every chunk would take four times as long as the arithmetic.
@@ -74,9 +74,7 @@ def spectrum(rope: Rope, length: int, extra: tuple[Clause, ...] = ()) -> Spectru
 @lru_cache(maxsize=256)
 def _spectrum(clauses: tuple[Clause, ...], items: tuple[Any, ...], pairs: int) -> Spectrum:
     values = dict(items)
-    rate = unfold(theta, merge(clauses), keep=[tau, omega]) / tau
-    if rate.has(tau):
-        raise NotImplementedError("the oracle needs an angle that is proportional to tau")
+    rate = _rate(clauses)
     with high_precision():
         each = [Balls(clauses, values, pair) for pair in range(pairs)]
         return Spectrum(
@@ -84,6 +82,14 @@ def _spectrum(clauses: tuple[Clause, ...], items: tuple[Any, ...], pairs: int) -
             np.array([float(balls(omega)) for balls in each]),
             float(each[0](A)),
         )
+
+
+@lru_cache(maxsize=256)
+def _rate(clauses: tuple[Clause, ...]) -> Expr:
+    rate = unfold(theta, merge(clauses), keep=[tau, omega]) / tau
+    if rate.has(tau):
+        raise NotImplementedError("the oracle needs an angle that is proportional to tau")
+    return rate
 
 
 @dataclass(frozen=True)
@@ -121,7 +127,7 @@ class Angles:
         # The kernel's own cosine and sine of these angles are float32 at best.
         return cls(rope, {p: radians}, extra=(ANGLE_GIVEN, GIVEN_ANGLE))
 
-    @property
+    @cached_property
     def clauses(self) -> tuple[Clause, ...]:
         return (*self.rope.clauses(), *self.extra)
 
@@ -194,7 +200,7 @@ class Angles:
     def _rounded(self, entry: Symbol, format: Format) -> Floats:
         arrays = Arrays((*self.clauses, ACCURATE_LIBRARY), {**self.known, x: 1, x_mate: 0})
         values, error = arrays(entry), arrays(E_oracle)
-        if entry == t_sin:  # spares Arb the many entries that do not turn at all
+        if entry == t_sin and not values.all():  # spares Arb the entries that do not turn
             error = np.where(values == 0, error * (arrays(theta) != 0), error)
         return round_certified(values, error, format, lambda index: self.enclose(index)(entry))
 

@@ -61,20 +61,25 @@ def round_certified(
     """
     below = _nearest(values - error, format)
     doubtful = np.flatnonzero(below != _nearest(values + error, format))
+    below += 0.0  # no negative zero, whose sign the interval cannot tell
     rounded: Floats = below.astype(np.float64, copy=False)
     with high_precision():
         for index in map(tuple, np.transpose(np.unravel_index(doubtful, rounded.shape)).tolist()):
             low, high = (_round_exactly(end, format) for end in ends(enclose(index)))
             if low != high:
                 raise ArithmeticError(f"cannot round the value at {index} to {format.name}")
-            rounded[index] = low
-    return rounded + 0.0  # no negative zero, whose sign the interval cannot tell
+            rounded[index] = low + 0.0
+    return rounded
 
 
 def _nearest(values: Floats, format: Format) -> NDArray[Any]:
     """The processor rounds to float32 itself, in one pass."""
-    in_range = format == FLOAT32 and np.abs(values).max(initial=0) < format.largest
-    return values.astype(np.float32) if in_range else round_to(values, format)
+    if format == FLOAT32:
+        with np.errstate(over="ignore"):
+            narrow = values.astype(np.float32)
+        if not np.isinf(narrow).any():
+            return narrow
+    return round_to(values, format)
 
 
 def _round_exactly(value: Fraction, format: Format) -> float:

@@ -22,6 +22,7 @@ _KNOT_BITS = 12
 _TICKS = 2**64  # in one turn
 _RADIANS_PER_TICK = 2 * math.pi / _TICKS
 _REST_BITS = np.uint64(64 - _KNOT_BITS)
+_KNOT_SHIFT = np.uint64(_KNOT_BITS)
 _HALF_KNOT = np.uint64(1 << (63 - _KNOT_BITS))
 _CERTIFIED_TO = 2.0**-128
 
@@ -58,19 +59,31 @@ def cos_sin(count: Floats, rates: Rates) -> tuple[Floats, Floats]:
         half_ticks = np.rint((turns - np.rint(turns)) * (_TICKS / 2))
         phase += half_ticks.astype(np.int64).view(np.uint64) << np.uint64(1)
 
-    knot = (phase + _HALF_KNOT) >> _REST_BITS
-    phase -= knot << _REST_BITS
-    rest = phase.view(np.int64) * _RADIANS_PER_TICK
-    rest += whole * rates.remainder
+    # From here on arrays are reused, so that the few of them stay in the processor's cache.
+    knot = phase + _HALF_KNOT
+    knot >>= _REST_BITS
+    phase <<= _KNOT_SHIFT  # what is past the nearest knot, as a signed number
+    rest = phase.view(np.int64).astype(np.float64)
+    rest *= _RADIANS_PER_TICK / 2**_KNOT_BITS
+    term = np.multiply(whole, rates.remainder, out=phase.view(np.float64))
+    rest += term
 
-    square = rest * rest
-    versine = square * (1 / 2 - square * (1 / 24))
-    rest -= rest * square * (1 / 6)  # now its sine
-    knot_cos, knot_sin = (values.take(knot.view(np.int64)) for values in _knots())
-    return (
-        knot_cos - (knot_cos * versine + knot_sin * rest),
-        knot_sin - (knot_sin * versine - knot_cos * rest),
-    )
+    square = np.square(rest)
+    np.multiply(rest, square, out=term)
+    term *= 1 / 6
+    sine = np.subtract(rest, term, out=rest)
+    np.multiply(square, -1 / 24, out=term)
+    term += 1 / 2
+    versine = np.multiply(square, term, out=square)
+
+    cos, sin = (values.take(knot.view(np.int64), mode="clip") for values in _knots())
+    cos_falls = np.multiply(cos, versine, out=knot.view(np.float64))
+    cos_falls += np.multiply(sin, sine, out=term)
+    sin_falls = np.multiply(sin, versine, out=versine)
+    sin_falls -= np.multiply(cos, sine, out=sine)
+    cos -= cos_falls
+    sin -= sin_falls
+    return cos, sin
 
 
 @cache

@@ -39,15 +39,14 @@ class Torch(Framework):
         return isinstance(value, torch.Tensor)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
-        tensor = array.detach().cpu()
-        if (name := str(tensor.dtype).removeprefix("torch.")) in _CARRIERS:
-            bits = tensor.resolve_neg().view(getattr(torch, _CARRIERS[name])).numpy()
+        if (name := str(array.dtype).removeprefix("torch.")) in _CARRIERS:
+            bits = array.resolve_neg().view(getattr(torch, _CARRIERS[name])).numpy(force=True)
             return np.asarray(bits.view(numpy_dtype(name)))
-        return np.asarray(tensor.numpy(force=True))
+        return np.asarray(array.numpy(force=True))
 
     def from_numpy(self, array: NDArray[Any]) -> torch.Tensor:
-        array = np.require(array, requirements="W")
-        if (name := array.dtype.name) in _CARRIERS:
+        array = array if array.flags.writeable else array.copy()
+        if (name := array.dtype.type.__name__) in _CARRIERS:
             return torch.from_numpy(array.view(_CARRIERS[name])).view(getattr(torch, name))
         return torch.from_numpy(array)
 

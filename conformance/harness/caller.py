@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ropespec.conformance import backends, frameworks
-from ropespec.conformance.buffers import GuardedBuffer, fill
+from ropespec.conformance.buffers import GuardedBuffer, fill, same_bits
 from ropespec.conformance.finding import NoGradient, OverwrittenResult, StrayWrite, Violation
 from ropespec.conformance.frameworks.base import Array, Function, Placement
 from ropespec.conformance.harness.gpu_only import call_on_cpu
@@ -48,6 +48,8 @@ class Caller:
     _instances: dict[tuple[Rope, str], Function] = field(default_factory=dict)
     # The positions and tables of the last call, by their operands.
     _kept: dict[object, Placement] = field(default_factory=dict)
+    # The last vector and its buffers, which no call changes.
+    _filled: tuple[Vector, list[GuardedBuffer]] | None = None
     # What the last call returned, and what that held when the call was over.
     _returned: tuple[Sequence[Array], Results] = ((), ())
 
@@ -62,7 +64,7 @@ class Caller:
         kernel, framework, invocation = self.kernel, self.kernel.framework, vector.invocation
         mode = vector.case.probe.conditions.mode
         with framework.surroundings():
-            buffers = fill(invocation.operands(), vector.arguments)
+            buffers = self._buffers(vector)
             placements = [self._placed(buffer, mode) for buffer in buffers]
             arrays = _arrays(placements)
             call = partial(self._call, invocation, mode)
@@ -81,6 +83,11 @@ class Caller:
         violations = tuple(filter(None, [*trace.violations, broken, *damage, overwritten]))
         watched = trace.ran_on, tuple(trace.limits), trace.dry_run, trace.interpretable
         return CallResult(results, violations, *watched, trace.circumstance)
+
+    def _buffers(self, vector: Vector) -> list[GuardedBuffer]:
+        if not self._filled or self._filled[0] is not vector:
+            self._filled = vector, fill(vector.invocation.operands(), vector.arguments)
+        return self._filled[1]
 
     def function_for(self, invocation: Invocation[Any], mode: Mode = Mode.PLAIN) -> Function:
         """The kernel, ready to be called with its tensors alone."""
@@ -177,7 +184,7 @@ class Caller:
     def _hand_over(self, returned: Sequence[Array]) -> Violation | None:
         """Keeps this call's results, and says whether it has changed those of the last."""
         (earlier, held), self._returned = self._returned, (returned, _copies(returned))
-        if all(a.tobytes() == b.tobytes() for a, b in zip(_copies(earlier), held, strict=True)):
+        if all(map(same_bits, map(frameworks.to_numpy, earlier), held)):
             return None
         message = "this call overwrote a result of the call before"
         return Violation(RESULT_KEPT.id, message, detail=OverwrittenResult())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ropespec.conformance.buffers import same_bits
 from ropespec.conformance.finding import (
     DECLINES,
     Finding,
@@ -195,12 +196,17 @@ def _followed_by(earlier: Finding | None, when: str, later: Finding) -> Finding:
     return replace(earlier, behind=(*earlier.behind, *later.faults))
 
 
+def _circumstances(call: CallResult) -> object:
+    return call.ran_on, call.violations, [(each.shape, each.dtype) for each in call.results]
+
+
 def _content(call: CallResult) -> object:
-    return call.ran_on, call.violations, [(r.shape, r.dtype, r.tobytes()) for r in call.results]
+    return _circumstances(call), [result.tobytes() for result in call.results]
 
 
 def _identical(one: CallResult, other: CallResult) -> bool:
-    return one is other or _content(one) == _content(other)
+    alike = _circumstances(one) == _circumstances(other)
+    return one is other or (alike and all(map(same_bits, one.results, other.results)))
 
 
 def _behaviour(call: CallResult) -> str:

@@ -1,8 +1,9 @@
 """A session in this process. The command line keeps one in a worker."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from ropespec.spec.validation import InputError
 if TYPE_CHECKING:
     from ropespec.conformance.stored import StoredPlan
 
+Answer = TypeVar("Answer", bound=Finding | Unjudged)
 
 _SPOILED_CACHE = (
     "it mixes devices, perhaps since an earlier CPU pass has left tensors in its caches: "
@@ -82,8 +84,9 @@ class LocalSession:
         ]
 
     def run(self, kernel: int, case: str | Case) -> Finding:
-        planned = self._case(kernel, case)
-        return self._explained(kernel, planned, self._watched(self.plans[kernel], planned))
+        plan, planned = self.plans[kernel], self._case(kernel, case)
+        finding = self._watched(plan.kernel, partial(plan.run, planned))
+        return self._explained(kernel, planned, finding)
 
     # In one process, judging beside the kernel would gain nothing.
     start = run
@@ -93,12 +96,10 @@ class LocalSession:
         plan, planned = self.plans[kernel], self._case(kernel, case)
         if not isinstance(plan, Plan):
             return self.run(kernel, case)
-        self._sticky.before_call(plan.kernel.framework)
-        answer = plan.call(planned)
+        answer = self._watched(plan.kernel, partial(plan.call, planned))
         if isinstance(answer, Unjudged):
             self._hints[kernel].setdefault(planned.dtype, None)
             return answer
-        self._sticky.after_case(plan.kernel.framework, answer)
         return self._explained(kernel, planned, answer)
 
     def _explained(self, kernel: int, planned: Any, finding: Finding) -> Finding:
@@ -115,14 +116,13 @@ class LocalSession:
     def run_on_cpu(self, kernel: int, case: str | Case) -> Finding:
         LocalSession.made_cpu_pass = True
         plan = replace(self.plans[kernel], kernel=on_device(self.kernels[kernel], "cpu"))
-        return self._watched(plan, self._case(kernel, case))
+        return self._watched(plan.kernel, partial(plan.run, self._case(kernel, case)))
 
-    def _watched(self, plan: "Plan | StoredPlan", case: Any) -> Finding:
-        framework = plan.kernel.framework
-        self._sticky.before_call(framework)
-        finding = plan.run(case)
-        self._sticky.after_case(framework, finding)
-        return finding
+    def _watched(self, kernel: Kernel, run: Callable[[], Answer]) -> Answer:
+        self._sticky.before_call(kernel.framework)
+        if isinstance(answer := run(), Finding):
+            self._sticky.after_case(kernel.framework, answer)
+        return answer
 
     def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]:
         plan = self.plans[kernel]

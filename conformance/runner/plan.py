@@ -26,6 +26,8 @@ from ropespec.spec.validation import InputError
 
 # Bytes of results. More take as long to send to another process as to judge.
 _WORTH_SENDING = 2**24
+# Bytes of a table. More take that process far longer to draw again than to judge.
+_WORTH_DRAWING = 2**23
 
 
 @dataclass
@@ -72,6 +74,7 @@ class Plan:
             or self._is_unsearched(case)
             or self._compiled.is_due(self.kernel, case, calls[0].ran_on)
             or sum(result.nbytes for call in calls for result in call.results) > _WORTH_SENDING
+            or sum(part.nbytes for part in called.vectors[-1].inputs.table) > _WORTH_DRAWING
         ):
             return self._finished(called)
         return Unjudged(replace(called, vectors=()), self.claims.of(case), self._best_grade)

@@ -222,6 +222,8 @@ def _serve(pipe: Connection, last_words: Path, load: Callable[[], object]) -> No
         faulthandler.register(signal.SIGTERM, log, all_threads=False, chain=True)
     # Between small calls, torch's threads would spin, and take the time that judging needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # torch maps each large result afresh, and with small pages that takes longer than to fill it.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     atexit.register(os._exit, 0)  # last of all, and spares the slow unloading of torch
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:

@@ -61,7 +61,8 @@ class Case:
 
     @property
     def called_once(self) -> bool:
-        return self.large or self.probe.dry_run is not None
+        large_cache = self.probe.large_cache and self.signature.whole_cache
+        return self.large or large_cache or self.probe.dry_run is not None
 
     @property
     def format(self) -> Format:

@@ -192,7 +192,8 @@ class Arrays(Interpreter):
             """Most of a budget's terms vanish under any one profile, and are then not computed."""
             factors = []
             for argument in arguments:
-                if _is_zero(factor := argument(self)):
+                factor = argument(self)
+                if not (factor.ndim or factor):
                     return factor
                 factors.append(factor)
             return multiply(*factors)

@@ -29,7 +29,7 @@ class Interpreter:
     @lru_cache(maxsize=2**14)
     def step(cls, expression: Expr) -> Step:
         if expression.is_Symbol:
-            return _remembered(expression, lambda self: self(self.definition(expression)))
+            return _remembered(expression, lambda self: cls.step(self.definition(expression))(self))
         if expression.is_Atom:
             return cls.constant(expression)
         if expression.is_Piecewise:
@@ -54,7 +54,12 @@ class Interpreter:
         def refuse(self: Interpreter) -> Any:
             raise NotImplementedError(f"the oracle cannot evaluate {name}, in {expression}")
 
-        return (lambda self: rule(*[argument(self) for argument in arguments])) if rule else refuse
+        if rule is None:
+            return refuse
+        if len(arguments) == 2:  # the commonest, which is quicker without a list
+            first, second = arguments
+            return lambda self: rule(first(self), second(self))
+        return lambda self: rule(*[argument(self) for argument in arguments])
 
     @classmethod
     def constant(cls, expression: Expr) -> Step:

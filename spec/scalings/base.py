@@ -1,7 +1,7 @@
 """What every scaling has in common, and the dialects in which engines read them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Protocol
 
 from ropespec.spec.clause import Clause, Values
@@ -63,7 +63,8 @@ class Scaling:
         return rope.max_position_embeddings
 
     def to_config(self, rope: RopeParameters) -> dict[str, Any]:
-        keys = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        given = {each.name: getattr(self, each.name) for each in fields(self)}
+        keys = {k: list(v) if isinstance(v, tuple) else v for k, v in given.items()}
         return {"rope_type": self.rope_type, **keys}
 
 
