@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ropespec.conformance.diagnosis import pattern, sampling
+from ropespec.conformance.diagnosis.catalogue.dialects import spelt_out
 from ropespec.conformance.diagnosis.context import CallContext, Earlier, context_of
 from ropespec.conformance.diagnosis.fused import FusedSimulation
 from ropespec.conformance.diagnosis.measure import measured
@@ -53,7 +54,7 @@ class Inquiry:
         blame = self._blame(search, list(left.values()))
         for cause in causes:
             cases = [case for case in left.values() if cause.mistake in blame[case.id]]
-            named.append((self._name(cause), cases))
+            named.append((self._name(cause, cases), cases))
         yield from _merged(named)
 
         certain = {cause.mistake for cause in causes}
@@ -61,10 +62,12 @@ class Inquiry:
         explanation = tuple(m for m in search.explanation if m in certain)
         yield from self._patterns(rest, explanation, search.matches)
 
-    def _name(self, cause: Cause) -> Name:
+    def _name(self, cause: Cause, cases: Sequence[Case]) -> Name:
         mistake, fixed = cause.mistake, self._fixed_by_model
         readings = (other for other in cause.readings if not fixed(other))
         same = (f"{other.id} gives the same: {other.fix}" for other in readings)
+        if mistake.id.startswith("dialect."):
+            mistake = spelt_out(mistake, [case.rope for case in cases])
         if not fixed(mistake):
             return Name(mistake.id, mistake.summary, "; ".join([mistake.fix, *same]))
         summary = mistake.summary.replace("the declared", "the model's")
@@ -133,6 +136,7 @@ class Inquiry:
             list(dict.fromkeys(map(self._observe, sample))),
             list(dict.fromkeys(map(self._observe, passing))),
             self._separating,
+            by_path=True,
         )
 
     def _separating(self, one: Explanation, other: Explanation) -> Iterator[Observation]:

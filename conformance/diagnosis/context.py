@@ -58,6 +58,28 @@ class CallContext:
     def lengths(self) -> Integers | None:
         return self.inputs.lengths
 
+    @property
+    def batch(self) -> int:
+        """The number of rows, or of packed sequences."""
+        if self.lengths is not None:
+            return len(self.lengths)
+        return max([self.positions().shape[-2], *map(len, self.data.values())])
+
+    @property
+    def tokens(self) -> int:
+        """In a row, or in the longest packed sequence."""
+        lengths = self.lengths
+        return self.positions().shape[-1] if lengths is None else int(lengths.max(initial=0))
+
+    def heads(self, name: str) -> int:
+        """Of this tensor, or else of the first. A table counts as one head."""
+        tensor = self.data.get(name, next(iter(self.data.values()), None))
+        return 1 if tensor is None else tensor.shape[1]
+
+    @property
+    def has_strided_data(self) -> bool:
+        return not all(self.views[name].array.flags.c_contiguous for name in self.signature.data)
+
     def positions(self, name: str = "positions") -> Floats:
         """[batch, token], after any leading axis. Without a cache, keys have the queries' own."""
         return self.inputs.positions.get(name, self.inputs.positions["positions"])

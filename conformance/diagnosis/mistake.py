@@ -1,6 +1,6 @@
 """A mistake is correct RoPE with a step replaced. `simulation.py` runs the steps, in this order."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
@@ -51,8 +51,8 @@ class Mistake:
     formulas: Mapping[Symbol, Expr | float] = field(default_factory=dict)
     # Parameters of the spec that it has other numbers for.
     values: Callable[[CallContext], Mapping[Symbol, float]] | None = None
-    # The length that it chooses its frequencies by.
-    length: Callable[[CallContext, int], int] | None = None
+    # The length that it chooses the frequencies by, for the tensor with this name.
+    length: Callable[[CallContext, str, int], int] | None = None
     frequencies: Callable[[CallContext, Floats], Floats] | None = None
     # The positions of the tensor with this name: [batch, token], after any leading axis.
     positions: Change | None = None
@@ -61,6 +61,8 @@ class Mistake:
     # The angles, from positions and frequencies.
     angles: Callable[[CallContext, Floats, Floats], Floats] | None = None
     apart: bool = False  # a shift forms its two angles apart, and not from their difference
+    # The cosines and sines that it finds in a whole cache, for these rows.
+    lookup: Callable[[CallContext, Floats], list[Floats]] | None = None
     table: Callable[[CallContext, Table], Table] | None = None
     # Of a full table: for each channel of a pair, the channels whose cosine and sine it takes.
     sides: tuple[tuple[int, int], tuple[int, int]] | None = None
@@ -94,6 +96,9 @@ class Mistake:
     # A wider budget fits any small error, so some failing result must also bear this mark.
     mark: Callable[[CallContext, Floats], bool] | None = None
 
+    # Its results, where it leaves open something that each call's own results must settle.
+    refitted: Callable[["Trial"], list[Estimate]] | None = None
+
     # Whether it rounds so coarsely that float32's own error may tip a value to the next one.
     coarse: bool = False
     # Whether it includes narrower mistakes, as one with a free parameter does, and yields to them.
@@ -106,16 +111,30 @@ class Mistake:
         """Whether it is a choice that a declaration can make, and so perhaps no mistake."""
         return self.id.startswith(("convention.", "dialect."))
 
+    @property
+    def changes_the_map(self) -> bool:
+        """Whether the results are another function of the data than a rotation is."""
+        return bool(self.load or self.turn or self.store or self.turns_values)
+
     def occurs_in(self, context: CallContext) -> bool:
         has_role = self.only is None or self.only in context.signature.unpacked
         return has_role and context.signature.scope in self.scopes and self.when(context)
 
 
 @dataclass(frozen=True)
-class Clues:
-    """What one failing call shows, for a family to take its parameter from."""
+class Trial:
+    """One call, what the kernel returned, and what it would have with some further mistakes."""
 
     context: CallContext
+    got: Sequence[Floats]
+    estimates: Callable[..., list[Estimate]]
+
+
+@dataclass(frozen=True)
+class Clues(Trial):
+    """What one failing call shows, for a family to take its parameter from."""
+
+    pair_of_channel: Integers  # of the first result, or -1
     wrong: Mapping[str, NDArray[np.bool_]]  # for each result, the elements that are unexplained
     # The squared distance between the kernel's results and those of a mistake.
     distance: Callable[[Mistake], float]
@@ -158,14 +177,14 @@ def only_in(role: str, mistake: Mistake) -> Mistake:
 
 
 @cache
-def only_under(rope_type: str, mistake: Mistake) -> Mistake:
-    """A scaling often has a path of its own through a kernel. No declaration describes that."""
-    under = "with no scaling" if rope_type == "default" else f"under {rope_type} scaling"
+def only_backward(mistake: Mistake) -> Mistake:
+    """It yields to a mistake that the catalogue has for the backward pass itself."""
     return replace(
         mistake,
-        summary=f"{under}, {mistake.summary}",
-        fix="make that path agree with the others" if mistake.is_convention else mistake.fix,
-        when=lambda context: scaled_by(rope_type)(context) and mistake.when(context),
+        summary=f"in the backward pass alone, {mistake.summary}",
+        fix="save the table of the forward pass, or all that it is made from, for the backward",
+        backward_only=True,
+        general=True,
     )
 
 

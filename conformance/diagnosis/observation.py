@@ -1,6 +1,6 @@
 """What a kernel returned for one case, and whether some mistakes would have returned the same."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ropespec.conformance.diagnosis.context import CallContext, Earlier, Process, context_of
 from ropespec.conformance.diagnosis.estimate import Estimate
 from ropespec.conformance.diagnosis.fused import FusedSimulation, first_stray_slot
-from ropespec.conformance.diagnosis.mistake import Clues, Mistake
-from ropespec.conformance.diagnosis.simulation import Crash, Simulation
+from ropespec.conformance.diagnosis.mistake import Clues, Mistake, Trial
+from ropespec.conformance.diagnosis.simulation import Crash, Simulation, as_a_kernel
 from ropespec.conformance.finding import StrayWrite
 from ropespec.conformance.harness.caller import Caller
 from ropespec.conformance.judge import misfit
@@ -52,20 +52,34 @@ class Observed:
         self, explanation: Explanation, budgets: bool = True, lean: int = 0
     ) -> list[Estimate] | None:
         """None where the model would crash, or return another shape."""
-        simulation = self.simulation(explanation, budgets, lean)
         try:
-            estimates = simulation.results()
-            if self.upstream:
-                estimates += simulation.gradients(self.upstream) or []
+            estimates = self._simulated(explanation, budgets, lean)
         except Crash:
-            return None
-        fit = all(e.value.shape == got.shape for e, got in zip(estimates, self.got, strict=False))
-        if not fit:
             return None
         for at, output in enumerate(self.outputs):
             if output.live is not None:  # a padded token's results may be anything
                 estimates[at] = estimates[at].patched(~output.live[:, None, :, None], self.got[at])
         return estimates
+
+    def _simulated(self, explanation: Explanation, budgets: bool, lean: int = 0) -> list[Estimate]:
+        for mistake in explanation:
+            if mistake.refitted and mistake.occurs_in(self.context):
+                rest = tuple(other for other in explanation if other is not mistake)
+                with as_a_kernel():
+                    further = self._further(rest, budgets, lean)
+                    return mistake.refitted(Trial(self.context, self.got, further))
+        simulation = self.simulation(explanation, budgets, lean)
+        estimates = simulation.results()
+        if self.upstream:
+            estimates += simulation.gradients(self.upstream) or []
+        if any(e.value.shape != got.shape for e, got in zip(estimates, self.got, strict=False)):
+            raise Crash
+        return estimates
+
+    def _further(
+        self, explanation: Explanation, budgets: bool, lean: int = 0
+    ) -> Callable[..., list[Estimate]]:
+        return lambda *more: self._simulated((*explanation, *more), budgets, lean)
 
     def simulation(self, explanation: Explanation, budgets: bool, lean: int = 0) -> Simulation:
         precision = self.precision if budgets else None
@@ -159,7 +173,14 @@ class Observed:
         if masks is None:
             return None
         wrong = {output.name: ~mask for output, mask in zip(self.outputs, masks, strict=False)}
-        return Clues(self.context, wrong, lambda mistake: self.distance((*explanation, mistake)))
+        return Clues(
+            self.context,
+            self.got,
+            self._further(explanation, budgets=True),
+            self.outputs[0].reference.pair_of_channel,
+            wrong,
+            lambda mistake: self.distance((*explanation, mistake)),
+        )
 
 
 @dataclass(eq=False)

@@ -5,13 +5,16 @@ also reproduces most of the cases that it bears on, and no rival does as well.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from ropespec.conformance.diagnosis.catalogue import FAMILIES, MISTAKES
+from ropespec.conformance.diagnosis.catalogue import FAMILIES, LAST_RESORTS, MISTAKES
 from ropespec.conformance.diagnosis.fitting import members
-from ropespec.conformance.diagnosis.mistake import ROLES, Clues, Mistake, only_in, only_under
+from ropespec.conformance.diagnosis.mistake import ROLES, Clues, Mistake, only_backward, only_in
 from ropespec.conformance.diagnosis.observation import Explanation, Observation, Observed, data_of
+from ropespec.conformance.diagnosis.paths import UNDER, only_on, path_of
 from ropespec.conformance.diagnosis.sampling import facets, is_gentle, is_large
+from ropespec.conformance.diagnosis.simulation import Crash, as_a_kernel
 
 # Limits on the work, in counts so that a diagnosis is the same on every machine.
 _WITNESSES = 14  # failing cases that the whole catalogue is tried on
@@ -31,22 +34,25 @@ class CauseSearch:
     passing: list[Observation]
     # Gives further cases on which two models differ.
     separating: Callable[[Explanation, Explanation], Iterator[Observation]]
+    # Whether the cases vary enough to tell which kind of call a mistake is confined to.
+    by_path: bool = False
     explanation: Explanation = ()
     # For each case that the catalogue was tried on, what reproduced it, whether named or not.
     matches: dict[Observation, list[Mistake]] = field(default_factory=dict)
+    _suspects: list[Mistake] = field(default_factory=list)  # each reproduces some case
     _rivals: dict[Mistake, list[Mistake]] = field(default_factory=dict)
     _witnesses: int = _WITNESSES
     _fits: int = _FITS
 
     def causes(self) -> list[Cause]:
-        """Leaves in `model` all that is reproduced, named or not."""
+        """Leaves in `explanation` all that is reproduced, named or not."""
         self.failing = [seen for seen in self.failing if seen.first_miss(())]
         self._grow()
-        if not self.explanation or not all(map(self._is_supported, self.explanation)):
-            self._drop_unsupported()
-            if self._add_two():
-                self._grow()
-            self._drop_unsupported()
+        doubtful = not self.explanation or not all(map(self._is_supported, self.explanation))
+        self._drop_unsupported()
+        if not (self._add_on_a_path() or self._add_last_resort()) and doubtful and self._add_two():
+            self._grow()
+        self._drop_unsupported()
         return [cause for mistake in self.explanation if (cause := self._unrivalled(mistake))]
 
     def explained(self, explanation: Explanation) -> set[Observation]:
@@ -62,9 +68,49 @@ class CauseSearch:
             tried.append(witness)
             if self._adopt([(found,) for found in self._reproducing(self.explanation, witness)]):
                 tried.clear()
-                for mistake in self.explanation[:-1]:  # a later one may cover an earlier one
-                    if self.explained(self.without(mistake)) >= self.explained(self.explanation):
-                        self.explanation = self.without(mistake)
+                self._drop_covered()
+
+    def _drop_covered(self) -> None:
+        """The latest mistake may explain all that an earlier one does."""
+        for mistake in self.explanation[:-1]:
+            if self.explained(self.without(mistake)) >= self.explained(self.explanation):
+                self.explanation = self.without(mistake)
+
+    def _add_on_a_path(self) -> bool:
+        """A mistake that passing cases contradict, if one kind of call holds all that is left."""
+        known, calls = self.explanation, _calls(self.failing)
+        left = [call for call in calls if not call.reproduced_by(known)]
+        if not self.by_path or not left:
+            return False
+        suspects: list[Mistake] = []
+        for mistake in sorted(dict.fromkeys(self._suspects), key=lambda m: m.general):
+            made = (*known, mistake)
+            if _may_have_own_path(mistake) and all(call.reproduced_by(made) for call in left):
+                # Two of a kind may be one and the same there, as with one token they often are.
+                alike = (other for other in suspects if _kind(other) == _kind(mistake))
+                if all(any(c.differs(made, (*known, other)) for c in left) for other in alike):
+                    suspects.append(mistake)
+        if not suspects:
+            return False
+        calls += _calls([*self.passing, *self.separating((*known, suspects[0]), known)])
+        paths = {mistake: path_of(mistake, known, calls) for mistake in suspects}
+        return self._adopt([(only_on(path, mistake),) for mistake, path in paths.items() if path])
+
+    def _add_last_resort(self) -> bool:
+        """A mistake that says which step is wrong, and leaves open by what rule."""
+        witness = self._next_witness(())
+        call = witness and witness.first_miss(self.explanation)
+        if not witness or not call or not (clues := call.clues(self.explanation)):
+            return False
+        found: list[Mistake] = []
+        for family in LAST_RESORTS:
+            if family.member(family.example).occurs_in(call.context):
+                with suppress(Crash), as_a_kernel():
+                    found += members(family, clues, by_distance=False)
+        if not self._adopt([(m,) for m in found if witness.reproduced_by((*self.explanation, m))]):
+            return False
+        self._drop_covered()
+        return True
 
     def _next_witness(self, tried: Sequence[Observation]) -> Observation | None:
         """The unexplained case that is least like those that led nowhere."""
@@ -92,8 +138,8 @@ class CauseSearch:
         if not large:
             occurring = [m for m in MISTAKES if m not in explanation and m.occurs_in(call.context)]
             yield from occurring
-            if clues and (role := _only_wrong_one(clues)):
-                yield from (only_in(role, m) for m in occurring if not (m.only or m.is_convention))
+            if clues:
+                yield from _confined(occurring, clues)
         if clues:
             # A family is listed once for each id that its members can have.
             for family in {family.member: family for family in FAMILIES}.values():
@@ -126,13 +172,15 @@ class CauseSearch:
         if not settled and self._fits and is_gentle(witness.case):
             self._fits -= 1
             found += those_of(self._candidates(explanation, call, True, True))
+        self._suspects += found
         if explanation == self.explanation:
             self.matches[witness] = [m for m in found if _is_plain(m)]
         if call.context.signature.scope.computes_table and not any(
             self._spoils_nothing((*explanation, mistake)) for mistake in found
         ):
-            rope_type = witness.case.rope.scaling.rope_type
-            found += [only_under(rope_type, m) for m in found if _may_have_own_path(m)]
+            path = UNDER[witness.case.rope.scaling.rope_type]
+            # A scaling may only reveal a rounding that is made everywhere.
+            found += [only_on(path, m) for m in found if _may_have_own_path(m) and not m.coarse]
         return found
 
     def _may_be_marked(self, mistake: Mistake) -> bool:
@@ -293,15 +341,28 @@ def _is_plain(mistake: Mistake) -> bool:
 
 
 def _may_have_own_path(mistake: Mistake) -> bool:
-    """Not a dialect, which covers every scaling; nor rounding, which a scaling may only reveal."""
-    rounds = _only_rounds(mistake) or mistake.coarse
-    return not rounds and not mistake.id.startswith("dialect.")
+    """Not a dialect, which covers every scaling; nor what only widens a budget."""
+    return not _only_rounds(mistake) and not mistake.id.startswith("dialect.")
 
 
-def _only_wrong_one(clues: Clues) -> str | None:
-    """The queries or the keys, if the other's result and gradient are right."""
-    wrong = {data_of(name) for name, mask in clues.wrong.items() if mask.any()}
-    return next((role for role in ROLES if wrong == {role}), None)
+def _confined(mistakes: Sequence[Mistake], clues: Clues) -> Iterator[Mistake]:
+    """Made in the queries, the keys or the backward pass alone, if all else is right."""
+    wrong = [name for name, mask in clues.wrong.items() if mask.any()]
+    free = [m for m in mistakes if not (m.only or m.is_convention or m.refitted)]
+    for role in ROLES:
+        if set(map(data_of, wrong)) == {role}:
+            yield from (only_in(role, mistake) for mistake in free)
+    if all(name.endswith(".grad") for name in wrong):
+        of_table = (m for m in free if not (m.changes_the_map or m.backward or m.backward_only))
+        yield from (only_backward(mistake) for mistake in of_table if not _only_rounds(mistake))
+
+
+def _calls(observations: Sequence[Observation]) -> list[Observed]:
+    return [call for seen in observations for call in seen.calls]
+
+
+def _kind(mistake: Mistake) -> str:
+    return mistake.id.partition(".")[0]
 
 
 def _bears_mark(call: Observed, mistake: Mistake) -> bool:

@@ -88,8 +88,7 @@ class Simulation(Steps[Estimate]):
 
     @property
     def _changes_the_map(self) -> bool:
-        """Whether the results are another function of the data than a rotation is."""
-        return any(m.load or m.turn or m.store or m.turns_values for m in self._active)
+        return any(mistake.changes_the_map for mistake in self._active)
 
     def _in(self, name: str, backward: bool = False) -> Self:
         """With the mistakes that are made in this tensor, and this pass."""
@@ -167,7 +166,8 @@ class Simulation(Steps[Estimate]):
     def _handed(self, name: str) -> Table:
         context = self.context
         if context.signature.whole_cache:
-            parts = context.inputs.entries(self._positions(name, "positions"))
+            rows, lookup = self._positions(name, "positions"), next(self._steps("lookup"), None)
+            parts = lookup(context, rows) if lookup else context.inputs.entries(rows)
         else:
             parts = [self._lined_up(name, part) for part in context.inputs.entries()]
         if context.signature.takes("angles"):
@@ -185,7 +185,7 @@ class Simulation(Steps[Estimate]):
         length = 0
         if self._rope.scaling.switch_length(self._rope):
             last = max(context.positions(source).max(initial=0) for source in given.values())
-            length = self._through("length", math.floor(last) + 1)
+            length = self._through("length", name, math.floor(last) + 1)
         tokens = {symbol: self._positions(name, source) for symbol, source in given.items()}
         extra = (SHIFT, SHIFT_BUDGET) if p_old in given else ()
         table = self._from_positions(name, tokens, length, extra)

@@ -10,6 +10,7 @@ from ropespec.spec.validation import printable
 _WIDTH = 100
 _LABEL = 12
 _GROUPS_SHOWN = 2
+_WHOLE = ("cause", "fix", "pattern", "also")  # a diagnosis may mislead if it is cut short
 
 
 def summary(report: KernelResult) -> str:
@@ -45,7 +46,7 @@ def labelled(entries: Iterable[tuple[str, str]]) -> list[str]:
             _WIDTH,
             initial_indent=f"  {label:<{_LABEL}}",
             subsequent_indent=" " * (_LABEL + 2),
-            max_lines=7,
+            max_lines=None if label in _WHOLE else 7,
             break_on_hyphens=False,
         )
     ]

@@ -1,11 +1,14 @@
 """The catalogue of named mistakes: each one's cause, its fix and a faulty implementation."""
 
 from ropespec.conformance.diagnosis.catalogue import (
+    amplitudes,
     attention,
     axes,
     cache,
     conventions,
+    dialects,
     frequencies,
+    lengths,
     memory,
     norm,
     positions,
@@ -14,22 +17,27 @@ from ropespec.conformance.diagnosis.catalogue import (
     ranks,
     rotation,
     scalings,
+    sources,
     state,
 )
 from ropespec.conformance.diagnosis.catalogue.contract import CONTRACT_MISTAKES
 from ropespec.conformance.diagnosis.mistake import Family, Mistake
 
-__all__ = ["CONTRACT_MISTAKES", "FAMILIES", "MISTAKES", "OF_STAGES"]
+__all__ = ["CONTRACT_MISTAKES", "FAMILIES", "LAST_RESORTS", "MISTAKES", "OF_STAGES"]
 
 _SUBJECTS = (
     conventions,
+    dialects,
     frequencies,
     scalings,
+    amplitudes,
+    lengths,
     precision,
     positions,
     axes,
     rotation,
     memory,
+    sources,
     state,
     attention,
 )
@@ -44,7 +52,14 @@ MISTAKES: tuple[Mistake, ...] = (
 FAMILIES: tuple[Family, ...] = (
     *frequencies.FAMILIES,
     *scalings.FAMILIES,
+    *amplitudes.FAMILIES,
     *positions.FAMILIES,
     *memory.FAMILIES,
     *attention.FAMILIES,
+)
+# These are fitted anew to each call, so they are tried only on what nothing else explains.
+LAST_RESORTS: tuple[Family, ...] = (
+    *amplitudes.LAST_RESORTS,
+    *axes.LAST_RESORTS,
+    *sources.LAST_RESORTS,
 )

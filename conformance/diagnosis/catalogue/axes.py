@@ -7,16 +7,26 @@ from itertools import permutations
 import numpy as np
 
 from ropespec.conformance.diagnosis.context import CallContext
+from ropespec.conformance.diagnosis.estimate import Estimate
 from ropespec.conformance.diagnosis.mistake import (
+    FROM_PARAMETERS,
     WITH_DATA,
+    WITH_TOKENS,
+    Clues,
+    Family,
     Mistake,
+    Trial,
     moving,
 )
+from ropespec.conformance.diagnosis.phrases import joined, span
+from ropespec.conformance.diagnosis.refitting import nearest
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.grids import grid_positions
 from ropespec.spec.axes import Axial, MRope
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import LADDER, e
+
+_OWN_AXIS = "give each pair the position on its own axis"
 
 
 def _axes_confused() -> Iterator[Mistake]:
@@ -75,10 +85,56 @@ def _axes_confused() -> Iterator[Mistake]:
     )
 
 
-def _several_axes() -> Iterator[Mistake]:
-    def has_axes(context: CallContext) -> bool:
-        return context.rope.axes is not None
+def _has_axes(context: CallContext) -> bool:
+    return context.rope.axes is not None
 
+
+def _one_axis(axis: int) -> Mistake:
+    return moving(
+        "mrope-axes.one-axis",
+        f"every pair takes its position from axis {axis}",
+        _OWN_AXIS,
+        lambda context, name, p: p[[min(axis, len(p) - 1)] * len(p)],
+        _has_axes,
+    )
+
+
+def _followed(trial: Trial) -> list[tuple[Estimate, Integers]]:
+    """Each channel by the axis that it follows in every token and head."""
+    return nearest(trial, [*map(_one_axis, range(len(trial.context.positions())))], (0, 1, 2))
+
+
+def _strays(clues: Clues) -> Iterator[str]:
+    rope, axis_of_channel = clues.context.rope, _followed(clues)[0][1].ravel()
+    assert rope.axes is not None
+    strays = [
+        f"axis {axis} also turns pair{'s' * (len(pairs) > 1)} {span(pairs)}"
+        for axis in range(len(clues.context.positions()))
+        if (pairs := set(clues.pair_of_channel[axis_of_channel == axis].tolist()))
+    ]
+    if strays:
+        shares = joined([*map(str, rope.axes.pairs(rope.rotary_dim))])
+        yield f"where the axes should have {shares} pairs, {joined(strays)}"
+
+
+def _other_split(example: str) -> Mistake:
+    return Mistake(
+        "mrope-axes.sections",
+        f"the frequencies are right, but are split among the axes in the wrong places: {example}",
+        "split by the config's sections or widths, and check whether you count pairs or channels",
+        tuple(scope for scope in WITH_TOKENS if not scope.mixes_tokens),
+        lambda context: _has_axes(context) and context.has_positions,
+        refitted=lambda trial: [estimate for estimate, _ in _followed(trial)],
+    )
+
+
+def _over_the_whole_width(context: CallContext, ladder: Floats) -> Floats:
+    assert context.rope.axes is not None
+    shares = np.array(context.rope.axes.pairs(context.rope.rotary_dim))
+    return np.asarray(ladder ** (shares.repeat(shares) / shares.sum()))
+
+
+def _several_axes() -> Iterator[Mistake]:
     def has_sections(context: CallContext) -> bool:
         return isinstance(context.rope.axes, MRope)
 
@@ -94,15 +150,9 @@ def _several_axes() -> Iterator[Mistake]:
         fix = "give each axis the number of pairs that mrope_section says"
         return Mistake("mrope-axes.sections", how, fix, when=has_sections, rope=change)
 
-    fix = "give each pair the position on its own axis"
+    fix = _OWN_AXIS
     for axis in range(3):
-        yield moving(
-            "mrope-axes.one-axis",
-            f"every pair takes its position from axis {axis}",
-            fix,
-            lambda context, name, p, axis=axis: p[[min(axis, len(p) - 1)] * len(p)],  # type: ignore[misc]
-            has_axes,
-        )
+        yield _one_axis(axis)
     of_four = (0, 2, 1, 3), (0, 1, 3, 2), (3, 1, 2, 0), (3, 2, 1, 0)
     for order in (*list(permutations(range(3)))[1:], (1, 0), *of_four):
         yield moving(
@@ -111,7 +161,7 @@ def _several_axes() -> Iterator[Mistake]:
             fix,
             lambda context, name, positions, order=order: positions[list(order)],  # type: ignore[misc]
             lambda context, order=order: (
-                has_axes(context) and len(context.positions()) == len(order)
+                _has_axes(context) and len(context.positions()) == len(order)
             ),  # type: ignore[misc]
         )
     yield moving(
@@ -119,7 +169,7 @@ def _several_axes() -> Iterator[Mistake]:
         "the pairs of the fourth axis take their position from the first",
         fix,
         lambda context, name, positions: positions[[0, 1, 2, 0]],
-        lambda context: has_axes(context) and len(context.positions()) == 4,
+        lambda context: _has_axes(context) and len(context.positions()) == 4,
     )
     yield Mistake(
         "mrope-axes.interleaving",
@@ -140,11 +190,20 @@ def _several_axes() -> Iterator[Mistake]:
         "one ladder of frequencies runs across all the axes",
         "give each axis a whole ladder of its own width",
         when=lambda context: (
-            has_axes(context)
+            _has_axes(context)
             and not has_sections(context)
             and context.signature.scope.computes_table
         ),
         formulas={e: LADDER.defines[e]},
+    )
+
+    yield Mistake(
+        "mrope-axes.ladder-width",
+        "each axis's exponents are divided by the whole rotated width",
+        "divide them by the axis's own width",
+        FROM_PARAMETERS,
+        lambda context: isinstance(context.rope.axes, Axial),
+        frequencies=_over_the_whole_width,
     )
 
     def own_ladders(context: CallContext, rope: Rope) -> Rope:
@@ -208,3 +267,4 @@ def _full_tables() -> Iterator[Mistake]:
 
 
 MISTAKES = (*_axes_confused(), *_several_axes(), *_grids(), *_full_tables())
+LAST_RESORTS = (Family(_other_split, "", _strays),)

@@ -1,4 +1,4 @@
-"""Conventions and dialects other than the declared ones. They may be meant."""
+"""Conventions other than the declared ones. They may be meant."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -10,7 +10,6 @@ import numpy as np
 from ropespec.conformance.diagnosis.context import CallContext
 from ropespec.conformance.diagnosis.estimate import Estimate, Table
 from ropespec.conformance.diagnosis.mistake import (
-    FROM_PARAMETERS,
     ROLES,
     WITH_DATA,
     WITH_OWN_TABLE,
@@ -22,7 +21,6 @@ from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import pairs_of, table_columns
 from ropespec.spec.call.scopes import APPLY, PERMUTE, TABLE
 from ropespec.spec.rope import CONVENTIONS, Rope
-from ropespec.spec.scalings.base import DIALECTS
 
 _DOES = {
     "half": "pair channel i with channel i + r/2",
@@ -53,17 +51,6 @@ def _convention(name: str, choice: str) -> Mistake:
         (*WITH_DATA, PERMUTE) if name in ("pairing", "window") else WITH_DATA,
         applies,
         rope=_choosing(name, choice),
-    )
-
-
-def _dialect(name: str) -> Mistake:
-    return Mistake(
-        f"dialect.{name}",
-        f"you read the scaling in the dialect of {DIALECTS[name]}, and not in the declared one",
-        f'if that is meant, declare dialect="{name}"',
-        FROM_PARAMETERS,
-        lambda context: context.rope.dialect != name and bool(context.rope.scaling.dialects),
-        rope=_choosing("dialect", name),
     )
 
 
@@ -178,5 +165,4 @@ MISTAKES = (
         for choice in choices
     ),
     *_table_forms(),
-    *map(_dialect, DIALECTS),
 )

@@ -9,15 +9,18 @@ from ropespec.conformance.diagnosis.context import CallContext
 from ropespec.conformance.diagnosis.estimate import Estimate
 from ropespec.conformance.diagnosis.mistake import (
     FROM_PARAMETERS,
+    WITH_OWN_TABLE,
     WITH_TOKENS,
     Family,
     Mistake,
     defining,
     is_partial,
 )
-from ropespec.spec.notation import greatest
+from ropespec.spec.notation import greatest, integer
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import b, d, e, i, r
+
+_HIDDEN = integer("hidden", "the channels of all the heads")
 
 
 def _ladder() -> Iterator[Mistake]:
@@ -60,6 +63,14 @@ def _ladder() -> Iterator[Mistake]:
             is_partial,
             wrong,
         )
+    yield Mistake(
+        "frequency-formula-or-sign.exponent",
+        "the frequencies are spread over all the heads' channels, and not over one head's",
+        "divide the exponent by rotary_dim, not by the hidden size",
+        WITH_OWN_TABLE,
+        formulas={e: 2 * i / _HIDDEN},
+        values=lambda context: {_HIDDEN: context.heads("q") * context.rope.head_dim},
+    )
     yield defining(
         "non-power-of-two.padded-exponent",
         "the frequencies are spread over the width rounded up to a power of two",
@@ -128,7 +139,20 @@ def _amplitude(factor: float) -> Mistake:
     )
 
 
-MISTAKES = (_WHOLE_BASE, *_ladder())
+MISTAKES = (
+    _WHOLE_BASE,
+    replace(_base(10000), general=True),  # the usual default, which needs no fit
+    Mistake(
+        "config-parsing.base",
+        "you use max_position_embeddings for the base",
+        "read rope_theta, and check the order of the arguments",
+        FROM_PARAMETERS,
+        lambda context: bool(context.rope.max_position_embeddings),
+        values=lambda context: {b: context.rope.context("the base")},
+        general=True,
+    ),
+    *_ladder(),
+)
 FAMILIES = (
     Family(_base, 10000, "real", lambda context: context.rope.base),
     Family(_base_times, 2, "real"),

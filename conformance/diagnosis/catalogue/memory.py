@@ -35,18 +35,32 @@ def _is_strided(view: StridedView) -> bool:
 
 def _strided(context: CallContext) -> bool:
     """The parts of a packed projection have no strides of their own."""
-    signature, views = context.signature, context.views
-    return not signature.takes("qkv") and any(_is_strided(views[name]) for name in signature.data)
+    return not context.signature.takes("qkv") and context.has_strided_data
 
 
-def _strides(summary: str, dense: Callable[[str], list[int]]) -> Iterator[Mistake]:
-    """`dense` gives the axes of a layout whose strides are computed from the shape."""
+def _computed(axes: str, context: CallContext, tensor: StridedView) -> tuple[int, ...]:
+    """The strides of these axes follow from the shape."""
+    strides = list(tensor.strides)
+    for axis in reversed(_places(axes, context)):
+        strides[axis] = strides[axis + 1] * tensor.shape[axis + 1]
+    return tuple(strides)
 
-    def assumed(context: CallContext, tensor: StridedView) -> tuple[int, ...]:
-        strides = list(tensor.strides)
-        for axis in sorted(dense(context.signature.layout), reverse=True):
-            strides[axis] = strides[axis + 1] * tensor.shape[axis + 1]
-        return tuple(strides)
+
+def _of_queries(axes: str, context: CallContext, tensor: StridedView) -> tuple[int, ...]:
+    taken, theirs = _places(axes, context), context.views["q"].strides
+    return tuple(theirs[at] if at in taken else own for at, own in enumerate(tensor.strides))
+
+
+def _places(axes: str, context: CallContext) -> list[int]:
+    return [
+        at for at, name in enumerate(context.signature.layout.replace("t", "s")) if name in axes
+    ]
+
+
+def _striding(
+    mistake: Mistake, assumed: Callable[[CallContext, StridedView], tuple[int, ...]]
+) -> Iterator[Mistake]:
+    """Reading by these strides, and also writing by them."""
 
     def load(context: CallContext, name: str, data: Floats) -> Floats:
         tensor = context.views[name]
@@ -70,19 +84,29 @@ def _strides(summary: str, dense: Callable[[str], list[int]]) -> Iterator[Mistak
         found = result.gathered(lambda part: part.ravel()[writers[nearest]])
         return found.patched(places[nearest] != read, context.data[name])
 
-    fix = "take every stride from the tensor, or declare contiguous=True and copy in the caller"
-    reading = Mistake("strides.ignored", summary, fix, WITH_DATA, _strided, load=load)
-    yield from (reading, replace(reading, scopes=ROTATING, store=in_place))
+    yield replace(mistake, load=load)
+    yield replace(mistake, scopes=ROTATING, load=load, store=in_place)
+
+
+def _has_unlike_strides(context: CallContext) -> bool:
+    views = context.views
+    return "q" in views and "k" in views and views["q"].strides != views["k"].strides
 
 
 def _ignored_strides() -> Iterator[Mistake]:
-    def one(axis: str, layout: str) -> list[int]:
-        return [at for at, name in enumerate(layout.replace("t", "s")) if name == axis]
-
+    fix = "take every stride from the tensor, or declare contiguous=True and copy in the caller"
     summary = "you read strided data as if it were contiguous"
-    yield from _strides(summary, lambda layout: [*range(len(layout) - 1)])
-    for axis, noun in (("h", "head"), ("s", "token"), ("b", "batch")):
-        yield from _strides(f"you compute the {noun} stride from the shape", partial(one, axis))
+    ignored = Mistake("strides.ignored", summary, fix, WITH_DATA, _strided)
+    yield from _striding(ignored, partial(_computed, "bhs"))
+    nouns = {"h": "head", "s": "token", "b": "batch"}
+    for axis, noun in nouns.items():
+        summary = f"you compute the {noun} stride from the shape"
+        yield from _striding(replace(ignored, summary=summary), partial(_computed, axis))
+    fix = "pass k's own strides, and address it by them"
+    shared = Mistake("strides.shared", "", fix, WITH_DATA, _has_unlike_strides, "k", general=True)
+    for axes, what in (*((a, f"{noun} stride") for a, noun in nouns.items()), ("bhs", "strides")):
+        summary = f"you address k by q's {what}"
+        yield from _striding(replace(shared, summary=summary), partial(_of_queries, axes))
     yield Mistake(
         "strides.copy-rotated",
         "strided data comes back unrotated, as when a contiguous copy is rotated in its place",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from ropespec.conformance.diagnosis.mistake import (
     only_in,
 )
 from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.spec.call.scopes import ATTENTION
+
+Size = Callable[[CallContext, str], Floats | int]  # for the tensor with this name
 
 _WHOLE_TABLE = "size the table by max_position_embeddings, or compute the angles"
 
@@ -142,29 +146,72 @@ def _packed() -> Iterator[Mistake]:
         lambda context: packed(context) and context.signature.takes("offsets"),
     )
 
-    def from_the_top(context: CallContext, name: str, rows: Floats) -> Floats:
-        return rows[:, :, context.places[0].astype(np.int64)]
-
     yield Mistake(
         "packed-varlen.table-start",
         "each packed sequence reads the per-token rows from their start",
         "add the sequence's start, from cu_seqlens, to the row",
         when=lambda context: packed(context) and not context.signature.consecutive,
-        spread=from_the_top,
+        held=lambda context: context.places[0, context.inputs.held].astype(np.int64),
+    )
+
+
+def _shifted(offset: int) -> Mistake:
+    return moving(
+        "decode-offset.constant",
+        f"your positions are off by {offset:+}",
+        "the first token has position 0, and a decoded token the cache's length before it",
+        lambda context, name, positions: positions + offset,
     )
 
 
 def _offset(role: str | None) -> Family:
     def member(offset: int) -> Mistake:
-        mistake = moving(
-            "decode-offset.constant",
-            f"your positions are off by {offset:+}",
-            "the first token has position 0, and a decoded token the cache's length before it",
-            lambda context, name, positions: positions + offset,
-        )
-        return only_in(role, mistake) if role else mistake
+        return only_in(role, _shifted(offset)) if role else _shifted(offset)
 
     return Family(member, 1, "integer", lambda context: 0)
+
+
+def _own_tokens(context: CallContext, name: str) -> Floats:
+    """For each token, the number of tokens that its sequence has in this call."""
+    lengths = context.lengths
+    return np.asarray(context.tokens if lengths is None else lengths.repeat(lengths), np.float64)
+
+
+def _starts(context: CallContext, name: str) -> Floats:
+    """For each token, the position of its sequence's first."""
+    positions = context.positions()
+    firsts = (_counted(positions) - context.places).astype(np.int64)
+    return np.take_along_axis(positions, firsts, -1)
+
+
+def _earlier_rows(context: CallContext, name: str) -> Floats:
+    return np.arange(context.positions().shape[-2], dtype=np.float64)[:, None] * context.tokens
+
+
+def _by_a_size() -> Iterator[Mistake]:
+    """Sizes of the call that end up in a position. With a given call, each is some constant."""
+
+    def added(size: Size, sign: int, context: CallContext, name: str, p: Floats) -> Floats:
+        return p + sign * size(context, name)
+
+    fix = "a token's position is the cache's length before this call, plus its index in the call"
+    sizes: tuple[tuple[str, Size, int], ...] = (
+        ("the number of tokens in the call, as after a cache's update", _own_tokens, 1),
+        ("the number of tokens in the call", _own_tokens, -1),
+        ("the number of tokens in the call, less one", lambda c, n: _own_tokens(c, n) - 1, 1),
+        ("the number of tokens in the call, less one", lambda c, n: _own_tokens(c, n) - 1, -1),
+        ("the sequence's offset, which is added twice", _starts, 1),
+        ("the number of tokens in the batch rows before", _earlier_rows, 1),
+        ("the number of heads", CallContext.heads, 1),
+        ("the batch size", lambda context, name: context.batch, 1),
+    )
+    for what, size, sign in sizes:
+        summary = f"your positions are too {'large' if sign > 0 else 'small'} by {what}"
+        mistake = moving("decode-offset.call-size", summary, fix, partial(added, size, sign))
+        mistake = replace(mistake, general=True)
+        yield mistake
+        if size is _own_tokens:  # attention's output does not say which tensor is wrong
+            yield replace(only_in("q", mistake), scopes=(ATTENTION,))
 
 
 def _limits(clues: Clues) -> list[int]:
@@ -201,6 +248,15 @@ def _clamped(limit: int) -> Mistake:
         f"positions past {limit - 1:,} are taken for {limit - 1:,}",
         _WHOLE_TABLE,
         lambda context, name, positions: np.minimum(positions, limit - 1),
+    )
+
+
+def _unturned(limit: int) -> Mistake:
+    return moving(
+        "out-of-range-input.unrotated",
+        f"tokens at positions past {limit - 1:,} are not rotated",
+        _WHOLE_TABLE,
+        lambda context, name, positions: positions * (positions < limit),
     )
 
 
@@ -269,6 +325,8 @@ MISTAKES = (
     ),
     *_rows(),
     *_from_zero(),
+    *map(_shifted, (1, -1)),  # a fit needs small positions, which decoding seldom has
+    *_by_a_size(),
     *_packed(),
     *_original_context(),
     *_index_types(),
@@ -277,4 +335,5 @@ FAMILIES = (
     *map(_offset, (None, *ROLES)),
     Family(_wrapped, 4096, _limits),
     Family(_clamped, 2048, _limits),
+    Family(_unturned, 2048, _limits),
 )

@@ -219,7 +219,7 @@ def _narrow_steps(format: Format) -> Iterator[Mistake]:
     yield replace(arithmetic, store=whole_head)
 
 
-def _profile(name: str, id: str, summary: str, noise: Mistake) -> Mistake:
+def _profile(name: str, id: str, summary: str, fix: str, noise: Mistake) -> Mistake:
     order = list(PROFILES)
 
     def looser(context: CallContext, declared: Precision) -> Precision:
@@ -228,7 +228,7 @@ def _profile(name: str, id: str, summary: str, noise: Mistake) -> Mistake:
     return Mistake(
         id,
         f"{summary}: the results meet the profile {name}, and not the declared one",
-        f'if that is meant, declare precision="{name}"',
+        f'{fix}; or if that precision is meant, declare precision="{name}"',
         precision=looser,
         noise=noise,
         general=name == "fast-math",
@@ -241,14 +241,18 @@ def _profiles() -> Iterator[Mistake]:
 
     id = "rotation-precision-and-dtype.profile"
     single = rounding(angles=lambda context, p, ladder: narrowed(p * ladder, FLOAT32))
-    yield _profile("fp32", id, "your angles have float32's precision", single)
+    fix = "form the angle and reduce it in float64"
+    yield _profile("fp32", id, "your angles have float32's precision", fix, single)
     stored = _table_through(lambda context, entries: narrowed(entries, context.format))
-    yield _profile("storage-table", id, "your table has the data's precision", stored)
+    fix = "keep the cosines and sines in float32"
+    yield _profile("storage-table", id, "your table has the data's precision", fix, stored)
     summary = "your arithmetic has the data's precision"
-    yield _profile("storage", id, summary, replace(stored, load=products_rounded))
+    fix = "convert to float32 before you multiply, and round once, when you store"
+    yield _profile("storage", id, summary, fix, replace(stored, load=products_rounded))
     fixed_point = _table_through(lambda context, entries: np.rint(entries * 2**21) / 2**21)
     summary = "your error is that of hardware sine and cosine, or of flushing to zero"
-    yield _profile("fast-math", "fast-math-trig", summary, fixed_point)
+    fix = "use sinf and cosf, not __sinf and __cosf, and compile without fast math"
+    yield _profile("fast-math", "fast-math-trig", summary, fix, fixed_point)
 
 
 MISTAKES = (

@@ -56,9 +56,14 @@ def _overwritten(side: int) -> WrongTurn:
     return wrong_turn
 
 
-def _twice(context: CallContext, turn: Turn, data: Floats, table: Table) -> Estimate:
-    first = turn(data, table)
-    return turn(first.value, table).inheriting(first, table)
+def _repeated(times: Callable[[CallContext], int]) -> WrongTurn:
+    def wrong_turn(context: CallContext, turn: Turn, data: Floats, table: Table) -> Estimate:
+        turned = turn(data, table)
+        for _ in range(times(context) - 1):
+            turned = turn(turned.value, table).inheriting(turned, table)
+        return turned
+
+    return wrong_turn
 
 
 def _sides_swapped(context: CallContext, name: str, result: Estimate) -> Estimate:
@@ -113,9 +118,18 @@ def _formula() -> Iterator[Mistake]:
         "rotate in one place only, as cached keys are already rotated; or remove a factor of 2 "
         "from the positions or the frequencies",
         WITH_DATA,
-        turn=_twice,
+        turn=_repeated(lambda context: 2),
     )
     yield from (twice, only_in("k", twice))
+    yield Mistake(
+        "kv-shift-or-double-rotation.per-query-head",
+        "each key is rotated once for every query head that shares it",
+        "rotate the keys in a loop over their own heads",
+        WITH_DATA,
+        only="k",
+        turn=_repeated(lambda context: context.heads("q") // context.heads("k")),
+        general=True,
+    )
     yield Mistake(
         "kv-shift-or-double-rotation.values",
         "you rotate the values too",
@@ -172,6 +186,15 @@ def _across_the_head(context: CallContext, turn: Turn, data: Floats, table: Tabl
     return turn(data[..., order], table).reordered(np.argsort(order))
 
 
+def _first_half_of_the_pairs(
+    context: CallContext, turn: Turn, data: Floats, table: Table
+) -> Estimate:
+    pairs = table.rope.rotary_dim // 4
+    narrow = replace(table.rope, rotary_dim=2 * pairs)
+    entries = {name: v[..., :pairs] if np.ndim(v) else v for name, v in table.entries.items()}
+    return turn(data, replace(table, rope=narrow, entries=entries))
+
+
 def _window_moved(context: CallContext, name: str, result: Estimate) -> Estimate:
     rotated = result.channels()
     goes_last = rotated if context.rope.window == "leading" else ~rotated
@@ -204,6 +227,17 @@ def _window() -> Iterator[Mistake]:
             rope, rotary_dim=max(2, rope.rotary_dim**2 // rope.head_dim // 2 * 2)
         ),
     )
+    halved = Mistake(
+        "partial-rotary.half-width",
+        "you take the number of pairs for the rotated width, and rotate half of the channels",
+        "the rotated width is twice the number of frequencies, or of a compact table's columns",
+        WITH_OWN_TABLE,
+        lambda context: context.rope.rotary_dim > 2,
+        rope=lambda context, rope: replace(rope, rotary_dim=rope.rotary_dim // 4 * 2),
+        general=True,  # where half of the head rotates, it is the factor applied twice
+    )
+    yield halved
+    yield replace(halved, scopes=WITH_DATA, rope=None, turn=_first_half_of_the_pairs)
     yield Mistake(
         "partial-rotary.pairs-across-head",
         "a channel's partner lies half the head away, not half the rotated width",

@@ -92,7 +92,7 @@ def _stale() -> Iterator[Mistake]:
             int(c.positions.max(initial=0)) + 1 for c in context.sequence if c.rope == context.rope
         ]
 
-    def until_short(context: CallContext, length: int) -> int:
+    def until_short(context: CallContext, name: str, length: int) -> int:
         longest = switch = context.rope.scaling.switch_length(context.rope) or 0
         for each in (*lengths(context), length):
             longest = max(longest, each) if each >= switch else switch
@@ -100,8 +100,8 @@ def _stale() -> Iterator[Mistake]:
 
     for summary, length in (
         ("the longest call since one shorter than the trained length", until_short),
-        ("the longest call so far", lambda context, length: max(length, *lengths(context), 0)),
-        ("the first call", lambda context, length: [*lengths(context), length][0]),
+        ("the longest call so far", lambda context, name, own: max(own, *lengths(context), 0)),
+        ("the first call", lambda context, name, own: [*lengths(context), own][0]),
     ):
         for types in (("dynamic", "longrope"), ("dynamic",), ("longrope",)):
             yield Mistake(
