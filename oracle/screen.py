@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from ropespec.oracle.angles import Angles
-from ropespec.oracle.evaluate.arrays import Arrays
+from ropespec.oracle.evaluate.arrays import Arrays, Floats
 from ropespec.oracle.geometry import pair_norms, pairs_of, sides_of
 from ropespec.spec.budget import screen
 from ropespec.spec.budget.angle import PHASE, rho, y, y_mate
 from ropespec.spec.budget.rounding import UNINFORMATIVE, x, x_mate
+from ropespec.spec.notation import size
 from ropespec.spec.precision import Format, Precision
 from ropespec.spec.rotation import ROTATION, sigma, u, u_out, v, v_out
 
@@ -48,17 +49,25 @@ class Screen:
         arrays = Arrays((ROTATION, PHASE, screen.SCREEN), known)
         exact = np.stack([arrays(u_out), arrays(v_out)])
         arrays.known |= {y: exact, y_mate: exact[::-1]}
+        for own, mate in ((x, x_mate), (y, y_mate)):  # the same numbers, in the other order
+            arrays.known[size(mate)] = arrays(size(own))[::-1]
         floor, (first, second) = arrays(screen.budget_floor), arrays(screen.E_floor)
 
         # Both channels of a pair have the same norm, so that is computed for the first alone.
         of_pair = {y: exact[0], y_mate: exact[1], screen.E_floor: first}
         norms = Arrays((PHASE, screen.SCREEN), {**of_pair, screen.E_mate_floor: second})
         norm = norms(rho)
-        within = np.abs(results - exact) <= floor
-        clear = within[0] & within[1] & (norm <= self.largest)
-        clear &= np.abs(pair_norms(results) - norm) <= norms(screen.norm_floor)
+        clear = _is_near(pair_norms(results), norm, norms(screen.norm_floor))
+        within = _is_near(results, exact, floor)
+        clear &= within[0] & within[1] & (norm <= self.largest)
         doubtful = ~clear.all(-1)
         if rope.rotary_dim < rope.head_dim:
             kept = np.delete(np.arange(rope.head_dim), pairs.written.ravel())
             doubtful |= (got.take(kept, -1) != data.take(kept, -1)).any(-1)
         return doubtful, int(np.count_nonzero(floor > UNINFORMATIVE * norm))
+
+
+def _is_near(got: Floats, exact: Floats, budget: Floats) -> Marks:
+    """Overwrites `got`, which spares two arrays."""
+    got -= exact
+    return np.abs(got, out=got) <= budget
