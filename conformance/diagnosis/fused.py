@@ -42,7 +42,7 @@ class FusedSimulation(Simulation):
             done = {name: self.rotate(name) for name in signature.rotated}
             if "v" in signature.unpacked:
                 done["v"] = self._values()
-            returned = self._returned(done)
+            returned = self._returned(self._through("returned", self._unrotated, done))
             return [*(returned[name] for name in signature.results), *self._written(done)]
 
     def gradients(self, upstream: Sequence[Floats]) -> list[Estimate] | None:

@@ -21,6 +21,7 @@ Turn = Callable[[Floats, Table], Estimate]
 Change = Callable[[CallContext, str, Floats], Floats]
 Condition = Callable[[CallContext], bool]
 Unrotated = Callable[[str], Estimate]  # the named data after its norm alone
+Replacing = Callable[[CallContext, Unrotated, Mapping[str, Estimate]], Mapping[str, Estimate]]
 
 # The scopes in which a mistake can be made.
 Scopes = tuple[Scope, ...]
@@ -81,9 +82,8 @@ class Mistake:
     norms_values: bool = False
     quantise: Callable[[CallContext, str, CodeStep], CodeStep] | None = None
     # What goes to the cache, from what should.
-    cached: (
-        Callable[[CallContext, Unrotated, Mapping[str, Estimate]], Mapping[str, Estimate]] | None
-    ) = None
+    cached: Replacing | None = None
+    returned: Replacing | None = None  # and what goes back to the caller
     # The slots that it writes to, as [batch, token]. -1 is none.
     slots: Callable[[CallContext, str, Integers], Integers] | None = None
     # The tokens of the whole sequences that it takes its data for.

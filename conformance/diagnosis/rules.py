@@ -1,5 +1,6 @@
 """Names failures that are a broken rule or a crash, from the findings alone."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.stages import stage_features
 from ropespec.spec.call.parameters import CACHES, INDICES, TABLES
 from ropespec.spec.call.strides import SPREAD
+from ropespec.spec.rope import Rope
 from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
 
 Run = Sequence[tuple[Case, Finding]]
@@ -74,7 +76,13 @@ _SERVING = Name(
     "only calls in eval mode, or with gradients off, fail",
     "compare the path that inference takes with the one that training takes",
 )
-
+_SHORT_TABLE = Name(
+    "out-of-range-input.short-table",
+    "an index is out of range, and only in the calls with the largest positions",
+    "size the table by the largest position that it must serve, and not by the number of tokens "
+    "or the original context; or compute the angles",
+)
+_OF_INDEXING = re.compile("IndexError|out of (bounds|range)")
 
 _CACHE_STRIDES = Name(
     "cache-write.strides",
@@ -228,6 +236,25 @@ def named_by_rule(run: Run) -> Iterator[tuple[Name, list[Case]]]:
             for case in cases:
                 del left[case.id]
             yield Name(mistake.id, mistake.summary, mistake.fix), cases
+
+    if cases := _past_the_table([(c, f) for c, f in run if c.id in left or not f.failed]):
+        yield _SHORT_TABLE, cases
+
+
+def _past_the_table(run: Run) -> list[Case]:
+    """Errors of indexing, if in each setting they reach further than any call that returned."""
+    returned: dict[Rope, int] = {}
+    raised: list[tuple[Case, int]] = []
+    for case, finding in run:
+        if not finding.traits or not case.signature.scope.computes_table:
+            continue
+        if finding.status == "crash" and _OF_INDEXING.search(str(finding.error)):
+            raised.append((case, finding.traits.reach))
+        elif finding.elements and finding.status != "crash":
+            returned[case.rope] = max(returned.get(case.rope, 0), finding.traits.reach)
+    contrasted = {case.probe.name for case, _ in raised if case.rope in returned}
+    further = all(reach > returned.get(case.rope, 0) for case, reach in raised)
+    return [case for case, _ in raised] if further and len(contrasted) > 1 else []
 
 
 def error_of(finding: Finding) -> str:

@@ -262,7 +262,8 @@ class CauseSearch:
         call = witness and witness.first_miss(self.explanation)
         if not witness or not call or is_large(witness.case):
             return False
-        others = [m for m in MISTAKES if m.occurs_in(call.context) and m not in self.explanation]
+        occurring = (m for m in MISTAKES if m.occurs_in(call.context) and not m.refitted)
+        others = [m for m in occurring if m not in self.explanation]
         nearest = min(others, key=lambda mistake: call.distance((*self.explanation, mistake)))
         # The wrong pairing or direction hides any other mistake, and comes no nearer on its own.
         partners = [m for m in others if m.id.startswith(("convention.pairing", "convention.dir"))]

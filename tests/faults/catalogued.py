@@ -10,6 +10,7 @@ from ropespec.conformance.buffers import StridedView
 from ropespec.conformance.diagnosis.catalogue import (
     CONTRACT_MISTAKES,
     FAMILIES,
+    LAST_RESORTS,
     MISTAKES,
     OF_STAGES,
 )
@@ -147,6 +148,7 @@ _WAYS = {
     "index-dtype.refused": _with(ROTATE, int32_positions=True),
     "index-dtype.truncated": _with(_TABLE, scalings=("default",), real_positions=True),
     "kv-shift-or-double-rotation": _SHIFT,
+    "kv-shift-or-double-rotation.per-query-head": _BOTH,
     "kv-shift-or-double-rotation.twice": ROTATE,
     "kv-shift-or-double-rotation.values": _ATTENTION,
     "longrope-switch": _TABLE,
@@ -154,20 +156,27 @@ _WAYS = {
     "mrope-axes.grid": ("x grid", {"axes": "axial-2d", "dtypes": ("float32",)}),
     "mrope-axes.grid-tiles": ("x grid", {"axes": "axial-2d", "dtypes": ("float32",), "merge": 2}),
     "mrope-axes.one-ladder": ("positions", {"axes": "axial-3d"}),
+    "mrope-axes.ladder-width": ("positions", {"axes": "axial-3d"}),
+    "non-power-of-two.table-address": _CACHE,
     "out-of-range-input.last-row": _CACHE,
     "out-of-range-input.original-context": _TABLE,
     "packed-varlen": _PACKED,
     "packed-varlen.table-start": ("x cos sin cu_seqlens", _PACKED[1]),
     "pairing.one-tensor": _with(_BOTH, pairing="interleaved"),
+    "pairing.other-tensor": _BOTH,
     "pairing.packed-table": _CACHE,
     "pairing.shared-entries": _with(_APPLY, table="full"),
+    "pairing.within-axis": ("x positions", {"axes": "axial-2d", "dtypes": ("float32",)}),
     "partial-rotary.every-pair": _TABLE,
     "partial-rotary.prefix": _with(_BOTH, scalings=("proportional",)),
+    "partial-rotary.refused": _with(_APPLY, partial=True),
+    "partial-rotary.table-address": _with(_CACHE, partial=True),
     "rotation-precision-and-dtype.profile": _with(ROTATE, precision="exact-angle"),
     "scaling-dropped-or-hardcoded": _TABLE,
     "softmax": _ATTENTION,
     "stale-cache": _TABLE,
     "stale-cache.dtype": _with(ROTATE, module=False),
+    "strides.shared": _with(_BOTH, layout="thd"),
     "uninitialised-or-dead-buffer.inference": _with(_APPLY, backward=True),
     "uninitialised-or-dead-buffer.meta": _with(ROTATE, meta_init="refill"),
     "unwritten-output": _BOTH,
@@ -181,7 +190,7 @@ def way_for(id):
 
 def entries():
     """One way of making each mistake in the catalogue, by its id."""
-    examples = (family.member(family.example) for family in FAMILIES)
+    examples = (family.member(family.example) for family in (*FAMILIES, *LAST_RESORTS))
     found = {}
     for mistake in (*MISTAKES, *examples, *CONTRACT_MISTAKES):
         if mistake in OF_STAGES:  # test_fused.py has a kernel for each

@@ -30,6 +30,12 @@ def _taking_by_position(arguments, results):
     return results
 
 
+def _taking_the_whole_head(arguments, results):
+    if arguments["cos"].shape[-1] * 2 != arguments["x"].shape[-1]:
+        raise RuntimeError("the sizes of the tensors must match")
+    return results
+
+
 def _viewing(arguments, results):
     for tensor in _data(arguments):
         tensor.view(-1)
@@ -72,4 +78,5 @@ COMMITS = {
     "empty-input": _insisting(torch.numel),
     "grid-limit": _insisting(lambda x: max(x.shape) <= 65_535, "invalid configuration argument"),
     "non-power-of-two.refused": _insisting(lambda x: x.shape[-1].bit_count() == 1),
+    "partial-rotary.refused": _taking_the_whole_head,
 }

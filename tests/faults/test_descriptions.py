@@ -11,6 +11,7 @@ import ropespec
 from ropespec.conformance.diagnosis.rules import named_by_rule
 from ropespec.conformance.finding import Finding, Violation
 from ropespec.conformance.kernel import declaration_of
+from ropespec.conformance.report.text import labelled
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.plan import plan_for
 from ropespec.spec.storage.memory import BOUNDS
@@ -91,6 +92,10 @@ def test_a_mistake_that_only_some_cases_show_is_quoted():
     assert 'float16 matches "you pair neighbouring channels' in described(kernel)
 
 
+def test_a_long_description_is_printed_whole():
+    assert labelled([("pattern", "word " * 300 + "end")])[-1].endswith("end")
+
+
 def test_slots_that_keep_their_old_values_are_said_to():
     summary = described(fused_kernel("paged", "first-32-heads"), "d128/mix-*s7h40k40*")
     assert "the wrong elements were never written" in summary and "heads 32 to 39" in summary
@@ -131,7 +136,8 @@ def test_a_mistake_on_one_scalings_path_is_named_for_that_scaling():
         return [table.repeat_interleave(2, -1) for table in made]
 
     (diagnosis,) = check(kernel, select="edges").diagnoses
-    assert diagnosis.summary.startswith("under yarn scaling, you return a tiled table")
+    assert diagnosis.summary.startswith("you return a tiled table")
+    assert diagnosis.summary.endswith("but only under yarn scaling")
     assert "declare" not in diagnosis.fix
 
 

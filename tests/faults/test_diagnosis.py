@@ -116,16 +116,17 @@ def test_a_free_parameter_is_fitted(change, words):
     assert words in diagnosis.summary
 
 
-def test_a_mistake_that_passing_cases_contradict_is_not_named():
+def test_a_mistake_that_passing_cases_contradict_is_named_only_with_its_path():
     @ropespec.kernel(dtypes=("float32", "float16"))
     def kernel(x, cos, sin):
         sign = -1 if x.dtype == torch.float16 else 1
         return recipes.turn(x, cos[:, None], sign * sin[:, None])
 
     (diagnosis,) = check(kernel, select="edges").diagnoses
-    assert diagnosis.id is None
-    assert "only with dtype float16" in diagnosis.summary
-    assert ids(check(kernel, select="edges/*/float16")) == ["convention.direction.reverse"]
+    assert diagnosis.id == "convention.direction.reverse"
+    assert diagnosis.summary.endswith("but only in float16") and "declare" not in diagnosis.fix
+    (diagnosis,) = check(kernel, select="edges/*/float16").diagnoses
+    assert 'declare direction="reverse"' in diagnosis.fix
 
 
 def test_rivals_get_no_name_until_a_case_separates_them():
@@ -202,7 +203,7 @@ def test_a_broken_rule_is_named_whatever_its_message_says(id):
     broken = next(mistake for mistake in CONTRACT_MISTAKES if mistake.id == id)
     kernel = declaration_of(kernel_making([broken], inputs, **options))
     plan = plan_for(kernel, RunOptions())
-    cases = [c for c in plan.cases if c.setting in ("d8", "d6", "d128")]
+    cases = [c for c in plan.cases if c.setting in ("d8", "d6", "d128", "d10-r6")]
     cases = [c for c in cases if c.dtype != "float16" and (id == "grid-limit" or not c.probe.large)]
 
     def reworded(finding):

@@ -203,6 +203,17 @@ def test_a_scale_that_is_stored_inverted_is_named():
     assert names(inverted, "rows") == ["quantisation.inverse-scale"]
 
 
+def test_a_key_that_is_only_cached_is_named():
+    given = {}
+
+    def remember(arguments):
+        given["k"] = arguments["k"].clone()
+        return {}
+
+    forgetful = tampered("paged", remember, lambda results: (results[0], given["k"]))
+    assert names(forgetful, "prefill") == ["cache-write.key-not-returned"]
+
+
 def test_the_pairing_is_named_behind_a_norm_and_a_cache():
     assert names(tampered("fp8-narrow", dict, pairing="interleaved"), "rows") == [
         "convention.pairing.half"
@@ -235,5 +246,6 @@ def test_every_mistake_gives_a_fused_call_results_or_says_that_it_would_crash(na
 
 
 def test_every_cause_of_a_stage_has_a_kernel_here():
-    tested = {row[3] for row in (*BUILT_IN, *TAMPERED)} | {"quantisation.inverse-scale"}
+    tested = {row[3] for row in (*BUILT_IN, *TAMPERED)}
+    tested |= {"quantisation.inverse-scale", "cache-write.key-not-returned"}
     assert not {mistake.id for mistake in OF_STAGES} - tested

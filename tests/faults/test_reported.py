@@ -7,7 +7,7 @@ import pytest
 import recipes
 import torch
 from faults.kernels.parts import halves, ladder, phases, scaled, yarn_gain
-from faults.kernels.subject import F32, length_of, tabulate
+from faults.kernels.subject import F32, length_of, rotate_half, rotate_neighbours, tabulate
 from faults.running import check
 
 import ropespec
@@ -71,7 +71,7 @@ def fast_path_for_one_row(x, offsets, config):
     return out
 
 
-@named("decode-offset.constant", "off by +1, but only with one token", "d8", quick=True)
+@named("decode-offset.constant", "off by +1, but only with one token", "d128/[deps]*", quick=True)
 def decoding_one_late(x, positions, config):
     return rotate(x, positions + (x.shape[1] == 1), config)
 
@@ -171,6 +171,16 @@ def skipped_past_the_table(x, positions, config):
     return rotate(x, positions, config).where(positions[..., None, None] < 4096, x)
 
 
+@named("out-of-range-input.short-table", "largest positions", "d128", quick=True)
+def table_too_short(positions, config):
+    return [table[positions] for table in recipes.tables(torch.arange(2048), config)]
+
+
+@named(None, "IndexError", "d128")
+def too_few_heads(x, positions, config):
+    return rotate(x, positions, config) * torch.ones(8)[torch.arange(x.shape[2]), None]
+
+
 # Axes.
 
 
@@ -197,6 +207,23 @@ def axes_over_the_whole_width(positions, rope):
     parts = zip(positions, rope.axes.widths, strict=True)
     angles = torch.cat([p[..., None] * inv[: width // 2] for p, width in parts], -1)
     return angles.cos(), angles.sin()
+
+
+def by_axis(x, positions, rope):
+    """Each axis's channels, with their cosines and sines."""
+    parts = zip(x.split(rope.axes.widths, -1), positions, strict=True)
+    return [(part, *phases(p, ladder(part.shape[-1], rope.base))) for part, p in parts]
+
+
+@named("pairing.within-axis", "each axis's own channels", "edges", axes="axial-2d")
+def each_axis_as_a_head(x, positions, rope):
+    return torch.cat([halves(*each) for each in by_axis(x, positions, rope)], -1)
+
+
+@named("pairing.table-form", "tile each axis's", "edges", axes="axial-3d", pairing="interleaved")
+def each_axis_tiled(x, positions, rope):
+    parts = by_axis(x, positions, rope)
+    return torch.cat([p * c.tile(2) + rotate_neighbours(p) * s.tile(2) for p, c, s in parts], -1)
 
 
 # Amplitudes and frequencies.
@@ -322,7 +349,17 @@ def columns_taken_for_the_width(x, cos, sin):
     return halves(x, cos[:, :, None, :pairs], sin[:, :, None, :pairs])
 
 
-@named("strides.shared", "address k by q's head stride", layout="thd")
+@named("partial-rotary.refused", "only part of the head", "edges", partial=True, table="tiled")
+def table_narrower_than_the_head(x, cos, sin):
+    return x * cos[:, :, None] + rotate_half(x) * sin[:, :, None]
+
+
+@named("pairing.rotate-half", "joins them as halves", "edges", table="tiled")
+def neighbours_joined_as_halves(x, cos, sin):
+    return x * cos[:, :, None] + torch.cat([-x[..., 1::2], x[..., ::2]], -1) * sin[:, :, None]
+
+
+@named("strides.shared", "address k by q's head stride", "d128/[a-l]*", layout="thd")
 def one_head_stride(q, k, cos, sin):
     k = k.as_strided(k.shape, (k.stride(0), q.stride(1), 1))
     return halves(q, cos[:, None], sin[:, None]), halves(k, cos[:, None], sin[:, None])

@@ -6,21 +6,25 @@ from itertools import permutations
 
 import numpy as np
 
+from ropespec.conformance.diagnosis.catalogue.conventions import by_columns
 from ropespec.conformance.diagnosis.context import CallContext
-from ropespec.conformance.diagnosis.estimate import Estimate
+from ropespec.conformance.diagnosis.estimate import Estimate, Table
 from ropespec.conformance.diagnosis.mistake import (
     FROM_PARAMETERS,
     WITH_DATA,
+    WITH_OWN_TABLE,
     WITH_TOKENS,
     Clues,
     Family,
     Mistake,
     Trial,
+    Turn,
     moving,
 )
 from ropespec.conformance.diagnosis.phrases import joined, span
 from ropespec.conformance.diagnosis.refitting import nearest
 from ropespec.oracle.evaluate.arrays import Floats, Integers
+from ropespec.oracle.geometry import pairs_of
 from ropespec.oracle.grids import grid_positions
 from ropespec.spec.axes import Axial, MRope
 from ropespec.spec.rope import Rope
@@ -219,6 +223,44 @@ def _several_axes() -> Iterator[Mistake]:
     )
 
 
+def _blocks(rope: Rope) -> list[Integers]:
+    """The pairs of each axis."""
+    assert rope.axes is not None
+    return np.split(np.arange(rope.rotary_dim // 2), np.cumsum(rope.axes.pairs(rope.rotary_dim)))
+
+
+def _axis_by_axis() -> Iterator[Mistake]:
+    """A kernel may treat each axis's channels as a head of their own."""
+
+    def tiled(rope: Rope) -> Integers:
+        return np.concatenate([np.tile(block, 2) for block in _blocks(rope)])
+
+    def by_tiles(context: CallContext, turn: Turn, data: Floats, table: Table) -> Estimate:
+        return by_columns(tiled(table.rope), turn, data, table)
+
+    def in_halves(context: CallContext, turn: Turn, data: Floats, table: Table) -> Estimate:
+        read, order = pairs_of(table.rope).read, np.arange(data.shape[-1])
+        order[read] = read.min() + np.argsort(tiled(table.rope), kind="stable").reshape(-1, 2).T
+        return turn(data[..., order], table).reordered(np.argsort(order))
+
+    yield Mistake(
+        "pairing.within-axis",
+        "you pair the two halves of each axis's own channels",
+        "pair the channels as declared, across the whole rotated width",
+        WITH_DATA,
+        _has_axes,
+        turn=in_halves,
+    )
+    yield Mistake(
+        "pairing.table-form",
+        "you tile each axis's frequencies, so the two channels of a pair get different angles",
+        "join the axes first, and then lay the whole table out for the declared pairing",
+        WITH_OWN_TABLE,
+        _has_axes,
+        turn=by_tiles,
+    )
+
+
 def _grids() -> Iterator[Mistake]:
     def wrong(
         id: str, summary: str, fix: str, place: Callable[[Integers, int, bool], Floats]
@@ -266,5 +308,5 @@ def _full_tables() -> Iterator[Mistake]:
     )
 
 
-MISTAKES = (*_axes_confused(), *_several_axes(), *_grids(), *_full_tables())
+MISTAKES = (*_axes_confused(), *_several_axes(), *_axis_by_axis(), *_grids(), *_full_tables())
 LAST_RESORTS = (Family(_other_split, "", _strays),)

@@ -137,6 +137,17 @@ def _contents() -> Iterator[Mistake]:
         lambda context: _writes(context) and bool(context.signature.stage(Norm)),
         lambda context, unrotated, done: {**done, key(context): unrotated(key(context))},
     )
+    for how, kept in (
+        ("as it came in", lambda context, _: Estimate.exactly(context.data["k"])),
+        ("after its norm, but unrotated", lambda context, unrotated: unrotated("k")),
+    ):
+        yield Mistake(
+            "cache-write.key-not-returned",
+            f"the rotated key goes to the cache alone, and the caller's k is left {how}",
+            'store it in k too, or declare key="cached"',
+            when=lambda context: _writes(context) and "k" in context.signature.returned,
+            returned=lambda c, raw, done, kept=kept: {**done, "k": kept(c, raw)},  # type: ignore[misc]
+        )
     yield caching(
         "swapped",
         "K and V go to each other's caches",

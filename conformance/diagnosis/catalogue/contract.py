@@ -172,4 +172,12 @@ CONTRACT_MISTAKES = (
         _any_error,
         lambda case: case.rope.head_dim.bit_count() > 1,
     ),
+    ContractMistake(
+        "partial-rotary.refused",
+        "the kernel raises whenever only part of the head rotates",
+        "cut the data and the table to rotary_dim, and pass the other channels through; "
+        "or leave out partial=True",
+        _any_error,
+        lambda case: case.rope.rotary_dim < case.rope.head_dim and case.probe.tokens > 0,
+    ),
 )

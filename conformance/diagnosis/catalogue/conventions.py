@@ -17,7 +17,7 @@ from ropespec.conformance.diagnosis.mistake import (
     Turn,
     is_partial,
 )
-from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import pairs_of, table_columns
 from ropespec.spec.call.scopes import APPLY, PERMUTE, TABLE
 from ropespec.spec.rope import CONVENTIONS, Rope
@@ -58,8 +58,12 @@ def _by_channel(
     form: str, context: CallContext, turn: Turn, data: Floats, table: Table
 ) -> Estimate:
     """Each channel is multiplied by the column with its own number, of a table in this form."""
+    return by_columns(table_columns(form, table.rope.rotary_dim), turn, data, table)
+
+
+def by_columns(pair_of_column: Integers, turn: Turn, data: Floats, table: Table) -> Estimate:
     channels = pairs_of(table.rope).read
-    served = table_columns(form, table.rope.rotary_dim)[channels - channels.min()]
+    served = pair_of_column[channels - channels.min()]
     first, second = (turn(data, table.rearranged(columns)) for columns in served)
     return first.patched(first.channels(1), second)
 

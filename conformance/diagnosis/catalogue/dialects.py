@@ -6,7 +6,7 @@ from dataclasses import replace
 from ropespec.conformance.diagnosis.mistake import FROM_PARAMETERS, Mistake
 from ropespec.spec.clause import Clause
 from ropespec.spec.rope import Rope
-from ropespec.spec.scalings import longrope, ntk, yarn
+from ropespec.spec.scalings import longrope, ntk, proportional, yarn
 from ropespec.spec.scalings.base import DIALECTS
 
 # What a kernel does that follows this clause of a dialect.
@@ -26,6 +26,7 @@ DOES: dict[Clause, str] = {
     "amplitude from that",
     longrope.LONGROPE_SGLANG: "take LongRoPE's long list one token late, and derive its amplitude "
     "from max_position_embeddings",
+    proportional.PROPORTIONAL_UNSCALED: "ignore proportional RoPE's factor",
 }
 # And one that follows none of them, by scaling.
 USUALLY = {
@@ -36,6 +37,7 @@ USUALLY = {
     "else the ratio of the mscales if both are non-zero, else 1 + 0.1 ln s",
     "longrope": "take LongRoPE's long list once the last position + 1 exceeds the original length, "
     "with the amplitude attention_factor, else sqrt(1 + ln factor / ln L)",
+    "proportional": "divide proportional RoPE's frequencies by its factor",
 }
 
 

@@ -1,4 +1,4 @@
-"""Mistakes in where a value is read from: the other tensor, or another place in the table."""
+"""Mistakes in where a value is read from: another channel, tensor or place in the table."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -7,10 +7,19 @@ from functools import partial
 import numpy as np
 
 from ropespec.conformance.diagnosis.context import CallContext
-from ropespec.conformance.diagnosis.estimate import Estimate
-from ropespec.conformance.diagnosis.mistake import ROTATING, Family, Mistake, Trial, is_partial
+from ropespec.conformance.diagnosis.estimate import Estimate, Table
+from ropespec.conformance.diagnosis.mistake import (
+    ROTATING,
+    WITH_DATA,
+    Family,
+    Mistake,
+    Trial,
+    Turn,
+    is_partial,
+)
 from ropespec.conformance.diagnosis.refitting import nearest, reading_anything
 from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.geometry import pairs_of
 from ropespec.spec.call.scopes import APPLY
 from ropespec.spec.rope import Rope
 
@@ -89,6 +98,51 @@ def _table_widths() -> Iterator[Mistake]:
             )
 
 
+def _mates() -> Iterator[Mistake]:
+    """Wrong forms of rotate_half, in x cos + rotate_half(x) sin."""
+
+    def using(
+        rotate_half: Callable[[Floats], Floats],
+        context: CallContext,
+        turn: Turn,
+        data: Floats,
+        table: Table,
+    ) -> Estimate:
+        first, second = read = pairs_of(table.rope).read
+        window, mates = np.sort(read, None), data.copy()
+        mates[..., window] = rotate_half(data[..., window])
+        for_first, for_second = data.copy(), data.copy()
+        for_first[..., second], for_second[..., first] = -mates[..., first], mates[..., second]
+        turned = turn(for_first, table)
+        return turned.patched(turned.channels(1), turn(for_second, table))
+
+    def alternating(x: Floats) -> Floats:
+        first, second = np.split(x, 2, -1)
+        return np.stack([-second, first], -1).reshape(x.shape)
+
+    def unswapped(x: Floats) -> Floats:
+        first, second = np.split(x, 2, -1)
+        return np.c_[-first, second]
+
+    forms: dict[str, Callable[[Floats], Floats]] = {
+        "takes the odd and the even channels, and joins them as halves": lambda x: np.c_[
+            -x[..., 1::2], x[..., ::2]
+        ],
+        "takes the two halves, and joins them as neighbours": alternating,
+        "negates the first half, and does not swap the two": unswapped,
+    }
+    for does, form in forms.items():
+        yield Mistake(
+            "pairing.rotate-half",
+            f"your rotate_half {does}",
+            "use cat(-x2, x1) of the halves for the half pairing, and stack(-odd, even) for the "
+            "interleaved one",
+            WITH_DATA,
+            turn=partial(using, form),
+            general=True,  # with one pair, it is any of several mistakes of sign
+        )
+
+
 def _other_tensor(by_group: bool, context: CallContext, name: str, data: Floats) -> Floats:
     other = context.data.get({"q": "k", "k": "q"}.get(name, name), data)
     heads, theirs = np.arange(data.shape[1]), other.shape[1]
@@ -111,5 +165,5 @@ def _crossed(_: None) -> Mistake:
     return replace(whole, refitted=pieced)
 
 
-MISTAKES = tuple(map(reading_anything, _table_widths()))
+MISTAKES = (*map(reading_anything, _table_widths()), *_mates())
 LAST_RESORTS = (Family(_crossed, None, lambda clues: [None]),)

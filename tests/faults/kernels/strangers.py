@@ -25,8 +25,8 @@ def slightly_noisy(x, cos, sin):
 
 
 @faulty(UNLISTED, dtypes=("float32", "float16"))
-def wrong_pairing_in_one_dtype(x, cos, sin):
-    pairing = "interleaved" if x.dtype == torch.float16 else "half"
+def wrong_pairing_at_two_widths(x, cos, sin):
+    pairing = "interleaved" if x.shape[-1] in (6, 128) else "half"
     return recipes.turn(x, cos[:, None], sin[:, None], pairing)
 
 
