@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from ropespec.conformance.backends.ptx.affine import Affine, Term
 from ropespec.conformance.backends.ptx.buffers import TensorView, bytes_at, zeros
 from ropespec.conformance.backends.ptx.lanes import ActiveThreads, Batch
 from ropespec.conformance.backends.ptx.syntax import Array
@@ -17,13 +18,25 @@ _WIDEST_ACCESS = 32
 _PAGE = 4096  # a pointer keeps its alignment up to this
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class MemoryAccess:
+    """It goes to the words `base + pattern`, of its width. Many accesses may share one pattern."""
+
     lanes: ActiveThreads
     kind: str  # reads, writes, or updates for an atomic
-    indices: Array  # compact, and in units of its width
+    base: int
+    pattern: Array  # compact, and never negative
     width: int
     stored: Array | None = None  # with a last axis for the elements of a vector
+
+    @property
+    def indices(self) -> Array:
+        return self.pattern + self.base
+
+    def words(self, content: NDArray[np.uint8], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """What its pattern indexes: a row for each word, from its base on."""
+        rest = content[self.base * self.width :]
+        return rest.view(dtype).reshape(-1, self.width // dtype.itemsize)
 
 
 @dataclass(eq=False)
@@ -38,12 +51,12 @@ class Area:
     def content(self, batch: Batch) -> NDArray[np.uint8]:
         raise NotImplementedError
 
-    def indices(self, offsets: Array, lanes: ActiveThreads) -> Array:
-        """Into its content."""
-        return offsets
+    def copies(self, batch: Batch) -> Affine | None:
+        """Where each thread's copy starts in its content, unless there is only one."""
+        return None
 
-    def gaps(self, indices: Array, width: int) -> Array | None:
-        """Which of these accesses, between its ends, touch what is not its own."""
+    def gaps(self, access: MemoryAccess) -> Array | None:
+        """Which threads of an access, between its ends, touch what is not its own."""
         return None
 
     def location(self, offset: int) -> str:
@@ -72,10 +85,8 @@ class Private(Area):
             self._held = batch, np.full(copies * self.pitch, 0xFF, np.uint8)
         return self._held[1]
 
-    def indices(self, offsets: Array, lanes: ActiveThreads) -> Array:
-        batch = lanes.batch
-        copy = batch.rows * batch.shape[1] + batch.threads if self.per_thread else batch.rows
-        return offsets + lanes.compact(copy * self.pitch)
+    def copies(self, batch: Batch) -> Affine:
+        return _copies(batch.shape, self.pitch, self.per_thread)
 
     def location(self, offset: int) -> str:
         return f"byte {offset:,} of {self.name}"
@@ -127,11 +138,12 @@ class Global(Area):
             as_strided(words, (*buffer.shape, buffer.itemsize // size), (*strides, size))[...] = -1
         return owned
 
-    def gaps(self, indices: Array, width: int) -> Array | None:
+    def gaps(self, access: MemoryAccess) -> Array | None:
         if self._whole:
             return None
-        foreign = as_words(self._owned, np.dtype(f"i{min(width, 8)}"), width).take(indices, 0) != -1
-        return np.asarray(foreign.any(-1)) if foreign.any() else None
+        words = access.words(self._owned, np.dtype(f"i{min(access.width, 8)}"))
+        foreign = words.take(access.pattern, 0) != -1
+        return np.asarray(foreign.any(-1)) if np.count_nonzero(foreign) else None
 
     def nearest(self, offset: int) -> TensorView:
         return min(self.buffers, key=lambda buffer: buffer.distance(self.origin + offset))
@@ -150,9 +162,12 @@ class Global(Area):
         return offset < self.low and self.high - self.low > 2**31
 
 
-def as_words(content: NDArray[np.uint8], dtype: np.dtype[Any], width: int) -> NDArray[Any]:
-    """A row for each aligned access of this width."""
-    return content.view(dtype).reshape(-1, width // dtype.itemsize)
+@lru_cache(maxsize=64)
+def _copies(shape: tuple[int, int], pitch: int, per_thread: bool) -> Affine:
+    rows, threads = (Term(each * pitch) for each in np.indices(shape, sparse=True))
+    if per_thread:
+        return Affine(0, Term(rows.values * shape[1]), threads)
+    return Affine(0, rows)
 
 
 def _rounded_up(size: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 
 import numpy as np
@@ -25,7 +25,7 @@ def narrowed(mask: Array, condition: Array) -> Array | None:
 
 def joined(one: Array, other: Array) -> Array:
     either: Array = one | other
-    return EVERY if either.all() else either
+    return EVERY if np.count_nonzero(either) == either.size else either
 
 
 def at(array: Array, row: int, thread: int) -> Array:
@@ -61,7 +61,7 @@ class Batch:
         return thread_name(self.geometry, thread, int(self.blocks[row, 0]))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # there is one for each access, and a frozen one is slow to make
 class ActiveThreads:
     batch: Batch
     mask: Array
@@ -79,34 +79,32 @@ class ActiveThreads:
         if self.mask is EVERY or values.size == 1:
             return values
         if len(self.mask) > 1:
-            return np.where(self.mask, values, at(values, *self._first))
-        return values if values.shape[1] == 1 else values.take(self._columns, 1)
+            return np.where(self.mask, values, at(values, *first(self.mask)))
+        return values if values.shape[1] == 1 else values.take(_columns(self.mask.tobytes()), 1)
 
     def spread(self, values: Array) -> Array:
         """Undoes `compact`, for the active threads."""
         if self.mask is EVERY or len(self.mask) > 1 or values.shape[1] == 1:
             return values
-        return values.take(self._sources, 1)
-
-    @cached_property
-    def _columns(self) -> Array:
-        return self.mask[0].nonzero()[0]
-
-    @cached_property
-    def _sources(self) -> Array:
-        return self.mask[0].cumsum() - 1
+        return values.take(_sources(self.mask.tobytes()), 1)
 
     def find(self, condition: Array, values: Array) -> tuple[str, int]:
         """The first thread for which a compact condition holds, and its compact value."""
         row, thread = first(self.mask & self.spread(condition))
         return self.subject(row, thread), int(at(self.spread(values), row, thread))
 
-    @cached_property
-    def _first(self) -> tuple[int, int]:
-        return first(self.mask)
-
     def subject(self, row: int, thread: int) -> str:
         return f"{self.place}: {self.batch.name(row, thread)}"
+
+
+@lru_cache(maxsize=256)
+def _columns(mask: bytes) -> Array:
+    return np.frombuffer(mask, bool).nonzero()[0]
+
+
+@lru_cache(maxsize=256)
+def _sources(mask: bytes) -> Array:
+    return np.maximum(np.frombuffer(mask, bool).cumsum() - 1, 0)
 
 
 def thread_name(geometry: Geometry, thread: int, block: int | None = None) -> str:

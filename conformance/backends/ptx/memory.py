@@ -5,24 +5,24 @@ its pointer came from, even when it has strayed far outside.
 """
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
+from ropespec.conformance.backends.ptx.affine import Affine, among, distances, extremes
 from ropespec.conformance.backends.ptx.areas import (
     Area,
     Global,
     MemoryAccess,
     Parameter,
     Private,
-    as_words,
 )
 from ropespec.conformance.backends.ptx.buffers import TensorView
 from ropespec.conformance.backends.ptx.faults import BrokenRule
 from ropespec.conformance.backends.ptx.lanes import EVERY, ActiveThreads, first, narrowed
-from ropespec.conformance.backends.ptx.module import PtxModule
+from ropespec.conformance.backends.ptx.module import PtxModule, plain_name
 from ropespec.conformance.backends.ptx.syntax import Array, Variable
 from ropespec.conformance.backends.reach import Reach
 from ropespec.conformance.finding import Unavailable
@@ -31,6 +31,7 @@ from ropespec.spec.storage.memory import BOUNDS, OVERFLOW
 # Window n is centred on n times two to this power. Window 0 has the process's real addresses.
 GENERIC, SHARED = 52, 20  # an address in the shared state space must fit in 32 bits
 _LOWEST_REAL_ADDRESS = 2**22
+_INT64 = np.dtype(np.int64)
 
 
 def window_of(address: Any, bits: int) -> Any:
@@ -43,12 +44,12 @@ def converted(address: Array, source: int, target: int) -> Array:
     return address - (window << source) + (window << target)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Request:
     """An access that is yet to be checked."""
 
     lanes: ActiveThreads
-    addresses: Array  # int64
+    addresses: Array | Affine  # int64
     bits: int  # GENERIC or SHARED
     dtype: np.dtype[Any]
     count: int = 1  # of the elements in a vector
@@ -56,6 +57,11 @@ class Request:
     @property
     def width(self) -> int:
         return self.dtype.itemsize * self.count
+
+    @property
+    def each_address(self) -> Array:
+        addresses = self.addresses
+        return addresses.array(_INT64) if isinstance(addresses, Affine) else addresses
 
 
 class LaunchMemory:
@@ -128,7 +134,7 @@ class LaunchMemory:
             return Private(0, variable.size, "the thread's local arrays", True)
         if not variable.size:
             return Private(0, self._shared_bytes, "dynamic shared memory", False)
-        return Private(0, variable.size, f"the shared variable {_plain(variable.name)}", False)
+        return Private(0, variable.size, f"the shared variable {plain_name(variable.name)}", False)
 
     def _add(self, key: object, area: Area) -> None:
         self.areas.append(area)
@@ -138,11 +144,7 @@ class LaunchMemory:
         """A real address in its allocation's window. Any other number is left as it is."""
         if address < _LOWEST_REAL_ADDRESS:
             return address
-        own = [
-            TensorView.dense(f"the variable {_plain(name)}", content.ctypes.data, content.size)
-            for name, content in self._module.contents.items()
-        ]
-        known = [*self._buffers, *own]
+        known = [*self._buffers, *self._module.views]
         inside = (b for b in known if b.address <= address < b.end)
         # A pointer to the end of a buffer must still compare with those into it.
         found = next(inside, None) or next((b for b in known if address == b.end), None)
@@ -159,34 +161,38 @@ class LaunchMemory:
     def load(self, request: Request) -> Array:
         """With a last axis for the elements of a vector."""
         loaded = None
-        for lanes, area, indices in self._checked(request, "reads"):
-            words = as_words(area.content(lanes.batch), request.dtype, request.width)
-            part = lanes.spread(words.take(indices, 0))
+        for area, access in self._accesses(request, "reads"):
+            lanes = access.lanes
+            words = access.words(area.content(lanes.batch), request.dtype)
+            part = lanes.spread(words.take(access.pattern, 0))
             loaded = part if loaded is None else np.where(lanes.mask[..., None], part, loaded)
-            self._record(area, MemoryAccess(lanes, "reads", indices, request.width))
+            self._record(area, access)
         assert loaded is not None
         return loaded
 
     def store(self, request: Request, values: Sequence[Array]) -> None:
-        for lanes, area, indices in self._checked(request, "writes"):
-            indices, *elements = np.broadcast_arrays(indices, *map(lanes.compact, values))
-            stored = np.stack(elements, -1) if len(elements) > 1 else elements[0][..., None]
+        for area, access in self._accesses(request, "writes"):
+            lanes, elements = access.lanes, list(map(access.lanes.compact, values))
+            if any(each.shape != access.pattern.shape for each in elements):
+                access.pattern, *elements = np.broadcast_arrays(access.pattern, *elements)
+            access.stored = np.stack(elements, -1) if len(elements) > 1 else elements[0][..., None]
             self.before_store(area)
             if self.reach and isinstance(area, Global):
-                furthest = int(indices.max()) * request.width - area.low
+                furthest = (access.base + extremes(access.pattern)[1]) * access.width - area.low
                 self.reach.note(area.origin, area.high - area.low, furthest)
-            words = as_words(area.content(lanes.batch), request.dtype, request.width)
+            words = access.words(area.content(lanes.batch), request.dtype)
             if request.count == 1:  # which NumPy does several times as fast
-                words[:, 0][indices] = elements[0]
+                words[:, 0][access.pattern] = elements[0]
             else:
-                words[indices] = stored
-            self._record(area, MemoryAccess(lanes, "writes", indices, request.width, stored))
+                words[access.pattern] = access.stored
+            self._record(area, access)
 
     def update(self, request: Request, change: Callable[..., Array], *operands: Array) -> Array:
         """Atomically, one thread after another. Gives what each found."""
         shape = request.lanes.batch.shape
         found = np.zeros(shape, request.dtype)
-        for lanes, area, indices in self._checked(request, "updates"):
+        for area, access in self._accesses(request, "updates"):
+            lanes, indices = access.lanes, access.indices
             self.before_store(area)
             words = area.content(lanes.batch).view(request.dtype)
             waiting = np.flatnonzero(np.broadcast_to(lanes.mask, shape))
@@ -199,7 +205,7 @@ class LaunchMemory:
             for turn in [waiting] if polls else _turns(waiting, targets[waiting]):
                 found.ravel()[turn] = old = words[targets[turn]]
                 words[targets[turn]] = change(old, *(values[turn] for values in given))
-            self._record(area, MemoryAccess(lanes, "updates", indices, request.width))
+            self._record(area, access)
         return found
 
     def _record(self, area: Area, access: MemoryAccess) -> None:
@@ -207,14 +213,46 @@ class LaunchMemory:
         if may_race and not self._sample and self.is_kept(area, access):
             area.accesses.append(access)
 
-    def _checked(self, request: Request, verb: str) -> Iterator[tuple[ActiveThreads, Area, Array]]:
-        """For each area that is reached: the threads that reach it, and the indices there."""
+    def _accesses(self, request: Request, verb: str) -> Iterable[tuple[Area, MemoryAccess]]:
+        """One for each area that is reached."""
+        inside = self._plainly_inside(request, verb)
+        return (inside,) if inside else self._checked(request, verb)
+
+    def _plainly_inside(self, request: Request, verb: str) -> tuple[Area, MemoryAccess] | None:
+        """An access whose terms show that it is aligned and within one area, as most are."""
+        addresses, lanes, width = request.addresses, request.lanes, request.width
+        if not isinstance(addresses, Affine) or len(lanes.mask) > 1:
+            return None
+        picked = None if lanes.mask is EVERY else lanes.mask.tobytes()
+        of_block, of_thread = addresses.of_block, addresses.of_thread
+        of_thread = among(of_thread, picked) if picked else of_thread
+        low = addresses.constant + of_block.low + of_thread.low
+        window = window_of(low, request.bits)
+        if not 0 < window <= len(self.areas):
+            return None
+        area = self.areas[window - 1]
+        low -= (window << request.bits) + area.start
+        high = low + of_block.high - of_block.low + of_thread.high - of_thread.low
+        if low < area.low or high + width > area.high:
+            return None
+        if copies := area.copies(lanes.batch):
+            moved = addresses.plus(copies)
+            of_block, of_thread = moved.of_block, moved.of_thread
+            of_thread = among(of_thread, picked) if picked else of_thread
+            low = moved.constant + of_block.low + of_thread.low - (window << request.bits)
+        if low % width or (pattern := distances(of_block, of_thread, width)) is None:
+            return None
+        access = MemoryAccess(lanes, verb, low // width, pattern, width)
+        return (area, access) if area.gaps(access) is None else None
+
+    def _checked(self, request: Request, verb: str) -> Iterator[tuple[Area, MemoryAccess]]:
+        """Thread by thread."""
         lanes, bits, width = request.lanes, request.bits, request.width
-        addresses = lanes.compact(request.addresses)
+        addresses = lanes.compact(request.each_address)
         if addresses.size == 1:
             low = high = mixed = addresses.item()
         else:
-            low, high = int(addresses.min()), int(addresses.max())
+            low, high = extremes(addresses)
             mixed = int(np.bitwise_or.reduce(addresses, None))
         window = window_of(low, bits)
         if window != window_of(high, bits):
@@ -241,10 +279,12 @@ class LaunchMemory:
             subject, offset = lanes.find(offsets % width != 0, offsets)
             message = f"{subject} makes a misaligned access, at {area.location(offset)}"
             raise BrokenRule(BOUNDS, message)
-        indices = area.indices(offsets, lanes) >> width.bit_length() - 1
-        if (gaps := area.gaps(indices, width)) is not None:
+        copies = area.copies(lanes.batch)
+        places = offsets + lanes.compact(copies.array(_INT64)) if copies else offsets
+        access = MemoryAccess(lanes, verb, 0, places >> width.bit_length() - 1, width)
+        if (gaps := area.gaps(access)) is not None:
             _stray(lanes, area, offsets, gaps, verb)
-        yield lanes, area, indices
+        yield area, access
 
     def _was_set_back(self, area: Global, offset: int) -> bool:
         """Whether a stray access is one to a buffer whose pointer only happens to be in this area.
@@ -306,9 +346,3 @@ def _turns(threads: Array, targets: Array) -> list[Array]:
     rank = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
     by_rank = threads[order[np.argsort(rank, kind="stable")]]
     return np.split(by_rank, np.cumsum(np.bincount(rank))[:-1])
-
-
-def _plain(name: str) -> str:
-    """The last identifier of a mangled name, which follows its own length."""
-    ends = (name[-size:] for size in range(1, len(name)) if name[:-size].endswith(str(size)))
-    return next(ends, name) if name.startswith("_Z") else name

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ropespec.conformance.backends.ptx.buffers import TensorView
 from ropespec.conformance.backends.ptx.flow import BasicBlock, basic_blocks
 from ropespec.conformance.backends.ptx.parsing import (
     FunctionText,
@@ -72,6 +73,7 @@ class PtxModule:
                 self._initialisers[variable.name] = element_size(declaration), words
         self._kernels: dict[str, Entry] = {}
         self.contents: dict[str, NDArray[np.uint8]] = {}  # of the variables that have been used
+        self.views: list[TensorView] = []  # of the same
 
     def _read_functions(self, text: str) -> str:
         """Gives the text that is outside them."""
@@ -115,6 +117,8 @@ class PtxModule:
             # Aligned as any access to it may need.
             room = np.zeros(size + 32, np.uint8)
             content = self.contents[name] = room[-room.ctypes.data % 32 :][:size]
+            label = f"the variable {plain_name(name)}"
+            self.views.append(TensorView.dense(label, content.ctypes.data, size))
             width, words = self._initialisers[name]
             first = b"".join(self._bytes(word, width) for word in words)
             content[: len(first)] = np.frombuffer(first, np.uint8)
@@ -128,3 +132,9 @@ class PtxModule:
         if isinstance(number.value, int):
             return (number.value % 256**width).to_bytes(width, "little")
         return number.value.astype(f"<f{width}").tobytes()
+
+
+def plain_name(name: str) -> str:
+    """The last identifier of a mangled name, which follows its own length."""
+    ends = (name[-size:] for size in range(1, len(name)) if name[:-size].endswith(str(size)))
+    return next(ends, name) if name.startswith("_Z") else name

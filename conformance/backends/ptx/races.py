@@ -64,9 +64,12 @@ def find_race(area: Area, lockstep: bool, exhaustive: bool = False) -> Race | No
 
 def _cells(access: MemoryAccess, size: int) -> Array:
     """The indices of the cells of this size that each thread covers, along a last axis."""
-    count = access.width // size
-    indices = access.indices[..., None]
-    return indices if count == 1 else indices * count + np.arange(count)
+    return _cells_from_base(access, size) + access.base * (access.width // size)
+
+
+def _cells_from_base(access: MemoryAccess, size: int) -> Array:
+    count, pattern = access.width // size, access.pattern[..., None]
+    return pattern if count == 1 else pattern * count + np.arange(count)
 
 
 def _contested(
@@ -80,10 +83,11 @@ def _contested(
     cells = len(area.content(accesses[0].lanes.batch)) // size
 
     # The threads of one batch that are active together are numbered once.
-    numbers: dict[tuple[int, int], Array] = {}
+    numbers: dict[tuple[int, int | bytes], Array] = {}
 
     def units_of(lanes: ActiveThreads) -> Array:
-        if (key := (id(lanes.batch), id(lanes.mask))) not in numbers:
+        mask = lanes.mask.tobytes() if len(lanes.mask) == 1 else id(lanes.mask)
+        if (key := (id(lanes.batch), mask)) not in numbers:
             units = lanes.batch.blocks * 1024 + 1 + lanes.batch.threads // unit
             numbers[key] = lanes.compact(units.astype(np.int32))[..., None]
         return numbers[key]
@@ -91,14 +95,16 @@ def _contested(
     writers = zeros(cells, np.int32)
     for access in accesses:
         if access.kind != "reads":
-            used, units = np.broadcast_arrays(_cells(access, size), units_of(access.lanes))
-            writers[used] = units
+            used, units = _cells_from_base(access, size), units_of(access.lanes)
+            if used.shape != units.shape:
+                used, units = np.broadcast_arrays(used, units)
+            writers[access.base * (access.width // size) :][used] = units
     found = []
     for access in accesses:
-        used = _cells(access, size)
-        writer = writers.take(used)
-        if (differs := writer != units_of(access.lanes)).any():
-            found.append(np.broadcast_to(used, differs.shape)[differs & (writer != 0)])
+        writer = writers[access.base * (access.width // size) :].take(_cells_from_base(access, size))
+        if np.count_nonzero(differs := writer != units_of(access.lanes)):
+            used = np.broadcast_to(_cells(access, size), differs.shape)
+            found.append(used[differs & (writer != 0)])
     if not any(map(len, found)):
         return None
     places, marks = np.concatenate(found), zeros(cells, np.uint8)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import ml_dtypes
@@ -28,11 +28,17 @@ class DataType:
         return 1 if self.dtype == bool else 8 * self.dtype.itemsize * self.count
 
     @cached_property
+    def least(self) -> int:
+        """Of an integer type."""
+        return -(1 << self.bits - 1) if self.dtype.kind == "i" else 0
+
+    @cached_property
     def storage(self) -> np.dtype[Any]:
         """The dtype in which an instruction sees a whole register of this type."""
         return self.dtype if self.count == 1 else unsigned(self.bits)
 
 
+@cache
 def unsigned(bits: int) -> np.dtype[Any]:
     return np.dtype(bool if bits == 1 else f"u{bits // 8}")
 

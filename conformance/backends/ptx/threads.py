@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ropespec.conformance.backends.ptx.affine import Affine
 from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.lanes import EVERY, TILES, WARP, ActiveThreads, Batch
 from ropespec.conformance.backends.ptx.memory import LaunchMemory
@@ -29,7 +30,8 @@ _NEVER = np.zeros((1, 1), np.int32)
 class Threads:
     batch: Batch
     memory: LaunchMemory
-    registers: dict[str, Array] = field(default_factory=dict)  # in any dtype of their width
+    # An array is in any dtype of its register's width.
+    registers: dict[str, Array | Affine] = field(default_factory=dict)
     active: Array = field(default_factory=lambda: EVERY)
     # The registers that idle threads will read. Any other is overwritten in them too, which is
     # quicker, and keeps a value small that is the same in many threads.
@@ -127,6 +129,8 @@ def reader(operand: Operand, type: DataType) -> Reader:
         except KeyError:
             special = None if " " in name else threads.special(name)
             value = threads.registers[name] = unwritten if special is None else special
+        if isinstance(value, Affine):
+            return value.array(whole)
         return value if value.dtype is whole else value.view(whole)
 
     if operand.negated:
@@ -148,8 +152,43 @@ def writer(register: Register) -> Writer:
             is_signed = value.dtype.kind == "i"
             value = (value if is_signed else value.view(f"u{value.itemsize}")).astype(plain)
         if name in threads.kept and (old := threads.registers.get(name)) is not None:
-            value = np.where(threads.active, value.view(plain), old.view(plain))
+            old = old.array(plain) if isinstance(old, Affine) else old.view(plain)
+            value = np.where(threads.active, value.view(plain), old)
         threads.registers[name] = value
+
+    return write
+
+
+def affine_reader(operand: Operand, type: DataType) -> Callable[[Threads], Affine | None]:
+    """For an integer type. It gives None for an operand that is not of that form."""
+    if isinstance(operand, Immediate):
+        value = operand.value
+        constant = Affine(value) if isinstance(value, int) else None
+        return lambda threads: constant
+    if isinstance(operand, Variable):
+        return lambda threads: Affine(threads.memory.address_of(operand, type.bits))
+    if not isinstance(operand, Register) or operand.bits < type.bits:
+        return lambda threads: None
+    name, read_array = operand.name, reader(operand, DataType(unsigned(operand.bits)))
+
+    def read(threads: Threads) -> Affine | None:
+        if isinstance(value := threads.registers.get(name), Affine):
+            return value
+        if found := Affine.of(read_array(threads) if value is None else value):
+            threads.registers[name] = found
+        return found
+
+    return read
+
+
+def affine_writer(register: Register) -> Callable[[Threads, Affine], None]:
+    name, plain, write_array = register.name, unsigned(register.bits), writer(register)
+
+    def write(threads: Threads, value: Affine) -> None:
+        if name in threads.kept and name in threads.registers:
+            write_array(threads, value.array(plain))
+        else:
+            threads.registers[name] = value
 
     return write
 

@@ -4,21 +4,25 @@ Each register that an address depends on is given the value that it would have i
 A wrap alone is no fault: the compiler computes `i - i / n * n` in 32 bits, however large `i` is.
 It is one if an address falls short of its unwrapped value, or is made of a quotient of what did.
 It is one too if a count that all threads share has wrapped, and so changes a comparison.
+
+`Threads.unwrapped` has only the registers whose unwrapped value may not be the one that they hold.
+Mostly the ranges of an instruction's operands show that it cannot wrap, and it then just runs.
 """
 
 import operator
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
+from ropespec.conformance.backends.ptx.affine import Affine, extremes
 from ropespec.conformance.backends.ptx.faults import BrokenRule
 from ropespec.conformance.backends.ptx.flow import BasicBlock, basic_blocks, sources_of
 from ropespec.conformance.backends.ptx.instructions import step_for
 from ropespec.conformance.backends.ptx.lanes import first, narrowed
 from ropespec.conformance.backends.ptx.memory import GENERIC, wrapped
 from ropespec.conformance.backends.ptx.module import Entry
-from ropespec.conformance.backends.ptx.shortcuts import shortcut
+from ropespec.conformance.backends.ptx.shortcuts import Shortcut, shortcut
 from ropespec.conformance.backends.ptx.syntax import (
     PREDICATE,
     TYPES,
@@ -31,7 +35,7 @@ from ropespec.conformance.backends.ptx.syntax import (
     Register,
     leaves,
 )
-from ropespec.conformance.backends.ptx.threads import Step, Threads, reader
+from ropespec.conformance.backends.ptx.threads import Step, Threads, affine_reader, reader
 from ropespec.spec.storage.memory import OVERFLOW
 
 # Unwrapped values are float64, so that these two pass through arithmetic.
@@ -64,9 +68,26 @@ def watching_for_wraps(entry: Entry) -> list[BasicBlock]:
     for index, block in enumerate(blocks):
         block.steps = [_watched(instruction, sources) for instruction in block.instructions]
         if leap := shortcut(blocks, index):
-            block.steps.append(leap)
+            block.steps.append(partial(_leap, leap))
             block.spent.append([])
     return blocks
+
+
+def _leap(leap: Shortcut, threads: Threads) -> None:
+    """A counter may wrap on the way."""
+    registers = [counter.register for counter in leap.counters]
+    threads.unwrapped |= {each.name: _unwrapped(each, threads) for each in registers}
+    leap(threads)
+    for each in registers:
+        _note(each, threads.unwrapped[each.name], threads)
+
+
+def _note(register: Register, value: Array, threads: Threads) -> None:
+    held = _held(register, TYPES[f"s{register.bits}"], threads)
+    if np.count_nonzero((value != held) | (held < 0)):
+        threads.unwrapped[register.name] = value
+    else:
+        threads.unwrapped.pop(register.name, None)
 
 
 def _pointers(instruction: Instruction) -> list[Register]:
@@ -109,8 +130,16 @@ def _watched(instruction: Instruction, sources: set[str]) -> Step:
         return step
     guard = reader(instruction.guard or Immediate(1), PREDICATE)
     rule = _rule(instruction) if results else None
+    cannot_wrap = _cannot_wrap(instruction) if results else None
+    names = instruction.reads | {each.name for each in results}
 
     def watch(threads: Threads) -> None:
+        if threads.unwrapped.keys().isdisjoint(names) and (not cannot_wrap or cannot_wrap(threads)):
+            step(threads)
+        else:
+            follow(threads)
+
+    def follow(threads: Threads) -> None:
         if (mask := narrowed(threads.active, guard(threads))) is None:
             return
         for pointer in pointers:
@@ -123,15 +152,66 @@ def _watched(instruction: Instruction, sources: set[str]) -> Step:
                 OVERFLOW, f"{subject} uses a count that has wrapped: compute it in 64 bits"
             )
         unwrapped = rule and rule(threads)
+        partly = (each for each in results if each.name in threads.kept or instruction.guard)
+        before = {each: _unwrapped(each, threads) for each in partly}
         step(threads)
         for result in results:
             assert unwrapped
             value = unwrapped(result)
-            if result.name in threads.kept or instruction.guard:
-                value = np.where(mask, value, threads.unwrapped.get(result.name, _UNKNOWN))
-            threads.unwrapped[result.name] = value
+            value = np.where(mask, value, before[result]) if result in before else value
+            _note(result, value, threads)
 
     return watch
+
+
+def _cannot_wrap(instruction: Instruction) -> Callable[[Threads], bool]:
+    """Says, from the ranges of operands that have not wrapped, that the result does not either."""
+    opcode, ranges = instruction.opcode, list(map(_range_reader, _numbers(instruction)))
+    if not (_is_plain(instruction) and opcode in _POLYNOMIALS):
+        return lambda threads: all(0 <= low <= high < 2**31 for low, high in _each(ranges, threads))
+    bits = min(each.bits for each in instruction.types) * (2 if instruction.has("wide") else 1)
+    limit, polynomial = min(2 ** (bits - 1), _EXACT), _POLYNOMIALS[opcode]
+    last = instruction.operands[-1]
+    is_shift = opcode == "shl" and isinstance(last, Immediate) and 0 <= last.value < bits
+    if not (is_shift or opcode in ("mov", "cvt", "cvta", "add", "sub", "mul", "mad")):
+        return lambda threads: False
+
+    def fits(threads: Threads) -> bool:
+        lows, highs = zip(*_each(ranges, threads), strict=True)
+        if opcode == "sub":
+            return lows[0] >= highs[1] and lows[1] >= 0 and highs[0] < limit
+        if opcode == "add" and isinstance(last, Immediate):
+            return lows[0] >= max(-lows[1], 0) and sum(highs) < limit
+        # The others grow with each operand.
+        return min(lows) >= 0 and bool(polynomial(*highs) < limit)
+
+    return fits
+
+
+_Range = Callable[[Threads], tuple[int, int]]
+_ANY_RANGE = -(2**64), 2**64
+
+
+def _each(ranges: list[_Range], threads: Threads) -> list[tuple[int, int]]:
+    return [read(threads) for read in ranges]
+
+
+def _range_reader(operand: Operand) -> _Range:
+    """Of what `_held` gives, in idle threads too."""
+    if not isinstance(operand, Register):
+        value = operand.value if isinstance(operand, Immediate) else None
+        known = (value, value) if isinstance(value, int) and abs(value) < _MAGIC else _ANY_RANGE
+        return lambda threads: known
+    type = TYPES[f"s{operand.bits}"]
+    affine, general = affine_reader(operand, type), reader(operand, type)
+
+    def read(threads: Threads) -> tuple[int, int]:
+        found: Affine | None = (value := affine(threads)) and value.read_as(type)
+        low, high = (found.low, found.high) if found else extremes(general(threads))
+        window = low >> GENERIC << GENERIC if low > 0 else 0
+        return (low - window, high - window) if high - window < _EXACT else _ANY_RANGE
+
+    return read
 
 
 def _held(register: Operand, type: DataType, threads: Threads) -> Array:
@@ -160,11 +240,15 @@ def _lost(operand: Operand, type: DataType, threads: Threads) -> Array:
     return _unwrapped(operand, threads) - _held(operand, type, threads)
 
 
+def _is_plain(instruction: Instruction) -> bool:
+    packs = len(instruction.results) > 1 or len(_numbers(instruction)) != len(instruction.operands)
+    return _PLAIN.issuperset(instruction.modifiers) and bool(instruction.types) and not packs
+
+
 def _rule(instruction: Instruction) -> Callable[[Threads], Callable[[Register], Array]]:
     """It reads the operands before the step. After that, it gives a result's unwrapped value."""
     opcode, types, numbers = instruction.opcode, instruction.types, _numbers(instruction)
-    packs = len(instruction.results) > 1 or len(numbers) != len(instruction.operands)
-    plain = _PLAIN.issuperset(instruction.modifiers) and bool(types) and not packs
+    plain = _is_plain(instruction)
 
     def polynomial(threads: Threads) -> Callable[[Register], Array]:
         operands = [_unwrapped(each, threads) for each in numbers]

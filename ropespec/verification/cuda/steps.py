@@ -292,7 +292,7 @@ def _rows(active: _Active, base: Register) -> dict[int, tuple[int, str]]:
         request = replace(request, lanes=threads.lanes(instruction.place, active.mask))
         reached = []
         for row in range(positions.largest + 1):
-            memory.load(replace(request, addresses=request.addresses + steps * row))
+            memory.load(replace(request, addresses=request.each_address + steps * row))
             reached.append(memory.reached())
         if any(each != reached[0] for each in reached):
             raise NotUnderstood(f"a position chooses between tensors ({instruction.place})")

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.instructions import (
     bits,
@@ -11,8 +13,9 @@ from ropespec.conformance.backends.ptx.instructions import (
     moves,
     warps,
 )
+from ropespec.conformance.backends.ptx.instructions.indexing import quickened
 from ropespec.conformance.backends.ptx.instructions.operation import Table
-from ropespec.conformance.backends.ptx.lanes import narrowed
+from ropespec.conformance.backends.ptx.lanes import EVERY, narrowed
 from ropespec.conformance.backends.ptx.syntax import PREDICATE, Instruction
 from ropespec.conformance.backends.ptx.threads import Step, Threads, reader
 from ropespec.conformance.finding import Unavailable
@@ -23,7 +26,7 @@ _ANY_TYPE: Table = bits.TABLE | conversions.TABLE | moves.TABLE | warps.TABLE
 def step_for(instruction: Instruction) -> Step:
     """One that is not understood is refused only when a thread executes it."""
     try:
-        step = _maker(instruction)(instruction)
+        step = quickened(instruction, _maker(instruction)(instruction))
     except (UnknownForm, LookupError):  # such as a type or a modifier that no table has
         step = _refusal(instruction)
     return _guarded(instruction, step) if instruction.guard else step
@@ -49,7 +52,7 @@ def _guarded(instruction: Instruction, step: Step) -> Step:
 
     def run(threads: Threads) -> None:
         holds = guard(threads)
-        if holds.all():
+        if holds is EVERY or np.count_nonzero(holds) == holds.size:
             step(threads)
         elif (mask := narrowed(threads.active, holds)) is not None:
             outer = threads.active, threads.kept

@@ -45,12 +45,15 @@ def _fused_doubles(a: Array, b: Array, c: Array) -> Exact:
 
 def _fused_singles(a: Array, b: Array, c: Array) -> Array:
     """Rounding twice is right, unless the first gives a tie, or the second has fewer digits."""
-    product = a.astype(float) * b
-    total = product + c
+    total = np.multiply(a, b, dtype=float) + c
     result = total.astype(np.float32)
-    ties = np.equal(total.view(np.uint64) << 35, 2**63)
-    if ties.any() or ((abs(result) <= 2.0**-126) & (total != 0)).any():
-        return rounded(exact_sum(product, c.astype(float)), result.dtype, "rn")
+    doubtful = total.view(np.uint64).astype(np.uint32) << 3 == 2**31
+    if np.count_nonzero(tiny := abs(result) <= 2.0**-126):
+        doubtful |= tiny & (total != 0)
+    if np.count_nonzero(doubtful):
+        at = np.divmod(np.flatnonzero(doubtful), total.shape[1])
+        a, b, c = (np.broadcast_to(each, total.shape)[at].astype(float) for each in (a, b, c))
+        result[at] = to_odd(*exact_sum(a * b, c))
     return result
 
 

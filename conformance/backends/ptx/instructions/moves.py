@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ropespec.conformance.backends.ptx.affine import Affine
 from ropespec.conformance.backends.ptx.areas import Global, Private
 from ropespec.conformance.backends.ptx.faults import UnknownForm
 from ropespec.conformance.backends.ptx.instructions.operation import (
@@ -31,7 +32,7 @@ from ropespec.conformance.backends.ptx.syntax import (
     Variable,
     leaves,
 )
-from ropespec.conformance.backends.ptx.threads import Reader, Step, Threads, reader, writer
+from ropespec.conformance.backends.ptx.threads import Reader, Step, Threads, affine_reader, reader, writer
 
 _S64 = TYPES["s64"]
 _SHARED_SPACES = ("shared", "shared::cta")
@@ -66,11 +67,29 @@ def address_reader(operand: Operand, bits: int) -> Reader:
     return (lambda threads: read(threads) + offset) if offset else read
 
 
+def _quick_address_reader(operand: Operand, bits: int) -> Callable[[Threads], Array | Affine]:
+    general = address_reader(operand, bits)
+    assert isinstance(operand, Address)
+    base, offset, type = operand.base, operand.offset, _S64 if bits == GENERIC else TYPES["s32"]
+    if not isinstance(base, Register) or base.bits != type.bits:
+        return general
+    read = affine_reader(base, type)
+
+    def address(threads: Threads) -> Array | Affine:
+        """One that has wrapped lies in no area, and so is looked at thread by thread."""
+        if not (found := read(threads)):
+            return general(threads)
+        found = found.moved(offset) if offset else found
+        return found if bits == GENERIC else found.read_as(type) or general(threads)
+
+    return address
+
+
 def requester(instruction: Instruction, count: int = 1) -> Callable[[Threads], Request]:
     if instruction.has("shared::cluster", "async", "bulk"):
         raise UnknownForm
     bits = SHARED if instruction.has(*_SHARED_SPACES) else GENERIC
-    address, dtype = address_reader(instruction.operands[0], bits), instruction.type.storage
+    address, dtype = _quick_address_reader(instruction.operands[0], bits), instruction.type.storage
     place = instruction.place
     return lambda threads: Request(threads.lanes(place), address(threads), bits, dtype, count)
 
@@ -175,7 +194,7 @@ def _atomic(instruction: Instruction) -> Step:
     def update(threads: Threads) -> None:
         whole, found = request(threads), []
         for number, readers in enumerate(zip(*elements, strict=True)):
-            part = replace(whole, addresses=whole.addresses + number * whole.width)
+            part = replace(whole, addresses=whole.each_address + number * whole.width)
             found.append(threads.memory.update(part, change, *(read(threads) for read in readers)))
         for write, value in zip(writers, found, strict=False):
             write(threads, value)
