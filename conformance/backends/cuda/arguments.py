@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -55,35 +56,47 @@ def _pointer(parameter: ParameterType, argument: object) -> bytes:
             "is a pointer: pass the torch tensor itself, so that its bounds are known, "
             f"not {type(argument).__name__}"
         )
-    held = str(argument.dtype.to_real()).removeprefix("torch.")
+    _check_pointee(parameter, argument.dtype)
+    return argument.data_ptr().to_bytes(8, sys.byteorder)
+
+
+@cache
+def _check_pointee(parameter: ParameterType, dtype: torch.dtype) -> None:
+    held = str(dtype.to_real()).removeprefix("torch.")
     if parameter.kind in "fE":
         misread = held != _type(parameter)
     else:  # floats are often moved as integers or as bytes, and anything as a vector type
-        misread = "int" in held and parameter.size not in (0, 1, argument.element_size())
-    if misread and argument.element_size() > 1:
+        misread = "int" in held and parameter.size not in (0, 1, dtype.itemsize)
+    if misread and dtype.itemsize > 1:
         raise InputError(
             f"points to {_type(parameter)}, and the tensor holds {held}; "
             "if that is meant, pass tensor.view(dtype)"
         )
-    return argument.data_ptr().to_bytes(8, sys.byteorder)
 
 
 def _value(parameter: ParameterType, argument: object) -> bytes:
-    wanted, kind = _type(parameter), parameter.kind
     array: NDArray[Any]
     if type(argument) in _PYTHON_TYPES:
         array = np.asarray(argument, _PYTHON_TYPES[type(argument)])
     elif isinstance(argument, np.generic | np.ndarray) and argument.size == 1:
         array = np.asarray(argument)
     else:
-        raise InputError(f"is {wanted}: pass a NumPy scalar, not {type(argument).__name__}")
-    if kind in "iub" and array.dtype.kind in "iub" and array.itemsize >= parameter.size:
+        kind = type(argument).__name__
+        raise InputError(f"is {_type(parameter)}: pass a NumPy scalar, not {kind}")
+    return _converted(parameter, array.dtype, array.tobytes())
+
+
+@lru_cache(maxsize=1024)
+def _converted(parameter: ParameterType, dtype: np.dtype[Any], content: bytes) -> bytes:
+    wanted, kind = _type(parameter), parameter.kind
+    if kind in "iub" and dtype.kind in "iub" and dtype.itemsize >= parameter.size:
         # CUDA takes the low bytes of a wider integer, which is right as long as the value fits.
         limits = np.iinfo(wanted) if kind != "b" else None
         low, high = (limits.min, limits.max) if limits else (0, 1)
-        if array.itemsize > parameter.size and not low <= int(array.item()) <= high:
-            raise InputError(f"is {wanted}, which cannot hold {array.item():,}")
-    elif array.dtype.name != wanted and (kind != "V" or array.itemsize != parameter.size):
+        value = np.frombuffer(content, dtype).item()
+        if dtype.itemsize > parameter.size and not low <= value <= high:
+            raise InputError(f"is {wanted}, which cannot hold {value:,}")
+    elif dtype.name != wanted and (kind != "V" or dtype.itemsize != parameter.size):
         advice = f": pass numpy.{wanted}(value)" if kind in "fiu" else ""
-        raise InputError(f"is {wanted}, and got {array.dtype.name}{advice}")
-    return array.tobytes()[: parameter.size]
+        raise InputError(f"is {wanted}, and got {dtype.name}{advice}")
+    return content[: parameter.size]

@@ -3,7 +3,7 @@
 A register is one NumPy array for a whole batch of blocks, so an instruction costs one array
 operation however many threads run it. `module` reads the text, `flow` finds the basic blocks,
 `scheduler` runs them under masks, `instructions` gives each its meaning, and `memory` and `races`
-watch what they do.
+watch what they do. Most indices and addresses need no such array: see `affine`.
 """
 
 from ropespec.conformance.backends.ptx.buffers import TensorView

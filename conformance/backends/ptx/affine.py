@@ -4,15 +4,15 @@ Most addresses are of that form, and from one turn of a loop to the next only th
 So their arithmetic, and the check of their bounds, need not look at each thread.
 """
 
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ropespec.conformance.backends.ptx.syntax import Array, DataType
 
-_remembered = lru_cache(maxsize=1024)  # a term has at most 256 KiB, and most have 1 KiB
+_remembered = lru_cache(maxsize=512)  # a term has at most 256 KiB, and most have 1 KiB
 
 
 class Term:
@@ -40,7 +40,7 @@ class Affine:
     constant: int
     of_block: Term = ZERO
     of_thread: Term = ZERO
-    _array: Array | None = field(default=None, repr=False)
+    _array: Array | None = None
 
     @classmethod
     def of(cls, values: Array) -> "Affine | None":
@@ -53,13 +53,22 @@ class Affine:
         term = _term(values.tobytes(), values.itemsize, blocks)
         return cls(0, term, ZERO, values) if blocks > 1 else cls(0, ZERO, term, values)
 
-    @property
-    def low(self) -> int:
-        return self.constant + self.of_block.low + self.of_thread.low
+    def range_as(self, type: DataType) -> tuple[int, int] | None:
+        """The least and the greatest number that this type reads, if all threads wrap alike."""
+        of_block, of_thread, least = self.of_block, self.of_thread, type.least
+        low = self.constant + of_block.low + of_thread.low
+        high = self.constant + of_block.high + of_thread.high
+        if not least <= low <= high <= type.most:
+            wrapped = (low - least) >> type.bits << type.bits
+            return (low - wrapped, high - wrapped) if high - wrapped <= type.most else None
+        return low, high
 
-    @property
-    def high(self) -> int:
-        return self.constant + self.of_block.high + self.of_thread.high
+    def read_as(self, type: DataType) -> "Affine | None":
+        """With a sum that is the very number that this type reads, if there is one."""
+        if not (bounds := self.range_as(type)):
+            return None
+        constant = bounds[0] - self.of_block.low - self.of_thread.low
+        return self if constant == self.constant else self.moved(constant - self.constant)
 
     def plus(self, other: "Affine") -> "Affine":
         return Affine(
@@ -86,14 +95,6 @@ class Affine:
             return other.scaled(_signed(self.constant, bits))
         return None
 
-    def read_as(self, type: DataType) -> "Affine | None":
-        """With a sum that is the very number that this type reads, if all threads wrap alike."""
-        least, bits = type.least, type.bits
-        wraps = (self.low - least) >> bits
-        if wraps != (self.high - least) >> bits:
-            return None
-        return self.moved(-wraps << bits) if wraps else self
-
     def array(self, dtype: np.dtype[Any]) -> Array:
         """Its low bits, in a dtype of any kind."""
         if self._array is None or self._array.itemsize != dtype.itemsize:
@@ -107,17 +108,34 @@ class Affine:
         return self._array.view(dtype)
 
 
+@dataclass(frozen=True)
+class Footprint:
+    """Where the terms of an address take the threads, in words from the lowest of them."""
+
+    lowest: int  # the least sum of the terms
+    extent: int  # in bytes, up to the end of the last word
+    parts: tuple[Array, Array]  # a column for the blocks and a row for the threads
+
+    @cached_property
+    def pattern(self) -> Array:
+        column, row = self.parts
+        return column + row
+
+
+@lru_cache(maxsize=64)
+def footprint(of_block: Term, of_thread: Term, mask: bytes | None, width: int) -> Footprint | None:
+    """Of the threads that a row of booleans picks. None unless they are whole words apart."""
+    of_thread = _among(of_thread, mask) if mask else of_thread
+    column, row = _steps(of_block, width), _steps(of_thread, width)
+    if column is None or row is None:
+        return None
+    lowest = of_block.low + of_thread.low
+    return Footprint(lowest, of_block.high + of_thread.high - lowest + width, (column, row))
+
+
 @_remembered
-def among(term: Term, mask: bytes) -> Term:
-    """A thread's term, in the threads that a row of booleans picks."""
+def _among(term: Term, mask: bytes) -> Term:
     return term if term is ZERO else Term(term.values[:, np.frombuffer(mask, bool)])
-
-
-@lru_cache(maxsize=32)
-def distances(of_block: Term, of_thread: Term, unit: int) -> Array | None:
-    """Of each sum from the least, if they are all whole units."""
-    column, row = _steps(of_block, unit), _steps(of_thread, unit)
-    return None if column is None or row is None else column + row
 
 
 @_remembered

@@ -28,6 +28,7 @@ class MemoryAccess:
     pattern: Array  # compact, and never negative
     width: int
     stored: Array | None = None  # with a last axis for the elements of a vector
+    parts: tuple[Array, Array] | None = None  # a column and a row whose sum the pattern is
 
     @property
     def indices(self) -> Array:
@@ -35,8 +36,8 @@ class MemoryAccess:
 
     def words(self, content: NDArray[np.uint8], dtype: np.dtype[Any]) -> NDArray[Any]:
         """What its pattern indexes: a row for each word, from its base on."""
-        rest = content[self.base * self.width :]
-        return rest.view(dtype).reshape(-1, self.width // dtype.itemsize)
+        shape = len(content) // self.width - self.base, self.width // dtype.itemsize
+        return np.ndarray(shape, dtype, content, self.base * self.width)
 
 
 @dataclass(eq=False)

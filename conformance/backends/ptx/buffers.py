@@ -1,7 +1,7 @@
 """`TensorView`: memory that a kernel may touch."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
@@ -33,21 +33,31 @@ class TensorView:
 
     @cached_property
     def end(self) -> int:
-        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        return self.address + (last + 1) * self.itemsize * bool(prod(self.shape))
+        return self.address + _span(self.shape, self.strides) * self.itemsize
 
-    @cached_property
+    @property
     def has_gaps(self) -> bool:
-        covered = 1
-        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
-            if size > 1 and stride > covered:
-                return True
-            covered += (size - 1) * stride
-        return False
+        return _has_gaps(self.shape, self.strides)
 
     def distance(self, address: int) -> int:
         """In bytes, and 0 anywhere between its first and its last."""
         return max(self.address - address, address - self.end + 1, 0)
+
+
+@lru_cache(maxsize=256)
+def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    last = sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+    return (last + 1) * bool(prod(shape))
+
+
+@lru_cache(maxsize=256)
+def _has_gaps(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    covered = 1
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride > covered:
+            return True
+        covered += (size - 1) * stride
+    return False
 
 
 @dataclass(frozen=True)

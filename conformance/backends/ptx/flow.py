@@ -28,6 +28,7 @@ class BasicBlock:
     # For each instruction, the registers that no later one reads.
     spent: list[list[str]] = field(default_factory=list)
     steps: Any = None  # its instructions as functions, once it has been run
+    taken: Any = None  # likewise, the reader of its branch's guard
 
     @cached_property
     def meeting(self) -> Instruction | None:

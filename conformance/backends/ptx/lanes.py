@@ -50,8 +50,9 @@ class Batch:
         return len(self.blocks), prod(self.geometry.block)
 
     @cached_property
-    def rows(self) -> Array:
-        return np.arange(self.shape[0])[:, None]
+    def is_large(self) -> bool:
+        """Whether its registers would not all fit in the CPU's cache."""
+        return prod(self.shape) > 2**12
 
     @cached_property
     def threads(self) -> Array:

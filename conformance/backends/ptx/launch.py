@@ -73,17 +73,15 @@ def execute(
     launch = _Launch(
         entry, instrument.code(entry) if instrument else code, geometry, memory, lockstep
     )
-    start = None if sample or instrument else repeats.start_of(entry, geometry, lockstep, memory)
-    if start and repeats.repeat(start, memory):
-        return []
     with np.errstate(all="ignore"):  # idle threads compute too
         try:
-            violations = launch.sampled(reach or Reach()) if sample else launch.checked()
+            if sample:
+                return launch.sampled(reach or Reach())
+            if instrument:
+                return launch.checked()
+            return repeats.run_once(entry, geometry, lockstep, memory, launch.checked)
         except BrokenRule as broken:
             return [broken.violation]
-    if start and not violations:
-        repeats.remember(start, memory)
-    return violations
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.affine import Affine, among, distances, extremes
+from ropespec.conformance.backends.ptx.affine import Affine, extremes, footprint
 from ropespec.conformance.backends.ptx.areas import (
     Area,
     Global,
@@ -78,6 +78,7 @@ class LaunchMemory:
         self._module, self._parameters, self._sample = module, parameters, sample
         self._buffers = [buffer for buffer in buffers if buffer.end > buffer.address]
         self._shared_bytes = shared_bytes
+        self.written: set[Area] = set()
         self.areas: list[Area] = []  # that of window 1 is the first
         self._windows: dict[object, int] = {}  # by variable, or by allocation
         self._moved_parameters: dict[Variable, bytes] = {}
@@ -117,6 +118,8 @@ class LaunchMemory:
     def relative(self, parameter: Variable) -> tuple[object, ...]:
         """Its words, with each pointer as its window and its offset from that area's first byte."""
         value, moved = self._parameters[parameter], self.bytes_of(parameter)
+        if moved == value:
+            return (value,)
         words: list[object] = []
         for at in range(0, len(value), 8):
             if (word := moved[at : at + 8]) == value[at : at + 8]:
@@ -144,10 +147,14 @@ class LaunchMemory:
         """A real address in its allocation's window. Any other number is left as it is."""
         if address < _LOWEST_REAL_ADDRESS:
             return address
-        known = [*self._buffers, *self._module.views]
-        inside = (b for b in known if b.address <= address < b.end)
-        # A pointer to the end of a buffer must still compare with those into it.
-        found = next(inside, None) or next((b for b in known if address == b.end), None)
+        known, found = [*self._buffers, *self._module.views], None
+        for buffer in known:
+            if buffer.address <= address < buffer.end:
+                found = buffer
+                break
+            # A pointer to the end of a buffer must still compare with those into it.
+            if address == buffer.end and not found:
+                found = buffer
         if found is None:
             return address
         if found.allocation not in self._windows:
@@ -173,10 +180,11 @@ class LaunchMemory:
     def store(self, request: Request, values: Sequence[Array]) -> None:
         for area, access in self._accesses(request, "writes"):
             lanes, elements = access.lanes, list(map(access.lanes.compact, values))
-            if any(each.shape != access.pattern.shape for each in elements):
+            if {each.shape for each in elements} != {access.pattern.shape}:
                 access.pattern, *elements = np.broadcast_arrays(access.pattern, *elements)
             access.stored = np.stack(elements, -1) if len(elements) > 1 else elements[0][..., None]
             self.before_store(area)
+            self.written.add(area)
             if self.reach and isinstance(area, Global):
                 furthest = (access.base + extremes(access.pattern)[1]) * access.width - area.low
                 self.reach.note(area.origin, area.high - area.low, furthest)
@@ -194,6 +202,7 @@ class LaunchMemory:
         for area, access in self._accesses(request, "updates"):
             lanes, indices = access.lanes, access.indices
             self.before_store(area)
+            self.written.add(area)
             words = area.content(lanes.batch).view(request.dtype)
             waiting = np.flatnonzero(np.broadcast_to(lanes.mask, shape))
             targets, *given = (
@@ -223,26 +232,24 @@ class LaunchMemory:
         addresses, lanes, width = request.addresses, request.lanes, request.width
         if not isinstance(addresses, Affine) or len(lanes.mask) > 1:
             return None
-        picked = None if lanes.mask is EVERY else lanes.mask.tobytes()
-        of_block, of_thread = addresses.of_block, addresses.of_thread
-        of_thread = among(of_thread, picked) if picked else of_thread
-        low = addresses.constant + of_block.low + of_thread.low
-        window = window_of(low, request.bits)
+        mask = None if lanes.mask is EVERY else lanes.mask.tobytes()
+        if not (found := footprint(addresses.of_block, addresses.of_thread, mask, width)):
+            return None
+        lowest = addresses.constant + found.lowest
+        window = window_of(lowest, request.bits)
         if not 0 < window <= len(self.areas):
             return None
         area = self.areas[window - 1]
-        low -= (window << request.bits) + area.start
-        high = low + of_block.high - of_block.low + of_thread.high - of_thread.low
-        if low < area.low or high + width > area.high:
+        start = (window << request.bits) + area.start
+        if lowest % width or not area.low <= lowest - start <= area.high - found.extent:
             return None
-        if copies := area.copies(lanes.batch):
-            moved = addresses.plus(copies)
-            of_block, of_thread = moved.of_block, moved.of_thread
-            of_thread = among(of_thread, picked) if picked else of_thread
-            low = moved.constant + of_block.low + of_thread.low - (window << request.bits)
-        if low % width or (pattern := distances(of_block, of_thread, width)) is None:
-            return None
-        access = MemoryAccess(lanes, verb, low // width, pattern, width)
+        if copies := area.copies(lanes.batch):  # which lie whole words apart
+            addresses = addresses.plus(copies)
+            found = footprint(addresses.of_block, addresses.of_thread, mask, width)
+            assert found
+            lowest = addresses.constant + found.lowest
+        base = (lowest - start) // width
+        access = MemoryAccess(lanes, verb, base, found.pattern, width, None, found.parts)
         return (area, access) if area.gaps(access) is None else None
 
     def _checked(self, request: Request, verb: str) -> Iterator[tuple[Area, MemoryAccess]]:

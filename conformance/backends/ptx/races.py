@@ -3,6 +3,7 @@
 That goes by the barriers that each thread had passed, so it needs no unlucky schedule.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -43,6 +44,8 @@ def find_race(area: Area, lockstep: bool, exhaustive: bool = False) -> Race | No
     accesses, area.accesses = area.accesses, []
     if all(access.kind == "reads" for access in accesses):
         return None
+    if _are_plainly_apart(accesses):
+        return None
     grain = min(8, *(access.width for access in accesses))
     contested = _contested(area, accesses, WARP if lockstep else 1, exhaustive)
     if contested is None:
@@ -60,6 +63,36 @@ def find_race(area: Area, lockstep: bool, exhaustive: bool = False) -> Race | No
             if pair := _conflict(events, same, different):
                 return _described(area, accesses, grain, *pair)
     return None
+
+
+def _are_plainly_apart(accesses: Sequence[MemoryAccess]) -> bool:
+    """Whether each block keeps to a range of its own, and each thread to its own words in it.
+
+    Where a batch's blocks differ only in where they start, one block stands for them all.
+    """
+    batches: dict[int, list[tuple[MemoryAccess, Array, Array]]] = defaultdict(list)
+    for access in accesses:
+        if not access.parts or access.width != accesses[0].width:
+            return False
+        batches[id(access.lanes.batch)].append((access, *access.parts))
+    starts, ends = [], []
+    for group in batches.values():
+        one, column, _ = group[0]
+        if len(column) != one.lanes.batch.shape[0] or any(c is not column for _, c, _ in group):
+            return False
+        owners = [each.lanes.compact(each.lanes.batch.threads) for each, _, _ in group]
+        rows = [row + each.base for each, _, row in group]
+        owner, words = np.concatenate(owners, None), np.concatenate(rows, None)
+        if len(owner) != len(words):  # several threads go to one word
+            return False
+        order = words.argsort()
+        owner, words = owner[order], words[order]
+        if np.count_nonzero((words[1:] == words[:-1]) & (owner[1:] != owner[:-1])):
+            return False
+        starts.append(column + words[0])
+        ends.append(column + words[-1])
+    start, end = (np.sort(np.concatenate(each, None)) for each in (starts, ends))
+    return not np.count_nonzero(start[1:] <= end[:-1])
 
 
 def _cells(access: MemoryAccess, size: int) -> Array:
@@ -93,15 +126,19 @@ def _contested(
         return numbers[key]
 
     writers = zeros(cells, np.int32)
+
+    def from_base(access: MemoryAccess) -> Array:
+        return writers[access.base * (access.width // size) :]
+
     for access in accesses:
         if access.kind != "reads":
             used, units = _cells_from_base(access, size), units_of(access.lanes)
             if used.shape != units.shape:
                 used, units = np.broadcast_arrays(used, units)
-            writers[access.base * (access.width // size) :][used] = units
+            from_base(access)[used] = units
     found = []
     for access in accesses:
-        writer = writers[access.base * (access.width // size) :].take(_cells_from_base(access, size))
+        writer = from_base(access).take(_cells_from_base(access, size))
         if np.count_nonzero(differs := writer != units_of(access.lanes)):
             used = np.broadcast_to(_cells(access, size), differs.shape)
             found.append(used[differs & (writer != 0)])

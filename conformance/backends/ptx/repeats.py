@@ -5,6 +5,7 @@ A launcher that remembers anything of the last call changes one of those, and so
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from ropespec.conformance.backends.ptx.areas import Global
 from ropespec.conformance.backends.ptx.geometry import Geometry
 from ropespec.conformance.backends.ptx.memory import LaunchMemory
 from ropespec.conformance.backends.ptx.module import Entry
+from ropespec.conformance.finding import Violation
 
 _MOST_BYTES = 2**22  # of a launch that is remembered
 _ALIGNMENT = 64  # what torch's allocator gives, and more than any access needs
@@ -20,55 +22,54 @@ _ALIGNMENT = 64  # what torch's allocator gives, and more than any access needs
 
 @dataclass(frozen=True)
 class Start:
-    """All that a launch can depend on, apart from where its allocations happen to lie."""
+    """All that a launch can depend on, apart from the bytes in its allocations."""
 
     entry: Entry
     geometry: Geometry
     lockstep: bool
     parameters: tuple[object, ...]
     layouts: tuple[object, ...]
-    contents: tuple[bytes, ...]
 
 
-_recent: deque[tuple[Start, tuple[bytes, ...]]] = deque(maxlen=8)
+@dataclass(frozen=True)
+class _Run:
+    start: Start
+    before: list[bytes]  # of each allocation
+    after: dict[int, bytes]  # of those that it wrote
 
 
-def start_of(
-    entry: Entry, geometry: Geometry, lockstep: bool, memory: LaunchMemory
-) -> Start | None:
-    """None for a launch that is too large."""
+_recent: deque[_Run] = deque(maxlen=8)
+
+
+def run_once(
+    entry: Entry,
+    geometry: Geometry,
+    lockstep: bool,
+    memory: LaunchMemory,
+    run: Callable[[], list[Violation]],
+) -> list[Violation]:
+    """Leaves memory as the same launch did before, if there was one. Otherwise it runs."""
     parameters = tuple(map(memory.relative, entry.parameters))
-    areas = _allocations(memory)
+    areas = [area for area in memory.areas if isinstance(area, Global)]
     if sum(area.high - area.low for area in areas) > _MOST_BYTES:
-        return None
-    layouts = tuple(map(_layout, areas))
-    return Start(entry, geometry, lockstep, parameters, layouts, _contents(areas))
+        return run()
+    start = Start(entry, geometry, lockstep, parameters, tuple(map(_layout, areas)))
+    for earlier in _recent:
+        if earlier.start == start and all(map(_holds, areas, earlier.before)):
+            for number, content in earlier.after.items():
+                areas[number].span[...] = np.frombuffer(content, np.uint8)
+            return []
+    before = [area.span.tobytes() for area in areas]
+    violations = run()
+    if not (violations or memory.follows_pointers):
+        after = {n: area.span.tobytes() for n, area in enumerate(areas) if area in memory.written}
+        _recent.append(_Run(start, before, after))
+    return violations
 
 
-def repeat(start: Start, memory: LaunchMemory) -> bool:
-    """Leaves memory as the same launch did before, if there was one."""
-    contents = next((after for before, after in _recent if before == start), None)
-    if contents is None:
-        return False
-    for area, before, after in zip(_allocations(memory), start.contents, contents, strict=True):
-        if after != before:
-            area.span[...] = np.frombuffer(after, np.uint8)
-    return True
-
-
-def remember(start: Start, memory: LaunchMemory) -> None:
-    """Of a launch that broke no rule, and reached only the memory that its parameters point to."""
-    areas = _allocations(memory)
-    if not memory.follows_pointers:
-        _recent.append((start, _contents(areas)))
-
-
-def _allocations(memory: LaunchMemory) -> list[Global]:
-    return [area for area in memory.areas if isinstance(area, Global)]
-
-
-def _contents(areas: list[Global]) -> tuple[bytes, ...]:
-    return tuple(area.span.tobytes() for area in areas)
+def _holds(area: Global, content: bytes) -> bool:
+    """Of the same size. This compares them where they are, and `==` would need a copy."""
+    return content.startswith(area.span.data)
 
 
 def _layout(area: Global) -> object:

@@ -7,7 +7,7 @@ nothing else can run.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -80,15 +80,18 @@ class Scheduler:
         self.steps -= 1
         if self.steps < 0 and block.targets and block.targets[0] <= index:
             raise self._out_of_steps(self.code[block.targets[0] : index + 1], mask)
-        needs = [self.code[each].live_in for each in (*self._runnable, *self._parked)]
-        kept = needs[0] if len(needs) == 1 else frozenset[str]().union(*needs)
+        kept = _union(*[self.code[each].live_in for each in (*self._runnable, *self._parked)])
         threads.active, threads.kept, registers = mask, kept, threads.registers
         block.steps = block.steps or list(map(step_for, block.instructions))
-        for step, spent in zip(block.steps, block.spent, strict=True):
-            step(threads)
-            for name in spent:  # so that the next result can have memory that is in the cache
-                if name not in kept:
-                    registers.pop(name, None)
+        if not threads.batch.is_large:
+            for step in block.steps:
+                step(threads)
+        else:
+            for step, spent in zip(block.steps, block.spent, strict=True):
+                step(threads)
+                for name in spent:  # so that the next result can have memory that is in the cache
+                    if name not in kept:
+                        registers.pop(name, None)
         self._leave(index, mask)
 
     def _leave(self, index: int, mask: Array) -> None:
@@ -103,7 +106,8 @@ class Scheduler:
             for number, target in enumerate(block.targets):
                 self._send(target, narrowed(mask, chosen == number))
         elif last.guard:
-            taken = reader(last.guard, PREDICATE)(threads)
+            block.taken = block.taken or reader(last.guard, PREDICATE)
+            taken = block.taken(threads)
             if taken.size == 1:
                 self._send(block.targets[0] if taken.item() else index + 1, mask)
             else:
@@ -184,6 +188,11 @@ class Scheduler:
             members = int(at(members_of(meeting)(self.threads), row, thread))
             deed = f"waits for ever for the lanes of the mask {members:#010x}"
         return BrokenRule(RACE, f"{subject} {deed}: {name} waits at {rival.place}")
+
+
+@lru_cache(maxsize=256)
+def _union(*names: frozenset[str]) -> frozenset[str]:
+    return frozenset[str]().union(*names)
 
 
 def _add(masks: dict[int, Array], index: int, mask: Array) -> None:

@@ -67,8 +67,7 @@ class Shortcut:
         for counter in self.counters:
             register, leap = counter.register, going * min(turns) * counter.stride(threads)
             writer(register)(threads, counter.value(threads) + leap)
-            if register.name in threads.unwrapped:
-                threads.unwrapped[register.name] = threads.unwrapped[register.name] + leap
+            threads.unwrapped[register.name] = threads.unwrapped[register.name] + leap
 
 
 def _number(operand: Operand, bits: int, threads: Threads) -> Array:

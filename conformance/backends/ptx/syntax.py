@@ -33,6 +33,10 @@ class DataType:
         return -(1 << self.bits - 1) if self.dtype.kind == "i" else 0
 
     @cached_property
+    def most(self) -> int:
+        return self.least + (1 << self.bits) - 1
+
+    @cached_property
     def storage(self) -> np.dtype[Any]:
         """The dtype in which an instruction sees a whole register of this type."""
         return self.dtype if self.count == 1 else unsigned(self.bits)

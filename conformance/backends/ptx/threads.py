@@ -84,13 +84,11 @@ class Threads:
     def special(self, name: str) -> Array | None:
         geometry, (kind, _, letter) = self.batch.geometry, name.partition(".")
         if letter:
-            of_threads, axis = kind in ("%tid", "%ntid"), "xyz".index(letter)
-            sizes = geometry.block if of_threads else geometry.grid
-            numbers = self.batch.threads if of_threads else self.batch.blocks
-            if kind.startswith("%n") or sizes[axis] == 1:
-                return np.full((1, 1), sizes[axis] * kind.startswith("%n"), np.uint32)
-            # NumPy 2.4's unravel_index is wrong for a column of more than 8,192 numbers.
-            return (numbers // prod(sizes[:axis]) % sizes[axis]).astype(np.uint32)
+            axis = "xyz".index(letter)
+            sizes = geometry.block if kind in ("%tid", "%ntid") else geometry.grid
+            if kind == "%tid" or kind.startswith("%n") or sizes[axis] == 1:
+                return _special(kind, axis, sizes)
+            return _coordinate(self.batch.blocks, sizes, axis)
         own = np.uint32(1) << self.lane
         return {
             "%laneid": self.lane,
@@ -102,6 +100,19 @@ class Threads:
             "%lanemask_gt": ~(own - 1 | own),
             "%lanemask_ge": ~(own - 1),
         }.get(name)
+
+
+@lru_cache(maxsize=256)
+def _special(kind: str, axis: int, sizes: tuple[int, ...]) -> Array:
+    """One that is the same in every block."""
+    if kind.startswith("%n") or sizes[axis] == 1:
+        return np.full((1, 1), sizes[axis] * kind.startswith("%n"), np.uint32)
+    return _coordinate(np.arange(prod(sizes))[None], sizes, axis)
+
+
+def _coordinate(numbers: Array, sizes: tuple[int, ...], axis: int) -> Array:
+    # NumPy 2.4's unravel_index is wrong for a column of more than 8,192 numbers.
+    return (numbers // prod(sizes[:axis]) % sizes[axis]).astype(np.uint32)
 
 
 Step = Callable[[Threads], None]

@@ -12,10 +12,11 @@ Mostly the ranges of an instruction's operands show that it cannot wrap, and it 
 import operator
 from collections.abc import Callable
 from functools import lru_cache, partial, reduce
+from typing import Any
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.affine import Affine, extremes
+from ropespec.conformance.backends.ptx.affine import extremes
 from ropespec.conformance.backends.ptx.faults import BrokenRule
 from ropespec.conformance.backends.ptx.flow import BasicBlock, basic_blocks, sources_of
 from ropespec.conformance.backends.ptx.instructions import step_for
@@ -56,6 +57,9 @@ _POLYNOMIALS: dict[str, Callable[..., Array]] = {
 }
 _ORDERS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
 _PLAIN = {"lo", "wide", "to", "global", *(kind + bits for kind in "bus" for bits in ("32", "64"))}
+
+_Range = Callable[[Threads], tuple[int, int]]
+_ANY_RANGE = -(2**64), 2**64
 
 _reader = lru_cache(maxsize=4096)(reader)
 
@@ -168,32 +172,39 @@ def _cannot_wrap(instruction: Instruction) -> Callable[[Threads], bool]:
     """Says, from the ranges of operands that have not wrapped, that the result does not either."""
     opcode, ranges = instruction.opcode, list(map(_range_reader, _numbers(instruction)))
     if not (_is_plain(instruction) and opcode in _POLYNOMIALS):
-        return lambda threads: all(0 <= low <= high < 2**31 for low, high in _each(ranges, threads))
+        return _stays_below(2**31, ranges, lambda *highs: max(highs, default=0))
     bits = min(each.bits for each in instruction.types) * (2 if instruction.has("wide") else 1)
-    limit, polynomial = min(2 ** (bits - 1), _EXACT), _POLYNOMIALS[opcode]
-    last = instruction.operands[-1]
-    is_shift = opcode == "shl" and isinstance(last, Immediate) and 0 <= last.value < bits
-    if not (is_shift or opcode in ("mov", "cvt", "cvta", "add", "sub", "mul", "mad")):
-        return lambda threads: False
+    limit, last = min(2 ** (bits - 1), _EXACT), instruction.operands[-1]
+    constant = last.value if isinstance(last, Immediate) else None
+
+    def difference_fits(threads: Threads) -> bool:
+        (low, high), (least, most) = (read(threads) for read in ranges)
+        least, most = (least, most) if opcode == "sub" else (-most, -least)
+        return least >= 0 and low >= most and high < limit
+
+    if opcode == "sub" or (opcode == "add" and constant is not None and constant < 0):
+        return difference_fits
+    is_shift = opcode == "shl" and constant is not None and constant < bits
+    if is_shift or opcode in ("mov", "cvt", "cvta", "add", "mul", "mad"):
+        return _stays_below(limit, ranges, _POLYNOMIALS[opcode])
+    return lambda threads: False
+
+
+def _stays_below(
+    limit: int, ranges: list[_Range], function: Callable[..., Any]
+) -> Callable[[Threads], bool]:
+    """For a function that grows with each operand, while none is negative."""
 
     def fits(threads: Threads) -> bool:
-        lows, highs = zip(*_each(ranges, threads), strict=True)
-        if opcode == "sub":
-            return lows[0] >= highs[1] and lows[1] >= 0 and highs[0] < limit
-        if opcode == "add" and isinstance(last, Immediate):
-            return lows[0] >= max(-lows[1], 0) and sum(highs) < limit
-        # The others grow with each operand.
-        return min(lows) >= 0 and bool(polynomial(*highs) < limit)
+        highs = []
+        for read in ranges:
+            low, high = read(threads)
+            if low < 0:
+                return False
+            highs.append(high)
+        return bool(function(*highs) < limit)
 
     return fits
-
-
-_Range = Callable[[Threads], tuple[int, int]]
-_ANY_RANGE = -(2**64), 2**64
-
-
-def _each(ranges: list[_Range], threads: Threads) -> list[tuple[int, int]]:
-    return [read(threads) for read in ranges]
 
 
 def _range_reader(operand: Operand) -> _Range:
@@ -206,8 +217,8 @@ def _range_reader(operand: Operand) -> _Range:
     affine, general = affine_reader(operand, type), reader(operand, type)
 
     def read(threads: Threads) -> tuple[int, int]:
-        found: Affine | None = (value := affine(threads)) and value.read_as(type)
-        low, high = (found.low, found.high) if found else extremes(general(threads))
+        value = affine(threads)
+        low, high = (value and value.range_as(type)) or extremes(general(threads))
         window = low >> GENERIC << GENERIC if low > 0 else 0
         return (low - window, high - window) if high - window < _EXACT else _ANY_RANGE
 

@@ -8,8 +8,8 @@ import pytest
 from ropespec.conformance.backends.ptx import Geometry, PtxModule
 from ropespec.conformance.backends.ptx.instructions import step_for
 from ropespec.conformance.backends.ptx.lanes import Batch
-from ropespec.conformance.backends.ptx.syntax import Immediate, leaves
-from ropespec.conformance.backends.ptx.threads import Threads
+from ropespec.conformance.backends.ptx.syntax import DataType, Immediate, leaves, unsigned
+from ropespec.conformance.backends.ptx.threads import Threads, reader
 from ropespec.proofs.kernels.cuda import words
 from ropespec.proofs.kernels.cuda.words import Lost, NoPolynomial, Positions
 from ropespec.proofs.kernels.polynomial import unknown
@@ -81,7 +81,9 @@ def test_a_meaning_agrees_with_the_executor(form):
             held = bytes(byte_at(byte, row) for row in range(ROWS) for byte in word)
             threads.registers[operand.name] = np.frombuffer(held, f"u{len(word)}")[None]
         step(threads)
-        real = threads.registers[instruction.results[0].name].view(np.uint8).reshape(ROWS, -1)
+        register = instruction.results[0]
+        value = reader(register, DataType(unsigned(register.bits)))(threads)
+        real = np.broadcast_to(value, (1, ROWS)).copy().view(np.uint8).reshape(ROWS, -1)
         for number, column in enumerate(real.T.tolist()):
             if result is None:
                 assert len(set(column)) == 1, given

@@ -45,15 +45,17 @@ def _fused_doubles(a: Array, b: Array, c: Array) -> Exact:
 
 def _fused_singles(a: Array, b: Array, c: Array) -> Array:
     """Rounding twice is right, unless the first gives a tie, or the second has fewer digits."""
-    total = np.multiply(a, b, dtype=float) + c
+    product = a.astype(float) * b
+    total = product + c
     result = total.astype(np.float32)
     doubtful = total.view(np.uint64).astype(np.uint32) << 3 == 2**31
     if np.count_nonzero(tiny := abs(result) <= 2.0**-126):
         doubtful |= tiny & (total != 0)
     if np.count_nonzero(doubtful):
         at = np.divmod(np.flatnonzero(doubtful), total.shape[1])
-        a, b, c = (np.broadcast_to(each, total.shape)[at].astype(float) for each in (a, b, c))
-        result[at] = to_odd(*exact_sum(a * b, c))
+        # An axis of size 1 is read at 0.
+        x, y = (each[at[0] % len(each), at[1] % each.shape[1]] for each in (product, c))
+        result[at] = to_odd(*exact_sum(x, y.astype(float)))
     return result
 
 

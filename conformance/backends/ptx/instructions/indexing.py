@@ -26,10 +26,12 @@ from ropespec.conformance.backends.ptx.threads import (
 Rule = Callable[..., Affine | None]
 
 _INTEGERS = {kind + bits for kind in "bus" for bits in ("32", "64")}
+_COPIES = ("mov", "cvta.to.global", "cvta.global")
 _NONE = ~EVERY
 
 
 def quickened(instruction: Instruction, general: Step) -> Step:
+    """The general step itself, for any other kind of instruction."""
     operands, results = instruction.operands, instruction.results
     simple = all(isinstance(each, Register | Immediate | Variable) for each in operands)
     words = [each for each in instruction.modifiers if each not in _INTEGERS]
@@ -71,9 +73,6 @@ def _step(
 
     first, last = readers[0], readers[-1]
     return of_two if len(readers) == 2 else of_any
-
-
-_COPIES = ("mov", "cvta.to.global", "cvta.global")
 
 
 def _copy(source: Register, result: Register, general: Step) -> Step:
@@ -133,9 +132,9 @@ def _comparison(outcomes: Sequence[bool], type: DataType) -> Callable[..., Array
     below, equal, above = (EVERY if holds else _NONE for holds in outcomes)
 
     def compare(a: Affine, b: Affine) -> Array | None:
-        if not ((one := a.read_as(type)) and (other := b.read_as(type))):
+        if not ((one := a.range_as(type)) and (other := b.range_as(type))):
             return None
-        least, most = one.low - other.high, one.high - other.low
+        least, most = one[0] - other[1], one[1] - other[0]
         if most < 0 or (most == 0 and below is equal):
             return below
         if least > 0 or (least == 0 and above is equal):

@@ -32,7 +32,15 @@ from ropespec.conformance.backends.ptx.syntax import (
     Variable,
     leaves,
 )
-from ropespec.conformance.backends.ptx.threads import Reader, Step, Threads, affine_reader, reader, writer
+from ropespec.conformance.backends.ptx.threads import (
+    Reader,
+    Step,
+    Threads,
+    affine_reader,
+    affine_writer,
+    reader,
+    writer,
+)
 
 _S64 = TYPES["s64"]
 _SHARED_SPACES = ("shared", "shared::cta")
@@ -104,6 +112,8 @@ def _load(instruction: Instruction) -> Step:
     parameter = base if isinstance(base, Variable) and base.space == "param" else None
     # Most loads of a small launch are of its parameters, and those can be checked once.
     fits = parameter and 0 <= offset <= parameter.size - width and not offset % width
+    if parameter and fits and [each.bits for each in instruction.results] == [8 * width]:
+        return _load_of_a_word(parameter, slice(offset, offset + width), instruction.results[0])
 
     def load(threads: Threads) -> None:
         if parameter and fits:
@@ -113,6 +123,16 @@ def _load(instruction: Instruction) -> Step:
             loaded = threads.memory.load(request(threads))
         for number, write in enumerate(writers):
             write(threads, loaded[..., number])
+
+    return load
+
+
+def _load_of_a_word(parameter: Variable, word: slice, result: Register) -> Step:
+    write = affine_writer(result)
+
+    def load(threads: Threads) -> None:
+        value = threads.memory.bytes_of(parameter)[word]
+        write(threads, Affine(int.from_bytes(value, "little", signed=True)))
 
     return load
 
