@@ -15,6 +15,7 @@ import torch
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.placeholders import Placeholders
 from ropespec.conformance.finding import TooLarge, Violation
+from ropespec.conformance.interim import announce
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.spec.call.invocation import Sizes
@@ -78,23 +79,43 @@ def dry_run(trace: Trace, sampling: Sampling, notes_reach: bool = False) -> None
         # The sample need not see a tensor's end, but then it does not in a smaller call either.
         return _UNDONE if (reached or 0) < (sample(shape, modest)[1] or 0) else None
 
+    def described(violation: Violation, shape: Shape, count: int, when: str) -> Violation:
+        (rows, strides), heads = shape, f"{plan.heads} heads of {trace.case.rope.head_dim}"
+        batch, tokens = plan.sizes(rows, count)
+        call = f"{batch:,} sequences" if batch > 1 else "one sequence"
+        call += f" of {tokens:,} token{'s' * (tokens > 1)}"
+        call += f", {strides}" * (strides != Strides.CONTIGUOUS)
+        return replace(violation, message=f"{when} {call}, with {heads}: {violation.message}")
+
     safe = plan.limits.max_tokens
-    if not any(attempt(shape, safe) for shape in plan.shapes):
+    faults = (described(v, each, safe, "at") for each in plan.shapes if (v := attempt(each, safe)))
+    if not (violation := next(faults, None)):
         return
-    found = []
+    announce(violation)
     for shape in (*plan.shapes, *plan.others):
         if safe and (largest := attempt(shape, safe)):
-            first = bisect_left(range(safe), True, 1, key=partial(_fails, attempt, shape))
-            found.append((shape, first, attempt(shape, first) or largest))
+            first = first_failure(partial(attempt, shape), 1, safe)
+            violation = described(attempt(shape, first) or largest, shape, first, "from")
             safe = first - 1
-    (rows, strides), first, violation = found[-1]
-    batch, tokens = plan.sizes(rows, first)
-    call = f"{batch:,} sequences" if batch > 1 else "one sequence"
-    call += f" of {tokens:,} token{'s' * (tokens > 1)}"
-    call += f", {strides}" * (strides != Strides.CONTIGUOUS)
-    heads = f"{plan.heads} heads of {trace.case.rope.head_dim}"
-    message = f"from {call}, with {heads}: {violation.message}; max_tokens={safe} would be safe"
+    message = f"{violation.message}; max_tokens={safe} would be safe"
     trace.violations.append(replace(violation, message=message, detail=TooLarge(safe)))
+
+
+def first_failure(fault_at: Callable[[int], object], least: int, failing: int) -> int:
+    """The least size with a fault. Most lie beside a power of two, so those are tried first."""
+
+    def fails(size: int) -> bool:
+        return bool(fault_at(size))
+
+    powers = [2**n for n in range(failing.bit_length()) if least <= 2**n < failing]
+    at = bisect_left(powers, True, key=fails)
+    low = powers[at - 1] + 1 if at else least
+    high = powers[at] if at < len(powers) else failing
+    if low == high or fails(low):
+        return low
+    if not fails(high - 1):
+        return high
+    return bisect_left(range(high - 1), True, low + 1, key=fails)
 
 
 def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violation | None:
@@ -112,7 +133,10 @@ def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violat
 
     if not (largest := attempt(most)):
         return None
-    first = bisect_left(range(most), True, 2, key=lambda blocks: attempt(blocks) is not None)
+    announce(
+        replace(largest, message=f"at a cache of {most * block_size:,} slots: {largest.message}")
+    )
+    first = first_failure(attempt, min(2, most), most)
     violation, safe = attempt(first) or largest, (first - 1) * block_size
     cache = f"a cache of {first * block_size:,} slots, of {block // block_size:,} elements each"
     return replace(
@@ -122,10 +146,6 @@ def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violat
 
 def _staged(trace: Trace, sizes: Sizes[int]) -> Sizes[int]:
     return replace(sizes, block_size=trace.sizes.block_size, latent=trace.sizes.latent)
-
-
-def _fails(attempt: Callable[[Shape, int], Violation | None], shape: Shape, tokens: int) -> bool:
-    return attempt(shape, tokens) is not None
 
 
 def sized(violation: Violation, case: Case) -> Violation:

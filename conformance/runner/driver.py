@@ -118,7 +118,7 @@ class Driver:
                 finding = Finding(name, "unsupported", str(loss), doubt=_NO_MORE)
         except ProcessLostError as loss:
             message = f"{loss}; --timeout allows longer" if loss.hung else str(loss)
-            self._losses[name], finding = loss, Finding(name, "crash", message)
+            self._losses[name], finding = loss, _after(loss, name, message)
         return finding
 
     def with_cpu_pass(
@@ -130,7 +130,7 @@ class Driver:
             try:
                 on_cpu = self.session.run_on_cpu(self.kernel, self._stand_ins.get(case, case))
             except ProcessLostError as loss:  # which says nothing against a kernel for a GPU
-                due[case] = cpu_pass.combined(due[case], Finding(case, "crash", str(loss)))
+                due[case] = cpu_pass.combined(due[case], _after(loss, case, str(loss)))
                 break
             due[case] = cpu_pass.combined(due[case], self.known.excuse(self.name, on_cpu))
         return [due.get(finding.case, finding) for finding in findings]
@@ -176,6 +176,14 @@ class Driver:
                 causes = self.session.diagnose(self.kernel, survived, [*self._stand_ins.values()])
                 return replace(causes, advice=None) if self._losses else causes
         return Causes()
+
+
+def _after(loss: ProcessLostError, case: str, message: str) -> Finding:
+    """A crash, unless the case had already found a fault."""
+    if loss.found is None:
+        return Finding(case, "crash", message)
+    message = f"{loss.found.message}; the search for a safe limit was cut short: {message}"
+    return Finding.failure(case, replace(loss.found, message=message))
 
 
 def drivers_for(session: Session, options: RunOptions, known: KnownFailures) -> list[Driver]:

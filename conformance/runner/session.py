@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:  # the worker is started before anything heavy is loaded
     from ropespec.conformance.diagnosis.result import Diagnosis
-    from ropespec.conformance.finding import Finding
+    from ropespec.conformance.finding import Finding, Violation
     from ropespec.conformance.report import Report
     from ropespec.conformance.runner.judging import Unjudged
     from ropespec.oracle.cases.capabilities import Capabilities
@@ -61,6 +61,7 @@ class ProcessLostError(Exception):
     def __init__(self, message: str, hung: bool = False) -> None:
         super().__init__(message)
         self.hung = hung
+        self.found: Violation | None = None  # a fault that it had announced
 
 
 class ContextLostError(ProcessLostError):

@@ -23,6 +23,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ropespec.conformance import interim
 from ropespec.conformance.runner.options import RunOptions
 from ropespec.conformance.runner.session import (
     Causes,
@@ -99,7 +100,14 @@ class Worker:
             self._await_loading()
         with suppress(OSError):  # if it has died, waiting for the answer says how
             self._pipe.send((method, arguments))
-        return self._answer(self._timeout)
+        found = None
+        try:
+            while isinstance(answer := self._answer(self._timeout), interim.Interim):
+                found = answer.violation
+        except ProcessLostError as loss:
+            loss.found = found
+            raise
+        return answer
 
     def _start(self) -> None:
         self._pipe, theirs = self._context.Pipe()
@@ -229,6 +237,7 @@ def _serve(pipe: Connection, last_words: Path, load: Callable[[], object]) -> No
         held = load()
         gc.freeze()
         gc.enable()
+        interim.listeners.append(pipe.send)
         answer = None
         while True:
             sys.stdout.flush()  # what the kernel printed would be lost when this process is killed
