@@ -32,13 +32,13 @@ class Start:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Remembered:
     start: Start
     before: list[bytes]  # of each allocation
     after: dict[int, bytes]  # of those that it wrote
 
 
-_recent: deque[_Run] = deque(maxlen=8)
+_recent: deque[_Remembered] = deque(maxlen=8)
 
 
 def run_once(
@@ -63,7 +63,7 @@ def run_once(
     violations = run()
     if not (violations or memory.follows_pointers):
         after = {n: area.span.tobytes() for n, area in enumerate(areas) if area in memory.written}
-        _recent.append(_Run(start, before, after))
+        _recent.append(_Remembered(start, before, after))
     return violations
 
 

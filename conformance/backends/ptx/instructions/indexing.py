@@ -26,6 +26,7 @@ from ropespec.conformance.backends.ptx.threads import (
 Rule = Callable[..., Affine | None]
 
 _INTEGERS = {kind + bits for kind in "bus" for bits in ("32", "64")}
+_OPCODES = {"mov", "cvt", "cvta", "add", "sub", "mul", "mad", "shl", "setp"}
 _COPIES = ("mov", "cvta.to.global", "cvta.global")
 _NONE = ~EVERY
 
@@ -33,7 +34,12 @@ _NONE = ~EVERY
 def quickened(instruction: Instruction, general: Step) -> Step:
     """The general step itself, for any other kind of instruction."""
     operands, results = instruction.operands, instruction.results
-    simple = all(isinstance(each, Register | Immediate | Variable) for each in operands)
+    if instruction.opcode not in _OPCODES:
+        return general
+    kinds = (
+        (Register, Immediate, Variable) if instruction.opcode == "mov" else (Register, Immediate)
+    )
+    simple = all(isinstance(each, kinds) for each in operands)
     words = [each for each in instruction.modifiers if each not in _INTEGERS]
     if not (simple and len(results) == 1 and len(words) < len(instruction.modifiers)):
         return general
