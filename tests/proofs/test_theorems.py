@@ -49,7 +49,6 @@ def test_every_clause_with_formulas_has_a_theorem():
     assert [c.id for c in all_clauses().values() if c.defines and not about(c.id)] == []
 
 
-@pytest.mark.slow
 def test_cvc5_confirms_every_file(results):
     files = certificates(results.values())
     assert len(files) == sum(len(o.obligations) for r in results.values() for o in r.outcomes)
