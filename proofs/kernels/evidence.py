@@ -62,6 +62,9 @@ class Evidence:
     deviation: float = 0.0
     # Why eager code that is proved at its shapes is not proved for all sizes.
     only_at_shapes: str = ""
+    # Why a cache write is proved only for the listed slot mappings, or with the listed padding.
+    only_listed_slots: str = ""
+    only_listed_padding: str = ""
     keeps_state: bool = False  # so that a later attempt would not start as the first did
     positions: str = ""  # those that are covered, where the table is computed
     sources: set[str] = field(default_factory=set)

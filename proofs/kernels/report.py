@@ -126,7 +126,11 @@ def _fused(proof: Proof) -> Signature | None:
 def _slots(proof: Proof) -> str:
     signature = _fused(proof)
     write = signature.stage(CacheWrite) if signature else None
-    return wording.slots(write.padding) if write else ""
+    return wording.slots(write.padding, proof.evidence) if write else ""
+
+
+def _not_for_all_slots(proof: Proof) -> str:
+    return proof.evidence.only_listed_slots or proof.evidence.only_listed_padding
 
 
 def _computes_table(proof: Proof) -> bool:
@@ -241,9 +245,14 @@ def _reach(proof: Proof) -> str:
         shapes = {(*fixed_sizes(one).values(), wording.geometry(one)) for one in covered}
         longest = max(one.sizes.tokens for one in covered)
         where = f"but only at the {len(shapes)} shapes listed, of length {longest} at most"
-        where += ", with two slot mappings each" * bool(_slots(proof))
+        if proof.evidence.only_listed_slots:
+            where += ", with two slot mappings each"
+        elif proof.evidence.only_listed_padding:
+            where += f", with the padding listed past {wording.MOST_PADDED} tokens"
         where += ", and the eps listed" * any(one.numbers for one in covered)
     own = f" and positions, with frequencies {_nearness(proof)}" * _computes_table(proof)
+    if _slots(proof) and not proof.evidence.only_listed_slots:
+        own += " and every slot mapping without repeats"
     declined = ", and not in the calls declined" * bool(proof.evidence.declined)
     return f" for all data{own}, {where}{declined}"
 
@@ -280,6 +289,8 @@ def lines(verification: Verification) -> list[str]:
         shown += _listed("Covers", coverage(proof)) + _listed("Assumes", assumptions(proof))
     if proof.verdict == "proved" and proof.evidence.only_at_shapes:
         shown += _listed("Not proved for all sizes", [proof.evidence.only_at_shapes])
+    if proof.verdict == "proved" and (reason := _not_for_all_slots(proof)):
+        shown += _listed("Not proved for all slot mappings", [reason])
     if verification.verdict == "proved":
         shown.append(f"  Hash {verification.digest}, over {_files(proof)}")
     return shown
@@ -331,6 +342,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
         "limits": dict(verification.kernel.limits),
         "covers": coverage(proof),
         "not_for_all_sizes": proof.evidence.only_at_shapes or None,
+        "not_for_all_slots": _not_for_all_slots(proof) or None,
         "declined": list(proof.evidence.declined),
         "assumptions": assumptions(proof),
         "clauses": [clause.id for clause in verification.clauses],

@@ -64,18 +64,6 @@ def stage_clauses(signature: Signature) -> Iterator[Clause]:
         yield quantisation.QUANTISED
 
 
-def slot_mappings(invocation: Invocation[int]) -> list[Slots]:
-    """Those that a proof covers. `wording.slots` says the same in words."""
-    if not (write := invocation.signature.stage(CacheWrite)):
-        return [()]
-    sizes, tokens = invocation.sizes, range(math.prod(invocation.extents.tokens))
-    last, start = sizes.blocks * sizes.block_size - 1, 2 * sizes.block_size - 2
-    return [
-        tuple(t // 2 if t % 2 else last - t // 2 for t in tokens),
-        tuple(-1 if write.padding and t % 3 == 0 else start + t for t in tokens),
-    ]
-
-
 def staged(
     invocation: Invocation[int],
     inputs: Mapping[str, Values],
@@ -108,7 +96,7 @@ def staged(
     return found
 
 
-def as_bshd(array: Values, layout: str) -> Values:
+def as_bshd(array: NDArray[Any], layout: str) -> NDArray[Any]:
     """A view. Packed tokens are one row."""
     if layout == "thd":
         return array[None]
@@ -160,17 +148,30 @@ def _evaluated(term: Expr, known: Mapping[Expr, Any], channels: tuple[int, ...] 
 def _store(
     invocation: Invocation[int], name: str, values: Values, into: Values, slots: Slots
 ) -> None:
+    live = np.array(slots) >= 0
+    into.put(
+        _entries(invocation, name, into.shape)[list(slots)][live],
+        values.reshape(len(slots), -1)[live],
+    )
+
+
+def by_slot(invocation: Invocation[int], where: str, elements: NDArray[Any]) -> NDArray[Any]:
+    """A cache's elements, with a row for each slot."""
+    parts = (name for name, own in invocation.signature.cached.items() if own == where)
+    return elements.take(np.hstack([_entries(invocation, n, elements.shape) for n in parts]))
+
+
+def _entries(invocation: Invocation[int], name: str, shape: tuple[int, ...]) -> NDArray[np.int64]:
+    """For each slot, the places of a token's heads and channels in a cache of this shape."""
     write, widths = invocation.signature.stage(CacheWrite), invocation.extents.widths
     assert write is not None
-    (heads, width), where = values.shape[2:], write.cached[name]
+    heads, where, own = invocation.extents.heads[name], write.cached[name], invocation.sizes
     parts = [data for data in write.cached if write.cached[data] == where]
     start = sum(widths[data] for data in parts[: parts.index(name)])
-    pack = into.shape[-1] if where == "k_cache" else 1  # of the split layout
-    sizes = invocation.sizes.block_size, heads, sum(map(widths.__getitem__, parts)), pack, start
-    for number, entry in zip(slots, values.reshape(-1, heads, width), strict=True):
-        if number >= 0:
-            places = _address(write.cache_layout)(number, *np.indices((heads, width)), *sizes)
-            into.put(places.astype(int), entry)
+    pack = shape[-1] if where == "k_cache" else 1  # of the split layout
+    sizes = own.block_size, heads, sum(map(widths.__getitem__, parts)), pack, start
+    index = np.indices((own.blocks * own.block_size, heads, widths[name]))
+    return np.array(_address(write.cache_layout)(*index, *sizes), int).reshape(len(index[0]), -1)
 
 
 @cache

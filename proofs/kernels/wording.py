@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ropespec.proofs.kernels.evidence import Evidence
 from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Strides
 from ropespec.spec.scalings.base import Unscaled
+
+# Where tokens are not served alone, each choice of padding takes a run. So only up to this many.
+MOST_PADDED = 4
 
 
 def sizes(values: Mapping[str, int], invocation: Invocation[Any]) -> str:
@@ -18,13 +22,21 @@ def sizes(values: Mapping[str, int], invocation: Invocation[Any]) -> str:
     return ", ".join([*named, *(f"{name} = {value:g}" for name, value in invocation.numbers)])
 
 
-def slots(padding: bool) -> str:
-    """The mappings of `stages.slot_mappings`."""
-    padded = ", with -1 for the first token and every third after it" * padding
-    return (
-        "only two slot mappings in each call: the last slot, the first, the last but one, the "
-        f"second and so on; and a run from slot 2 * block_size - 2{padded}"
-    )
+def slots(padding: bool, evidence: Evidence) -> str:
+    """The mappings of `slots.over_mappings`."""
+    thirds = "the first token and every third after it"
+    if evidence.only_listed_slots:
+        return (
+            "only two slot mappings in each call: the last slot, the first, the last but one, the "
+            "second and so on; and a run from slot 2 * block_size - 2"
+        ) + f", with -1 for {thirds}" * padding
+    every = "every slot mapping without repeats"
+    if evidence.only_listed_padding:
+        return (
+            f"{every}; in a call of up to {MOST_PADDED} tokens any of them may be padding, and in "
+            f"a longer one only none, all, or {thirds}"
+        )
+    return f"{every}, in which {'any tokens may be' if padding else 'no token is'} padding"
 
 
 def geometry(invocation: Invocation[Any]) -> str:

@@ -48,7 +48,10 @@ def invocations_for(
 ) -> tuple[list[Invocation[int]], list[Invocation[Any]]]:
     """Those for an eager function, at fixed shapes, and those for Triton."""
     small, large = _geometries(served, model, _EAGER)
-    at_shapes = _with_stages(served, list(_at_shapes(served, small)))
+    # Eager code is run for each choice of padding, which is too slow at 2 by 3 tokens.
+    signature, write = served.kernel.signature, served.kernel.signature.stage(CacheWrite)
+    length = 2 if write and write.padding and not signature.packed else 3
+    at_shapes = _with_stages(served, list(_at_shapes(served, small, length)))
     for_all_sizes = _for_all_sizes(served.kernel, large)
     return list(dict.fromkeys(at_shapes)), list(dict.fromkeys(for_all_sizes))
 
@@ -167,7 +170,9 @@ def _for_all_sizes(kernel: Kernel, spread: list[tuple[Rope, Heads]]) -> Iterator
     yield from _retyped(kernel, plain[0])
 
 
-def _at_shapes(served: Served, spread: list[tuple[Rope, Heads]]) -> Iterator[Invocation[int]]:
+def _at_shapes(
+    served: Served, spread: list[tuple[Rope, Heads]], length: int = 3
+) -> Iterator[Invocation[int]]:
     kernel, (rope, heads) = served.kernel, spread[0]
 
     def shaped(rope: Rope, heads: Heads, batch: int, tokens: int) -> Invocation[int]:
@@ -176,7 +181,7 @@ def _at_shapes(served: Served, spread: list[tuple[Rope, Heads]]) -> Iterator[Inv
 
     one, three = ((served.heads(rope, (n, n)) or [heads])[0] for n in (1, 3))
     yield shaped(rope, one, 1, 1)
-    yield (plain := shaped(rope, heads, 2, 3))
+    yield (plain := shaped(rope, heads, 2, length))
     yield from _strided(kernel, plain)
     yield from _retyped(kernel, plain)
     yield shaped(rope, heads, 3, 1)  # decoding
@@ -184,4 +189,4 @@ def _at_shapes(served: Served, spread: list[tuple[Rope, Heads]]) -> Iterator[Inv
     # Past a common size of chunk, or for a fused kernel, whose proof costs more, of block.
     yield shaped(rope, one, 1, 19 if kernel.signature.stages else 67)
     for geometry in spread[1:]:
-        yield shaped(*geometry, 2, 3)
+        yield shaped(*geometry, 2, length)

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.cuda import words
+from ropespec.proofs.kernels.cuda.footprints import Footprint
 from ropespec.proofs.kernels.cuda.words import (
     FLOAT_SIZES,
     UNWRITTEN,
@@ -27,6 +28,7 @@ from ropespec.proofs.kernels.cuda.words import (
 )
 from ropespec.proofs.kernels.eager.memory import Memory, Symbolic, read
 from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, Undefined, poly
+from ropespec.proofs.kernels.slots import BySlot, Mappings
 
 _LENGTHS = Lost("a length from cu_seqlens")
 
@@ -41,8 +43,8 @@ class OnDevice(torch.Tensor):
 class DeviceStorage:
     """One storage. Its own bytes are those of the call on zeros, and `memory` has it for all."""
 
-    def __init__(self, tensor: Symbolic, positions: Positions) -> None:
-        self.memory, self._positions = tensor.memory, positions
+    def __init__(self, tensor: Symbolic, positions: Positions, number: int) -> None:
+        self.memory, self._positions, self.number = tensor.memory, positions, number
         source, dtype = tensor.twin.untyped_storage(), tensor.dtype.to_real()
         self.dtype = dtype
         self.size, self._kind = source.nbytes(), str(dtype).removeprefix("torch.")
@@ -94,8 +96,11 @@ class DeviceStorage:
             memory.cells[element], memory.lines[element] = self._cell(word, line), line
         self._bytes, self._written = None, {}
 
-    def _word(self, cell: Poly | Undefined) -> Word:
+    def _word(self, cell: Poly | Undefined | BySlot) -> Word:
         size = self._whole.itemsize
+        if isinstance(cell, BySlot):
+            table = np.array(cell.values).astype(self._kind)[:, None]
+            return words.tabulated_words(table, [cell.token])[0]
         if not isinstance(cell, Poly):
             return (UNWRITTEN,) * size
         if self._kind in FLOAT_SIZES:
@@ -124,18 +129,25 @@ class DeviceStorage:
 class DeviceMemory:
     """Serves one call."""
 
-    def __init__(self, positions: Positions) -> None:
-        self.positions = positions
+    def __init__(self, positions: Positions, mappings: Mappings) -> None:
+        self.positions, self.mappings, self.footprint = positions, mappings, Footprint()
         self._allocations: dict[int, DeviceStorage] = {}  # by the id of each one's `memory`
 
     def handed(self, tensor: Symbolic) -> torch.Tensor:
         if not tensor.twin.untyped_storage().nbytes():
             return tensor.twin
         if id(tensor.memory) not in self._allocations:
-            self._allocations[id(tensor.memory)] = DeviceStorage(tensor, self.positions)
+            number, cells = len(self._allocations), tensor.memory.cells
+            self._allocations[id(tensor.memory)] = DeviceStorage(tensor, self.positions, number)
+            for at, cell in enumerate(() if cells is None or tensor.is_floating_point() else cells):
+                if isinstance(cell, BySlot):
+                    self.footprint.slots[number, at] = cell.token
         view = self._allocations[id(tensor.memory)].view_like(tensor.twin)
         with torch.inference_mode(view.is_inference()):
             return torch.Tensor._make_subclass(OnDevice, view)
+
+    def number_of(self, memory: Memory) -> int:
+        return self._allocations[id(memory)].number
 
     def traced(self, tensor: torch.Tensor) -> torch.Tensor:
         """Undoes `handed`. Any other tensor is a constant."""

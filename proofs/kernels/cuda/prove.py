@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
 from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.cuda.device import DeviceMemory, OnDevice
+from ropespec.proofs.kernels.cuda.footprints import entanglement
 from ropespec.proofs.kernels.cuda.host import CudaHost, Launches
 from ropespec.proofs.kernels.cuda.tracing import LauncherTracer
 from ropespec.proofs.kernels.cuda.words import Positions
-from ropespec.proofs.kernels.eager.memory import Memory, Symbolic
+from ropespec.proofs.kernels.eager.memory import Memory, Symbolic, places
 from ropespec.proofs.kernels.eager.prove import positions_below, prove_elements
 from ropespec.proofs.kernels.eager.tracing import Tracer
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Evidence, Suspect
@@ -20,7 +23,8 @@ from ropespec.proofs.kernels.harness import Harness
 from ropespec.proofs.kernels.isolation import Isolation, TracedCall
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import fixed_sizes
-from ropespec.proofs.kernels.stages import Slots, slot_mappings
+from ropespec.proofs.kernels.slots import Mappings, over_mappings
+from ropespec.proofs.kernels.stages import as_bshd
 from ropespec.spec.call.invocation import Invocation
 
 # Integers wrap as they do on a card, and an element that is left unwritten has the wrong value.
@@ -47,17 +51,22 @@ def prove_cuda(
 ) -> set[str]:
     """What it discharges. Raises `NotUnderstood` or `Declined`."""
     discharged = set(OBLIGATIONS)
-    for slots in slot_mappings(invocation):
-        for card in host.cards:
-            known = len(evidence.suspects)
-            shown, asked = _on_a_card(harness, host, card, invocation, slots, evidence, answers)
-            discharged &= shown
-            if not asked:
-                break
-            evidence.asked.setdefault("the card", {})[card] = None
-            found = evidence.suspects[known:]
-            evidence.suspects[known:] = [replace(s, what=f"on {card}, {s.what}") for s in found]
+    for card in host.cards:
+        known, runs = len(evidence.suspects), dict[Mappings, Launches]()
+        prove = partial(_on_a_card, harness, host, card, invocation, evidence, answers, runs)
+        discharged &= over_mappings(invocation, evidence, prove, partial(_entangled, runs))
+        if not any(each.asked_of_card for each in runs.values()):
+            break
+        evidence.asked.setdefault("the card", {})[card] = None
+        found = evidence.suspects[known:]
+        evidence.suspects[known:] = [replace(s, what=f"on {card}, {s.what}") for s in found]
     return discharged
+
+
+def _entangled(runs: Mapping[Mappings, Launches], live: Mappings, padded: Mappings) -> str:
+    if live.padding_is_known or padded.padding_is_known:
+        return "the wrapper learns which tokens are padding"
+    return entanglement(runs[live].device.footprint, runs[padded].device.footprint)
 
 
 def _on_a_card(
@@ -65,25 +74,29 @@ def _on_a_card(
     host: CudaHost,
     card: str,
     invocation: Invocation[Any],
-    slots: Slots,
     evidence: Evidence,
     answers: Answers,
-) -> tuple[set[str], bool]:
-    """What it discharges, and whether the launcher asked which card it is."""
+    runs: dict[Mappings, Launches],
+    mappings: Mappings,
+) -> set[str]:
+    """What it discharges. It adds itself to `runs`."""
     signature, rows = invocation.signature, positions_below(harness, invocation)
     by_offsets = signature.takes("offsets") and not signature.takes("positions")
-    device = DeviceMemory(Positions(rows - (invocation.sizes.tokens if by_offsets else 1)))
+    positions = Positions(rows - (invocation.sizes.tokens if by_offsets else 1))
+    device, results = DeviceMemory(positions, mappings), list[Any]()
+    is_listed = bool(mappings.slots) and not mappings.vary
 
     def from_inputs(value: object) -> bool:
         return isinstance(value, OnDevice) and device.depends(value)
 
     isolation = Isolation(evidence, answers, OnDevice, from_inputs)
     isolation.followed = (*_PLUMBING, *(f"{name}." for name in host.modules))
-    tracer, launches = Tracer(isolation, rows), Launches(card, device, isolation)
+    tracer = Tracer(isolation, rows, mappings)
+    launches = runs[mappings] = Launches(card, device, isolation)
 
     def call(tensors: Mapping[str, Symbolic]) -> TracedCall:
         bound, tensors = harness.bind(invocation), dict(tensors)
-        if slots:  # which are listed, and so are the same for all inputs
+        if is_listed:  # and so the same for all inputs
             listed = tensors["slots"]
             tensors["slots"] = Symbolic.of(listed, Memory(isolation))
         try:
@@ -99,18 +112,25 @@ def _on_a_card(
             evidence.sources |= launches.sources
             if launches.faults:
                 raise _Stopped
-        if slots and (device.depends(handed["slots"]) or not torch.equal(handed["slots"], listed)):
+        if is_listed and (
+            device.depends(handed["slots"]) or not torch.equal(handed["slots"], listed)
+        ):
             raise NotUnderstood("the kernel writes to slots")
-        results = list(made.results), dict(made.gradients)
-        return TracedCall(*tree_map_only(torch.Tensor, device.traced, results))
+        results[:] = tree_map_only(torch.Tensor, device.traced, list(made.results))
+        return TracedCall(results, tree_map_only(torch.Tensor, device.traced, dict(made.gradients)))
 
     try:
-        shown = prove_elements(invocation, evidence, tracer, call, slots=slots)
+        shown = prove_elements(invocation, evidence, tracer, call)
     except _Stopped:
         obligation, what = launches.faults[0]
-        indices: Any = {("slots", (token,)): slot for token, slot in enumerate(slots)}
+        indices: Any = {("slots", (token,)): slot for token, slot in enumerate(mappings.slots)}
         sizes = fixed_sizes(invocation)
         evidence.suspects.append(Suspect(obligation, invocation, sizes, what, indices=indices))
         evidence.doubt(f"a launch is not followed once it breaks `{obligation}`")
         shown = set()
-    return shown and shown | _OF_LAUNCHES, launches.asked_of_card
+    for name, result in zip(signature.results, results, strict=False) if shown else ():
+        if mappings.vary and name in signature.returned and isinstance(result, Symbolic):
+            cells = as_bshd(places(result), signature.layout).reshape(len(mappings.slots), -1)
+            storage = device.number_of(result.memory)
+            device.footprint.results |= {(storage, at): t for (t, _), at in np.ndenumerate(cells)}
+    return shown and shown | _OF_LAUNCHES

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 from ropespec.proofs.kernels.cuda.device import DeviceMemory
 from ropespec.proofs.kernels.eager.memory import Symbolic
-from ropespec.proofs.kernels.eager.tracing import Tracer
+from ropespec.proofs.kernels.eager.tracing import Tracer, is_view
 from ropespec.proofs.kernels.isolation import Dispatch
 
 
@@ -38,5 +38,7 @@ class LauncherTracer(Dispatch):  # type: ignore[no-untyped-call]
 
         args, kwargs = tree_map_only(torch.Tensor, traced, (args, kwargs))
         used = [own.memory for _, own in pairs.values() if isinstance(own, Symbolic)]
+        if self._device.footprint.accesses and not is_view(func):
+            self._device.footprint.by_host.update(map(self._device.number_of, used))
         with self._device.opened(used):
             return tree_map_only(Symbolic, handed, self._eager.run(func, args, kwargs))

@@ -5,11 +5,14 @@ shifts by whole bytes and vector accesses need no rules of their own: a word is 
 only if it is all the bytes of one, in their order.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
 import numpy as np
+from numpy.typing import NDArray
 
 from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly, Undefined, exact, poly
 from ropespec.spec.precision import FLOAT8
@@ -26,6 +29,18 @@ class Content:
     def __init__(self, term: Poly, kind: str, size: int) -> None:
         self.term, self.kind = term, kind
         self.word: Word = tuple([(self, number) for number in range(size)])
+
+
+class Tabulated(Content):
+    """An integer that depends on one token's slot alone. It has no term, but a table.
+
+    That has its bytes in each of the run's `Mappings`. A byte that is the same in all is plain.
+    """
+
+    __slots__ = ("table", "token")
+
+    def __init__(self, token: int, table: NDArray[np.uint8]) -> None:
+        self.kind, self.token, self.table = "slot", token, table
 
 
 @dataclass(frozen=True)
@@ -100,6 +115,29 @@ def _constant(word: tuple[int, ...], kind: str) -> Poly | Undefined:
 def from_integer(term: Poly, size: int) -> Word:
     constant = term.constant
     return Content(term, INTEGER, size).word if constant is None else plain(int(constant), size)
+
+
+def tabulated_words(table: NDArray[Any], tokens: Sequence[int]) -> list[Word]:
+    """One for each column. The rows are the mappings."""
+    by_byte = np.ascontiguousarray(table).view(np.uint8).reshape(*table.shape, -1)
+    plain_bytes = np.where((by_byte == by_byte[0]).all(0), by_byte[0].astype(int), -1).tolist()
+    contents = map(Tabulated, tokens, by_byte.swapaxes(0, 1))
+    return [
+        tuple([(content, at) if byte < 0 else byte for at, byte in enumerate(word)])
+        for content, word in zip(contents, plain_bytes, strict=True)
+    ]
+
+
+def tokens_in(words: Iterable[Word]) -> set[int]:
+    """Those on whose slots they depend. There are none if they depend on anything else."""
+    tokens = set()
+    for word in words:
+        for byte in word:
+            if type(byte) is tuple and type(byte[0]) is Tabulated:
+                tokens.add(byte[0].token)
+            elif type(byte) is not int:
+                return set()
+    return tokens
 
 
 def is_integer(word: Word) -> bool:

@@ -1,10 +1,12 @@
 """Operations that move elements. torch shows where each goes, when it is handed their numbers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ropespec.proofs.kernels import NotUnderstood
@@ -96,18 +98,25 @@ def _known(tensor: Any) -> Any:
     return torch.tensor(values, dtype=tensor.dtype).view(tensor.shape)
 
 
-def scattered(name: str, given: dict[str, Any]) -> Values:
-    """Each is the inverse of a gather, which shows where its values go."""
-    base = given["self"]
-    numbers = torch.arange(base.numel()).view(base.shape)
+def gathered(
+    name: str, given: dict[str, Any], source: torch.Tensor, value_of: Callable[[Any], Any]
+) -> NDArray[np.int64]:
+    """Each scatter is the inverse of a gather, which shows where its values go."""
     if "indices" in given:
-        at = torch.ops.aten.index(numbers, list(map(_known, given["indices"]))).numpy()
+        indices = [None if index is None else value_of(index) for index in given["indices"]]
+        return np.asarray(torch.ops.aten.index(source, indices).numpy())
+    gather = source.index_select if name.startswith("index") else source.gather
+    return gather(given["dim"], value_of(given["index"])).numpy()
+
+
+def scattered(name: str, given: dict[str, Any]) -> Values:
+    base = given["self"]
+    at = gathered(name, given, torch.arange(base.numel()).view(base.shape), _known)
+    if "indices" in given:
         values = np.broadcast_to(read(given["values"]), at.shape)
     elif name.startswith("index"):
-        at = numbers.index_select(given["dim"], _known(given["index"])).numpy()
         values = read(given["source"])
     elif "src" in given:
-        at = numbers.gather(given["dim"], _known(given["index"])).numpy()
         values = read(given["src"])[tuple(map(slice, at.shape))]
     else:
         raise NotUnderstood("a scatter of a scalar")

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from itertools import combinations_with_replacement, product, starmap
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,8 @@ from ropespec.proofs.kernels.polynomial import Poly, element, evaluate, poly, un
 from ropespec.proofs.kernels.queries import identity
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import fixed_sizes
-from ropespec.proofs.kernels.stages import Slots, as_bshd, slot_mappings, staged
+from ropespec.proofs.kernels.slots import Mappings, over_mappings
+from ropespec.proofs.kernels.stages import as_bshd, by_slot, staged
 from ropespec.proofs.terms import substitute
 from ropespec.spec.call.invocation import Invocation
 from ropespec.spec.call.strides import Operand
@@ -50,6 +51,7 @@ from ropespec.spec.rotation import p, u, v
 
 # These are about launches, and torch's own operations are trusted to meet them.
 NOT_APPLICABLE = ("grid", "hints", "overflow", "bounds", "disjoint", "covered")
+_SEES_PADDING = "eager code sees all tokens at once, so each choice of padding takes a run"
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,12 @@ def prove_eager(
 ) -> set[str]:
     """What it discharges. Raises `NotUnderstood`, `Declined` or `LaunchesTriton`."""
     prove = partial(_prove_packed_as, harness, invocation, evidence, answers)
-    calls = product(_packings(invocation), slot_mappings(invocation))
-    return set.intersection(*starmap(prove, calls))
+    return set.intersection(
+        *(
+            over_mappings(invocation, evidence, partial(prove, packing), lambda *_: _SEES_PADDING)
+            for packing in _packings(invocation)
+        )
+    )
 
 
 def _packings(invocation: Invocation[int]) -> list[tuple[int, ...]]:
@@ -102,10 +108,10 @@ def _prove_packed_as(
     evidence: Evidence,
     answers: Answers,
     boundaries: tuple[int, ...],
-    slots: Slots,
+    mappings: Mappings,
 ) -> set[str]:
     isolation = Isolation(evidence, answers, Symbolic, depends)
-    tracer = Tracer(isolation, positions_below(harness, invocation))
+    tracer = Tracer(isolation, positions_below(harness, invocation), mappings)
 
     def call(tensors: Mapping[str, Symbolic]) -> TracedCall:
         bound = harness.bind(invocation)
@@ -116,7 +122,7 @@ def _prove_packed_as(
             if isolation.state.reaches_triton():
                 raise LaunchesTriton
 
-    return prove_elements(invocation, evidence, tracer, call, boundaries, slots)
+    return prove_elements(invocation, evidence, tracer, call, boundaries)
 
 
 def positions_below(harness: Harness, invocation: Invocation[Any]) -> int:
@@ -130,11 +136,10 @@ def prove_elements(
     tracer: Tracer,
     call_with: Callable[[Mapping[str, Symbolic]], TracedCall],
     boundaries: tuple[int, ...] = (),
-    slots: Slots = (),
 ) -> set[str]:
     """Has the kernel called on unknowns, and holds each element to the specification's."""
     signature, sizes, isolation = invocation.signature, fixed_sizes(invocation), tracer.isolation
-
+    mappings, slots = tracer.mappings, tracer.mappings.slots
     listed = {name: each for name, each in (("cu_seqlens", boundaries), ("slots", slots)) if each}
 
     def suspect(obligation: str, what: str, line: str = "") -> None:
@@ -147,11 +152,14 @@ def prove_elements(
         name: tracer.fresh(carve(operand).zero_(), originals[name])
         for name, operand in laid_out.items()
     }
-    before = {name: np.array(tensor.memory.cells) for name, tensor in tensors.items()}
     known: Any = {
         name: torch.tensor(each, dtype=tensors[name].dtype).reshape(tensors[name].shape)
         for name, each in listed.items()
     }
+    if mappings.vary:
+        twin = known.pop("slots")
+        tensors["slots"] = tracer.fresh(twin, mappings.elements().reshape(twin.shape))
+    before = {name: np.array(tensor.memory.cells) for name, tensor in tensors.items()}
     try:
         call = call_with(tensors | known)
     except Raised as error:
@@ -211,6 +219,16 @@ def prove_elements(
                         evidence.queries.setdefault(identity(one, other), obligation)
         if results:
             discharged.add(obligation)
+    if mappings.vary:
+        if not all(depends(forward[name]) for name in signature.caches):
+            raise NotUnderstood("a cache that is returned holds nothing of the inputs")
+        arranged = partial(by_slot, invocation)
+        mappings.check_stores(
+            {
+                n: (forward[n].memory, arranged(n, places(forward[n])), arranged(n, originals[n]))
+                for n in signature.caches
+            }
+        )
     rows.update(np.ravel(originals.get("positions", [])))
     for row, line in tracer.cache.looked_up.items():
         if row not in rows:

@@ -26,6 +26,13 @@ from ropespec.proofs.kernels.eager.operations import (
     Complex,
     each,
 )
+from ropespec.proofs.kernels.eager.steering import (
+    destinations,
+    holds_slots,
+    is_settled,
+    is_whole,
+    tabulated,
+)
 from ropespec.proofs.kernels.functions import unsaturated
 from ropespec.proofs.kernels.isolation import Dispatch, Isolation
 from ropespec.proofs.kernels.polynomial import UNDEFINED, Poly
@@ -37,6 +44,7 @@ from ropespec.proofs.kernels.schemas import (
     check_cast,
     name_of,
 )
+from ropespec.proofs.kernels.slots import BySlot, Mappings
 from ropespec.spec.precision import FLOAT8
 
 _SCATTERS = ("index_put", "_index_put_impl", "index_add", "index_copy", "scatter", "scatter_add")
@@ -46,10 +54,10 @@ _LARGEST_CODES = {getattr(torch, name): format.largest for name, format in FLOAT
 
 
 class Tracer(Dispatch):  # type: ignore[no-untyped-call]
-    def __init__(self, isolation: Isolation, cache_rows: int) -> None:
+    def __init__(self, isolation: Isolation, cache_rows: int, mappings: Mappings) -> None:
         """Every position is below `cache_rows`, whether or not there is a cache."""
         super().__init__(isolation)
-        self.cache = Cache(cache_rows)
+        self.cache, self.mappings = Cache(cache_rows), mappings
 
     def fresh(self, twin: torch.Tensor, values: Any = UNDEFINED) -> Symbolic:
         count = cell_count(twin)
@@ -74,8 +82,12 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
             )
             result.memory.conjugated = args[0].memory.conjugated = True
             return result
-        if func.is_view or name in ("_unsafe_view", "unsafe_split"):
+        if is_view(func):
             return self._view(func, args, kwargs)
+        if self.mappings.vary and name not in FILLED and any(map(holds_slots, symbolic)):
+            return self._with_slots(func, args, kwargs)
+        for tensor in symbolic:
+            self.mappings.require_unsteered(tensor.memory)
         target = given.get("out", args[0]) if func._schema.is_mutable else None
         if target is not None:
             self._check_write(name, target, tensors, bool(symbolic))
@@ -110,6 +122,65 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
             raise NotUnderstood(f"{name} resizes its output")
         write(target, values)
         return target
+
+    def _with_slots(self, func: Any, args: Any, kwargs: Any) -> Any:
+        name, given, mappings = name_of(func), by_name(func, args, kwargs), self.mappings
+        if func._schema.is_mutable and holds_slots(given.get("out", args[0])):
+            raise NotUnderstood(f"{name} overwrites slots")
+        if found := tabulated(name, func, args, kwargs, mappings):
+            return self.fresh(*found)
+        holders = list(filter(holds_slots, tree_leaves(given)))
+        if settled := {
+            id(each): each.twin.clone() for each in holders if is_settled(each, mappings)
+        }:
+            mappings.padding_is_known = True
+            plain = tree_map_only(Symbolic, lambda t: settled.get(id(t), t), (args, kwargs))
+            return self.run(func, *plain)
+        keys = {key for key, value in given.items() if any(map(holds_slots, tree_leaves(value)))}
+        if name in _SCATTERS and keys <= {"index", "indices"}:
+            return self._scatter_by_slot(func, args, kwargs)
+        tensors = [leaf for leaf in tree_leaves(given) if torch.is_tensor(leaf)]
+        is_move = keys <= set(MOVEMENTS.get(name, ())) and not ({"out", "value"} & set(given))
+        if is_move and all(map(is_whole, tensors)):
+            return self.fresh(
+                func(*twins(args), **twins(kwargs)), moved(name, func, given, self.cache)
+            )
+        if (
+            len(
+                {
+                    cell.token
+                    for each in holders
+                    for cell in read(each).flat
+                    if isinstance(cell, BySlot)
+                }
+            )
+            > 1
+        ):
+            raise NotUnderstood(f"{name} depends on the slots of several tokens")
+        raise NotUnderstood(f"{name} depends on a token's slot")
+
+    def _scatter_by_slot(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """It is made for the first mapping, and noted for all."""
+        name, given, mappings = name_of(func), by_name(func, args, kwargs), self.mappings
+        if not depends(base := given["self"]) or "out" in given:
+            raise NotUnderstood("slots say where to write in something that is not a cache")
+        tokens, numbers = destinations(name, given, mappings)
+        args, kwargs = tree_map_only(
+            Symbolic, lambda t: t.twin if holds_slots(t) else t, (args, kwargs)
+        )
+        if not func._schema.is_mutable:
+            before, result = read(base), self.run(func, args, kwargs)
+            copy = self.fresh(result.twin, before)
+            mappings.steer(copy.memory, tokens, places(copy).ravel()[numbers])
+            write(copy, read(result))
+            return copy
+        mappings.steer(base.memory, tokens, places(base).ravel()[numbers])
+        if any(getattr(t, "memory", None) is base.memory for t in tree_leaves((args[1:], kwargs))):
+            mappings.refuse_fixed_access()
+        steered = mappings.steered.pop(id(base.memory))  # since this one use of it is allowed
+        result = self.run(func, args, kwargs)
+        mappings.steered[id(base.memory)] = steered
+        return result
 
     def _fits(self, value: Any) -> bool:
         """Whether it is a whole number within int32, whatever the positions are."""
@@ -177,6 +248,10 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
         if not any("Tensor" in str(returned.type) for returned in func._schema.returns):
             raise NotUnderstood(f"a tensor's value reaches Python through {func}")
         raise NotUnderstood(f"the operation {func} is not understood")
+
+
+def is_view(func: Any) -> bool:
+    return bool(func.is_view) or name_of(func) in ("_unsafe_view", "unsafe_split")
 
 
 def _only_moves(name: str, given: dict[str, Any]) -> bool:

@@ -6,7 +6,7 @@ import sysconfig
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 from unittest.mock import patch
@@ -124,7 +124,13 @@ class Shadowing:
         launches = self.launches
         launches.count += 1
         launches.sources.update(_own_files(module))
-        instrument = Instrument(partial(ShadowMemory, launches.device), shadowed)
+        memories: list[ShadowMemory] = []
+
+        def new_memory(*arguments: Any) -> ShadowMemory:
+            memories.append(ShadowMemory(launches.device, *arguments))
+            return memories[-1]
+
+        instrument = Instrument(new_memory, shadowed)
         with launches.isolation.aside(), launches.device.launching():
             try:
                 found = execute(module, name, geometry, parameters, buffers, instrument=instrument)
@@ -134,11 +140,18 @@ class Shadowing:
                 launches.faults.append(("result", str(error)))
                 raise
             launches.faults += map(_fault, found)
+            if launches.device.mappings.vary and not found:
+                accesses = memories[0].footprint(module.kernel(name), launches.count)
+                launches.device.footprint.add_launch(list(accesses))
         return []
 
     def copy(self, to: int, source: int | bytes, count: int) -> None:
         device = self.launches.device
         with self.launches.isolation.aside(), device.launching():
+            for own in filter(None, (device.at(n) for n in (to, source) if isinstance(n, int))):
+                device.mappings.require_unsteered(own.memory)
+                if device.footprint.accesses or device.footprint.holds_slots(own.number):
+                    device.footprint.by_host.add(own.number)
             if isinstance(source, int) and (origin := device.at(source)):
                 word = tuple(origin.content[source - origin.address :][:count])
             else:

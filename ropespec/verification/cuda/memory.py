@@ -1,7 +1,8 @@
 """`ShadowMemory`: a launch's memory, and beside it what each byte is for all inputs."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
@@ -9,11 +10,23 @@ from typing import Any
 import numpy as np
 
 from ropespec.conformance.backends.ptx.areas import Area, Global, MemoryAccess, Private
-from ropespec.conformance.backends.ptx.lanes import ActiveThreads, Batch
+from ropespec.conformance.backends.ptx.instructions.warps import is_barrier
+from ropespec.conformance.backends.ptx.lanes import WARP, ActiveThreads, Batch
 from ropespec.conformance.backends.ptx.memory import LaunchMemory
+from ropespec.conformance.backends.ptx.module import Entry
+from ropespec.conformance.backends.ptx.syntax import Array, Variable, leaves
 from ropespec.proofs.kernels import NotUnderstood
-from ropespec.proofs.kernels.cuda.device import DeviceMemory
-from ropespec.proofs.kernels.cuda.words import FLOAT_SIZES, UNWRITTEN, Byte, Content, Lost, Word
+from ropespec.proofs.kernels.cuda.device import DeviceMemory, DeviceStorage
+from ropespec.proofs.kernels.cuda.footprints import GroupAccess
+from ropespec.proofs.kernels.cuda.words import (
+    FLOAT_SIZES,
+    UNWRITTEN,
+    Byte,
+    Content,
+    Lost,
+    Tabulated,
+    Word,
+)
 from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
 
 Place = tuple[Area, int]  # and the index of a byte in its content
@@ -28,6 +41,24 @@ def numbers_of(batch: Batch, mask: Any) -> list[int]:
     return numbers
 
 
+def _starts(access: MemoryAccess) -> tuple[Array, Array]:
+    """Its threads, and the index of each one's first byte."""
+    lanes = access.lanes
+    threads = np.flatnonzero(np.broadcast_to(lanes.mask, lanes.batch.shape))
+    indices = np.broadcast_to(lanes.spread(access.indices), lanes.batch.shape)
+    return threads, indices.ravel()[threads] * access.width
+
+
+@lru_cache(maxsize=64)
+def _group_size(entry: Entry) -> int:
+    """The most threads that can meet, but through global memory."""
+    parts = (part for each in entry.instructions for part in leaves(each.operands))
+    shares = any(isinstance(part, Variable) and part.space == "shared" for part in parts)
+    if shares or any(map(is_barrier, entry.instructions)):
+        return entry.max_threads
+    return WARP if any(block.meeting for block in entry.blocks) else 1
+
+
 class ShadowMemory(LaunchMemory):
     exhaustive = True
 
@@ -40,6 +71,8 @@ class ShadowMemory(LaunchMemory):
         self._contents: dict[Area, tuple[list[Byte] | None, int]] = {}
         # Of each byte that this launch has written, how often it has since been changed.
         self._changes: dict[Area, dict[int, int]] = {}
+        self._accesses: dict[Area, list[MemoryAccess]] = {}  # to global memory
+        self._steered = Counter[Area]()  # the threads' stores whose address comes of a slot
 
     def begin(self, batch: Batch) -> None:
         self.batch, self.registers = batch, {}
@@ -56,10 +89,7 @@ class ShadowMemory(LaunchMemory):
         places: dict[int, Place] = {}
         pending, self.pending = self.pending, []
         for area, access in pending:
-            lanes = access.lanes
-            threads = numbers_of(lanes.batch, lanes.mask)
-            indices = np.broadcast_to(lanes.spread(access.indices), lanes.batch.shape)
-            starts = (indices.ravel()[threads] * access.width).tolist()
+            lanes, (threads, starts) = access.lanes, (each.tolist() for each in _starts(access))
             places.update((thread, (area, at)) for thread, at in zip(threads, starts, strict=True))
             if words is None:
                 self._keep(area, access)
@@ -78,6 +108,11 @@ class ShadowMemory(LaunchMemory):
     def _keep(self, area: Area, access: MemoryAccess) -> None:
         if isinstance(area, Global) or (isinstance(area, Private) and not area.per_thread):
             area.accesses.append(access)
+        if isinstance(area, Global):
+            self._accesses.setdefault(area, []).append(access)
+
+    def _storage(self, area: Area) -> DeviceStorage | None:
+        return self.device.at(area.origin + area.low) if isinstance(area, Global) else None
 
     def _content(self, area: Area) -> tuple[list[Byte] | None, int]:
         """None if it is all plain. The number is where that list starts in the area's content."""
@@ -86,7 +121,7 @@ class ShadowMemory(LaunchMemory):
             self._contents[area] = None, 0
             if isinstance(area, Private):
                 self._contents[area] = [UNWRITTEN] * len(area.content(self.batch)), 0
-            elif isinstance(area, Global) and (own := self.device.at(area.origin + area.low)):
+            elif isinstance(area, Global) and (own := self._storage(area)):
                 self._contents[area] = own.content, own.address - area.origin
         return self._contents[area]
 
@@ -114,7 +149,7 @@ class ShadowMemory(LaunchMemory):
                 f"the kernel writes to {area.location(starts[0])}, which is neither an argument "
                 f"nor made by torch for this call's floats ({lanes.place})"
             )
-        own = self.device.at(area.origin + area.low) if isinstance(area, Global) else None
+        own = self._storage(area)
         changes, size = self._changes.setdefault(area, {}), len(words[0])
         versions = np.zeros((*lanes.batch.shape, size), np.uint8)
         rows = versions.reshape(-1, size)
@@ -134,6 +169,41 @@ class ShadowMemory(LaunchMemory):
             else:
                 content[at : at + size] = word
         return np.stack([lanes.compact(versions[..., n]) for n in range(size)], -1)
+
+    def steer(self, places: Sequence[Place], size: int, tokens: Array, shifts: Array) -> None:
+        """Notes some threads' stores. `shifts` says how far each mapping moves each of them."""
+        for area in {area for area, _ in places}:
+            if not (own := self._storage(area)):
+                raise NotUnderstood("a slot says where to write in something that is not a cache")
+            chosen = [number for number, place in enumerate(places) if place[0] is area]
+            starts = np.array([places[number][1] for number in chosen]) - self._content(area)[1]
+            itemsize, moved = own.dtype.itemsize, shifts[:, chosen]
+            if (misaligned := moved % max(size, itemsize) != 0).any():
+                self.device.mappings.note(misaligned)
+                raise NotUnderstood("a store is misaligned for some slot")
+            for part in range(0, size, itemsize):
+                cells = (starts + moved + part) // itemsize
+                self.device.mappings.steer(own.memory, tokens[chosen], cells)
+            self._steered[area] += len(chosen)
+            self.device.footprint.steered.add(own.number)
+
+    def footprint(self, entry: Entry, launch: int) -> Iterator[GroupAccess]:
+        """Once the launch is over. A cache must have had no access but those that slots steer."""
+        size = _group_size(entry)
+        for area, accesses in self._accesses.items():
+            if not (own := self._storage(area)):
+                continue
+            count, itemsize, origin = 0, own.dtype.itemsize, self._content(area)[1]
+            for access in accesses:
+                batch, (threads, starts) = access.lanes.batch, _starts(access)
+                rows, thread = np.divmod(threads, batch.shape[1])
+                groups = batch.blocks[rows, 0] * batch.shape[1] + thread // size
+                parts = np.arange(0, access.width, itemsize)
+                elements = ((starts - origin)[:, None] + parts).ravel() // itemsize
+                writes, count = access.kind != "reads", count + len(threads)
+                yield GroupAccess(launch, own.number, writes, groups.repeat(len(parts)), elements)
+            if count != self._steered[area]:
+                self.device.mappings.require_unsteered(own.memory)
 
     def looked_up(self, place: Place, size: int, step: int) -> Callable[[str], Word]:
         """What is read at a place that moves on by `step` bytes with a position, given its name."""
@@ -161,6 +231,8 @@ def _through_rows(column: Sequence[Byte]) -> tuple[tuple[Content, ...], int] | L
 
 
 def _sense(byte: Byte) -> object:
+    if isinstance(byte, tuple) and isinstance(byte[0], Tabulated):
+        return byte[0].token, byte[0].table[:, byte[1]].tobytes()
     if isinstance(byte, tuple):
         return byte[0].term, byte[0].kind, byte[1]
     return object() if isinstance(byte, Lost) else byte  # which is like no other

@@ -1,6 +1,6 @@
 """A kernel's code, with each instruction's step wrapped in one that keeps the shadow."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import cast
@@ -35,17 +35,17 @@ from ropespec.proofs.kernels.cuda.words import (
     is_plain,
     lost_in,
     plain,
+    tokens_in,
 )
 from ropespec.verification.cuda.meanings import Meaning, lost_by, meaning_of, resized
 from ropespec.verification.cuda.memory import ShadowMemory, numbers_of
+from ropespec.verification.cuda.tables import Shadow, over_slots, step_over_slots, table_of
 
 _MOST_ROWS = 2**10  # that a position may look up, since each is tried
 # The masks with which a warp's operation orders just the lanes that the executor takes it to.
 _TILE_MASKS = [2**size - 1 << at for size in (*TILES, 1) for at in range(0, WARP, size)]
 # What these give depends on how the card schedules its warps.
 _SCHEDULED = ("activemask", "elect")
-
-Shadow = dict[int, Word]  # by thread
 
 
 @dataclass
@@ -66,11 +66,11 @@ class _Active:
         shadows = [held for name in names if (held := self.memory.registers.get(name))]
         return sorted(set[int]().union(*shadows).intersection(self.numbers)) if shadows else []
 
-    def require_plain(self, names: Iterable[str], what: str) -> None:
+    def require_plain(self, names: Iterable[str], what: str, but: Container[int] = ()) -> None:
         for name in names:
-            for thread in self.dependent([name]):
-                lost = lost_in(self.memory.registers[name][thread])
-                origin = lost.origin if lost else "the inputs"
+            for thread in (each for each in self.dependent([name]) if each not in but):
+                lost = lost_in(word := self.memory.registers[name][thread])
+                origin = lost.origin if lost else "a slot" if tokens_in([word]) else "the inputs"
                 raise NotUnderstood(f"{what} ({self.instruction.place}) depends on {origin}")
 
     def values(self, operand: Operand, type: DataType, among: Sequence[int]) -> list[int]:
@@ -153,17 +153,23 @@ def _work_for(instruction: Instruction, block: BasicBlock) -> Callable[[_Active]
         return partial(_store if opcode == "st" else _load, step)
     if instruction is block.meeting:
         return partial(_meet, step)
-    return partial(_compute, step, meaning_of(instruction))
+    return partial(_compute, step, meaning_of(instruction), step_over_slots(instruction))
 
 
 def _branch(active: _Active) -> None:
     active.require_plain(active.instruction.reads, "a branch")
 
 
-def _compute(step: Step, meaning: Meaning | None, active: _Active) -> None:
-    instruction, words = active.instruction, Shadow()
+def _compute(step: Step, meaning: Meaning | None, by_slot: Step | None, active: _Active) -> None:
+    instruction, memory, words = active.instruction, active.memory, Shadow()
     operands = list(leaves(instruction.operands))
     among = active.dependent(instruction.reads) if instruction.results else []
+    tabulated: dict[str, Shadow] = {}
+    if among and by_slot and (mappings := memory.device.mappings).vary:
+        done, tabulated = over_slots(
+            by_slot, instruction, active.threads, memory.registers, among, mappings
+        )
+        among = [thread for thread in among if thread not in done]
     if among and meaning and len(meaning.types) == len(operands):
         given = map(partial(active.words, among=among), operands, meaning.types)
         apply = cache(partial(_applied, meaning, active))
@@ -181,6 +187,8 @@ def _compute(step: Step, meaning: Meaning | None, active: _Active) -> None:
         words = active.lose(by_zero, Lost(f"a division by zero ({instruction.place})")) | words
     step(active.threads)
     active.keep(words, bool(meaning and meaning.signed))
+    for name, shadow in tabulated.items():
+        memory.registers[name] |= {n: word for n, word in shadow.items() if not is_plain(word)}
 
 
 def _applied(meaning: Meaning, active: _Active, *operands: Word) -> Word | None:
@@ -207,7 +215,7 @@ def _meet(step: Step, active: _Active) -> None:
     if shuffles:
         _shuffle(step, active)
     else:
-        _compute(step, None, active)
+        _compute(step, None, None, active)
 
 
 def _shuffle(step: Step, active: _Active) -> None:
@@ -233,14 +241,27 @@ def _base(instruction: Instruction) -> Operand | None:
 
 def _store(step: Step, active: _Active) -> None:
     instruction, base = active.instruction, _base(active.instruction)
-    active.require_plain([base.name] if isinstance(base, Register) else [], "a store's address")
+    memory, tokens = active.memory, dict[int, int]()  # of the threads that a slot steers
+    if isinstance(base, Register):
+        shadow = memory.registers.get(base.name, {})
+        tokens = {n: t for n in active.dependent([base.name]) for t in _only_token(shadow[n])}
+        active.require_plain([base.name], "a store's address", but=tokens)
     parts = [
         active.words(e, instruction.type, active.numbers) for e in leaves(instruction.operands[1])
     ]
     words = {n: sum(each, ()) for n, *each in zip(active.numbers, *parts, strict=True)}
     step(active.threads)
-    places = active.memory.followed(words)
+    places = memory.followed(words)
     assert places.keys() == words.keys()
+    if tokens and isinstance(base, Register):
+        count, size = memory.device.mappings.count, len(words[active.numbers[0]])
+        addresses = table_of(base, active.threads, shadow, list(tokens), count).astype(np.int64)
+        owners = np.array(list(tokens.values()))
+        memory.steer([places[n] for n in tokens], size, owners, addresses - addresses[0])
+
+
+def _only_token(word: Word) -> set[int]:
+    return tokens if len(tokens := tokens_in([word])) == 1 else set()
 
 
 def _load(step: Step, active: _Active) -> None:
