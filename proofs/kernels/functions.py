@@ -125,11 +125,17 @@ def _form(term: Poly, under_root: bool = False) -> frozenset[Any]:
     )
 
 
-@lru_cache(maxsize=2**12, typed=True)
+@lru_cache(maxsize=2**14, typed=True)
 def _form_of(name: str) -> object:
     if not isinstance(name, Applied):
         return name
-    return name.function, _form(name.argument, name.function in _ROOTS)
+    return _interned((name.function, _form(name.argument, name.function in _ROOTS)))
+
+
+@lru_cache(maxsize=2**14)
+def _interned(form: object) -> object:
+    """Long forms that are equal become one object, which is quick to compare."""
+    return form
 
 
 def contrast(got: Any, wanted: Poly) -> str:

@@ -112,8 +112,11 @@ def _uncompiled() -> AbstractContextManager[object]:
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """The collector runs other code's hooks and finalisers, which would pass for the kernel's."""
+def uncollected() -> Iterator[None]:
+    """The collector runs other code's hooks and finalisers, which would pass for the kernel's.
+
+    It would also visit each of a proof's many polynomials several times.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -198,7 +201,7 @@ class Isolation(TorchFunctionMode):
             f"the kernel uses {question} ({place(asker)}), which may differ in another call"
         )
 
-    @_uncollected()
+    @uncollected()
     def call(
         self,
         bound: BoundKernel,

@@ -124,12 +124,12 @@ def over_mappings(
         return prove(Mappings())
     sizes, tokens = invocation.sizes, range(math.prod(invocation.extents.tokens))
     count, runs = sizes.blocks * sizes.block_size, list[Mappings]()
-    ends = tuple(t // 2 if t % 2 else count - 1 - t // 2 for t in tokens)
+    apart = tuple(count - 1 - t * (count // len(tokens)) for t in tokens)
     thirds = tuple(write.padding and t % 3 == 0 for t in tokens)
     known, doubts = len(evidence.suspects), dict(evidence.doubts)
 
     def run(padding: tuple[bool, ...]) -> set[str]:
-        runs.append(Mappings(_padded(ends, padding), count))
+        runs.append(Mappings(_padded(apart, padding), count))
         shown = prove(runs[-1])
         if evidence.suspects[known:] or evidence.doubts != doubts:
             raise NotUnderstood("the kernel behaves otherwise when its slots are traced")
@@ -160,6 +160,7 @@ def over_mappings(
         rising = tuple(t + 1 for t in tokens)
         leads = list(dict.fromkeys(runs[-1].leads))[-_MOST_LEADS:]
         further = [runs[-1].slots, *leads, rising, rising[::-1]]
+    ends = tuple(t // 2 if t % 2 else count - 1 - t // 2 for t in tokens)
     crossing = _padded(tuple(2 * sizes.block_size - 2 + t for t in tokens), thirds)
     listed = dict.fromkeys([ends, crossing, *further])
     return set.intersection(*(prove(Mappings(slots)) for slots in listed))

@@ -64,14 +64,13 @@ def stage_clauses(signature: Signature) -> Iterator[Clause]:
         yield quantisation.QUANTISED
 
 
-def staged(
+def transformed(
     invocation: Invocation[int],
     inputs: Mapping[str, Values],
-    slots: Slots,
     rotate: Callable[[str, Values], Values],
-) -> dict[str, Values]:
-    """Each result and each cache after the call. An element that is not judged is None."""
-    signature, found = invocation.signature, {}
+) -> tuple[dict[str, Values], dict[str, Values]]:
+    """By the name of the data: what is returned, and what goes into a cache."""
+    signature = invocation.signature
     norm, codes = signature.stage(Norm), signature.stage(Quantisation)
     data = unpack(inputs["qkv"], invocation.extents) if signature.takes("qkv") else dict(inputs)
     for name in signature.rotated:
@@ -83,16 +82,29 @@ def staged(
     def coded(name: str, dtype: str | None) -> Values:
         return _quantised(codes, name, dtype, data[name], inputs) if codes and dtype else data[name]
 
-    for name in signature.returned:
-        found[name] = coded(name, codes.out_dtype if codes else None).copy()
-        if slots:
-            padding = np.reshape(slots, (-1, invocation.extents.tokens[-1])) < 0
-            as_bshd(found[name], signature.layout)[padding] = None
-    if signature.takes("qkv"):
-        found["v"] = data["v"]
+    returned = {n: coded(n, codes.out_dtype if codes else None) for n in signature.returned}
+    returned |= {"v": data["v"]} if signature.takes("qkv") else {}
+    return returned, {n: coded(n, codes.cache_dtype if codes else None) for n in signature.cached}
+
+
+def placed(
+    invocation: Invocation[int],
+    inputs: Mapping[str, Values],
+    slots: Slots,
+    returned: Mapping[str, Values],
+    stored: Mapping[str, Values],
+) -> dict[str, Values]:
+    """Each result and each cache after the call. An element that is not judged is None."""
+    signature, found = invocation.signature, {name: each.copy() for name, each in returned.items()}
+    live = np.array(slots) >= 0
+    for name in signature.returned if slots else ():
+        as_bshd(found[name], signature.layout)[~live.reshape(-1, invocation.extents.tokens[-1])] = (
+            None
+        )
     for name, where in signature.cached.items():
-        values = as_bshd(coded(name, codes.cache_dtype if codes else None), signature.layout)
-        _store(invocation, name, values, found.setdefault(where, inputs[where].copy()), slots)
+        into = found.setdefault(where, inputs[where].copy())
+        values = as_bshd(stored[name], signature.layout).reshape(len(slots), -1)
+        into.put(_entries(invocation, name, into.shape)[np.array(slots)[live]], values[live])
     return found
 
 
@@ -143,16 +155,6 @@ def _evaluated(term: Expr, known: Mapping[Expr, Any], channels: tuple[int, ...] 
     if term.func == sum_channels:
         return parts[0].sum(channels, keepdims=True, initial=ZERO)
     return reduce({sympy.Add: operator.add, sympy.Mul: operator.mul}[term.func], parts)
-
-
-def _store(
-    invocation: Invocation[int], name: str, values: Values, into: Values, slots: Slots
-) -> None:
-    live = np.array(slots) >= 0
-    into.put(
-        _entries(invocation, name, into.shape)[list(slots)][live],
-        values.reshape(len(slots), -1)[live],
-    )
 
 
 def by_slot(invocation: Invocation[int], where: str, elements: NDArray[Any]) -> NDArray[Any]:

@@ -14,7 +14,6 @@ from ropespec.proofs.kernels import NotUnderstood, report
 from ropespec.proofs.kernels.functions import alike, clamp, power, reciprocal, root, unsaturated
 from ropespec.proofs.kernels.polynomial import exact, unknown
 from ropespec.proofs.kernels.results import KernelLabel
-from ropespec.proofs.kernels.stages import slot_mappings
 from ropespec.verification.invocations import invocations_for
 from ropespec.verification.replay import ReplayHarness
 
@@ -123,11 +122,9 @@ def test_the_example_is_proved_and_its_citation_says_for_what():
     assert proof.verdict == "proved"
     verification = report.Verification(KernelLabel("fused", "", {}, None), "", proof, None)
     cited = repr(report.citation(verification))
-    for words in ("only these shapes", "4 blocks of 12, eps = 0.001", "only two slot mappings"):
+    for words in ("only these shapes", "4 blocks of 12, eps = 0.001", "up to 4 tokens any of them"):
         assert words in cited
     assert {"qk-norm.rms", "cache.kept", "quantised"} <= {c.id for c in verification.clauses}
-    three = next(one for one in proof.evidence.covered if one.sizes.tokens == 3)
-    assert slot_mappings(three) == [(63, 0, 62), (-1, 31, 32)]
 
 
 X, Y, SCALE = map(unknown, ("x[0]", "x[1]", "k_scale[0]"))

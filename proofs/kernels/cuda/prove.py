@@ -20,7 +20,7 @@ from ropespec.proofs.kernels.eager.prove import positions_below, prove_elements
 from ropespec.proofs.kernels.eager.tracing import Tracer
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Evidence, Suspect
 from ropespec.proofs.kernels.harness import Harness
-from ropespec.proofs.kernels.isolation import Isolation, TracedCall
+from ropespec.proofs.kernels.isolation import Isolation, TracedCall, uncollected
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.proofs.kernels.slots import Mappings, over_mappings
@@ -42,6 +42,7 @@ class _Stopped(Exception):
     """A launch broke a rule, so what it left in memory means nothing."""
 
 
+@uncollected()
 def prove_cuda(
     harness: Harness,
     host: CudaHost,

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from itertools import combinations_with_replacement, product
 from typing import Any
@@ -35,6 +35,7 @@ from ropespec.proofs.kernels.isolation import (
     TracedCall,
     carve,
     operands_of,
+    uncollected,
     wrong_results,
 )
 from ropespec.proofs.kernels.polynomial import Poly, element, evaluate, poly, unknown, wave
@@ -42,10 +43,10 @@ from ropespec.proofs.kernels.queries import identity
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.proofs.kernels.slots import Mappings, over_mappings
-from ropespec.proofs.kernels.stages import as_bshd, by_slot, staged
+from ropespec.proofs.kernels.stages import as_bshd, by_slot, placed, transformed
 from ropespec.proofs.terms import substitute
 from ropespec.spec.call.invocation import Invocation
-from ropespec.spec.call.strides import Operand
+from ropespec.spec.call.strides import Operand, Strides
 from ropespec.spec.channels import column
 from ropespec.spec.rotation import p, u, v
 
@@ -79,6 +80,7 @@ def _whole(term: Expr, *at: tuple[Symbol, Any]) -> int:
     return int(substitute(term, dict(at)))
 
 
+@uncollected()
 def prove_eager(
     harness: Harness, invocation: Invocation[Any], evidence: Evidence, answers: Answers
 ) -> set[str]:
@@ -187,12 +189,17 @@ def prove_elements(
         if tuple(tensor.flatten().tolist()) != listed[name]:
             suspect("inputs", f"the kernel changes {name}")
     discharged.add("inputs")
-    rows: set[Poly] = set()
-
-    def rotated(name: str, source: Values, gradient: bool = False) -> Values:
-        return _expected(invocation, name, gradient, source, rows, _Reader(boundaries))
-
-    outputs = staged(invocation, originals, slots, rotated)
+    # Many calls differ only in how their elements are stored.
+    dense = Strides.CONTIGUOUS
+    stored_plainly = replace(
+        invocation,
+        dtype="float32",
+        strides=dense,
+        others=(),
+        gradient=invocation.gradient and dense,
+    )
+    values, transposed, rows = _specified(stored_plainly, boundaries)
+    outputs = placed(invocation, originals, slots, *values)
     forward = dict(zip((*signature.results, *signature.caches), call.results, strict=True))
     for obligation, results in (("values", forward), ("gradient", call.gradients)):
         for name, result in results.items():
@@ -202,7 +209,7 @@ def prove_elements(
             if isinstance(result, Symbolic) and result.memory.owner is not isolation:
                 raise NotUnderstood("the kernel returns a tensor from an earlier call")
             gradient = obligation == "gradient"
-            wanted = rotated(name, originals[f"grad_{name}"], True) if gradient else outputs[name]
+            wanted = transposed[name] if gradient else outputs[name]
             got = read(result)
             if at := _first_difference(got, wanted, invocation, evidence):
                 label = name if name in signature.caches else f"the result {name}"
@@ -229,11 +236,27 @@ def prove_elements(
                 for n in signature.caches
             }
         )
-    rows.update(np.ravel(originals.get("positions", [])))
     for row, line in tracer.cache.looked_up.items():
         if row not in rows:
             evidence.doubt(f"row {row} may be outside the cache ({line})", "values")
     return discharged
+
+
+@lru_cache(maxsize=4)
+def _specified(
+    invocation: Invocation[Any], boundaries: tuple[int, ...]
+) -> tuple[tuple[dict[str, Values], dict[str, Values]], dict[str, Values], set[Poly]]:
+    """The values, the gradients, and the rows of the table that are known to be in it."""
+    operands = operands_of(invocation)
+    caches = invocation.signature.caches
+    inputs = {n: _unknowns(invocation, n, each) for n, each in operands.items() if n not in caches}
+    rows = set(np.ravel(inputs.get("positions", [])))
+
+    def rotated(name: str, source: Values, gradient: bool = False) -> Values:
+        return _expected(invocation, name, gradient, source, rows, _Reader(boundaries))
+
+    gradients = {n: rotated(n, inputs[f"grad_{n}"], True) for n in invocation.upstream()}
+    return transformed(invocation, inputs, rotated), gradients, rows
 
 
 def _first_difference(

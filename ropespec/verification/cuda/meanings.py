@@ -318,9 +318,9 @@ _REAL: dict[str, Callable[..., Any]] = {
 }
 
 
-@lru_cache(maxsize=2**10)
+@lru_cache(maxsize=2**16)
 def _result(function: Callable[..., Any], *terms: Poly) -> Any:
-    """After a reduction, every thread works on the same long sum."""
+    """After a reduction every thread works on the same long sum, and later runs repeat the work."""
     return function(*terms)
 
 

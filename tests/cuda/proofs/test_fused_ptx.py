@@ -38,18 +38,48 @@ TRITON = {
 }
 
 
+CUDA_SLOT = "const long long slot = slots[token];"
+TRITON_SLOT = "slot = tl.load(slots_ptr + token)"
+# Each moves a token's slot where a condition holds. `before` is the slot of the token before it.
+SLOT_FAULTS = {
+    "one-slot": "own == 37",
+    "last-blocks-start": "own == 3 * block_size",
+    "adjacent": "(before > 0) & (own == before + 1) & (own < block_size)",
+    "descending": "(own >= 0) & (own == before - 1)",
+    "same-block": "(before >= 0) & (own > 0) & (before != own) & (own >> 4 == before >> 4)",
+    "padding-in-the-middle": "(token == 2) & (own >= 0) & (before < 0)",
+}
+
+
+def moved_where(wrapper, condition):
+    if "cuda" in wrapper:
+        loads = "const long long own = slots[token], before = slots[token ? token - 1 : 0];"
+        return CUDA_SLOT, f"{loads} const long long slot = own - ({condition});"
+    loads = "own, before = tl.load(slots_ptr + token), tl.load(slots_ptr + max(token - 1, 0))"
+    return TRITON_SLOT, f"{loads}\n    slot = tl.where({condition}, own - 1, own)"
+
+
+def for_every_mapping(proof):
+    evidence = proof.evidence
+    assert proof.verdict == "proved", reasons(proof)
+    assert not evidence.only_listed_slots and not evidence.only_listed_padding
+
+
 @pytest.fixture
 def twin(tmp_path, monkeypatch):
-    """An example with one edit, proved in one small call, and with no real call to fall back on."""
+    """An example with some edits, proved in one call, and with no real call to fall back on."""
     invocations = Emulation.invocations
-    monkeypatch.setattr(Emulation, "invocations", lambda *a, **k: invocations(*a, **k)[1:2])
     monkeypatch.setattr(ReplayHarness, "disagreement", lambda *_: None)
 
-    def proved(wrapper, old="", new=""):
+    def proved(wrapper, *edits, tokens=3):
+        def one_call(*given, **named):
+            return [next(c for c in invocations(*given, **named) if c.sizes.tokens == tokens)]
+
+        monkeypatch.setattr(Emulation, "invocations", one_call)
         texts = {name: (EXAMPLES / name).read_text() for name in (wrapper, "fused.cu")}
-        edited = "fused.cu" if "cuda" in wrapper else wrapper
-        assert old in texts[edited]
-        texts[edited] = texts[edited].replace(old, new, 1)
+        for old, new in zip(edits[::2], edits[1::2], strict=True):
+            edited = next(name for name, text in texts.items() if old in text)
+            texts[edited] = texts[edited].replace(old, new, 1)
         narrow = texts[wrapper].replace('"fp32"', '"fp32", dtypes=["float32"], head_dims=[12]')
         texts[wrapper] = re.sub(r", torch\.float16: .*}", "}", narrow)
         for name, text in texts.items():
@@ -61,16 +91,15 @@ def twin(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("wrapper", ["fused_cuda.py", "fused_triton.py"])
 def test_an_example_is_proved(wrapper):
-    proof = proof_of(runpy.run_path(EXAMPLES / wrapper)["fused"])
-    assert proof.verdict == "proved", reasons(proof)
+    for_every_mapping(proof_of(runpy.run_path(EXAMPLES / wrapper)["fused"]))
 
 
 @pytest.mark.parametrize(
     ("wrapper", "method"), [("fused_cuda.py", "cuda"), ("fused_triton.py", "triton-ptx")]
 )
 def test_a_twin_with_no_fault_is_proved(twin, wrapper, method):
-    proof = twin(wrapper)
-    assert (proof.verdict, proof.method) == ("proved", method), reasons(proof)
+    for_every_mapping(proof := twin(wrapper, tokens=19))
+    assert proof.method == method
 
 
 @pytest.mark.parametrize("fault", CUDA)
@@ -87,5 +116,76 @@ def test_a_faulty_twin_in_triton_is_refuted(twin, fault):
 
 def test_a_kernel_that_writes_to_its_slots_is_not_proved(twin):
     store = "const long long slot = slots[token]; __syncthreads(); ((long long*)slots)[token] = 0;"
-    proof = twin("fused_cuda.py", "const long long slot = slots[token];", store)
+    proof = twin("fused_cuda.py", CUDA_SLOT, store)
     assert proof.verdict == "unknown" and "writes to slots" in reasons(proof)
+
+
+@pytest.mark.parametrize("wrapper", ["fused_cuda.py", "fused_triton.py"])
+@pytest.mark.parametrize("fault", SLOT_FAULTS)
+def test_a_fault_at_some_mappings_is_refuted(twin, wrapper, fault):
+    proof = twin(wrapper, *moved_where(wrapper, SLOT_FAULTS[fault]))
+    assert proof.verdict == "refuted", reasons(proof)
+
+
+@pytest.mark.parametrize("wrapper", ["fused_cuda.py", "fused_triton.py"])
+def test_a_relation_that_no_listed_mapping_has_is_not_proved_for_all(twin, wrapper):
+    proof = twin(wrapper, *moved_where(wrapper, "(before >= 0) & (own == before + 7)"))
+    assert "the slots of two tokens" in proof.evidence.only_listed_slots
+
+
+PADDING = "if (slot < 0) return;"
+ONE_THREAD = "threadIdx.x + threadIdx.y == 0"
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        (
+            "const long long* slots",
+            "const int* slots",
+            "slots, k_scale, v_scale\n    strides",
+            "slots.int(), k_scale, v_scale\n    strides",
+        ),
+        (
+            CUDA_SLOT,
+            f"__shared__ long long slot; if ({ONE_THREAD}) slot = slots[token]; __syncthreads();",
+        ),
+    ],
+    ids=["narrowed-by-the-wrapper", "through-shared-memory"],
+)
+def test_a_slot_is_followed(twin, edits):
+    for_every_mapping(twin("fused_cuda.py", *edits, tokens=19))
+
+
+@pytest.mark.parametrize(
+    ("edits", "reason"),
+    [
+        (
+            (PADDING, "if (slot < 0 || (token == 2 && slots[1] < 0 && slots[0] >= 0)) return;"),
+            "the slots of two tokens",
+        ),
+        (
+            (PADDING, "if (slot < 0) { char old = *(volatile char*)k_cache; return; }"),
+            "a cache is used for a token that is padding",
+        ),
+        (("    return out", "    return out.clone()"), "torch or the runtime works on"),
+        (("    out = q.new", "    (slots < 0).any()\n    out = q.new"), "the wrapper learns"),
+    ],
+    ids=["anothers-padding", "cache-read", "torch-afterwards", "wrapper-asks"],
+)
+def test_two_runs_speak_for_all_padding_only_if_tokens_are_served_alone(twin, edits, reason):
+    assert reason in twin("fused_cuda.py", *edits, tokens=19).evidence.only_listed_padding
+
+
+def test_a_token_that_writes_anothers_result_is_refuted(twin):
+    """It serves the q of its mirror image, and nothing at all if it is padding itself."""
+    mirrored = "const long long own = blockIdx.x; long long token = gridDim.x - 1 - own;"
+    proof = twin(
+        "fused_cuda.py",
+        *("const long long token = blockIdx.x;", f"{mirrored} if (slots[own] < 0) return;"),
+        *(
+            CUDA_SLOT,
+            f"cos_sin += (positions[own] - positions[token]) * 2 * pairs; token = own; {CUDA_SLOT}",
+        ),
+    )
+    assert outcome(proof, "values").verdict == "refuted", reasons(proof)
