@@ -33,6 +33,21 @@ KERNELS = {
 }
 # A fused kernel, and the same one with no stages.
 TWINS = {"examples/fused_eager.py": "benchmarks/eager_kernels.py:unfused"}
+# What `verify` is timed on: the plain and fused examples in each backend, and transformers' Llama.
+PROOFS = (
+    ["examples/eager_rope.py:rope"],
+    *([f"examples/{name}_rope.py:rope_half"] for name in ("triton", "cuda")),
+    *([f"examples/fused_{name}.py"] for name in ("eager", "triton", "cuda")),
+    ["transformers.models.llama.modeling_llama:apply_rotary_pos_emb", "hf-llama"],
+)
+# The proof alone, in a process of its own. The check that `verify` adds to it is timed above.
+PROVE = """
+import sys
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.verification.run import load_prover
+target, like, *_ = *sys.argv[1:], None
+assert load_prover(target, like, RunOptions()).prove(0).verdict == "proved"
+"""
 
 
 def fastest(*rivals, turns):
@@ -101,6 +116,7 @@ def peak_mebibytes(call):
 def measurements():
     """What is measured, two quantities, and the most that their ratio may be."""
     yield from of_checks()  # first, since a child's memory is counted from this process's
+    yield from of_proofs()
     yield "audit / loading the model, s", *fastest(*auditors(), turns=3), 3
     yield "table / NumPy float64, s", *fastest(*tables(ROWS), turns=9), 0.5
     yield "assert_conforms / torch float64, s", *fastest(*judges(TOKENS), turns=7), 0.4
@@ -119,6 +135,13 @@ def of_checks():
     for fused, plain in TWINS.items():
         rivals = (partial(python, "-m", "ropespec", "check", each) for each in (fused, plain))
         yield f"{Path(fused).name} / its plain twin, s", *fastest(*rivals, turns=3), 2
+
+
+def of_proofs():
+    proofs = [partial(python, "-c", PROVE, *words) for words in PROOFS]
+    yield "most memory for a proof, GB", max(proof() for proof in proofs), 2, 1
+    *times, importing = fastest(*proofs, partial(python, "-c", "import torch"), turns=2)
+    yield "the median proof / import torch, s", np.median(times), importing, 15
 
 
 def main():

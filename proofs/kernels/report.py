@@ -1,10 +1,9 @@
 """A proof about a kernel as terminal lines, JSON, SMT-LIB files and a citation."""
 
-import math
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -12,15 +11,20 @@ from typing import Any
 
 from ropespec.proofs.citation import Citation
 from ropespec.proofs.kernels import wording
+from ropespec.proofs.kernels.claims import (
+    assumptions,
+    computes_table,
+    coverage,
+    fused_signature,
+    in_words,
+    not_for_all_slots,
+    reach_of,
+    statement_of,
+)
 from ropespec.proofs.kernels.evidence import OBLIGATIONS, Suspect
 from ropespec.proofs.kernels.expected import clauses_of
 from ropespec.proofs.kernels.results import Counterexample, KernelLabel, Proof, Tested
-from ropespec.proofs.kernels.sizes import fixed_sizes
 from ropespec.proofs.kernels.stages import stage_clauses
-from ropespec.spec.call.signature import Signature
-from ropespec.spec.call.stages.cache import CacheWrite
-from ropespec.spec.call.stages.norm import Norm
-from ropespec.spec.call.stages.quantisation import Quantisation
 from ropespec.spec.clause import Clause
 
 _METHODS = {
@@ -34,44 +38,7 @@ _METHODS = {
 _AFTER_CHECK = {"pass": "proved", "fail": "refuted", "undecided": "unknown"}
 _CHECK_WORDS = {"pass": "tested", "fail": "failed", "undecided": "unknown"}
 _DECLINED = "Declined, and so not covered"
-_PRECONDITIONS = {
-    "positions": "Every position is a row of the cache.",
-    "offsets": "Every sequence ends within the cache, which has at least S rows.",
-    "cu_seqlens": "cu_seqlens starts at 0, never falls, and ends at the number of tokens.",
-}
-_FAITHFUL = {
-    "eager": "The function does with a real tensor what it does with a traced one on the CPU.",
-    "triton": "The wrapper does with a real tensor what it does with a symbolic one on the CPU, "
-    "and Triton's later stages keep the meaning of its IR. Nothing ran on a GPU.",
-    "triton-ptx": "The wrapper does on a GPU what it does with a stand-in for an H100, whose "
-    "allocations start at a page. Only Triton's PTX for that card is proved. Each launch starts "
-    "when the work before it has ended. A barrier and a shuffle order the accesses of their "
-    "threads. The assembler keeps the meaning of the PTX. Nothing ran on a GPU.",
-    "cuda": "The wrapper and the launcher do on a GPU what they do with its stand-in, which is an "
-    "H100 unless another card is listed, and whose allocations start at a page. What C++ keeps "
-    "between calls, or asks of its surroundings, is not seen. Each launch starts when the work "
-    "before it has ended. A barrier, a __syncwarp, a shuffle and a vote order the accesses of "
-    "their threads. The assembler keeps the meaning of the PTX. Nothing ran on a GPU.",
-}
-# In CUDA, threads may use one place by turns, and tensors may be bounded by their storage.
-_CUDA_STATEMENTS = {
-    "bounds": "every access is within its tensor, or its shared or local memory",
-    "disjoint": "no two threads race, unless both store the same value",
-}
-_CACHE_STATEMENTS = {
-    "inputs": "no argument is changed but the caches, and q or k if `inplace` is declared",
-    "values": "results and slots hold the specification's values, and other slots keep theirs",
-}
-_OF_STAGES = {
-    Norm: "A norm's root is an opaque function of its radicand, whose constants (eps and "
-    "1 / width) are compared as float32. Other values of eps than those listed are not covered.",
-    CacheWrite: "What is returned for a token whose slot is -1 is not judged.",
-    Quantisation: "Each scale is any real number above 0. A code is the value over its scale, "
-    "clamped to the largest code. Its rounding to fp8 is the identity.",
-}
 _MOST_FILES = 8  # that are named beside a hash
-# Integers are taken as exact, and each element as having one writer.
-_RELIED_ON = ("grid", "hints", "overflow", "bounds", "disjoint")
 # Of a Rope's clauses, those that say where a table's entries go and what is done with them.
 _APPLIED = ("rotation", "window", "pairing", "output", "table.", "axes", "positions", "angle.")
 _COMPUTED = (*_APPLIED, "ladder", "angle", "table", "scaling.")
@@ -94,9 +61,9 @@ class Verification:
     @property
     def clauses(self) -> list[Clause]:
         every = (clause for one in self.proof.evidence.covered for clause in clauses_of(one))
-        used = _COMPUTED if _computes_table(self.proof) else _APPLIED
+        used = _COMPUTED if computes_table(self.proof) else _APPLIED
         rotation = [clause for clause in dict.fromkeys(every) if clause.id.startswith(used)]
-        signature = _fused(self.proof)
+        signature = fused_signature(self.proof)
         return [*rotation, *(stage_clauses(signature) if signature else ())]
 
     @property
@@ -108,114 +75,6 @@ class Verification:
     @property
     def versions(self) -> str:
         return ", ".join(filter(None, [f"ropespec {self.version}", self.proof.tools]))
-
-
-def _statement(proof: Proof, obligation: str) -> str:
-    statements = OBLIGATIONS | (_CUDA_STATEMENTS if proof.method in ("cuda", "triton-ptx") else {})
-    if signature := _fused(proof):
-        statements |= {"result": "each result has its data's shape, and its declared dtype"}
-        statements |= _CACHE_STATEMENTS if signature.cached else {}
-    return statements[obligation]
-
-
-def _fused(proof: Proof) -> Signature | None:
-    """The kernel's, if it has stages."""
-    return next((one.signature for one in proof.evidence.covered if one.signature.stages), None)
-
-
-def _slots(proof: Proof) -> str:
-    signature = _fused(proof)
-    write = signature.stage(CacheWrite) if signature else None
-    return wording.slots(write.padding, proof.evidence) if write else ""
-
-
-def _not_for_all_slots(proof: Proof) -> str:
-    return proof.evidence.only_listed_slots or proof.evidence.only_listed_padding
-
-
-def _computes_table(proof: Proof) -> bool:
-    return any(one.signature.scope.computes_table for one in proof.evidence.covered)
-
-
-def _nearness(proof: Proof) -> str:
-    """The deviation, rounded up to a power of two. The specification's constants are float64."""
-    return f"within a relative 2^{math.ceil(math.log2(proof.evidence.deviation + 2**-52))}"
-
-
-def _table(proof: Proof, signature: Signature) -> list[str]:
-    if signature.scope.computes_table:
-        return [
-            "Sine and cosine are opaque functions, so their accuracy is not judged.",
-            "Each angle is its pair's own position times a constant. That constant, and any "
-            f"amplitude, is {_nearness(proof)} of the specification's, and is taken for it. "
-            "Other bases and scalings than those listed are not covered.",
-            *(_PRECONDITIONS[name] for name in signature.among(["cu_seqlens"])),
-        ]
-    return [
-        f"The table is any real numbers in {signature.table} form, so its angles are not judged.",
-        *(_PRECONDITIONS[name] for name in sorted(signature.among(_PRECONDITIONS))),
-    ]
-
-
-def _limits(limits: Mapping[str, int]) -> str:
-    return " and ".join(f"{n:,} {name[:-1] if n == 1 else name}" for name, n in limits.items())
-
-
-def coverage(proof: Proof) -> list[str]:
-    """Exactly the calls that the verdict speaks for."""
-    covered = proof.evidence.covered
-    if not covered:
-        return []
-    strides: dict[tuple[str, str, str], list[str]] = {}
-    for one in covered:
-        shape = "; ".join(
-            filter(None, [wording.sizes(fixed_sizes(one), one), wording.geometry(one)])
-        )
-        extras = "int32 positions; " * (one.index_dtype == "int32") + wording.passes(one)
-        strides.setdefault((shape, extras, one.dtype), []).append(wording.strides(one))
-    dtypes: dict[tuple[str, str, str], list[str]] = {}
-    for (shape, extras, dtype), each in strides.items():
-        dtypes.setdefault((shape, extras, ", ".join(dict.fromkeys(each))), []).append(dtype)
-    sizes = "only these shapes"
-    if proof.limits:
-        sizes = f"every batch size and length from 1, up to {_limits(proof.limits)} in a call"
-    but = ", but for what is declined" * bool(proof.evidence.declined)
-    return [
-        f"layout {next(iter(covered)).signature.layout}; {sizes}{but}",
-        *(
-            f"{shape}; {', '.join(of)}; {extras}; {how}"
-            for (shape, extras, how), of in dtypes.items()
-        ),
-        *filter(None, [proof.evidence.positions, _slots(proof)]),
-        *(
-            f"as the kernel asks, {question} = {', '.join(answers)}"
-            for question, answers in proof.evidence.asked.items()
-        ),
-    ]
-
-
-def assumptions(proof: Proof) -> list[str]:
-    if not proof.evidence.covered:
-        return []
-    invocation = next(iter(proof.evidence.covered))
-    open_ones = [
-        o.name for o in proof.obligations if o.name in _RELIED_ON and o.verdict != "proved"
-    ]
-    provisos = [f"The rest is shown only for calls that meet `{name}`." for name in open_ones]
-    signature = invocation.signature
-    return [
-        *provisos,
-        "Arithmetic is over the reals, and a change of precision is the identity. Rounding is "
-        "left to `ropespec check`.",
-        *_table(proof, signature),
-        *(text for kind, text in _OF_STAGES.items() if signature.stage(kind)),
-        "Arguments do not overlap in memory, and tables and positions are contiguous.",
-        *["A result's gradient has the strides of its data."] * bool(invocation.gradient),
-        "All tensors are on one device. Globals, and whatever was settled at import or in a "
-        "constructor, are as in this run.",
-        _FAITHFUL[proof.method],
-        *proof.evidence.assumptions,
-    ]
 
 
 def _call(suspect: Suspect) -> str:
@@ -231,35 +90,15 @@ def _counterexample_lines(found: Counterexample) -> Iterator[tuple[str, str]]:
     yield "what", suspect.what + (f" ({suspect.line})" if suspect.line else "")
     yield "replay", found.replay
     if found.safe:
-        yield "safe", f"with these strides, everything is proved up to {_limits(found.safe)}"
-
-
-def _reach(proof: Proof) -> str:
-    """What a proof covers, in one line."""
-    covered = proof.evidence.covered
-    if proof.limits:
-        kinds = dict.fromkeys(map(wording.geometry, covered))
-        geometries = "; ".join(kinds) if len(kinds) <= 3 else "the heads and widths listed"
-        where = f"at every size up to {_limits(proof.limits)}, but only with {geometries}"
-    else:
-        shapes = {(*fixed_sizes(one).values(), wording.geometry(one)) for one in covered}
-        longest = max(one.sizes.tokens for one in covered)
-        where = f"but only at the {len(shapes)} shapes listed, of length {longest} at most"
-        if proof.evidence.only_listed_slots:
-            where += ", with two slot mappings each"
-        elif proof.evidence.only_listed_padding:
-            where += f", with the padding listed past {wording.MOST_PADDED} tokens"
-        where += ", and the eps listed" * any(one.numbers for one in covered)
-    own = f" and positions, with frequencies {_nearness(proof)}" * _computes_table(proof)
-    if _slots(proof) and not proof.evidence.only_listed_slots:
-        own += " and every slot mapping without repeats"
-    declined = ", and not in the calls declined" * bool(proof.evidence.declined)
-    return f" for all data{own}, {where}{declined}"
+        yield (
+            "safe",
+            f"with these strides, everything is proved up to {in_words(found.safe)}",
+        )
 
 
 def _heading(verification: Verification) -> Iterator[str]:
     proof, tested = verification.proof, verification.tested
-    reach = _reach(proof) if verification.verdict == "proved" else ""
+    reach = reach_of(proof) if verification.verdict == "proved" else ""
     if tested and tested.verdict != "pass":
         reach = f", since a default check {'fails' if tested.verdict == 'fail' else 'is undecided'}"
     yield f"{verification.kernel.name}: {verification.verdict}{reach} ({_METHODS[proof.method]})"
@@ -274,7 +113,7 @@ def lines(verification: Verification) -> list[str]:
         return shown + _wrapped(first.reason, "  ") + _listed(_DECLINED, proof.evidence.declined)
     told = set()
     for result in proof.obligations:
-        shown.append(f"  {result.verdict:8} {result.name:9} {_statement(proof, result.name)}")
+        shown.append(f"  {result.verdict:8} {result.name:9} {statement_of(proof, result.name)}")
         if reason := result.reason:
             shown += _wrapped("for the same reason" if reason in told else reason, "      ")
             told.add(reason)
@@ -289,7 +128,7 @@ def lines(verification: Verification) -> list[str]:
         shown += _listed("Covers", coverage(proof)) + _listed("Assumes", assumptions(proof))
     if proof.verdict == "proved" and proof.evidence.only_at_shapes:
         shown += _listed("Not proved for all sizes", [proof.evidence.only_at_shapes])
-    if proof.verdict == "proved" and (reason := _not_for_all_slots(proof)):
+    if proof.verdict == "proved" and (reason := not_for_all_slots(proof)):
         shown += _listed("Not proved for all slot mappings", [reason])
     if verification.verdict == "proved":
         shown.append(f"  Hash {verification.digest}, over {_files(proof)}")
@@ -331,7 +170,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
             {
                 "name": result.name,
                 "verdict": result.verdict,
-                "statement": _statement(proof, result.name),
+                "statement": statement_of(proof, result.name),
                 "reason": result.reason or None,
                 "counterexample": next(map(_example, result.counterexamples), None),
                 "other_counterexamples": list(map(_example, result.counterexamples[1:])),
@@ -342,7 +181,7 @@ def _entry(verification: Verification) -> dict[str, Any]:
         "limits": dict(verification.kernel.limits),
         "covers": coverage(proof),
         "not_for_all_sizes": proof.evidence.only_at_shapes or None,
-        "not_for_all_slots": _not_for_all_slots(proof) or None,
+        "not_for_all_slots": not_for_all_slots(proof) or None,
         "declined": list(proof.evidence.declined),
         "assumptions": assumptions(proof),
         "clauses": [clause.id for clause in verification.clauses],
@@ -392,13 +231,13 @@ def certificates(verification: Verification) -> dict[str, str]:
 
 def citation(verification: Verification) -> Citation:
     proof = verification.proof
-    claims = "; ".join(_statement(proof, result.name) for result in proof.obligations)
+    claims = "; ".join(statement_of(proof, result.name) for result in proof.obligations)
     labelled = {
         "Covered": coverage(proof),
         "Declined": proof.evidence.declined,
         "": [text.replace("`", "").removesuffix(".") for text in assumptions(proof)],
     }
-    given = "positions" if _computes_table(proof) else "tables"
+    given = "positions" if computes_table(proof) else "tables"
     return Citation(
         f"kernel.{verification.kernel.name}",
         f"For all real data and {given}, in the calls that are covered: {claims}.",

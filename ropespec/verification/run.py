@@ -23,7 +23,7 @@ def verify_target(
 ) -> Iterator[Verification]:
     """Each proof may take `seconds`, and so may each case of a check."""
     with ExitStack() as stack:
-        load = partial(_load_prover, target, like, options)
+        load = partial(load_prover, target, like, options)
         prover = stack.enter_context(Worker(load, target, seconds))
 
         @cache
@@ -46,7 +46,7 @@ def verify_target(
             yield Verification(kernel, __version__, proof, tested)
 
 
-def _load_prover(target: str, like: str | None, options: RunOptions) -> object:
+def load_prover(target: str, like: str | None, options: RunOptions) -> object:
     """Runs in the worker, which alone imports torch."""
     _keep_triton_compiling()
     from ropespec.conformance.targets import load_kernels

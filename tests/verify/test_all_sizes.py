@@ -7,7 +7,7 @@ from verify.eager_all_sizes import FAMILIES, LONG
 from verify.verifying import SMALL, outcome, proof_of, reasons, rope, slow
 
 import ropespec
-from ropespec.proofs.kernels.report import coverage
+from ropespec.proofs.kernels.claims import coverage
 
 CLAIMS = {"dtypes": ("float32",), "contiguous": True}
 

@@ -7,6 +7,7 @@ import random
 from collections import Counter
 
 import pytest
+from shell import ROOT
 from verify import eager_all_sizes, triton_ordinary
 from verify.verifying import SMALL, proof_of, reasons
 
@@ -21,10 +22,17 @@ OTHER = {
     **{ast.FloorDiv: ast.Mod, ast.Mod: ast.FloorDiv, ast.BitAnd: ast.BitOr, ast.USub: ast.UAdd},
     **{ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq},
 }
-# Each has its module, the functions to mutate, and the expression that declares it.
+
+
+def example(name):
+    """In float32 alone."""
+    return (ROOT / "examples" / name).read_text().replace('"fp32"', '"fp32", dtypes=["float32"]')
+
+
+# Each has its source, the functions to mutate, and the expression that declares it.
 KERNELS = {
     **{
-        name: (triton_ordinary, (name, jitted), f"{name}()")
+        name: (inspect.getsource(triton_ordinary), (name, jitted), f"{name}()")
         for name, jitted in [
             ("hinted", "_hinted"),
             ("q_or_k", "_q_or_k"),
@@ -33,9 +41,19 @@ KERNELS = {
         ]
     },
     **{
-        f"eager {name}": (eager_all_sizes, (name,), f"FAMILIES[{name!r}][0](False)")
+        f"eager {name}": (
+            inspect.getsource(eager_all_sizes),
+            (name,),
+            f"FAMILIES[{name!r}][0](False)",
+        )
         for name in ("floor_division", "in_complex", "rolled_and_flipped", "own_angles")
     },
+    "fused eager": (example("fused_eager.py"), ("norm_and_rotate", "store", "fused"), "fused"),
+    "fused triton": (
+        example("fused_triton.py"),
+        ("load_heads", "norm_and_rotate", "store_codes", "fused_kernel"),
+        "fused",
+    ),
 }
 
 
@@ -67,8 +85,8 @@ def mutate(node, chance):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_no_mutant_that_fails_is_proved(name, tmp_path):
-    module, functions, declaration = KERNELS[name]
-    tree, chance, verdicts = ast.parse(inspect.getsource(module)), random.Random(name), Counter()
+    source, functions, declaration = KERNELS[name]
+    tree, chance, verdicts = ast.parse(source), random.Random(name), Counter()
     for number in chance.sample(range(len(sites_in(tree, functions))), EACH):
         mutant = copy.deepcopy(tree)
         mutate(site := sites_in(mutant, functions)[number], chance)

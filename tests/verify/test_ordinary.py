@@ -6,9 +6,10 @@ import pytest
 from verify.triton_ordinary import LONG, by_longest, hinted, own_angles, q_or_k
 from verify.verifying import SMALL, outcome, proof_of, reasons, slow
 
+from ropespec.proofs.kernels import NotUnderstood
+from ropespec.proofs.kernels.claims import assumptions
 from ropespec.proofs.kernels.formulas import at_least, equal, some
 from ropespec.proofs.kernels.polynomial import unknown
-from ropespec.proofs.kernels.report import assumptions
 from ropespec.proofs.kernels.symbolic import integers
 
 
@@ -79,7 +80,7 @@ def test_a_hint_on_a_pointer_is_proved_for_aligned_storage_only():
 
 
 @pytest.mark.parametrize(("least", "expected"), [(2, 7), (8, None)])
-def test_a_goal_that_z3_gives_up_on_is_split(least, expected, monkeypatch):
+def test_a_model_is_sought_in_each_case_of_a_split_goal(least, expected, monkeypatch):
     n, ask = unknown("S"), integers.ask
     either = some([equal(n, 1), equal(n, 7)])
 
@@ -89,3 +90,25 @@ def test_a_goal_that_z3_gives_up_on_is_split(least, expected, monkeypatch):
     monkeypatch.setattr(integers, "ask", weak)
     model = integers.Integers({"S": n}, [at_least(n, least)], packed=False).example([either])
     assert (model and model["S"]) == expected
+
+
+def test_a_goal_that_z3_really_gives_up_on_is_shown_by_cases():
+    """No multiple of a stride of 64 or 128 is 32."""
+    stride, x, y, z = map(unknown, "Sxyz")
+    strides = some([equal(stride, 64), equal(stride, 128)])
+    goal = [strides, equal(x * stride + y * stride * stride, 32 + stride * z * x)]
+    assert integers.ask(goal, effort=8)[1] == "unknown"
+    solver = integers.Integers({}, [], packed=False)
+    assert solver.example(goal) is None
+    assert len(solver.queries) == 2
+
+
+def test_one_case_that_z3_gives_up_on_leaves_the_goal_open():
+    """The second case is Fermat's theorem for cubes."""
+    size, x, y, z = map(unknown, "Sxyz")
+    cubes = equal(x * x * x + y * y * y, z * size * size * size + 1 - z)
+    goal = [some([equal(z, 0), equal(z, 1)]), at_least(x, 2), at_least(y, 2), cubes]
+    solver = integers.Integers({}, [], packed=False)
+    with pytest.raises(NotUnderstood, match="Z3 gave up"):
+        solver.example(goal)
+    assert len(solver.queries) == 1

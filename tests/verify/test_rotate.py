@@ -7,9 +7,9 @@ import torch
 from verify.verifying import outcome, proof_of, reasons, slow
 
 import ropespec
+from ropespec.proofs.kernels.claims import assumptions, coverage
 from ropespec.proofs.kernels.frequencies import constants, deviation
 from ropespec.proofs.kernels.polynomial import unknown, wave
-from ropespec.proofs.kernels.report import assumptions, coverage
 from ropespec.spec.rotation import N, omega
 
 CLAIMS = {"layout": "bshd", "dtypes": ("float32",), "contiguous": True, "head_dims": (8,)}

@@ -22,8 +22,8 @@ from torch.compiler import is_compiling
 from verify.verifying import SMALL, outcome, proof_of, reasons, rope, slow
 
 import ropespec
+from ropespec.proofs.kernels.claims import coverage
 from ropespec.proofs.kernels.questions import explore
-from ropespec.proofs.kernels.report import coverage
 
 declare = functools.partial(ropespec.kernel, layout="bshd", dtypes=("float32",), contiguous=True)
 ACCELERATORS = {"npu", "mlu"}

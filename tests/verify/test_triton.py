@@ -13,7 +13,7 @@ from verify.triton_traps import LONG, trap
 from verify.verifying import SMALL, outcome, proof_of, reasons, slow
 
 import ropespec
-from ropespec.proofs.kernels.report import coverage
+from ropespec.proofs.kernels.claims import coverage
 
 # Some of these put the batch or the tokens on an axis of the grid that ends here.
 GRID_AXIS = 65_535

@@ -145,19 +145,10 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
             return self.fresh(
                 func(*twins(args), **twins(kwargs)), moved(name, func, given, self.cache)
             )
-        if (
-            len(
-                {
-                    cell.token
-                    for each in holders
-                    for cell in read(each).flat
-                    if isinstance(cell, BySlot)
-                }
-            )
-            > 1
-        ):
-            raise NotUnderstood(f"{name} depends on the slots of several tokens")
-        raise NotUnderstood(f"{name} depends on a token's slot")
+        cells: list[Any] = [cell for each in holders for cell in read(each).flat]
+        tokens = {cell.token for cell in cells if isinstance(cell, BySlot)}
+        what = "the slots of several tokens" if len(tokens) > 1 else "a token's slot"
+        raise NotUnderstood(f"{name} depends on {what}")
 
     def _scatter_by_slot(self, func: Any, args: Any, kwargs: Any) -> Any:
         """It is made for the first mapping, and noted for all."""

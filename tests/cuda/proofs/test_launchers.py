@@ -8,7 +8,7 @@ import pytest
 import shell
 from verify.verifying import SMALL, outcome, proof_of, reasons
 
-from ropespec.proofs.kernels.report import coverage
+from ropespec.proofs.kernels.claims import coverage
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("emulation")]
 
