@@ -3,6 +3,7 @@
 import sysconfig
 import traceback
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 _NOT_USERS = [
@@ -15,6 +16,7 @@ _NOT_USERS = [
 ]
 
 
+@cache
 def is_users(filename: str) -> bool:
     """Whether code is the user's own: not ours, and not Python's or an installed library's."""
     path = Path(filename).resolve()

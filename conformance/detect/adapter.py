@@ -12,7 +12,7 @@ from typing import Any
 
 from ropespec.conformance import frameworks
 from ropespec.conformance.detect.spelling import IMPORTS, spelled
-from ropespec.conformance.detect.subject import Subject, optional
+from ropespec.conformance.detect.subject import FLAG, Subject, optional
 from ropespec.conformance.detect.wiring import DEVICE, Wiring, wirings
 from ropespec.conformance.frameworks.base import Framework
 from ropespec.conformance.kernel import Kernel, declare
@@ -33,7 +33,9 @@ class Adapter:
 
     @property
     def _roles(self) -> list[tuple[str, Parameter]]:
-        return [*self.subject.parameters.items(), *(self.subject.constructor or {}).items()]
+        """Without the flags that keep their defaults."""
+        every = [*self.subject.parameters.items(), *(self.subject.constructor or {}).items()]
+        return [(r, p) for r, p in every if r in self.wiring.passes or not r.startswith(FLAG)]
 
     @property
     def left_out(self) -> list[str]:
@@ -58,7 +60,15 @@ class Adapter:
 
     @property
     def name(self) -> str:
-        suffix = "_pinned" if self.subject.constructor is None else "Pinned"
+        """Each setting of the flags has its own, so that all can be pasted into one file."""
+        changed = (
+            f"_{flag.name}_{value.lower()}"
+            for flag in self.subject.flags
+            if (value := self.wiring.passes.get(FLAG + flag.name)) and value != str(flag.default)
+        )
+        suffix = "".join(changed) or "_pinned"
+        if self.subject.constructor is not None:
+            suffix = suffix.title().replace("_", "")
         return self.subject.name.rpartition(".")[2] + suffix
 
     @property

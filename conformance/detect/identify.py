@@ -12,7 +12,7 @@ from ropespec.conformance.detect.candidates import Attempt
 from ropespec.conformance.detect.capabilities import CapabilitySearch
 from ropespec.conformance.detect.result import Detection
 from ropespec.conformance.detect.search import HEAD_DIMS, ConventionSearch
-from ropespec.conformance.detect.subject import Subject, Unreadable
+from ropespec.conformance.detect.subject import Setting, Subject, Unreadable, unknown
 from ropespec.conformance.detect.unidentified import explain
 from ropespec.conformance.kernel import OPTIONS, Kernel, declaration_of, declare
 from ropespec.conformance.report import Report
@@ -75,15 +75,19 @@ def identify(
     layout: str | None = None,
     device: str | None = None,
     bench: Bench | None = None,
+    flags: Setting | None = None,
 ) -> Identity | Detection:
     """A Detection only says why there is no Identity. With no bench, calls are made in process."""
     if (kernel := declaration_of(member)) and kernel.signature.stages:
         why = "not identified: it is fused, and only a plain rotation's convention can be found"
         return Detection(name, "undecided", why)
     try:
-        subject = Subject.of(member, name)
+        subject = replace(Subject.of(member, name), setting=flags or {})
     except Unreadable as reason:
         return Detection(name, "undecided", f"not identified: {reason}")
+    unset = [flag for flag in subject.flags if flag.name not in subject.setting]
+    if needed := [flag.name for flag in unset if flag.required]:
+        return Detection(name, "undecided", f"not identified: {unknown(needed[0])}")
     declared = _stated(declaration_of(member))
     kept = {option: declared[option] for option in _KEPT if option in declared}
     kept |= {"table": "full"} if declared.get("table") == "full" else {}
@@ -102,7 +106,8 @@ def identify(
         search = searches[-1] if searches[-1].best else searches[0]
         if (best := search.best) is None:
             verdict, why = explain(search)
-            return Detection(name, verdict, why if verdict == "fail" else f"not identified: {why}")
+            why = why if verdict == "fail" else f"not identified: {why}"
+            return Detection(name, verdict, why, answered=bool(search.attempts))
         pinned, notes = _parameters(best, search)
         options = best.candidate.options | {n: getattr(best.rope, n) for n in CONVENTIONS} | pinned
         if "device" not in kept:
@@ -115,7 +120,7 @@ def identify(
         if search.matches:
             capabilities.settle()
     notes += [*_ties(search.matches), *capabilities.notes]
-    if left_out := adapter.left_out:
+    if left_out := [*adapter.left_out, *(flag.name for flag in unset)]:
         notes.append(f"Left at its default, and so not tested: {', '.join(left_out)}.")
     options = _stated(adapter.kernel(capabilities.options), always=True)
     options |= {"model": pinned["model"]} if pinned else {}
@@ -158,12 +163,14 @@ def detect(
     layout: str | None = None,
     device: str | None = None,
     bench: Bench | None = None,
+    flags: Setting | None = None,
 ) -> Detection:
     """`module` is where the declaration should import `name` from, unless it will stand beside."""
-    identity = identify(member, name, head_dim, layout, device, bench)
+    identity = identify(member, name, head_dim, layout, device, bench, flags)
     if isinstance(identity, Detection):
-        return identity
-    declared = declaration_of(member)
+        return replace(identity, flags=flags or {})
+    # A declaration speaks of the defaults.
+    declared = None if identity.adapter.subject.changed else declaration_of(member)
     if declared and (precision := _stated(declared).get("precision")):
         identity = replace(identity, options=identity.options | {"precision": precision})
     report = identity.report()
@@ -182,6 +189,7 @@ def detect(
         identity.adapter.source(identity.options, module),
         (*_corrections(declared, identity), *identity.notes),
         report,
+        flags or {},
     )
 
 

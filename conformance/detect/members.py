@@ -7,7 +7,7 @@ from typing import Any
 from ropespec.conformance.detect.adapter import adapters_for
 from ropespec.conformance.detect.bench import Bench
 from ropespec.conformance.detect.candidates import candidates_for
-from ropespec.conformance.detect.subject import Subject, Unreadable
+from ropespec.conformance.detect.subject import FLAG, Subject, Unreadable
 from ropespec.conformance.kernel import declaration_of
 from ropespec.conformance.targets import import_source, load_members
 from ropespec.spec.validation import InputError
@@ -36,7 +36,11 @@ def _looks_like_a_kernel(member: Any, name: str) -> bool:
     with suppress(Unreadable, InputError):
         subject = Subject.of(member, name)
         # Data alone is also what a helper such as rotate_half takes.
-        helper = inspect.isfunction(member) and subject.parameters.keys() <= {"x", "q", "k"}
+        roles = {role for role in subject.parameters if not role.startswith(FLAG)}
+        helper = inspect.isfunction(member) and roles <= {"x", "q", "k"}
+        # Any function may have a parameter that is unknown, so then it must plainly be a kernel.
+        if any(flag.guessed for flag in subject.flags):
+            helper |= not (roles & {"x", "q"} and roles & {"cos", "table", "positions"})
         options = {"framework": subject.frameworks[0]}
         return not (helper or name[0] == "_") and any(
             candidates_for(Bench.in_process(subject), adapters_for(subject), "float32", options)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ropespec.conformance.detect.adapter import Options
+from ropespec.conformance.detect.subject import Setting
 from ropespec.conformance.report import Report
 from ropespec.conformance.report.text import summary
 from ropespec.conformance.report.wording import standing, tally
@@ -22,9 +23,17 @@ class Detection:
     source: str | None = None
     notes: tuple[str, ...] = ()
     report: Report | None = None  # of the whole suite, on `source`
+    flags: Setting = field(default_factory=dict)
+    answered: bool = True  # some call gave a result
+    counts: bool = True  # towards the exit status
+
+    @property
+    def setting(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.flags.items())
 
     def __str__(self) -> str:
-        lines = [f"{self.name}: {self.reason}"]
+        title = f"{self.name}({self.setting})" if self.flags else self.name
+        lines = [f"{title}: {self.reason}"]
         facts = self.convention | (self.parameters or {})
         width = max(map(len, facts), default=0)
         lines += [f"  {name:<{width}}  {_shown(value)}" for name, value in facts.items()]
@@ -43,6 +52,7 @@ class Detection:
         report = self.report
         return {
             "name": self.name,
+            "flags": dict(self.flags),
             "verdict": self.verdict,
             "reason": self.reason,
             "confirmed": self.confirmed,

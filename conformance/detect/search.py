@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -72,10 +73,11 @@ class ConventionSearch:
 
     def run(self) -> None:
         adapters = adapters_for(self.subject, self.layouts)
-        usual = [adapter for adapter in adapters if adapter.wiring.cost < UNUSUAL]
+        # By how many unusual wirings they have.
+        groups = [list(g) for _, g in groupby(adapters, lambda each: each.wiring.cost // UNUSUAL)]
         for trial in self._trials():
             common = trial.head_dim in self.head_dims[:2]
-            for group in (usual, adapters[len(usual) :] if common else []):
+            for group in groups if common else groups[:1]:
                 self._try(trial, group)
                 if self.matches:
                     return

@@ -2,12 +2,14 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
 from ropespec.conformance.frameworks import DEFAULT, imported_beside
+from ropespec.spec.call.parameters import PARAMETERS
 from ropespec.spec.validation import InputError
 
 # A name only says what to try. Behaviour decides.
@@ -34,6 +36,9 @@ SPELLINGS = {
     "inv_freq": "inv_freq inv_freqs",
     "head_dim": "head_dim head_size d_head dim_head d_k d",
     "rotary_dim": "rotary_dim dim dims rot_dim rope_dim n_elem",
+    "heads": "num_heads n_heads n_head nheads num_q_heads num_heads_q num_qo_heads",
+    "kv_heads": "num_kv_heads n_kv_heads num_k_heads num_heads_k num_key_value_heads",
+    "longest": "max_seqlen",
     "context": "max_position_embeddings max_seq_len max_seq_length max_len max_positions",
     "length": "seq_len seqlen sequence_length length end",
     "device": "device",
@@ -43,10 +48,47 @@ _ROLES = {name: role for role, names in SPELLINGS.items() for name in names.spli
 # A default for one of these is part of what the kernel is, so it is left alone and measured.
 _KEPT = ("base", "inv_freq", "head_dim", "rotary_dim", "context", "device", "dtype")
 _BUILT_FROM = ("rope", "config", *_KEPT)
+WIDTHS = ("head_dim", "rotary_dim")
+# With a default, these may as well name an axis.
+_VAGUE = ("d", "dim", "dims")
+
+# Each flag has a role of its own: this, and then its name.
+FLAG = "flag "
+# Under both values of these, the kernel is still RoPE.
+_CONVENTION_FLAG = re.compile(
+    r"(is_|use_)?(rope_|rotary_)?"
+    r"(neox|neox_style|gptj|gptj_style|interleaved?|traditional|in_?place|conj|conjugate|inverse)"
+)
+_BOOL_WORDS = {"bool", "class", "typing", "Optional", "Union", "None", "NoneType"}
+_MOST_GUESSED = 2
+
+Setting = Mapping[str, bool]  # a value for each flag, by name
 
 
 class Unreadable(Exception):
     """The subject needs an argument that nothing here can supply."""
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    default: bool | None
+    required: bool
+    known: bool  # its name is that of a convention
+    guessed: bool  # it needs a value, and nothing says of what type
+
+    @classmethod
+    def of(cls, parameter: Parameter) -> "Flag | None":
+        name, default, required = parameter.name, parameter.default, not optional(parameter)
+        known = bool(_CONVENTION_FLAG.fullmatch(name.lower().strip("_")))
+        words = set(re.findall(r"\w+", str(parameter.annotation)))
+        typed = isinstance(default, bool) or ("bool" in words and words <= _BOOL_WORDS)
+        if known or typed:
+            usual = bool(default) if isinstance(default, int) else None
+            return cls(name, usual, required, known, guessed=False)
+        if required and parameter.annotation is Parameter.empty and name not in PARAMETERS:
+            return cls(name, None, required, known, guessed=True)
+        return None
 
 
 @dataclass(frozen=True)
@@ -55,6 +97,7 @@ class Subject:
     member: Callable[..., Any]
     parameters: Mapping[str, Parameter]  # of each call, by role
     constructor: Mapping[str, Parameter] | None
+    setting: Setting = field(default_factory=dict)
 
     @classmethod
     def of(cls, member: Any, name: str) -> "Subject":
@@ -68,6 +111,17 @@ class Subject:
             raise InputError(f"the class {name} has neither forward nor __call__")
         method = functools.partial(getattr(member, "forward", member.__call__), None)
         return cls(name, member, _by_role(method), _by_role(member, _BUILT_FROM))
+
+    @property
+    def flags(self) -> list[Flag]:
+        roles = {**(self.constructor or {}), **self.parameters}
+        return list(filter(None, (Flag.of(p) for r, p in roles.items() if r.startswith(FLAG))))
+
+    @property
+    def changed(self) -> Setting:
+        """The flags that are set to other than their defaults."""
+        defaults = {flag.name: flag.default for flag in self.flags}
+        return {name: value for name, value in self.setting.items() if value != defaults[name]}
 
     @property
     def frameworks(self) -> list[str]:
@@ -84,26 +138,42 @@ class Subject:
         return not roles.isdisjoint(("rope", "config", "base", "inv_freq", "cos", "table"))
 
 
+def unknown(name: str) -> str:
+    return (
+        f"nothing is known to pass for its parameter {name!r}: give that a default, or wrap the "
+        "kernel in a function whose parameters have the usual names"
+    )
+
+
 def _by_role(function: Any, allowed: tuple[str, ...] = tuple(SPELLINGS)) -> dict[str, Parameter]:
     found: dict[str, Parameter] = {}
+    guessed = []
     for parameter in _named_parameters(function):
         role = _ROLES.get(parameter.name.lower().strip("_"))
-        if role in allowed and role not in found:
+        if role in allowed and role not in found and not isinstance(parameter.default, bool):
             found[role] = parameter
+        elif (flag := Flag.of(parameter)) and not (role and flag.guessed):
+            found[FLAG + flag.name] = parameter
+            guessed += [flag.name] * flag.guessed
         elif not optional(parameter):
-            raise Unreadable(
-                f"nothing is known to pass for its parameter {parameter.name!r}: give that a "
-                "default, or wrap the kernel in a function whose parameters have the usual names"
-            )
+            raise Unreadable(unknown(parameter.name))
+    if len(guessed) > _MOST_GUESSED:
+        raise Unreadable(unknown(guessed[0]))
     if "q" in found and not {"k", "x"} & found.keys():
         found = {"x" if role == "q" else role: p for role, p in found.items()}
-    # A cache that is sized by default would be too short for the positions that go with a base.
-    needed = {"context"} if "base" in found and not optional(found["base"]) else set()
-    return {
-        role: parameter
-        for role, parameter in found.items()
-        if role not in _KEPT or role in needed or not optional(parameter)
-    }
+    return {role: p for role, p in found.items() if not _keeps_its_default(role, found)}
+
+
+def _keeps_its_default(role: str, roles: Mapping[str, Parameter]) -> bool:
+    parameter = roles[role]
+    if role not in (*_KEPT, "heads", "kv_heads") or not optional(parameter):
+        return False
+    if role == "context":  # the default would be too short for the positions that go with a base
+        return "base" not in roles or optional(roles["base"])
+    if role in WIDTHS and parameter.name not in _VAGUE:
+        # Engines write None or 0 for the whole head. Beside a table, no width is the kernel's own.
+        return bool(parameter.default) and roles.keys().isdisjoint(("cos", "table"))
+    return True
 
 
 def _named_parameters(function: Any) -> Iterator[Parameter]:

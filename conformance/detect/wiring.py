@@ -7,7 +7,7 @@ from inspect import Parameter
 from itertools import product
 from operator import add
 
-from ropespec.conformance.detect.subject import Subject, optional
+from ropespec.conformance.detect.subject import FLAG, WIDTHS, Subject, optional
 
 # Wirings that cost this much are tried only when no cheaper one matches.
 UNUSUAL = 10
@@ -52,10 +52,10 @@ def wirings(subject: Subject, layout: str) -> Iterator[Wiring]:
         elif not places.takes:
             choices.append(list(_from_zero(layout)))
         for parts in product(*choices):
-            yield _with_length(reduce(add, parts), roles, layout)
+            yield _with_sizes(reduce(add, parts), roles, layout)
         if not tabled and "q" not in roles and layout in ("bhsd", "thd"):
             for tabulating in _tabulating(roles, places):
-                yield _with_length(settings + tabulating, roles, layout)
+                yield _with_sizes(settings + tabulating, roles, layout)
 
 
 def _as_is(*roles: str) -> Wiring:
@@ -75,11 +75,15 @@ def _data(roles: Mapping[str, Parameter], layout: str, tabled: bool) -> Iterator
     # Heads merged into the channels, as in vLLM, or into the batch.
     merged = "{}.flatten(0, 1)" if layout == "bhsd" else "{}.flatten(-2)"
     passes = {name: merged.format(name) for name in names}
+    shared = layout == "bhsd"
     results = ["result"] if len(names) == 1 else ["result[0]", "result[1]"]
     restored = [f"{result}.reshape({n}.shape)" for result, n in zip(results, names, strict=True)]
-    for returned in (restored, names):  # the second for a kernel that works in place
-        lines = (f"return {', '.join(returned)}",)
-        yield Wiring(names, passes, UNUSUAL, shared=layout == "bhsd", returns=lines)
+    yield Wiring(names, passes, UNUSUAL, shared, returns=(f"return {', '.join(restored)}",))
+    # For a kernel that works in place. Merging may copy, so the results are read from the rows.
+    rows = {name: f"{name}_rows" for name in names}
+    before = tuple(f"{rows[name]} = {passes[name]}" for name in names)
+    returned = ", ".join(f"{rows[name]}.reshape({name}.shape)" for name in names)
+    yield Wiring(names, rows, UNUSUAL, shared, before=before, returns=(f"return {returned}",))
 
 
 def _places(roles: Mapping[str, Parameter], layout: str) -> Iterator[Wiring]:
@@ -173,15 +177,19 @@ def _tabulating(roles: Mapping[str, Parameter], places: Wiring) -> Iterator[Wiri
         yield places + Wiring(cost=cost, returns=(f"return {cos}{rows}, {sin}{rows}",))
 
 
-def _with_length(wiring: Wiring, roles: Mapping[str, Parameter], layout: str) -> Wiring:
-    data = next((name for name in wiring.takes if name in ("x", "q")), None)
-    if "length" not in roles or (data and optional(roles["length"])):
-        return wiring
-    if data and "positions" not in wiring.takes:
-        length = f"{data}.shape[{layout.replace('t', 's').index('s')}]"
-    else:
-        length = "int(positions.max()) + 1"
-    return wiring + Wiring(passes={"length": length})
+def _with_sizes(wiring: Wiring, roles: Mapping[str, Parameter], layout: str) -> Wiring:
+    """The integers that follow from the tensors."""
+    data = [name for name in wiring.takes if name in ("x", "q", "k")]
+    sizes = {"length": "int(positions.max()) + 1"}
+    if data:
+        tokens = f"{data[0]}.shape[{layout.replace('t', 's').index('s')}]"
+        heads = [f"{name}.shape[{layout.index('h')}]" for name in data]
+        sizes |= {"longest": tokens, "heads": heads[0], "kv_heads": heads[-1]}
+        sizes |= {} if "positions" in wiring.takes else {"length": tokens}
+        sizes = {r: text for r, text in sizes.items() if r in roles and not optional(roles[r])}
+    if "cu_seqlens" in wiring.takes:
+        sizes["longest"] = "int((cu_seqlens[1:] - cu_seqlens[:-1]).max())"
+    return wiring + Wiring(passes={role: text for role, text in sizes.items() if role in roles})
 
 
 _WIDTH = 'config["rotary_dim"]'
@@ -199,12 +207,20 @@ _SCALARS = {
 
 def _settings(subject: Subject) -> Iterator[Wiring]:
     roles = {**subject.parameters, **(subject.constructor or {})}
-    scalars = Wiring(passes={role: _SCALARS[role] for role in roles if role in _SCALARS})
+    scalars = {role: _SCALARS[role] for role in roles if role in _SCALARS}
+    if subject.changed:
+        scalars |= {FLAG + name: str(value) for name, value in subject.setting.items()}
+    choices = [Wiring(passes=scalars)]
+    if spare := [role for role in WIDTHS if role in roles and optional(roles[role])]:
+        choices.append(Wiring(passes={r: t for r, t in scalars.items() if r not in spare}, cost=1))
+    for scalar, config in product(choices, _configs(roles)):
+        yield scalar + config
+
+
+def _configs(roles: Mapping[str, Parameter]) -> list[Wiring]:
     if "config" not in roles:
-        yield scalars
-        return
+        return [Wiring()]
     spellings = [("config", 0), ("types.SimpleNamespace(**config)", UNUSUAL)]
     if hasattr(kind := roles["config"].annotation, "from_dict"):  # as transformers' configs have
         spellings.insert(1, (f"{kind.__name__}.from_dict(config)", 1))
-    for spelling, cost in spellings:
-        yield scalars + Wiring(passes={"config": spelling}, cost=cost)
+    return [Wiring(passes={"config": spelling}, cost=cost) for spelling, cost in spellings]

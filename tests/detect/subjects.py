@@ -185,5 +185,5 @@ def broken(x, cos, sin):
     raise RuntimeError("no \x1b[31mdevice")
 
 
-def flagged(x, cos, sin, is_neox):
+def weighted(x, cos, sin, gains: torch.Tensor):
     return x

@@ -150,7 +150,7 @@ def test_layouts_that_cannot_be_told_apart_are_named_and_can_be_chosen():
         ("harmonic", "undecided", "1, 0.5, 0.333333"),
         ("quartered", "undecided", "no layout"),
         ("broken", "undecided", "RuntimeError: no \\x1b[31mdevice"),
-        ("flagged", "undecided", "'is_neox'"),
+        ("weighted", "undecided", "'gains'"),
     ],
 )
 def test_nothing_is_guessed(name, verdict, words):
