@@ -33,10 +33,21 @@ class _StandIns(Backend):
         return without_a_gpu() if trace.ran_on == "cpu" and not compiled else nullcontext()
 
 
+class _Eager(Backend):
+    @contextmanager
+    def watch(self, trace: Trace) -> Iterator[None]:
+        yield
+        plan = trace.case.probe.dry_run
+        if plan and plan.cache_elements and trace.ran_on == "cpu" and not trace.violations:
+            from ropespec.conformance.backends.far_slots import far_slots
+
+            far_slots(trace, plan)
+
+
 @cache
 def installed() -> tuple[Backend, ...]:
     """Ours, and then those that other packages register."""
-    backends = [_StandIns(), TritonBackend(), CudaBackend()]
+    backends = [_StandIns(), _Eager(), TritonBackend(), CudaBackend()]
     for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
         try:
             backend = entry.load()()

@@ -105,7 +105,7 @@ def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violat
     )
     operands = trace.case.invocation(small).operands()
     block = min(operands[name].block_size for name in trace.case.signature.among(CACHES))
-    most = min(plan.cache_elements // block, (plan.limits.max_slots or 2**31) // block_size)
+    most = plan.most_blocks(block, block_size)
 
     def attempt(blocks: int) -> Violation | None:
         return _sample(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)[0]

@@ -67,7 +67,8 @@ def _conditions(
         usual = summary.capabilities.usually_compiled
         yield summary.capabilities.compiler + " (--thorough)" * (not usual)
     if signature.data and summary.capabilities.has_strides and not any(e.vast for e in judged):
-        sampled = any(finding.dry_run for finding in findings)
+        # Eager code is followed only into a vast cache.
+        sampled = any(finding.dry_run and finding.ran_on != "cpu" for finding in findings)
         yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
     vast_cache = any(each.vast_cache for each in judged) or any(f.dry_run for f in findings)
     if signature.caches and summary.capabilities.has_strides and not vast_cache:

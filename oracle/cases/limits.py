@@ -51,6 +51,10 @@ class DryRun:
     others: tuple[Shape, ...]  # another case's. A limit that is called safe must suit them too.
     cache_elements: int = 0  # for a small call into a cache this large, in place of any shape
 
+    def most_blocks(self, elements: int, slots: int) -> int:
+        """Of the vast cache, given what one block holds."""
+        return min(self.cache_elements // elements, (self.limits.max_slots or 2**31) // slots)
+
     def sizes(self, rows: int | None, tokens: int) -> tuple[int, int]:
         """The batch size and the length of a call of at most this many tokens."""
         limits = replace(self.limits, max_tokens=tokens)

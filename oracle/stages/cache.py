@@ -83,7 +83,8 @@ class CacheRules(StageRules[CacheWrite]):
             yield strided("cache-spread", purpose, Strides.SPREAD, caches)
         heads = limits.heads or (_FAR_HEADS, _FAR_HEADS)
         far = DryRun(limits, *heads, (), (), cache_elements=_FAR_ELEMENTS)
-        yield replace(plain, name="far-slots", purpose="offsets across a vast cache", dry_run=far)
+        wide = plain if limits.heads else replace(plain, heads=_FAR_HEADS, kv_heads=_FAR_HEADS)
+        yield replace(wide, name="far-slots", purpose="offsets across a vast cache", dry_run=far)
 
     def draw(self, case: Case, inputs: Inputs) -> Inputs:
         rows, _, tokens, _ = inputs.data[self.signature.rotated[0]].shape

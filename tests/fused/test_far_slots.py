@@ -1,0 +1,137 @@
+"""Eager kernels that take only contiguous caches, and write to them by offsets of their own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from recipes import turn
+
+import ropespec
+
+pytestmark = pytest.mark.filterwarnings("ignore:put_ does not have a deterministic")
+UNTESTED = "offsets in caches past 2^31 elements"
+
+
+def indexed(flat, at, rows):
+    flat[at] = rows
+
+
+def copied(flat, at, rows):
+    flat.index_copy_(0, at.long(), rows)
+
+
+def scattered(flat, at, rows):
+    flat.copy_(flat.scatter(0, at.long(), rows))
+
+
+def cloned(flat, at, rows):
+    new = flat.clone()
+    new[at] = rows
+    return new
+
+
+def scanned(flat, at, rows):
+    assert flat.float().isfinite().all() and flat.abs().max() < 1e4
+    flat[at] = rows
+
+
+def masked(flat, at, rows):
+    new, mask = torch.zeros_like(flat), torch.zeros_like(flat, dtype=torch.bool)
+    new[at], mask[at] = rows, True
+    return torch.where(mask, new, flat)
+
+
+def put(flat, at, rows):
+    flat.put_(at.long(), rows + 0 * flat.take(at.long()) + 0 * flat.gather(0, at.long()))
+
+
+def serving(flat, at, rows):
+    with torch.inference_mode():
+        wide = flat.to(torch.float32).reshape(-1)
+        wide[at] = rows.float()
+        flat.copy_(wide)
+
+
+def looped(flat, at, rows):
+    for start, row in zip(at[::64].tolist(), rows.split(64), strict=True):
+        flat[start : start + 64] = row
+
+
+def by_numpy(flat, at, rows):
+    bits = flat.view(torch.int16).numpy().copy()
+    bits[at] = rows.view(torch.int16)
+    return torch.from_numpy(bits).view(flat.dtype)
+
+
+def in_chunks(flat, at, rows):
+    new = torch.empty_like(flat)
+    for to, source in zip(new.split(2**22), flat.split(2**22), strict=True):
+        to.copy_(source)
+    new[at] = rows
+    return new
+
+
+def joined(flat, at, rows):
+    return cloned(torch.cat([flat[:1], flat[1:]]), at, rows)
+
+
+def with_a_fallback(flat, at, rows):
+    try:
+        flat.copy_(joined(flat, at, rows))
+    except MemoryError:
+        flat.zero_()
+
+
+def checking_its_size(flat, at, rows):
+    assert len(flat) < 2**31, "too large"
+    flat[at] = rows
+
+
+FOLLOWED = [indexed, copied, scattered, put, cloned, scanned, masked, serving, looped]
+NOT_FOLLOWED = [by_numpy, in_chunks, joined, with_a_fallback, checking_its_size]
+
+
+def check(store, offsets, **limits):
+    @ropespec.kernel(layout="thd", dtypes="float16", contiguous=("k_cache",), **limits)
+    def kernel(x, cos, sin, k_cache, slots):
+        x, width = turn(x, cos[:, None], sin[:, None]), k_cache[0, 0].numel()
+        at = slots[slots >= 0, None].to(offsets) * width + torch.arange(width, dtype=offsets)
+        new = store(k_cache.view(-1), at.flatten(), x[slots >= 0].flatten())
+        return x if new is None else (x, new.view(k_cache.shape))
+
+    return ropespec.check(kernel, select="far-slots")
+
+
+@pytest.mark.parametrize("store", FOLLOWED + NOT_FOLLOWED)
+def test_wide_offsets_pass_and_are_tested_if_the_kernel_can_be_followed(store):
+    report = check(store, torch.int64)
+    assert report and (UNTESTED in report.not_tested) == (store in NOT_FOLLOWED), report
+
+
+@pytest.mark.parametrize("store", FOLLOWED)
+def test_an_int32_offset_fails(store):
+    (failure,) = check(store, torch.int32).failures
+    assert failure.violation.clause == "memory.overflow"
+    # 2^31 elements are 2^21 slots of 8 heads of 128.
+    assert failure.message.endswith(f"max_slots={2**21} would be safe")
+
+
+@pytest.mark.parametrize("store", [indexed, copied])
+def test_it_is_held_to_the_size_that_it_declares(store):
+    assert check(store, torch.int32, max_slots=2**21)
+    assert check(store, torch.int32, max_slots=2**21 + 16).verdict == "fail"
+
+
+@pytest.mark.slow
+def test_no_kernel_takes_a_gigabyte():
+    script = f"""
+import re, runpy, sys, torch
+sys.path.append({str(Path(__file__).parents[1])!r})
+names = runpy.run_path({__file__!r})
+for store in names["FOLLOWED"] + names["NOT_FOLLOWED"]:
+    assert names["check"](store, torch.int64)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 2**20  # in KiB
