@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ropespec.conformance.audit.judging import Sample
+from ropespec.conformance.audit.series import SHRINKING, context_of_all
 from ropespec.conformance.diagnosis import pattern
 from ropespec.conformance.diagnosis.catalogue import MISTAKES
 from ropespec.conformance.diagnosis.context import context_of
@@ -125,6 +126,17 @@ class LayerInquiry:
 
     def diagnoses(self, failing: Sequence[Sample], passing: Sequence[Sample]) -> list[Diagnosis]:
         """Of one layer that should rotate."""
+        late = [sample for sample in failing if sample.case.endswith(SHRINKING)]
+        others = [sample for sample in failing if not sample.case.endswith(SHRINKING)]
+        memory = _memory_of(context_of_all([layer.rope for layer in self.stated]))
+        if late and _explains((memory,), [*map(_Recorded, late)]):
+            own = Diagnosis(memory.id, memory.summary, memory.fix, tuple(s.case for s in late))
+            return [*(self._diagnoses(others, passing) if others else ()), own]
+        # That call may show this mistake on top of another, which the other calls show alone.
+        cases = tuple(sample.case for sample in failing)
+        return [replace(each, cases=cases) for each in self._diagnoses(others or late, passing)]
+
+    def _diagnoses(self, failing: Sequence[Sample], passing: Sequence[Sample]) -> list[Diagnosis]:
         fresh = [sample for sample in failing if "q" in sample.data]
         # Keys that were wrong when they went into the cache say nothing new.
         seen = [_Recorded(sample) for sample in fresh or failing]
@@ -177,6 +189,16 @@ class LayerInquiry:
                 self._found.append(explanation)
                 return explanation
         return ()
+
+
+def _memory_of(longest: int) -> Mistake:
+    return Mistake(
+        "stale-cache.length",
+        "the model keeps the frequencies of an earlier, longer call",
+        "compute them from each call's length alone; transformers' dynamic NTK forgets only in a "
+        "call shorter than the trained length, so give the rotary module one before each call",
+        length=lambda context, length: longest,
+    )
 
 
 def _explains(explanation: Explanation, failing: Sequence[Observation]) -> bool:

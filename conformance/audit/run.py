@@ -144,8 +144,6 @@ class Audit:
             "the weights, and any norm or gain on q and k",
             "masks, and the attention kernel",
         ]
-        if any(rope.scaling.switch_length(rope) for rope in ropes):
-            self.not_tested.append("what a call keeps of a longer one before it")
         if any(rope.axes for rope in ropes):
             self.not_tested.append("the positions that images are given")
         # In most types, setting it has no effect since transformers 5.
@@ -193,7 +191,7 @@ class Audit:
                 self.findings[None].append(undecided(name, why))
                 return
             self._judge_call(name, positions.astype(float), earlier, *both)
-            if positions.ndim == 2:
+            if positions.ndim == 2 and series.cached:
                 earlier = np.concatenate([earlier, positions], -1)
 
     def _run_still(self, recorder: AttentionRecorder) -> None:

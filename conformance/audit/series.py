@@ -14,17 +14,19 @@ from ropespec.spec.rope import Rope
 
 _NEAR = 64  # small enough for a diagnosis to fit a parameter by
 _CONTEXT_IF_UNSTATED = 2048
+SHRINKING = "shrinking"  # the call that follows one as long as the context
 
 
 @dataclass(frozen=True)
 class Series:
-    """Calls that share a cache. A call's name is part of case ids."""
+    """Calls in a row. A call's name is part of case ids."""
 
     names: tuple[str, ...]
     # Of each call: [batch, token], after a leading axis if the axes differ.
     positions: tuple[Integers, ...]
     told: bool = True  # else the model works the positions out from its cache
     generated: bool = False  # `generate` makes the calls
+    cached: bool = True  # else each call is a request of its own
 
     def run(self, model: Any) -> None:
         """It stops early if the model returns no cache."""
@@ -38,12 +40,15 @@ class Series:
         length = 0
         for positions in self.positions:
             batch, tokens = positions.shape[-2:]
-            length += tokens
+            length = length * self.cached + tokens
             ones = torch.ones(batch, length, dtype=torch.long, device=device)
             inputs = {"input_ids": ones[:, -tokens:].clone(), "attention_mask": ones}
             if self.told:
                 inputs["position_ids"] = torch.tensor(positions, device=device)
-            output = model(**inputs, **cache, use_cache=len(self.names) > 1, return_dict=True)
+            use_cache = self.cached and len(self.names) > 1
+            output = model(**inputs, **cache, use_cache=use_cache, return_dict=True)
+            if not self.cached:
+                continue
             if output.get(cache_name) is None:
                 return
             cache = {cache_name: output[cache_name]}
@@ -99,6 +104,11 @@ def plan(ropes: Sequence[Rope], generates: bool) -> Iterator[Series]:
     for switch in sorted({rope.scaling.switch_length(rope) or 0 for rope in ropes} - {0}):
         for length in range(switch, min(switch + 1, context) + 1):
             yield prefill(f"length-{length}", spread(length, 3)[None])
+    switch = max(rope.scaling.switch_length(rope) or 0 for rope in ropes)
+    # A call below the switch makes transformers' dynamic NTK forget its longest. This one does not.
+    if switch and switch + 2 < context:
+        calls = tuple(np.array([[1, length - 1]]) for length in (context, switch + 2))
+        yield Series(("longest", SHRINKING), calls, cached=False)
     yield Series(("prompt", "chunk", "decode"), in_turn([0], 3, 2, 1), told=False)
     last = max(context - 3, 0)
     yield Series(("far-prompt", "far-decode"), in_turn([last, last // 3], 2, 1))

@@ -47,6 +47,16 @@ def build(name="llama", dtype=torch.float32, **keys):
     return model
 
 
+def forgetting(model):
+    """As docs/porting.md mends the memory of transformers' dynamic NTK."""
+
+    def forget(module, args):
+        module.forward(args[0], torch.zeros(1, 1, dtype=torch.long, device=args[0].device))
+
+    model.model.rotary_emb.register_forward_pre_hook(forget)
+    return model
+
+
 def attention(model, layer=1):
     return model.model.layers[layer].self_attn
 

@@ -16,6 +16,7 @@ from audit.models import (
     YARN,
     attention,
     build,
+    forgetting,
     table_at,
     with_table,
 )
@@ -33,7 +34,6 @@ ZAMBA = {"use_mem_rope": True, "layers_block_type": ["hybrid"] * 2, "head_dim": 
 MODELS = {
     "yarn": ("llama", {"rope_parameters": YARN}),
     "llama3": ("llama", {"rope_parameters": LLAMA3}),
-    "dynamic": ("llama", {"rope_parameters": DYNAMIC}),
     "longrope": ("llama", {"rope_parameters": LONGROPE}),
     "norm before": ("qwen3", {}),
     "norm after": ("hunyuan_v1_dense", {}),
@@ -59,6 +59,13 @@ def test_a_model_that_is_built_in_its_dtype_passes(kind, dtype):
     name, keys = MODELS[kind]
     report = ropespec.audit(build(name, dtype, **keys))
     assert report, report
+
+
+@slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_dynamic_ntk_passes_once_it_forgets_earlier_calls(dtype):
+    report = ropespec.audit(forgetting(build(dtype=dtype, rope_parameters=DYNAMIC)))
+    assert report and "layer-1/shrinking" in {finding.case for finding in report.findings}, report
 
 
 @slow
@@ -253,5 +260,5 @@ def test_the_model_is_left_as_it_was(block, error):
         with pytest.raises(error):
             ropespec.audit(model)
     else:
-        assert ropespec.audit(model)
+        assert bool(ropespec.audit(model)) == (block is LONGROPE)
     assert state_of(model) == before

@@ -135,6 +135,21 @@ def test_a_scaling_that_is_set_after_loading(block, dtype):
     assert_fails(model, [0, 1], "scaling-dropped-or-hardcoded.dropped")
 
 
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, pytest.param(torch.float32, marks=slow)], ids=str
+)
+def test_dynamic_ntk_that_remembers_a_longer_call(dtype):
+    model = build(dtype=dtype, rope_parameters=DYNAMIC, num_hidden_layers=1)
+    report = assert_fails(model, [0], "stale-cache.length")
+    assert [finding.case for finding in report.failures] == ["layer-0/shrinking"]
+
+
+@slow
+def test_that_memory_is_named_beside_another_mistake():
+    model = build(rope_parameters=DYNAMIC, num_hidden_layers=1).to(torch.bfloat16)
+    assert causes(ropespec.audit(model)) == ["frequency-buffer-downcast", "stale-cache.length"]
+
+
 @slow
 def test_a_base_that_is_changed_after_loading():
     model = build()
