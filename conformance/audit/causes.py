@@ -21,6 +21,7 @@ from ropespec.oracle.cases.probes import Probe
 from ropespec.oracle.vector import Vector, outputs_of
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.config.model import Layer
+from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import A
 
 # Limits on the work: the layers that the whole catalogue is tried on, and the heads looked at.
@@ -99,6 +100,10 @@ class _Recorded(Observation):
         reach = int(sample.positions.max()) + 1
         probe = Probe(sample.case, "", batch, tokens, heads[0], heads[-1], reach=reach)
         self.case = Case(signature, "model", sample.angles.rope, probe, sample.format.name, "")
+
+    def under(self, rope: Rope) -> Observation:
+        """A loaded model has only its own config, so a number that fits it is the model's."""
+        return self
 
     @cached_property
     def calls(self) -> tuple[Observed, ...]:

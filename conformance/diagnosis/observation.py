@@ -1,7 +1,7 @@
 """What a kernel returned for one case, and whether some mistakes would have returned the same."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ from ropespec.oracle.stages.cache import cached
 from ropespec.oracle.vector import vector_of
 from ropespec.spec.budget.rounding import UNINFORMATIVE
 from ropespec.spec.precision import FORMATS, Precision
+from ropespec.spec.rope import Rope
 
 Explanation = tuple[Mistake, ...]  # mistakes that are made together
 Masks = list[NDArray[np.bool_]]
@@ -210,6 +211,10 @@ class Observation:
 
     def reproduced_by(self, explanation: Explanation) -> bool:
         return bool(self.calls) and all(call.reproduced_by(explanation) for call in self.calls)
+
+    def under(self, rope: Rope) -> "Observation":
+        """The same case, with other parameters."""
+        return Observation(self.kernel, replace(self.case, rope=rope), self.process)
 
     def first_miss(self, explanation: Explanation) -> Observed | None:
         return next((call for call in self.calls if not call.reproduced_by(explanation)), None)

@@ -5,7 +5,7 @@ also reproduces most of the cases that it bears on, and no rival does as well.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ropespec.conformance.diagnosis.catalogue import FAMILIES, MISTAKES
 from ropespec.conformance.diagnosis.fitting import members
@@ -283,8 +283,7 @@ def _is_confirmed(mistake: Mistake, explanation: Explanation, shown: list[Observ
     first = next((seen for seen in alone if mistake.occurs_in(seen.calls[0].context)), None)
     if first is None:
         return False
-    case = replace(first.case, rope=mistake.varied(first.case.rope))
-    return replace(first, case=case).reproduced_by(explanation)
+    return first.under(mistake.varied(first.case.rope)).reproduced_by(explanation)
 
 
 def _is_plain(mistake: Mistake) -> bool:

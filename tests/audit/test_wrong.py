@@ -150,7 +150,6 @@ def test_that_memory_is_named_beside_another_mistake():
     assert causes(ropespec.audit(model)) == ["frequency-buffer-downcast", "stale-cache.length"]
 
 
-@slow
 def test_a_base_that_is_changed_after_loading():
     model = build()
     model.config.rope_parameters["rope_theta"] = 1e6
