@@ -36,9 +36,14 @@ def round_to(values: Floats, format: Format) -> Floats:
     """The nearest values with the format's digits. Overflow is left to `stored`."""
     if format == FLOAT64:
         return values
-    spacing = np.maximum(binade(values), format.smallest_normal) * (2 * format.roundoff)
-    rounded: Floats = np.rint(values / spacing) * spacing
+    step = spacing(values, format)
+    rounded: Floats = np.rint(values / step) * step
     return rounded
+
+
+def spacing(values: Floats, format: Format) -> Floats:
+    """The gap between the format's numbers near each value."""
+    return np.maximum(binade(values), format.smallest_normal) * (2 * format.roundoff)
 
 
 def may_tie(values: NDArray[np.float32], format: Format) -> NDArray[np.bool_]:
@@ -82,5 +87,5 @@ def _round_exactly(value: Fraction, format: Format) -> float:
     if format == FLOAT64:
         return nearest
     exponent = max(math.frexp(nearest)[1] - 1, format.min_exponent)
-    spacing = Fraction(2) ** (exponent + 1 - format.digits)
-    return float(round(value / spacing) * spacing)
+    step = Fraction(2) ** (exponent + 1 - format.digits)
+    return float(round(value / step) * step)

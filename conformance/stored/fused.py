@@ -1,6 +1,5 @@
 """A fused case's stored answers, in the form that the judge takes."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,19 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropespec.conformance.stored.adapt import UnfitError
-from ropespec.conformance.stored.recorded import Recorded
-from ropespec.oracle.geometry import to_canonical
+from ropespec.conformance.stored.recorded import answers_in, recorded_from
+from ropespec.oracle.golden.answers import NOT_JUDGED, Answers
 from ropespec.oracle.golden.contents import Tensors, differing, tensor_name
 from ropespec.oracle.golden.entry import ManifestEntry
-from ropespec.oracle.golden.fused import NOT_JUDGED, as_bits
-from ropespec.oracle.references import Bounds, Output
+from ropespec.oracle.golden.fused import as_bits
+from ropespec.oracle.references import Output
 from ropespec.oracle.stages.results import cached_parts, read_caches
 from ropespec.oracle.vector import Vector, vector_of
 from ropespec.spec.call.parameters import SETTINGS
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.precision import FLOAT8, FORMATS
 
-_PARTS = ("expected", "budget", "uninformative", "norm_budget", "pairs")
+_OF_A_CACHE = ("expected", "budget", "uninformative")
 
 
 def by_block(cache: NDArray[Any]) -> NDArray[Any]:
@@ -28,11 +26,11 @@ def by_block(cache: NDArray[Any]) -> NDArray[Any]:
     return cache.reshape(len(cache), -1)
 
 
-def fused_outputs(entry: ManifestEntry, tensors: Tensors) -> list[Output]:
+def stored_fused_outputs(entry: ManifestEntry, tensors: Tensors) -> list[Output]:
     """The results, and then each cache whole."""
     signature, outputs = entry.case.signature, []
     for name in entry.outputs:
-        parts, axes = _parts(tensors, name), signature.layout
+        parts, axes = answers_in(tensors, name), signature.layout
         if name in signature.caches:
             parts, axes = {part: by_block(values) for part, values in parts.items()}, "td"
         outputs.append(_output(entry, name, axes, entry.dtype_of(name), parts))
@@ -47,9 +45,9 @@ def fused_vector(entry: ManifestEntry, tensors: Tensors, signature: Signature) -
     drawn = {name: as_bits(each) for name, each in vector.arguments.items()}
     if differing(drawn, {name: tensors[name] for name in drawn}):
         raise UnfitError("inputs that this release does not draw")
-    outputs = fused_outputs(entry, tensors)[: len(signature.results)]
+    outputs = stored_fused_outputs(entry, tensors)[: len(signature.results)]
     read = {}
-    for part in _PARTS[:3] if signature.caches else ():
+    for part in _OF_A_CACHE if signature.caches else ():
         caches = {name: tensors[tensor_name(name, part)] for name in signature.caches}
         read[part] = list(read_caches(vector.inputs, caches))
     for number, cached in enumerate(cached_parts(vector.inputs)):
@@ -67,20 +65,7 @@ def _call(signature: Signature) -> object:
     return signature.parameters - set(SETTINGS), forms, signature.shared_key, stages
 
 
-def _parts(tensors: Tensors, output: str) -> dict[str, NDArray[Any]]:
-    names = {part: tensor_name(output, part) for part in _PARTS}
-    return {part: tensors[name] for part, name in names.items() if name in tensors}
-
-
-def _output(
-    entry: ManifestEntry, name: str, axes: str, dtype: str, parts: Mapping[str, NDArray[Any]]
-) -> Output:
-    canonical = {part: to_canonical(each, axes) for part, each in parts.items() if part != "pairs"}
-    bounds = Bounds(
-        canonical["budget"], canonical["uninformative"].astype(bool), canonical.get("norm_budget")
-    )
-    clauses = tuple(clause for clause in entry.clauses if not clause.startswith("library."))
-    format = (FORMATS | FLOAT8)[dtype]
-    reference = Recorded(canonical["expected"], bounds, format, clauses, parts.get("pairs"), None)
-    live = np.asarray((bounds.budget != NOT_JUDGED).any((1, 3)))
+def _output(entry: ManifestEntry, name: str, axes: str, dtype: str, answers: Answers) -> Output:
+    reference = recorded_from(entry, answers, axes, dtype)
+    live = np.asarray((reference.limits.budget != NOT_JUDGED).any((1, 3)))
     return Output(name, axes, reference, live=None if live.all() else live)

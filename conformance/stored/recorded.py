@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 from ropespec.conformance.finding import Finding
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import table_columns, to_canonical
+from ropespec.oracle.golden.answers import Answers
 from ropespec.oracle.golden.contents import Tensors, inputs_in, tensor_name
 from ropespec.oracle.golden.entry import ManifestEntry
 from ropespec.oracle.references import Bounds, Output, Reference
 from ropespec.spec.catalogue import all_clauses
 from ropespec.spec.channels import WEIGHTS
 from ropespec.spec.clause import Clause
-from ropespec.spec.precision import Format, Precision
+from ropespec.spec.precision import FLOAT8, FORMATS, Format, Precision
+
+_JUDGED_BY = ("expected", "budget", "uninformative", "norm_budget", "pairs")
 
 
 @dataclass(frozen=True)
@@ -77,23 +80,28 @@ class Recorded(Reference):
         )
 
 
-def recorded(entry: ManifestEntry, tensors: Tensors, result: str) -> Recorded:
+def answers_in(tensors: Tensors, result: str) -> Answers:
+    names = {part: tensor_name(result, part) for part in _JUDGED_BY}
+    return {part: tensors[name] for part, name in names.items() if name in tensors}
+
+
+def recorded_from(entry: ManifestEntry, answers: Answers, axes: str, dtype: str) -> Recorded:
     case = entry.case
-
-    def part(name: str) -> NDArray[Any]:
-        return to_canonical(tensors[tensor_name(result, name)], case.signature.axes_of(result))
-
-    pairs = tensors.get(tensor_name(result, "pairs"))
-    norms = None if pairs is None else part("norm_budget")
+    parts = {part: to_canonical(each, axes) for part, each in answers.items() if part != "pairs"}
     form = case.signature.table if case.signature.scope.returns_table else None
     return Recorded(
-        part("expected"),
-        Bounds(part("budget"), part("uninformative").astype(bool), norms),
-        case.format,
+        parts["expected"],
+        Bounds(parts["budget"], parts["uninformative"].astype(bool), parts.get("norm_budget")),
+        (FORMATS | FLOAT8)[dtype],
         tuple(name for name in entry.clauses if not name.startswith("library.")),  # a profile's
-        pairs,
+        answers.get("pairs"),
         table_columns(form, case.rope.rotary_dim) if form else None,
     )
+
+
+def recorded(entry: ManifestEntry, tensors: Tensors, result: str) -> Recorded:
+    axes = entry.case.signature.axes_of(result)
+    return recorded_from(entry, answers_in(tensors, result), axes, entry.dtype)
 
 
 def stored_outputs(entry: ManifestEntry, tensors: Tensors) -> list[Output]:

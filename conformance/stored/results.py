@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ropespec.conformance.finding import Finding, Violation
 from ropespec.conformance.judge import judge
 from ropespec.conformance.report import Report
-from ropespec.conformance.stored.fused import by_block, fused_outputs
+from ropespec.conformance.stored.fused import by_block, stored_fused_outputs
 from ropespec.conformance.stored.plan import NOT_IN_FILES, held_to
 from ropespec.conformance.stored.recorded import graded, stored_outputs
 from ropespec.conformance.stored.supports import SUPPORTS, Supports
@@ -70,7 +70,7 @@ def judge_folder(
 
 def _finding(stored: VectorSet, entry: ManifestEntry, outputs: Path) -> Finding:
     tensors = stored.checked(entry)
-    expected = (fused_outputs if entry.fused else stored_outputs)(entry, tensors)
+    expected = (stored_fused_outputs if entry.fused else stored_outputs)(entry, tensors)
     try:
         results = _results(entry, outputs / entry.file)
         if isinstance(results, str):

@@ -11,10 +11,8 @@ from safetensors import SafetensorError, deserialize
 
 from ropespec.oracle.arguments import Inputs, decode
 from ropespec.oracle.cases.case import Case
-from ropespec.oracle.geometry import from_canonical
 from ropespec.oracle.golden import fused
-from ropespec.oracle.references import Output
-from ropespec.oracle.rounding import stored
+from ropespec.oracle.golden.answers import answers_for
 from ropespec.oracle.vector import Vector
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.precision import Precision
@@ -74,7 +72,7 @@ def tensors_of(vector: Vector, precision: Precision) -> Tensors:
             values = np.stack([values.real, values.imag], -1)
         tensors[input_name(parameter, signature)] = values
     for result, output in zip(result_names(signature), vector.outputs, strict=True):
-        for part, values in _answers(output, precision).items():
+        for part, values in answers_for(output, precision, certified=True).items():
             tensors[tensor_name(result, part)] = values
     return {name: np.ascontiguousarray(values) for name, values in tensors.items()}
 
@@ -87,22 +85,6 @@ def inputs_in(case: Case, tensors: Tensors) -> Inputs:
     if (parts := arguments.get("freqs_cis")) is not None:
         arguments["freqs_cis"] = parts[..., 0] + 1j * parts[..., 1]
     return decode(arguments, signature, case.rope, case.format)
-
-
-def _answers(output: Output, precision: Precision) -> Tensors:
-    reference = output.reference
-    bounds = reference.bounds(precision)
-    # Adding 0 clears the sign of a zero, which NumPy's minimum and maximum leave to the CPU.
-    canonical = {
-        "expected": reference.value + 0.0,
-        "rounded": stored(reference.rounded(), reference.format),
-        "budget": bounds.budget + 0.0,
-        "uninformative": bounds.uninformative.astype(np.uint8),
-    }
-    if bounds.norm_budget is not None:
-        canonical["norm_budget"] = bounds.norm_budget
-    answers = {part: from_canonical(values, output.axes) for part, values in canonical.items()}
-    return answers if reference.pairs is None else {**answers, "pairs": reference.pairs}
 
 
 def malformed(case: Case, tensors: Tensors) -> str | None:

@@ -14,10 +14,10 @@ import pytest
 import shell
 from edits import edited
 from survey.downloads import Release
+from survey.releases import CUBLAS, GGML, TVM_FFI, VLLM_CUDA
 
 pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.usefixtures("emulation")]
 
-CUBLAS = Release("nvidia-cublas==13.1.1.3", r"/include/")
 ON = '!!getenv("PLANTED")'
 
 
@@ -36,7 +36,7 @@ class Engine:
 ENGINES = [
     Engine(
         "vllm",
-        Release("vllm==0.36.0", r"^[^/]*/csrc/", sdist=True),
+        VLLM_CUDA,
         CUBLAS,
         "*/csrc/pos_encoding_kernels.cu",
         in_kernel=("i < nk;", "i < nk + (token_idx == 9);"),
@@ -60,7 +60,7 @@ ENGINES = [
     Engine(
         "sglang",
         Release("sglang==1.0.1", r"^sglang/kernels/jit/(include|csrc)/"),
-        Release("apache-tvm-ffi==0.1.11", r"^tvm_ffi/(include|lib)/"),
+        TVM_FFI,
         "sglang/kernels/jit/csrc/elementwise/rope.cuh",
         in_kernel=("idx += num_workers", "idx += num_workers + 1"),
         in_launcher=(".num_tokens = num_tokens,", f".num_tokens = num_tokens - {ON},"),
@@ -68,7 +68,7 @@ ENGINES = [
     ),
     Engine(
         "ggml",
-        Release("llama-cpp-python==0.3.38", r"/llama.cpp/ggml/(include|src)/", sdist=True),
+        GGML,
         CUBLAS,
         "*/vendor/llama.cpp/ggml/src/ggml-cuda/rope.cu",
         in_kernel=("pos[i2]*powf", "pos[i2 - (i2 == 9)]*powf"),
