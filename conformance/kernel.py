@@ -5,6 +5,7 @@ import inspect
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
@@ -165,15 +166,25 @@ def _inputs_of(
     for name, parameter in signature.parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        if name in known or parameter.default is parameter.empty:
-            names.append(one_of("parameter", name, known))
+        if name in known:
+            names.append(name)
             optional += [name] * (parameter.default is not parameter.empty)
+        elif parameter.default is parameter.empty:
+            raise InputError(_unknown_parameter(name, known))
     idle = left_at_default(optional, set(names) - set(optional), options)
     names = [name for name in names if name not in idle]
     for name in names:
         if signature.parameters[name].kind == inspect.Parameter.POSITIONAL_ONLY:
             raise InputError(f"{name} is positional-only, but inputs are passed by name")
     return tuple(names)
+
+
+def _unknown_parameter(name: str, known: tuple[str, ...]) -> str:
+    """Engines' names are often ours with more words, as `slot_mapping` and `position_ids` are."""
+    near = [each for word in (name, *name.split("_")) for each in get_close_matches(word, known, 1)]
+    advice = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(known)}."
+    others = "Names select the inputs, so rename it, wrap the kernel, or give it a default"
+    return f"unknown parameter {name!r}: {advice} {others}"
 
 
 def command_for(target: object, name: str) -> str:

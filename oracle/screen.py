@@ -60,7 +60,7 @@ class Screen:
         clear = _is_near(pair_norms(results), norm, norms(screen.norm_floor))
         within = _is_near(results, exact, floor)
         clear &= within[0] & within[1] & (norm <= self.largest)
-        doubtful = ~clear.all(-1)
+        doubtful = np.asarray(~clear.all(-1))
         if rope.rotary_dim < rope.head_dim:
             kept = np.delete(np.arange(rope.head_dim), pairs.written.ravel())
             doubtful |= (got.take(kept, -1) != data.take(kept, -1)).any(-1)

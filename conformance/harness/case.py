@@ -27,7 +27,7 @@ from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW
 
 # A backend stops a launch at these, so its values are not the kernel's.
 _STOPPING = (BOUNDS.id, GRID.id, OVERFLOW.id)
-_ON_PURPOSE = "given a position outside its table on purpose, it "
+_ON_PURPOSE = "not judged: given a position outside its table on purpose, it "
 
 
 # The differing results of the calls with one vector, or the finding if a call gave none.

@@ -41,7 +41,7 @@ def standing(report: KernelResult) -> str:
     limits = ", ".join(f"{name}={value}" for name, value in report.limits.items()).replace("'", '"')
     fused = f" with {' + '.join(report.stages)}" * bool(report.stages)
     where = f"{report.scope} scope{fused}, ran on {report.ran_on}"
-    return f"{where}, {grade} (declared {report.precision})" + f", within {limits}" * bool(limits)
+    return f"{where}, {grade} (needs {report.precision})" + f", within {limits}" * bool(limits)
 
 
 def evidence(report: KernelResult) -> str | None:
@@ -148,7 +148,7 @@ def remarks(report: KernelResult) -> list[tuple[str, str]]:
         if finding.status == "observed":
             observed.setdefault(finding.message, []).append(finding)
     label = _word_for_observed(report)
-    lines += [(label, f"{Group(alike).title}: {what}") for what, alike in observed.items()][:2]
+    lines += [(label, f"{what}, in {Group(alike).title}") for what, alike in observed.items()][:2]
     lines += [("stale", entry) for entry in report.stale]
     lines += [("note", note) for note in report.notes]
     return lines + [("not tested", "; ".join(report.not_tested))] * bool(report.not_tested)

@@ -75,8 +75,8 @@ def _position(position: int | None) -> str:
 
 
 def _precision(rope: Rope) -> Iterator[str]:
-    yield "The position from which each precision loses the phase, up to 2^31."
-    rows = [("angles held in", "positions are rounded", "rounding can pass 0.1 radian")]
+    yield "The first position, up to 2^31, at which each precision goes wrong."
+    rows = [("angles held in", "a position is rounded", "an angle can be 0.1 radian off")]
     for format in _ANGLE_FORMATS:
         rounded, lost = facts.phase_lost_at(rope, format)
         rows.append((format.name, _position(rounded), _position(lost)))

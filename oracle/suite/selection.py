@@ -167,7 +167,7 @@ def settings_for(
                 raise InputError(
                     f"{model.name} has heads of {width}, and it needs multiples of {step}"
                 )
-        return settings
+        return [*settings, *_for_keys(settings)] if signature.data == ("x",) else settings
     claimed = [
         setting
         for setting in SETTINGS
@@ -181,6 +181,14 @@ def settings_for(
         claimed = [replace(claimed[0], depth="full"), *claimed[1:], *filter(None, [narrow])]
     varied = (_varied(setting, capabilities) for setting in served_settings(claimed, limits))
     return list(filter(None, varied))
+
+
+def _for_keys(settings: Sequence[Setting]) -> Iterator[Setting]:
+    """A model calls a kernel of one tensor on its keys too, which may have fewer heads."""
+    for setting in settings:
+        heads, kv_heads = setting.heads or (0, 0)
+        if kv_heads != heads:
+            yield replace(setting, depth="broad", heads=(kv_heads, kv_heads))
 
 
 def _varied(setting: Setting | None, capabilities: Capabilities) -> Setting | None:
@@ -204,7 +212,7 @@ def _mixed_settings(
 ) -> dict[tuple[Any, Any], Setting]:
     """By scaling, and by the head's width and whether only part of it rotates."""
     if own_parameters:
-        return {(setting.name, (setting.rope.head_dim, False)): setting for setting in settings}
+        return {(s.name, (s.rope.head_dim, False)): s for s in settings if s.depth == "full"}
     widths = [width for width in _MIXED_WIDTHS if limits.serves(width)]
     for is_power in (True, False):  # a width of each kind, if the kernel serves one
         alike = [w for w in limits.head_dims or () if (w.bit_count() == 1) == is_power]

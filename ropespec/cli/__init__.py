@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -17,6 +18,7 @@ from ropespec.cli.explain import explain
 from ropespec.cli.prove import cite, prove
 from ropespec.cli.verify import verify
 from ropespec.spec.validation import InputError
+from ropespec.version import __version__
 
 app = typer.Typer(
     help="Check RoPE kernels against an executable, proved specification.",
@@ -29,6 +31,21 @@ app = typer.Typer(
 for command in (check, detect, verify, prove, cite, explain, audit, diff):
     app.command(short_help=command.__doc__)(command)
 app.add_typer(vectors.app, name="vectors")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ropespec {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _skip_last_collection() -> None:

@@ -56,7 +56,7 @@ def verify(
     max_position: MaxPosition = None,
     converted_weights: ConvertedWeights = False,
 ) -> None:
-    """Prove a kernel itself: eager PyTorch at listed shapes, or Triton for all lengths."""
+    """Prove an eager PyTorch, Triton or CUDA kernel, for all data."""
     from ropespec.conformance.runner.options import RunOptions
     from ropespec.proofs.citation import FORMATS
     from ropespec.proofs.kernels import report

@@ -1,6 +1,7 @@
 import json
 import shlex
 import sys
+from importlib.metadata import version
 
 import pytest
 from shell import run
@@ -122,3 +123,7 @@ def test_starting_up_loads_nothing_heavy():
     code = "import sys, ropespec.cli, ropespec.pytest_plugin; print(*sys.modules)"
     loaded = set(run(sys.executable, "-c", code).stdout.split())
     assert "ropespec.cli" in loaded and not loaded & {"torch", "sympy", "numpy", "z3"}
+
+
+def test_the_version_is_the_packages():
+    assert run("ropespec", "--version").stdout == f"ropespec {version('ropespec')}\n"

@@ -52,6 +52,7 @@ def test_a_model_is_run_whatever_the_kernel_claims():
     ("function", "options", "cause"),
     [
         (lambda x, postions, rope: x, {}, "unknown parameter 'postions': did you mean 'positions'"),
+        (lambda x, position_ids, rope: x, {}, "did you mean 'positions'"),
         (lambda x, cos: x, {}, "cos and sin come together"),
         (lambda q, cos, sin: q, {}, "must be named x, or q and k"),
         (lambda x, positions: x, {}, "must take `rope` or `config`"),
