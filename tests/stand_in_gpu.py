@@ -72,6 +72,8 @@ class Card(TorchFunctionMode):
         self.synchronize()
         if func in (_TENSOR.cuda, _TENSOR.cpu):
             return _moved(args[0], to_card=named)
+        if func is _TENSOR.numpy and kwargs.get("force"):
+            return _moved(args[0], to_card=False).numpy(force=True)
         if func is _TENSOR.numpy:
             raise TypeError("can't convert cuda:0 device type tensor to numpy.")
         # A tensor on a card may be indexed from the CPU, and a scalar may be anywhere.
