@@ -32,15 +32,20 @@ def test_every_call_has_the_models_heads():
 
 
 def test_a_kernel_of_one_tensor_gets_the_heads_of_the_keys_too():
+    seen = set()
+
     def in_groups_of_seven(x, cos, sin):
+        seen.add(x.shape[1])
         turned = x * cos[:, None] + rotate_half(x) * sin[:, None]
         whole = x.shape[1] // 7 * 7
         return torch.cat([turned[:, :whole], x[:, whole:]], 1)
 
-    declared = {"table": "repeated", "dtypes": ("float32",), "max_tokens": 8}
+    declared = {"table": "tiled", "dtypes": ("float32",), "max_tokens": 8}
     report = check(ropespec.kernel(in_groups_of_seven, **declared), model="qwen2.5-7b")
-    assert report.failures
+    assert seen == {28, 4}
+    assert report.counts["pass"]
     assert all("heads4+4" in finding.case for finding in report.failures)
+    assert report.verdict == "fail"
 
 
 def test_another_pairing_fails_unless_the_weights_were_converted():
