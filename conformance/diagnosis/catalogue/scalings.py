@@ -140,6 +140,7 @@ def _blends() -> Iterator[Mistake]:
         FROM_PARAMETERS,
         lambda context: _YARN(context) and bool(context.rope.max_position_embeddings),
         values=lambda context: {s: _extension(context.rope)},
+        varied=partial(tripled, (_ORIGINAL,)),
     )
     llama3, turns = scaled_by("llama3"), blend.TURNS_RAMP.defines
     by_wavelength = (1 / blend.turns - 1 / blend.high) / (1 / blend.low - 1 / blend.high)

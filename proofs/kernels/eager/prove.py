@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from itertools import combinations_with_replacement, product, starmap
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -35,21 +35,24 @@ from ropespec.proofs.kernels.isolation import (
     TracedCall,
     carve,
     operands_of,
+    uncollected,
     wrong_results,
 )
 from ropespec.proofs.kernels.polynomial import Poly, element, evaluate, poly, unknown, wave
 from ropespec.proofs.kernels.queries import identity
 from ropespec.proofs.kernels.questions import Answers
 from ropespec.proofs.kernels.sizes import fixed_sizes
-from ropespec.proofs.kernels.stages import Slots, as_bshd, slot_mappings, staged
+from ropespec.proofs.kernels.slots import Mappings, over_mappings
+from ropespec.proofs.kernels.stages import as_bshd, by_slot, placed, transformed
 from ropespec.proofs.terms import substitute
 from ropespec.spec.call.invocation import Invocation
-from ropespec.spec.call.strides import Operand
+from ropespec.spec.call.strides import Operand, Strides
 from ropespec.spec.channels import column
 from ropespec.spec.rotation import p, u, v
 
 # These are about launches, and torch's own operations are trusted to meet them.
 NOT_APPLICABLE = ("grid", "hints", "overflow", "bounds", "disjoint", "covered")
+_SEES_PADDING = "eager code sees all tokens at once, so each choice of padding takes a run"
 
 
 @dataclass(frozen=True)
@@ -77,13 +80,18 @@ def _whole(term: Expr, *at: tuple[Symbol, Any]) -> int:
     return int(substitute(term, dict(at)))
 
 
+@uncollected()
 def prove_eager(
     harness: Harness, invocation: Invocation[Any], evidence: Evidence, answers: Answers
 ) -> set[str]:
     """What it discharges. Raises `NotUnderstood`, `Declined` or `LaunchesTriton`."""
     prove = partial(_prove_packed_as, harness, invocation, evidence, answers)
-    calls = product(_packings(invocation), slot_mappings(invocation))
-    return set.intersection(*starmap(prove, calls))
+    return set.intersection(
+        *(
+            over_mappings(invocation, evidence, partial(prove, packing), lambda *_: _SEES_PADDING)
+            for packing in _packings(invocation)
+        )
+    )
 
 
 def _packings(invocation: Invocation[int]) -> list[tuple[int, ...]]:
@@ -102,10 +110,10 @@ def _prove_packed_as(
     evidence: Evidence,
     answers: Answers,
     boundaries: tuple[int, ...],
-    slots: Slots,
+    mappings: Mappings,
 ) -> set[str]:
     isolation = Isolation(evidence, answers, Symbolic, depends)
-    tracer = Tracer(isolation, positions_below(harness, invocation))
+    tracer = Tracer(isolation, positions_below(harness, invocation), mappings)
 
     def call(tensors: Mapping[str, Symbolic]) -> TracedCall:
         bound = harness.bind(invocation)
@@ -116,7 +124,7 @@ def _prove_packed_as(
             if isolation.state.reaches_triton():
                 raise LaunchesTriton
 
-    return prove_elements(invocation, evidence, tracer, call, boundaries, slots)
+    return prove_elements(invocation, evidence, tracer, call, boundaries)
 
 
 def positions_below(harness: Harness, invocation: Invocation[Any]) -> int:
@@ -130,11 +138,10 @@ def prove_elements(
     tracer: Tracer,
     call_with: Callable[[Mapping[str, Symbolic]], TracedCall],
     boundaries: tuple[int, ...] = (),
-    slots: Slots = (),
 ) -> set[str]:
     """Has the kernel called on unknowns, and holds each element to the specification's."""
     signature, sizes, isolation = invocation.signature, fixed_sizes(invocation), tracer.isolation
-
+    mappings, slots = tracer.mappings, tracer.mappings.slots
     listed = {name: each for name, each in (("cu_seqlens", boundaries), ("slots", slots)) if each}
 
     def suspect(obligation: str, what: str, line: str = "") -> None:
@@ -147,11 +154,14 @@ def prove_elements(
         name: tracer.fresh(carve(operand).zero_(), originals[name])
         for name, operand in laid_out.items()
     }
-    before = {name: np.array(tensor.memory.cells) for name, tensor in tensors.items()}
     known: Any = {
         name: torch.tensor(each, dtype=tensors[name].dtype).reshape(tensors[name].shape)
         for name, each in listed.items()
     }
+    if mappings.vary:
+        twin = known.pop("slots")
+        tensors["slots"] = tracer.fresh(twin, mappings.elements().reshape(twin.shape))
+    before = {name: np.array(tensor.memory.cells) for name, tensor in tensors.items()}
     try:
         call = call_with(tensors | known)
     except Raised as error:
@@ -179,12 +189,17 @@ def prove_elements(
         if tuple(tensor.flatten().tolist()) != listed[name]:
             suspect("inputs", f"the kernel changes {name}")
     discharged.add("inputs")
-    rows: set[Poly] = set()
-
-    def rotated(name: str, source: Values, gradient: bool = False) -> Values:
-        return _expected(invocation, name, gradient, source, rows, _Reader(boundaries))
-
-    outputs = staged(invocation, originals, slots, rotated)
+    # Many calls differ only in how their elements are stored.
+    dense = Strides.CONTIGUOUS
+    stored_plainly = replace(
+        invocation,
+        dtype="float32",
+        strides=dense,
+        others=(),
+        gradient=invocation.gradient and dense,
+    )
+    values, transposed, rows = _specified(stored_plainly, boundaries)
+    outputs = placed(invocation, originals, slots, *values)
     forward = dict(zip((*signature.results, *signature.caches), call.results, strict=True))
     for obligation, results in (("values", forward), ("gradient", call.gradients)):
         for name, result in results.items():
@@ -194,7 +209,7 @@ def prove_elements(
             if isinstance(result, Symbolic) and result.memory.owner is not isolation:
                 raise NotUnderstood("the kernel returns a tensor from an earlier call")
             gradient = obligation == "gradient"
-            wanted = rotated(name, originals[f"grad_{name}"], True) if gradient else outputs[name]
+            wanted = transposed[name] if gradient else outputs[name]
             got = read(result)
             if at := _first_difference(got, wanted, invocation, evidence):
                 label = name if name in signature.caches else f"the result {name}"
@@ -211,11 +226,37 @@ def prove_elements(
                         evidence.queries.setdefault(identity(one, other), obligation)
         if results:
             discharged.add(obligation)
-    rows.update(np.ravel(originals.get("positions", [])))
+    if mappings.vary:
+        if not all(depends(forward[name]) for name in signature.caches):
+            raise NotUnderstood("a cache that is returned holds nothing of the inputs")
+        arranged = partial(by_slot, invocation)
+        mappings.check_stores(
+            {
+                n: (forward[n].memory, arranged(n, places(forward[n])), arranged(n, originals[n]))
+                for n in signature.caches
+            }
+        )
     for row, line in tracer.cache.looked_up.items():
         if row not in rows:
             evidence.doubt(f"row {row} may be outside the cache ({line})", "values")
     return discharged
+
+
+@lru_cache(maxsize=4)
+def _specified(
+    invocation: Invocation[Any], boundaries: tuple[int, ...]
+) -> tuple[tuple[dict[str, Values], dict[str, Values]], dict[str, Values], set[Poly]]:
+    """The values, the gradients, and the rows of the table that are known to be in it."""
+    operands = operands_of(invocation)
+    caches = invocation.signature.caches
+    inputs = {n: _unknowns(invocation, n, each) for n, each in operands.items() if n not in caches}
+    rows = set(np.ravel(inputs.get("positions", [])))
+
+    def rotated(name: str, source: Values, gradient: bool = False) -> Values:
+        return _expected(invocation, name, gradient, source, rows, _Reader(boundaries))
+
+    gradients = {n: rotated(n, inputs[f"grad_{n}"], True) for n in invocation.upstream()}
+    return transformed(invocation, inputs, rotated), gradients, rows
 
 
 def _first_difference(

@@ -48,9 +48,14 @@ def _fused_singles(a: Array, b: Array, c: Array) -> Array:
     product = a.astype(float) * b
     total = product + c
     result = total.astype(np.float32)
-    ties = np.equal(total.view(np.uint64) << 35, 2**63)
-    if ties.any() or ((abs(result) <= 2.0**-126) & (total != 0)).any():
-        return rounded(exact_sum(product, c.astype(float)), result.dtype, "rn")
+    doubtful = total.view(np.uint64).astype(np.uint32) << 3 == 2**31
+    if np.count_nonzero(tiny := abs(result) <= 2.0**-126):
+        doubtful |= tiny & (total != 0)
+    if np.count_nonzero(doubtful):
+        at = np.divmod(np.flatnonzero(doubtful), total.shape[1])
+        # An axis of size 1 is read at 0.
+        x, y = (each[at[0] % len(each), at[1] % each.shape[1]] for each in (product, c))
+        result[at] = to_odd(*exact_sum(x, y.astype(float)))
     return result
 
 
