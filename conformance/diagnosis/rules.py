@@ -7,13 +7,13 @@ from typing import Any
 
 from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES
 from ropespec.conformance.diagnosis.catalogue.cache import DIVIDE_SLOT, SKIP_PADDING
+from ropespec.conformance.diagnosis.sampling import facets
 from ropespec.conformance.finding import Finding
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.stages import stage_features
 from ropespec.spec.call.parameters import CACHES, INDICES, TABLES
 from ropespec.spec.call.strides import SPREAD
-from ropespec.spec.rope import Rope
 from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW, RACE
 
 Run = Sequence[tuple[Case, Finding]]
@@ -243,7 +243,7 @@ def named_by_rule(run: Run) -> Iterator[tuple[Name, list[Case]]]:
 
 def _past_the_table(run: Run) -> list[Case]:
     """Errors of indexing, if in each setting they reach further than any call that returned."""
-    returned: dict[Rope, int] = {}
+    returned: dict[tuple[str, ...], int] = {}
     raised: list[tuple[Case, int]] = []
     for case, finding in run:
         if not finding.traits or not case.signature.scope.computes_table:
@@ -251,9 +251,10 @@ def _past_the_table(run: Run) -> list[Case]:
         if finding.status == "crash" and _OF_INDEXING.search(str(finding.error)):
             raised.append((case, finding.traits.reach))
         elif finding.elements and finding.status != "crash":
-            returned[case.rope] = max(returned.get(case.rope, 0), finding.traits.reach)
-    contrasted = {case.probe.name for case, _ in raised if case.rope in returned}
-    further = all(reach > returned.get(case.rope, 0) for case, reach in raised)
+            setting = facets(case)[0]
+            returned[setting] = max(returned.get(setting, 0), finding.traits.reach)
+    contrasted = {case.probe.name for case, _ in raised if facets(case)[0] in returned}
+    further = all(reach > returned.get(facets(case)[0], 0) for case, reach in raised)
     return [case for case, _ in raised] if further and len(contrasted) > 1 else []
 
 

@@ -69,7 +69,7 @@ def test_results_that_go_to_the_other_tensor_are_traced():
     @in_float32
     def kernel(q, k, cos, sin):
         q, k = (recipes.turn(x, cos[:, None], sin[:, None]) for x in (q, k))
-        return q, torch.cat([q[:, : k.shape[1], :, :64], k[..., 64:]], -1)
+        return q, torch.cat([q[:, : k.shape[1], :9], k[:, :, 9:]], 2)
 
     assert described(kernel).startswith("in k, the wrong elements hold q's results")
 
