@@ -359,9 +359,12 @@ def neighbours_joined_as_halves(x, cos, sin):
     return x * cos[:, :, None] + torch.cat([-x[..., 1::2], x[..., ::2]], -1) * sin[:, :, None]
 
 
-@named("strides.shared", "address k by q's head stride", "d128/[a-l]*", layout="thd")
+@named("strides.shared", "address k by q's head stride", layout="thd")
 def one_head_stride(q, k, cos, sin):
-    k = k.as_strided(k.shape, (k.stride(0), q.stride(1), 1))
+    try:
+        k = k.as_strided(k.shape, (k.stride(0), q.stride(1), 1))
+    except RuntimeError as error:
+        raise ropespec.Unsupported("torch cannot read past the memory") from error
     return halves(q, cos[:, None], sin[:, None]), halves(k, cos[:, None], sin[:, None])
 
 
