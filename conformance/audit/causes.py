@@ -202,7 +202,7 @@ def _memory_of(longest: int) -> Mistake:
         "the model keeps the frequencies of an earlier, longer call",
         "compute them from each call's length alone; transformers' dynamic NTK forgets only in a "
         "call shorter than the trained length, so give the rotary module one before each call",
-        length=lambda context, length: longest,
+        length=lambda context, name, length: longest,
     )
 
 

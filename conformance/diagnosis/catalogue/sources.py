@@ -122,7 +122,7 @@ def _mates() -> Iterator[Mistake]:
 
     def unswapped(x: Floats) -> Floats:
         first, second = np.split(x, 2, -1)
-        return np.c_[-first, second]
+        return np.concatenate([-first, second], -1)
 
     forms: dict[str, Callable[[Floats], Floats]] = {
         "takes the odd and the even channels, and joins them as halves": lambda x: np.c_[
