@@ -42,6 +42,7 @@ class BySlot:
 class _Steered:
     """A storage that is written where slots say. Nothing else may use it from then on."""
 
+    memory: object  # which keeps its id from being used again
     before: Values | None
     # Each store's tokens, and for each mapping the cells that they write.
     stores: list[tuple[Integers, Integers]] = field(default_factory=list)
@@ -76,10 +77,10 @@ class Mappings:
             self.leads.append(tuple(row))
 
     def steer(self, memory: Any, tokens: Integers, cells: Integers) -> None:
-        """Before the store is made. `cells` has a row for each mapping, and one is a token's."""
+        """Before the store is made. Each token goes with a column of `cells`."""
         if id(memory) not in self.steered:
             before = None if memory.cells is None else memory.cells.copy()
-            self.steered[id(memory)] = _Steered(before)
+            self.steered[id(memory)] = _Steered(memory, before)
         self.steered[id(memory)].stores.append((tokens, cells))
 
     def require_unsteered(self, memory: object) -> None:

@@ -149,6 +149,11 @@ def copied_afterwards(cache, slots, key):
     cache[3, 15] = key[0]
 
 
+def added(cache, slots, key):
+    flat = cache.flatten(0, 1)
+    flat.index_add_(0, slots, key - flat[[63, 42, 21]])
+
+
 def hard_coded(cache, slots, key):
     unpadded(cache, torch.tensor([63, 42, 21]), key)
 
@@ -159,6 +164,7 @@ def hard_coded(cache, slots, key):
         (anothers_block, "the slots of two tokens"),
         (cleared_first, "a place that no slot gives"),
         (copied_afterwards, "a place that no slot gives"),
+        (added, "adds to what a slot holds"),
         (hard_coded, "is not just the caches"),
         (unless(lambda earlier, later: later == earlier + 7), "slots of several tokens"),
     ],

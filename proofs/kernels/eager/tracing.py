@@ -124,15 +124,15 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
         return target
 
     def _with_slots(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """What differs between the mappings may be computed with, moved, or steer a scatter."""
         name, given, mappings = name_of(func), by_name(func, args, kwargs), self.mappings
         if func._schema.is_mutable and holds_slots(given.get("out", args[0])):
             raise NotUnderstood(f"{name} overwrites slots")
         if found := tabulated(name, func, args, kwargs, mappings):
             return self.fresh(*found)
         holders = list(filter(holds_slots, tree_leaves(given)))
-        if settled := {
-            id(each): each.twin.clone() for each in holders if is_settled(each, mappings)
-        }:
+        settled = {id(each): each.twin.clone() for each in holders if is_settled(each, mappings)}
+        if settled:
             mappings.padding_is_known = True
             plain = tree_map_only(Symbolic, lambda t: settled.get(id(t), t), (args, kwargs))
             return self.run(func, *plain)
@@ -155,6 +155,8 @@ class Tracer(Dispatch):  # type: ignore[no-untyped-call]
         name, given, mappings = name_of(func), by_name(func, args, kwargs), self.mappings
         if not depends(base := given["self"]) or "out" in given:
             raise NotUnderstood("slots say where to write in something that is not a cache")
+        if _adds(name, given):
+            raise NotUnderstood(f"{name} adds to what a slot holds")
         tokens, numbers = destinations(name, given, mappings)
         args, kwargs = tree_map_only(
             Symbolic, lambda t: t.twin if holds_slots(t) else t, (args, kwargs)
@@ -247,8 +249,11 @@ def is_view(func: Any) -> bool:
 
 def _only_moves(name: str, given: dict[str, Any]) -> bool:
     """Nothing else is done to an fp8 code, nor is one read back."""
-    adds = given.get("accumulate") or name.endswith("_add")
-    return name in (*_COPIES, *MOVEMENTS, *_SCATTERS) and not adds
+    return name in (*_COPIES, *MOVEMENTS, *_SCATTERS) and not _adds(name, given)
+
+
+def _adds(name: str, given: dict[str, Any]) -> bool:
+    return bool(given.get("accumulate")) or name.endswith("_add")
 
 
 def _is_inexact(tensor: torch.Tensor) -> bool:

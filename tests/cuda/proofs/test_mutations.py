@@ -21,7 +21,7 @@ SWAPS = [
     *(("__syncthreads", "__syncwarp"), ("direction * ", ""), ("[start + i]", "[start]")),
 ]
 FUSED_SWAPS = [
-    *((" + ", " - "), (" * ", " + "), (" < ", " <= "), (" / ", " % "), (" % ", " / ")),
+    *((" + ", " - "), (" * ", " + "), (" < ", " <= "), (" / ", " * "), (" % ", " / ")),
     *(("of[0]", "of[1]"), ("of[1]", "of[2]"), ("slots[token]", "slots[0]"), ("< 0", "<= 0")),
     *(("strides.k_cache", "strides.v_cache"), ("*k_scale", "*v_scale"), ("step /= 2", "step /= 4")),
 ]
