@@ -58,7 +58,8 @@ def positions(invocation: Invocation[Any], limit: int) -> str:
 
 def strides(invocation: Invocation[Any]) -> str:
     kind, layout = invocation.strides, invocation.signature.layout
-    others = "".join(f" with {name} {own}" for name, own in invocation.others if own != kind)
+    unlike = " and ".join(f"{name} {own}" for name, own in invocation.others if own != kind)
+    others = f" with {unlike}" * bool(unlike)
     if kind not in (Strides.CONTIGUOUS, Strides.TRANSPOSED) or layout == "sbhd":
         return kind.value + others
     major = "head" if (layout == "bhsd") == (kind == Strides.CONTIGUOUS) else "token"
