@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ropespec.conformance.backends.ptx.instructions import bits, integers, step_for
+from ropespec.conformance.backends.ptx.instructions import bits, general_step, integers
 from ropespec.conformance.backends.ptx.syntax import (
-    PREDICATE,
-    TYPES,
     Array,
+    DataType,
     Instruction,
     Register,
     leaves,
@@ -28,15 +27,18 @@ def step_over_slots(instruction: Instruction) -> Step | None:
     """It runs in every thread that it is given. None unless it only computes with integers."""
     if instruction.opcode not in _ELEMENT_WISE or any(t.is_float for t in instruction.types):
         return None
-    return step_for(replace(instruction, guard=None))
+    return general_step(instruction)
+
+
+def _bits_of(register: Register, threads: Threads) -> Array:
+    return reader(replace(register, negated=False), DataType(unsigned(register.bits)))(threads)
 
 
 def table_of(
     register: Register, threads: Threads, shadow: Shadow, among: Sequence[int], count: int
 ) -> Array:
     """Its value in each mapping, which is the first axis, and in each of these threads."""
-    type = PREDICATE if register.bits == 1 else TYPES[f"b{register.bits}"]
-    first = reader(replace(register, negated=False), type)(threads)
+    first = _bits_of(register, threads)
     table = np.tile(np.broadcast_to(first, threads.batch.shape).ravel()[among], (count, 1))
     by_byte = table.view(np.uint8).reshape(count, len(among), -1)
     for column, thread in enumerate(among):
@@ -65,7 +67,7 @@ def over_slots(
         each.name: table_of(each, threads, shadows.get(each.name, {}), chosen, count)
         for each in operands
     }
-    every = Threads(threads.batch, threads.memory, tables)
+    every = Threads(threads.batch, threads.memory, dict(tables))
     divides = instruction.opcode in ("div", "rem")
     if divides and not reader(instruction.operands[1], instruction.type)(every).all():
         return set(), {}
@@ -73,9 +75,7 @@ def over_slots(
     lost = Lost(f"the slots of two tokens ({instruction.place})")
     results: dict[str, Shadow] = {}
     for result in (each for each in instruction.results if each.bits):
-        table = np.broadcast_to(
-            tables[result.name].view(unsigned(result.bits)), (count, len(chosen))
-        )
+        table = np.broadcast_to(_bits_of(result, every), (count, len(chosen)))
         if result.bits == 1:
             mappings.note(table != table[0])
         words = tabulated_words(table, [min(own) for own in tokens.values()])

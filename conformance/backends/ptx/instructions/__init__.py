@@ -32,6 +32,14 @@ def step_for(instruction: Instruction) -> Step:
     return _guarded(instruction, step) if instruction.guard else step
 
 
+def general_step(instruction: Instruction) -> Step:
+    """With no guard and no shortcut, so it takes and gives arrays."""
+    try:
+        return _maker(instruction)(instruction)
+    except (UnknownForm, LookupError):
+        return _refusal(instruction)
+
+
 def _maker(instruction: Instruction) -> Callable[[Instruction], Step]:
     if instruction.opcode in _ANY_TYPE:
         return _ANY_TYPE[instruction.opcode]
