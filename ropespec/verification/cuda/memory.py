@@ -71,7 +71,7 @@ class ShadowMemory(LaunchMemory):
         self._contents: dict[Area, tuple[list[Byte] | None, int]] = {}
         # Of each byte that this launch has written, how often it has since been changed.
         self._changes: dict[Area, dict[int, int]] = {}
-        self._accesses: dict[Area, list[MemoryAccess]] = {}  # to global memory
+        self._global_accesses: dict[Area, list[MemoryAccess]] = {}
         self._steered = Counter[Area]()  # the threads' stores whose address comes of a slot
 
     def begin(self, batch: Batch) -> None:
@@ -109,7 +109,7 @@ class ShadowMemory(LaunchMemory):
         if isinstance(area, Global) or (isinstance(area, Private) and not area.per_thread):
             area.accesses.append(access)
         if isinstance(area, Global):
-            self._accesses.setdefault(area, []).append(access)
+            self._global_accesses.setdefault(area, []).append(access)
 
     def _storage(self, area: Area) -> DeviceStorage | None:
         return self.device.at(area.origin + area.low) if isinstance(area, Global) else None
@@ -190,7 +190,7 @@ class ShadowMemory(LaunchMemory):
     def footprint(self, entry: Entry, launch: int) -> Iterator[GroupAccess]:
         """Once the launch is over. A cache must have had no access but those that slots steer."""
         size = _group_size(entry)
-        for area, accesses in self._accesses.items():
+        for area, accesses in self._global_accesses.items():
             if not (own := self._storage(area)):
                 continue
             count, itemsize, origin = 0, own.dtype.itemsize, self._content(area)[1]
