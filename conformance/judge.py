@@ -201,7 +201,9 @@ class Comparison:
         element = self._element(at, [array[at] for array in values])
         if pairs is not None and element.pair is None and not element.budget:
             window = next(c.id for c in WINDOWS.values() if c.id in clauses)
-            return Violation(window, "a channel outside the rotated window changed", element)
+            # It may have been changed, or never written.
+            message = "a channel outside the rotated window was not passed through"
+            return Violation(window, message, element)
         message = (
             "an element is outside its budget" if element.budget else "an exact result is wrong"
         )

@@ -161,6 +161,8 @@ class FusedSimulation(Simulation):
                 raise IndexError("a slot is outside the cache")
             strays += np.setdiff1d(written[written >= 0], context.slots).tolist()
             entry = entries[part.name]
+            if any(self._steps("caches_window_only")):
+                entry = entry.patched(~entry.channels(), _held_before(context, index))
             yield entry if written is context.slots else _read_back(context, index, entry, written)
         yield Estimate.exactly(first_stray_slot(min(strays, default=None)))
 
@@ -172,6 +174,10 @@ def _read_back(context: CallContext, part: int, entries: Estimate, written: Inte
     found = writer[context.slots]
     row, token = np.divmod(found, written.shape[1])
     moved = entries.gathered(lambda array: array[row, :, token].swapaxes(1, 2))
+    return moved.patched((found < 0)[:, None, :, None], _held_before(context, part))
+
+
+def _held_before(context: CallContext, part: int) -> Floats:
+    """What each token's slot held when the kernel was called."""
     before = list(read_caches(context.inputs, context.inputs.staged))[part]
-    before = to_canonical(before, context.signature.layout).astype(np.float64)
-    return moved.patched((found < 0)[:, None, :, None], before)
+    return to_canonical(before, context.signature.layout).astype(np.float64)

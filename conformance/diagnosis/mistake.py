@@ -84,6 +84,7 @@ class Mistake:
     # What goes to the cache, from what should.
     cached: Replacing | None = None
     returned: Replacing | None = None  # and what goes back to the caller
+    caches_window_only: bool = False  # the key's other channels keep what the slot held
     # The slots that it writes to, as [batch, token]. -1 is none.
     slots: Callable[[CallContext, str, Integers], Integers] | None = None
     # The tokens of the whole sequences that it takes its data for.

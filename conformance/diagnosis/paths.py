@@ -35,7 +35,7 @@ def only_on(path: Path, mistake: Mistake) -> Mistake:
 
 
 def path_of(mistake: Mistake, known: Explanation, calls: Sequence[Observed]) -> Path | None:
-    """The simplest that all the calls which show the mistake take, and none that contradicts it."""
+    """The first that all the calls which show the mistake take, and none that contradicts it."""
     made = (*known, mistake)
     shown = [c.context for c in calls if c.reproduced_by(made) and not c.reproduced_by(known)]
     spared = [c for c in calls if not c.reproduced_by(made) and c.reproduced_by(known)]
@@ -51,15 +51,17 @@ def _taken_by(calls: Sequence[CallContext]) -> Iterator[Path]:
     kinds = (*_OF_TOKENS, *_OF_ANY_CALL) if has_tokens else _OF_ANY_CALL
     shared = [path for path in kinds if all(map(path.taken, calls))]
     yield from shared
+    yield from (one & other for one, other in combinations(shared, 2))
+    # A bound may only mirror the sizes that the suite gives some kind of call, so it comes last.
+    # It is not combined with anything, or a few failures could always be fenced in.
     for words, size in _SIZES.items() if has_tokens else ():
         yield from _bounds(words, size, {size(call) for call in calls})
-    # A bound is not combined with anything, or a few failures could always be fenced in.
-    yield from (one & other for one, other in combinations(shared, 2))
 
 
 def _bounds(words: str, size: Callable[[CallContext], int], seen: set[int]) -> Iterator[Path]:
     if len(seen) > 1:  # one value does not show a bound
         least, most = min(seen), max(seen)
+        words = f"in some calls: of those tried, the ones {words}"
         yield Path(words.format(f"at least {least:,}"), lambda call: size(call) >= least)
         yield Path(words.format(f"at most {most:,}"), lambda call: size(call) <= most)
 
@@ -94,6 +96,11 @@ _MODES = {
 _OF_TOKENS = (
     *(Path(words, partial(_in_mode, modes)) for words, modes in _MODES.items()),
     *_either("with one token in each sequence", "with several tokens", lambda c: c.tokens == 1),
+    *_either(
+        "when q and k differ in length",
+        "when q and k have the same length",
+        lambda context: len({data.shape[2] for data in context.data.values()}) > 1,
+    ),
     *_either("with a batch of several", "with a batch of one", lambda c: c.batch > 1),
     *_either("with strided data", "with contiguous data", lambda c: c.has_strided_data),
     *_either(
@@ -125,5 +132,5 @@ _SIZES: dict[str, Callable[[CallContext], int]] = {
     "with a batch of {}": lambda context: context.batch,
     "with {} heads": lambda context: context.heads("q"),
     "with heads of {} channels": lambda context: context.rope.head_dim,
-    "when the call's largest position is {}": lambda c: int(c.positions().max(initial=0)),
+    "whose largest position is {}": lambda c: int(c.positions().max(initial=0)),
 }

@@ -34,7 +34,11 @@ def describe(
         if len(cases) == 1
         else f"{len(cases)} cases {verb}"
     )
-    limits = [*_limits(cases, judged), *_stage_limits(cases, judged)]
+    limits = [
+        *_partial_limit(cases, judged),
+        *_limits(cases, judged),
+        *_stage_limits(cases, judged),
+    ]
     extent = ", ".join(limits) if limits else "across dtypes, settings and probes"
     parts = [f"{counted}, {extent}" if len(judged) > 1 else counted]
     parts.append(where or _smallest(failed))
@@ -46,6 +50,14 @@ def _smallest(failed: Sequence[tuple[Case, Finding]]) -> str:
     if outputs := list(dict.fromkeys(element.output for element in elements if element)):
         return f"the worst element of each is in {joined(outputs, 'or')}"
     return f"the smallest: {failed[0][1].message}"
+
+
+def _partial_limit(cases: Sequence[Case], judged: Sequence[Case]) -> Iterator[str]:
+    """If most settings with partial rotary fail, and others were tried and do not."""
+    failing, tried = ({case.rope for case in each} for each in (cases, judged))
+    partial = {rope for rope in tried if rope.rotary_dim < rope.head_dim}
+    if failing <= partial < tried and 2 * len(failing) > len(partial):
+        yield "only when part of the head rotates"
 
 
 def _limits(cases: Sequence[Case], judged: Sequence[Case]) -> Iterator[str]:

@@ -248,4 +248,5 @@ def test_every_mistake_gives_a_fused_call_results_or_says_that_it_would_crash(na
 def test_every_cause_of_a_stage_has_a_kernel_here():
     tested = {row[3] for row in (*BUILT_IN, *TAMPERED)}
     tested |= {"quantisation.inverse-scale", "cache-write.key-not-returned"}
+    tested |= {"cache-write.tail-unwritten"}  # in test_reported.py
     assert not {mistake.id for mistake in OF_STAGES} - tested

@@ -6,7 +6,15 @@ import math
 import pytest
 import recipes
 import torch
-from faults.kernels.parts import halves, ladder, phases, scaled, yarn_gain
+from faults.kernels.parts import (
+    halves,
+    ladder,
+    phases,
+    scaled,
+    softmax_attention,
+    yarn_gain,
+    yarn_mix,
+)
 from faults.kernels.subject import F32, length_of, rotate_half, rotate_neighbours, tabulate
 from faults.running import check
 
@@ -89,12 +97,19 @@ def other_pairing_in_half(x, cos, sin):
 
 @named(
     "scaling-dropped-or-hardcoded.dropped",
-    "but only when the call's largest position is at least",
+    "but only in some calls: of those tried, the ones whose largest position is at least",
     scalings=("linear",),
 )
 def extended_without_the_scaling(positions, config):
     extended = length_of(positions) > 2048
     return tabulate(positions, scaled(config | {"rope_scaling": None} if extended else config)[0])
+
+
+@named("decode-offset.ignored", "but only when q and k differ in length")
+def queries_from_zero_beside_a_cache(q, k, v, positions, k_positions, config):
+    counted = positions if q.shape[1] == k.shape[1] else torch.arange(q.shape[1])[None]
+    q, k = rotate(q, counted, config), rotate(k, k_positions, config)
+    return softmax_attention(q, k, v, k_positions[:, None] <= positions[:, :, None])
 
 
 @named(None, 'matches "you turn each pair the other way')
@@ -127,6 +142,17 @@ def backward_without_the_scaling(x, positions, config):
 @named("decode-offset.call-size", "queries alone, your positions are too large by the number of to")
 def queries_after_the_update(q, k, offsets, config):
     return rotate(q, after(offsets + k.shape[1], q), config), rotate(k, after(offsets, k), config)
+
+
+@named("decode-offset.call-size", "in each sequence that starts past position 0")
+def past_counted_after_the_update(x, offsets, config):
+    return rotate(x, after(offsets + x.shape[1] * (offsets > 0), x), config)
+
+
+@named("axis-confusion.heads-for-tokens", "along the head axis")
+def heads_counted_from_the_offset(x, offsets, config):
+    swapped = x.transpose(1, 2)
+    return rotate(swapped, after(offsets, swapped), config).transpose(1, 2)
 
 
 @named("decode-offset.call-size", "added twice", "d64", quick=True)
@@ -199,6 +225,16 @@ def section_one_too_long(x, positions, rope):
     chosen = positions[(pairs > ends[0]).long() + (pairs >= ends[1])].movedim(0, -1)
     angles = (chosen * ladder(rope.rotary_dim, rope.base))[:, :, None]
     return halves(x, angles.cos(), angles.sin())
+
+
+@named("partial-rotary.whole-head", "whole head", "edges", axes="mrope-interleaved", partial=True)
+def axes_over_the_whole_head(x, positions, rope):
+    inv = ladder(rope.head_dim, rope.base)
+    angles = positions[0, ..., None] * inv
+    for axis in (1, 2):
+        own = slice(axis, 3 * rope.axes.sections[axis], 3)
+        angles[..., own] = positions[axis, ..., None] * inv[own]
+    return halves(x, angles.cos()[:, :, None], angles.sin()[:, :, None])
 
 
 @named("mrope-axes.ladder-width", "whole rotated width", axes="axial-2d")
@@ -276,6 +312,16 @@ def linear_factor_on_the_base(positions, config):
     return tabulate(positions, ladder(config["rotary_dim"], base))
 
 
+@named("scaling-dropped-or-hardcoded.other-formula", "inside the power", scalings=("yarn",))
+def yarns_factor_on_the_base(positions, config):
+    width, base, keys = config["rotary_dim"], config["rope_theta"], config["rope_scaling"]
+    plain = ladder(width, base)
+    slow = 1 - yarn_mix(width, base, keys | {"factor": math.inf}) / plain
+    return tabulate(
+        positions, plain.lerp(ladder(width, base * keys["factor"]), slow), yarn_gain(keys)
+    )
+
+
 @named("yarn-ramp.ends", "without the factor 2 pi", scalings=("yarn",))
 def ramp_by_radians(positions, config):
     betas = {key: config["rope_scaling"][key] / math.tau for key in ("beta_fast", "beta_slow")}
@@ -349,9 +395,33 @@ def columns_taken_for_the_width(x, cos, sin):
     return halves(x, cos[:, :, None, :pairs], sin[:, :, None, :pairs])
 
 
+@named("partial-rotary.as-proportional", "both the exponent and", "edges", quick=True, partial=True)
+def slow_pairs_stopped(x, positions, rope):
+    inv = ladder(rope.head_dim, rope.base)
+    inv[rope.rotary_dim // 2 :] = 0
+    return halves(x, *phases(positions, inv))
+
+
+@named(None, "only when part of the head rotates", "edges", quick=True, partial=True)
+def tail_cubed(x, cos, sin):
+    out = halves(x, cos[:, :, None], sin[:, :, None])
+    out[..., 2 * cos.shape[-1] :] **= 3
+    return out
+
+
 @named("partial-rotary.refused", "only part of the head", "edges", partial=True, table="tiled")
 def table_narrower_than_the_head(x, cos, sin):
     return x * cos[:, :, None] + rotate_half(x) * sin[:, :, None]
+
+
+@named("cache-write.tail-unwritten", "never written", "prefill", layout="thd", partial=True)
+def only_the_window_cached(q, k, cos, sin, k_cache, slots):
+    q, k = (halves(x, cos[:, None], sin[:, None]) for x in (q, k))
+    width = 2 * cos.shape[-1]
+    for key, slot in zip(k, slots.tolist(), strict=True):
+        if slot >= 0:
+            k_cache[divmod(slot, k_cache.shape[1])][:, :width] = key[:, :width]
+    return q, k
 
 
 @named("pairing.rotate-half", "joins them as halves", "edges", table="tiled")

@@ -40,6 +40,9 @@ def _axes_confused() -> Iterator[Mistake]:
         heads = context.data[name].shape[1]
         return np.arange(heads, dtype=np.float64).reshape(1, heads, 1, 1)
 
+    def from_the_offset(context: CallContext, name: str, rows: Floats) -> Floats:
+        return rows[:, :, :1] + along_heads(context, name, rows)
+
     def reshaped(context: CallContext, name: str, rows: Floats) -> Floats:
         batch, _, tokens, pairs = rows.shape
         return rows.reshape(tokens, batch, 1, pairs).transpose(1, 2, 0, 3)
@@ -61,6 +64,9 @@ def _axes_confused() -> Iterator[Mistake]:
     yield Mistake(id, heads, fix, WITH_DATA, spread=lambda context, name, rows: rows.swapaxes(1, 2))
     yield Mistake(id, heads, fix, WITH_DATA, lambda s: s.has_positions, spread=along_heads)
     yield Mistake(id, heads, fix, WITH_DATA, lambda s: s.positions().size > 0, spread=first_rows)
+    yield Mistake(
+        id, heads, fix, WITH_DATA, lambda s: s.signature.takes("offsets"), spread=from_the_offset
+    )
     yield Mistake(
         id,
         "positions run along the head axis when there are as many heads as tokens",

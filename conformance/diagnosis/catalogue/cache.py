@@ -8,7 +8,7 @@ import numpy as np
 
 from ropespec.conformance.diagnosis.context import CallContext
 from ropespec.conformance.diagnosis.estimate import Estimate
-from ropespec.conformance.diagnosis.mistake import Condition, Mistake, Unrotated
+from ropespec.conformance.diagnosis.mistake import Condition, Mistake, Unrotated, is_partial
 from ropespec.oracle.evaluate.arrays import Integers
 from ropespec.spec.call.stages.norm import Norm
 
@@ -136,6 +136,13 @@ def _contents() -> Iterator[Mistake]:
         fix,
         lambda context: _writes(context) and bool(context.signature.stage(Norm)),
         lambda context, unrotated, done: {**done, key(context): unrotated(key(context))},
+    )
+    yield Mistake(
+        "cache-write.tail-unwritten",
+        "the key's channels outside the rotated window are never written to the cache",
+        "store the whole head: a cache, unlike data rotated in place, does not have them already",
+        when=lambda context: _writes(context) and is_partial(context),
+        caches_window_only=True,
     )
     for how, kept in (
         ("as it came in", lambda context, _: Estimate.exactly(context.data["k"])),

@@ -184,6 +184,10 @@ def _starts(context: CallContext, name: str) -> Floats:
     return np.take_along_axis(positions, firsts, -1)
 
 
+def _own_tokens_after_a_past(context: CallContext, name: str) -> Floats:
+    return np.where(_starts(context, name) > 0, _own_tokens(context, name), 0)
+
+
 def _earlier_rows(context: CallContext, name: str) -> Floats:
     return np.arange(context.positions().shape[-2], dtype=np.float64)[:, None] * context.tokens
 
@@ -197,6 +201,11 @@ def _by_a_size() -> Iterator[Mistake]:
     fix = "a token's position is the cache's length before this call, plus its index in the call"
     sizes: tuple[tuple[str, Size, int], ...] = (
         ("the number of tokens in the call, as after a cache's update", _own_tokens, 1),
+        (
+            "the number of tokens in the call, in each sequence that starts past position 0",
+            _own_tokens_after_a_past,
+            1,
+        ),
         ("the number of tokens in the call", _own_tokens, -1),
         ("the number of tokens in the call, less one", lambda c, n: _own_tokens(c, n) - 1, 1),
         ("the number of tokens in the call, less one", lambda c, n: _own_tokens(c, n) - 1, -1),

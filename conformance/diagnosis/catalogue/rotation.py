@@ -21,11 +21,12 @@ from ropespec.conformance.diagnosis.mistake import (
 )
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.spec import xpos
+from ropespec.spec.axes import MRope
 from ropespec.spec.call.parameters import BIASES, NORM_WEIGHTS, OF_KEYS, WEIGHTS
 from ropespec.spec.call.scopes import ATTENTION, PERMUTE, SHIFT, TABLE
 from ropespec.spec.notation import greatest
 from ropespec.spec.rope import CONVENTIONS, Rope
-from ropespec.spec.rotation import A, N, d, e, i, p, p_old, tau
+from ropespec.spec.rotation import A, N, d, e, i, p, p_old, r, tau
 from ropespec.spec.scalings.linear import Linear
 from ropespec.spec.scalings.proportional import Proportional, live
 
@@ -208,6 +209,17 @@ def _as_prefix(context: CallContext, rope: Rope) -> Rope:
     return replace(rope, rotary_dim=2 * pairs, scaling=Linear(rope.scaling.factor))
 
 
+def _whole_head(context: CallContext, rope: Rope) -> Rope:
+    """M-RoPE's further pairs go to the axis that has the end of the ladder."""
+    axes = rope.axes
+    if isinstance(axes, MRope):
+        sections = list(axes.sections)
+        last = 0 if axes.interleaved and len(sections) == 3 else -1
+        sections[last] += (rope.head_dim - rope.rotary_dim) // 2
+        axes = replace(axes, sections=tuple(sections))
+    return replace(rope, rotary_dim=rope.head_dim, axes=axes)
+
+
 def _window() -> Iterator[Mistake]:
     yield Mistake(
         "partial-rotary.whole-head",
@@ -215,7 +227,7 @@ def _window() -> Iterator[Mistake]:
         "use rotary_dim, or partial_rotary_factor, and pass the other channels through",
         (*WITH_OWN_TABLE, PERMUTE),
         is_partial,
-        rope=lambda context, rope: replace(rope, rotary_dim=rope.head_dim),
+        rope=_whole_head,
     )
     yield Mistake(
         "partial-rotary.factor-twice",
@@ -238,7 +250,7 @@ def _window() -> Iterator[Mistake]:
     )
     yield halved
     yield replace(halved, scopes=WITH_DATA, rope=None, turn=_first_half_of_the_pairs)
-    yield Mistake(
+    across = Mistake(
         "partial-rotary.pairs-across-head",
         "a channel's partner lies half the head away, not half the rotated width",
         "pair channel i with i + rotary_dim / 2",
@@ -246,6 +258,17 @@ def _window() -> Iterator[Mistake]:
         lambda context: is_partial(context) and context.rope.pairing == "half",
         turn=_across_the_head,
     )
+    yield across
+    for spread in ({r: d}, {e: 2 * i / d}):
+        yield replace(
+            across,
+            id="partial-rotary.as-proportional",
+            summary="you take both the exponent and the distance to a channel's partner from the "
+            "head's width, as proportional RoPE does",
+            fix="divide the exponent by rotary_dim, and pair channel i with i + rotary_dim / 2",
+            scopes=WITH_OWN_TABLE,
+            formulas=spread,
+        )
     yield Mistake(
         "partial-rotary.parts-swapped",
         "the rotated channels and the others are joined in the wrong order",

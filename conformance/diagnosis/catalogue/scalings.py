@@ -130,6 +130,12 @@ def _blends() -> Iterator[Mistake]:
         for id, does, fix, wrong in (
             ("inverted", "multiplies by its factor", mix, {omega: w * (1 - blend.t + blend.t * s)}),
             ("blend", "mixes wavelengths", mix, {omega: w / (1 - blend.t + blend.t * s)}),
+            (
+                "other-formula",
+                "has its factor inside the power, as (factor * base)^(-2i/r)",
+                "an interpolated frequency is base^(-2i/r) / factor",
+                {omega: w * (1 - blend.t + blend.t * s**-e)},
+            ),
         ):
             id = f"scaling-dropped-or-hardcoded.{id}"
             yield defining(id, f"your {name} scaling {does}", fix, scaled_by(name), wrong)
