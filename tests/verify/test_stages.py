@@ -41,7 +41,7 @@ def two_calls(monkeypatch):
 @pytest.mark.parametrize(
     "name",
     [
-        "every",
+        slow("every"),
         *map(slow, ("rms-narrow", "offset-after", "all-heads", "q-alone", "paged", "functional")),
         *map(slow, ("in-place", "split", "key-alone", "mla", "two-pools", "fp8", "unscaled")),
         *map(slow, ("qkv-in-place", "qkv", "qkv-apart")),
@@ -50,6 +50,13 @@ def two_calls(monkeypatch):
 def test_a_correct_kernel_is_proved(name):
     plain = {"style": None} if name == "in-place" else {}
     proof = proof_of(kernel(name, **plain))
+    assert proof.verdict == "proved", reasons(proof)
+    assert not proof.evidence.only_listed_slots
+
+
+@pytest.mark.usefixtures("two_calls")
+def test_the_twin_with_no_mistake_is_proved():
+    proof = proof_of(kernel("every"))
     assert proof.verdict == "proved", reasons(proof)
 
 
