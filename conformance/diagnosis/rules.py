@@ -1,11 +1,13 @@
 """Names failures that are a broken rule or a crash, from the findings alone."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ropespec.conformance.diagnosis.catalogue import CONTRACT_MISTAKES
 from ropespec.conformance.diagnosis.catalogue.cache import DIVIDE_SLOT, SKIP_PADDING
+from ropespec.conformance.diagnosis.sampling import facets
 from ropespec.conformance.finding import Finding
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
@@ -74,7 +76,13 @@ _SERVING = Name(
     "only calls in eval mode, or with gradients off, fail",
     "compare the path that inference takes with the one that training takes",
 )
-
+_SHORT_TABLE = Name(
+    "out-of-range-input.short-table",
+    "an index is out of range, and only in the calls with the largest positions",
+    "size the table by the largest position that it must serve, and not by the number of tokens "
+    "or the original context; or compute the angles",
+)
+_OF_INDEXING = re.compile("IndexError|out of (bounds|range)")
 
 _CACHE_STRIDES = Name(
     "cache-write.strides",
@@ -228,6 +236,26 @@ def named_by_rule(run: Run) -> Iterator[tuple[Name, list[Case]]]:
             for case in cases:
                 del left[case.id]
             yield Name(mistake.id, mistake.summary, mistake.fix), cases
+
+    if cases := _past_the_table([(c, f) for c, f in run if c.id in left or not f.failed]):
+        yield _SHORT_TABLE, cases
+
+
+def _past_the_table(run: Run) -> list[Case]:
+    """Errors of indexing, if in each setting they reach further than any call that returned."""
+    returned: dict[tuple[str, ...], int] = {}
+    raised: list[tuple[Case, int]] = []
+    for case, finding in run:
+        if not finding.traits or not case.signature.scope.computes_table:
+            continue
+        if finding.status == "crash" and _OF_INDEXING.search(str(finding.error)):
+            raised.append((case, finding.traits.reach))
+        elif finding.elements and finding.status != "crash":
+            setting = facets(case)[0]
+            returned[setting] = max(returned.get(setting, 0), finding.traits.reach)
+    contrasted = {case.probe.name for case, _ in raised if facets(case)[0] in returned}
+    further = all(reach > returned.get(facets(case)[0], 0) for case, reach in raised)
+    return [case for case, _ in raised] if further and len(contrasted) > 1 else []
 
 
 def error_of(finding: Finding) -> str:
