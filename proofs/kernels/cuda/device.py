@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ropespec.proofs.kernels import NotUnderstood
 from ropespec.proofs.kernels.cuda import words
-from ropespec.proofs.kernels.cuda.footprints import Footprint
+from ropespec.proofs.kernels.cuda.footprints import RunFootprint
 from ropespec.proofs.kernels.cuda.words import (
     FLOAT_SIZES,
     UNWRITTEN,
@@ -130,7 +130,7 @@ class DeviceMemory:
     """Serves one call."""
 
     def __init__(self, positions: Positions, mappings: Mappings) -> None:
-        self.positions, self.mappings, self.footprint = positions, mappings, Footprint()
+        self.positions, self.mappings, self.footprint = positions, mappings, RunFootprint()
         self._allocations: dict[int, DeviceStorage] = {}  # by the id of each one's `memory`
 
     def handed(self, tensor: Symbolic) -> torch.Tensor:

@@ -33,7 +33,7 @@ class GroupAccess:
 
 
 @dataclass
-class Footprint:
+class RunFootprint:
     """What one run does with memory, from the first launch that reads a slot."""
 
     slots: dict[Cell, int] = field(default_factory=dict)  # and the token of each
@@ -50,7 +50,7 @@ class Footprint:
             self.accesses += accesses
 
 
-def entanglement(live: Footprint, padded: Footprint) -> str:
+def entanglement(live: RunFootprint, padded: RunFootprint) -> str:
     """How one token's padding may bear on another token, if it may."""
     if live.steered & (padded.by_host | {each.storage for each in padded.accesses}):
         return "a cache is used for a token that is padding"

@@ -31,7 +31,7 @@ class Content:
         self.word: Word = tuple([(self, number) for number in range(size)])
 
 
-class Tabulated(Content):
+class SlotTable(Content):
     """An integer that depends on one token's slot alone. It has no term, but a table.
 
     That has its bytes in each of the run's `Mappings`. A byte that is the same in all is plain.
@@ -121,7 +121,7 @@ def tabulated_words(table: NDArray[Any], tokens: Sequence[int]) -> list[Word]:
     """One for each column. The rows are the mappings."""
     by_byte = np.ascontiguousarray(table).view(np.uint8).reshape(*table.shape, -1)
     plain_bytes = np.where((by_byte == by_byte[0]).all(0), by_byte[0].astype(int), -1).tolist()
-    contents = map(Tabulated, tokens, by_byte.swapaxes(0, 1))
+    contents = map(SlotTable, tokens, by_byte.swapaxes(0, 1))
     return [
         tuple([(content, at) if byte < 0 else byte for at, byte in enumerate(word)])
         for content, word in zip(contents, plain_bytes, strict=True)
@@ -133,7 +133,7 @@ def tokens_in(words: Iterable[Word]) -> set[int]:
     tokens = set()
     for word in words:
         for byte in word:
-            if type(byte) is tuple and type(byte[0]) is Tabulated:
+            if type(byte) is tuple and type(byte[0]) is SlotTable:
                 tokens.add(byte[0].token)
             elif type(byte) is not int:
                 return set()

@@ -24,7 +24,7 @@ from ropespec.proofs.kernels.cuda.words import (
     Byte,
     Content,
     Lost,
-    Tabulated,
+    SlotTable,
     Word,
 )
 from ropespec.proofs.kernels.polynomial import Poly, poly, unknown
@@ -231,7 +231,7 @@ def _through_rows(column: Sequence[Byte]) -> tuple[tuple[Content, ...], int] | L
 
 
 def _sense(byte: Byte) -> object:
-    if isinstance(byte, tuple) and isinstance(byte[0], Tabulated):
+    if isinstance(byte, tuple) and isinstance(byte[0], SlotTable):
         return byte[0].token, byte[0].table[:, byte[1]].tobytes()
     if isinstance(byte, tuple):
         return byte[0].term, byte[0].kind, byte[1]

@@ -15,7 +15,7 @@ from ropespec.conformance.backends.ptx.syntax import (
     unsigned,
 )
 from ropespec.conformance.backends.ptx.threads import Step, Threads, reader
-from ropespec.proofs.kernels.cuda.words import Lost, Tabulated, Word, tabulated_words, tokens_in
+from ropespec.proofs.kernels.cuda.words import Lost, SlotTable, Word, tabulated_words, tokens_in
 from ropespec.proofs.kernels.slots import Mappings
 
 Shadow = dict[int, Word]  # by thread
@@ -43,7 +43,7 @@ def table_of(
     by_byte = table.view(np.uint8).reshape(count, len(among), -1)
     for column, thread in enumerate(among):
         for at, byte in enumerate(shadow.get(thread, ())):
-            if isinstance(byte, tuple) and isinstance(byte[0], Tabulated):
+            if isinstance(byte, tuple) and isinstance(byte[0], SlotTable):
                 by_byte[:, column, at] = byte[0].table[:, byte[1]]
     return table
 
