@@ -21,6 +21,8 @@ _ABSENCE = re.compile(
     r"|_OpNamespace|from the 'CPU' backend|kernel registered for cpu",
     re.IGNORECASE,
 )
+# CUDA's words for a launch that is itself wrong, on any card.
+_BAD_LAUNCH = re.compile(r"invalid configuration|illegal memory|misaligned address|side assert")
 
 
 def concerns_the_device(error: Exception) -> bool:
@@ -47,7 +49,9 @@ def _is_ours(error: Exception) -> bool:
 
 def _names_a_gpu(error: Exception, guard: str) -> bool:
     first_line = str(error).strip().partition("\n")[0]
-    return not isinstance(error, NameError) and bool(_ABSENCE.search(f"{first_line} {guard}"))
+    if isinstance(error, NameError) or _BAD_LAUNCH.search(first_line):
+        return False
+    return bool(_ABSENCE.search(f"{first_line} {guard}"))
 
 
 def _guard(error: Exception) -> str:

@@ -271,3 +271,11 @@ def test_a_module_may_ask_as_it_is_imported(tmp_path):
     (tmp_path / "asks_at_import.py").write_text(AT_IMPORT)
     (kernel,) = load_kernels(str(tmp_path / "asks_at_import.py"))
     assert check(kernel, select="d64/prefill").verdict == "pass"
+
+
+def test_a_refused_launch_is_the_kernels_fault_though_it_speaks_of_cuda():
+    @ropespec.kernel(dtypes=["float32"])
+    def refused(x, cos, sin):
+        raise RuntimeError("CUDA error: invalid configuration argument")
+
+    assert ropespec.check(refused, select="d128/single").verdict == "fail"
