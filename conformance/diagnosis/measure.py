@@ -200,9 +200,12 @@ class _Results:
 
     def size_of_error(self, name: str) -> str:
         right, wrong = self.right[name], self.wrong[name]
-        errors = np.abs(self.call.by_name[name] - right.value)[wrong]
+        got = self.call.by_name[name][wrong]
+        errors = np.abs(got - right.value[wrong])
         count = f"{wrong.sum():,} of {wrong.size:,} elements are wrong"
-        if lost := int((~np.isfinite(errors)).sum()):
+        if lost := int((~np.isfinite(got)).sum()):
             return f"{count}, of which {lost:,} are NaN or infinite"
+        if not np.isfinite(errors).all():  # a named mistake has left no value to compare with
+            return count
         largest = np.abs(right.value).max()
         return f"{count}, by up to {errors.max():.2g} beside values up to {largest:.2g}"
