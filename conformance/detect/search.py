@@ -33,7 +33,7 @@ _CLOSE = 0.05
 
 
 @dataclass(frozen=True)
-class Setup:
+class Preconditions:
     """What a subject may insist on before it runs at all."""
 
     head_dim: int
@@ -75,17 +75,17 @@ class ConventionSearch:
         adapters = adapters_for(self.subject, self.layouts)
         # By how many unusual wirings they have.
         groups = [list(g) for _, g in groupby(adapters, lambda each: each.wiring.cost // UNUSUAL)]
-        for setup in self._setups():
-            common = setup.head_dim in self.head_dims[:2]
+        for wanted in self._preconditions():
+            common = wanted.head_dim in self.head_dims[:2]
             for group in groups if common else groups[:1]:
-                self._try(setup, group)
+                self._try(wanted, group)
                 if self.matches:
                     return
 
-    def _setups(self) -> Iterator[Setup]:
+    def _preconditions(self) -> Iterator[Preconditions]:
         """Each next one is chosen in the light of what has run so far."""
         for head_dim in self.head_dims:
-            yield Setup(head_dim, options=self.kept)
+            yield Preconditions(head_dim, options=self.kept)
             # A table 64 wide may be compact for a head of 128, or tiled for one of 64.
             if len({attempt.rope.head_dim for attempt in self.attempts}) > 1:
                 break
@@ -94,21 +94,23 @@ class ConventionSearch:
         tabled = self.subject.parameters.keys() & {"cos", "table"}
         for head_dim in self.head_dims[:2]:
             if tabled:
-                yield from (Setup(head_dim, part, options=self.kept) for part in (0.5, 0.25))
+                yield from (
+                    Preconditions(head_dim, part, options=self.kept) for part in (0.5, 0.25)
+                )
             if not self.attempts:
                 for dtype in ("bfloat16", "float16"):
-                    yield Setup(head_dim, dtype=dtype, options=self.kept)
-                    yield Setup(head_dim, 1, dtype, {**self.kept, "table_dtype": "float32"})
+                    yield Preconditions(head_dim, dtype=dtype, options=self.kept)
+                    yield Preconditions(head_dim, 1, dtype, {**self.kept, "table_dtype": "float32"})
         if not self.attempts and not tabled:
-            yield Setup(self.head_dims[0], dtype="float64", options=self.kept)
+            yield Preconditions(self.head_dims[0], dtype="float64", options=self.kept)
         if self.subject.told_base and not (tabled or self.kept.keys() & {"axes", "xpos", "alibi"}):
             variants: list[Options] = [{"xpos": True}, {"alibi": True}]
             for variant in [*variants, *({"axes": axes} for axes in (*AXES, *MORE_AXES))]:
-                yield Setup(self.head_dims[0], options=self.kept | variant)
+                yield Preconditions(self.head_dims[0], options=self.kept | variant)
 
-    def _try(self, setup: Setup, adapters: list[Adapter]) -> None:
-        rope, answering = setup.rope, []
-        for guess in candidates_for(self.bench, adapters, setup.dtype, setup.options):
+    def _try(self, wanted: Preconditions, adapters: list[Adapter]) -> None:
+        rope, answering = wanted.rope, []
+        for guess in candidates_for(self.bench, adapters, wanted.dtype, wanted.options):
             try:
                 candidate = guess.in_its_own_dtype(rope)
                 attempts = [candidate.attempt(each) for each in candidate.conventions(rope)]
