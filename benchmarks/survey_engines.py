@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from survey.engines.kernels import KERNELS, Surveyed
-from survey.engines.results import Result, page, read_results, write_results
+from survey.engines.kernels import Surveyed
+from survey.engines.projects import PROJECTS
+from survey.engines.results import Result, page, store
 
 HERE = Path(__file__).resolve().parent
 PAGE, REPORTS = HERE.parent / "docs" / "survey.md", HERE.parent / "build" / "survey"
@@ -34,24 +35,25 @@ def main(
     resume: Annotated[bool, typer.Option(help="Keep the reports in build/survey.")] = False,
 ) -> None:
     """Check these kernels, or all. The others keep their stored results."""
-    chosen = [k for k in KERNELS if any(fnmatchcase(k.id, glob) for glob in globs or ["*"])]
+    listed = [(project, kernel) for project in PROJECTS for kernel in project.kernels]
+    chosen = [(p, k) for p, k in listed if any(fnmatchcase(k.id, glob) for glob in globs or ["*"])]
     if not chosen:
-        raise typer.BadParameter(f"the kernels are {', '.join(k.id for k in KERNELS)}")
+        raise typer.BadParameter(f"the kernels are {', '.join(k.id for _, k in listed)}")
     REPORTS.mkdir(parents=True, exist_ok=True)
     problems = []
-    for kernel in chosen:
+    for project, kernel in chosen:
         report = report_of(kernel)
         if not (resume and report.exists()):
             check(kernel)
         if not report.exists():
             problems.append(f"it did not run: see {report.with_suffix('.txt')}")
             continue
-        result = Result.of(kernel, json.loads(report.read_text("utf-8")))
-        write_results(read_results() | {kernel.id: result})
+        result = Result.of(project, kernel, json.loads(report.read_text("utf-8")))
+        store(project, kernel, result)
         print(f"{kernel.id}: {result.verdict}", flush=True)
         if not result.is_explained:
             problems.append(f"no known fault explains it: see {report.with_suffix('.txt')}")
-    PAGE.write_text(page(read_results()), encoding="utf-8")
+    PAGE.write_text(page(), encoding="utf-8")
     if problems:
         sys.exit("\n".join(problems))
 

@@ -3,28 +3,28 @@
 import pytest
 from shell import ROOT, run
 from survey import releases
-from survey.engines.faults import FAULTS
-from survey.engines.kernels import KERNELS
+from survey.engines.projects import PROJECTS
 from survey.engines.results import Result, page, read_results
 
 REPRODUCERS = sorted((ROOT / "benchmarks/survey/engines/reproducers").glob("*.py"))
 
 
 def test_the_page_is_written_from_the_stored_results():
-    assert (ROOT / "docs/survey.md").read_text("utf-8") == page(read_results())
+    assert (ROOT / "docs/survey.md").read_text("utf-8") == page()
 
 
-def test_every_kernel_has_a_result_and_every_failure_a_fault():
-    results = read_results()
-    assert list(results) == [kernel.id for kernel in KERNELS]
+@pytest.mark.parametrize("project", PROJECTS, ids=lambda project: project.id)
+def test_every_kernel_has_a_result_and_every_failure_a_fault(project):
+    results = read_results(project)
+    assert list(results) == [kernel.id for kernel in project.kernels]
     assert all(result.is_explained for result in results.values())
-    assert {id for each in results.values() for id in each.faults} == {f.id for f in FAULTS}
+    assert {id for each in results.values() for id in each.faults} == {f.id for f in project.faults}
 
 
 def test_a_new_failure_is_not_explained():
     finding = {"case": "apply/default/d128/prefill/thd-half/float16", "status": "fail"}
     report = {"kernels": [{"verdict": "fail", "stages": [], "findings": [finding]}]}
-    assert not any(Result.of(kernel, report).is_explained for kernel in KERNELS)
+    assert not any(Result.of(p, k, report).is_explained for p in PROJECTS for k in p.kernels)
 
 
 @pytest.mark.slow

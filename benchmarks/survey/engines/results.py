@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from survey.engines.faults import FAULTS, Impact
-from survey.engines.kernels import KERNELS, PROJECTS, Surveyed
+from survey.engines.faults import Kind
+from survey.engines.kernels import Project, Surveyed
+from survey.engines.projects import PROJECTS
 
-STORE = Path(__file__).with_name("results.json")
+STORED = Path(__file__).with_name("stored")
 UNTRACED = "untraced"
 
 
@@ -23,11 +24,11 @@ class Result:
     faults: dict[str, int]  # how many cases each of them failed
 
     @classmethod
-    def of(cls, kernel: Surveyed, document: Mapping[str, Any]) -> "Result":
+    def of(cls, project: Project, kernel: Surveyed, document: Mapping[str, Any]) -> "Result":
         (report,) = document["kernels"]
         counts = Counter(finding["status"] for finding in report["findings"])
         faults = Counter(
-            next((f.id for f in FAULTS if f.explains(kernel.id, finding)), UNTRACED)
+            next((f.id for f in project.faults if f.explains(kernel.id, finding)), UNTRACED)
             for finding in report["findings"]
             if finding["status"] in ("fail", "crash")
         )
@@ -39,43 +40,48 @@ class Result:
         return self.verdict != "undecided" and UNTRACED not in self.faults
 
 
-def read_results() -> dict[str, Result]:
-    return {id: Result(**each) for id, each in json.loads(STORE.read_text("utf-8")).items()}
+def read_results(project: Project) -> dict[str, Result]:
+    file = STORED / f"{project.id}.json"
+    stored = json.loads(file.read_text("utf-8")) if file.exists() else {}
+    return {k.id: Result(**stored[k.id]) for k in project.kernels if k.id in stored}
 
 
-def write_results(results: Mapping[str, Result]) -> None:
+def store(project: Project, kernel: Surveyed, result: Result) -> None:
     """One line for each kernel."""
-    lines = (f' "{k.id}": {json.dumps(asdict(results[k.id]))}' for k in KERNELS if k.id in results)
-    STORE.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    results = read_results(project) | {kernel.id: result}
+    ids = (k.id for k in project.kernels if k.id in results)
+    lines = ",\n".join(f' "{id}": {json.dumps(asdict(results[id]))}' for id in ids)
+    (STORED / f"{project.id}.json").write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
 
 
-def page(results: Mapping[str, Result]) -> str:
-    ran = {kernel: results[kernel.id] for kernel in KERNELS if kernel.id in results}
+def page() -> str:
+    stored = {id: each for project in PROJECTS for id, each in read_results(project).items()}
+    ran = {k: stored[k.id] for project in PROJECTS for k in project.kernels if k.id in stored}
     template = Path(__file__).with_name("page.md").read_text("utf-8")
     languages = Counter(kernel.language for kernel in ran)
     return template.format(
         kernels=len(ran),
-        projects=len({kernel.project for kernel in ran}),
+        projects=sum(bool(read_results(project)) for project in PROJECTS),
         languages=", ".join(f"{count} in {name}" for name, count in languages.most_common()),
         fused=sum(bool(result.stages) for result in ran.values()),
         passing=sum(result.verdict == "pass" for result in ran.values()),
-        faults="\n".join(_faults(ran)),
         results="\n".join(_results(ran)),
+        **{kind.name: "\n".join(_faults(kind)) for kind in Kind},
     )
 
 
-def _faults(ran: Mapping[Surveyed, Result]) -> Iterator[str]:
-    for impact in Impact:
-        yield f"\n### {impact.value}\n\n| Fault | What goes wrong | Confirmed by |\n|---|---|---|"
-        for fault in FAULTS:
-            if fault.impact is impact and any(fault.id in each.faults for each in ran.values()):
+def _faults(kind: Kind) -> Iterator[str]:
+    yield "| Fault | What goes wrong | Confirmed by |\n|---|---|---|"
+    for project in PROJECTS:
+        for fault in project.faults:
+            if fault.kind is kind:
                 yield f"| `{fault.id}` | {fault.text} | {fault.evidence} |"
 
 
 def _results(ran: Mapping[Surveyed, Result]) -> Iterator[str]:
-    for project in PROJECTS.values():
-        if rows := [_row(k, result) for k, result in ran.items() if k.project == project]:
-            yield f"\n### {project.name} {project.release.version}\n"
+    for project in PROJECTS:
+        if rows := [_row(k, ran[k]) for k in project.kernels if k in ran]:
+            yield f"\n### {project.name} {project.version}\n"
             yield "| Kernel | In | Fused with | Flags | Passed | Declined | Failed |"
             yield "|---|---|---|---|---|---|---|"
             yield from rows

@@ -1,0 +1,25 @@
+from survey.engines.faults import Fault, Kind, script
+from survey.engines.kernels import ROWS, Project, Surveyed
+from survey.releases import VLLM
+
+KERNELS = (
+    Surveyed("vllm_cuda", "fused_qk_norm_rope", "--like vllm-norm"),
+    Surveyed("vllm_cuda", "concat_and_cache_mla_rope_fused", "--like vllm-mla-interleaved"),
+    Surveyed("vllm_triton", "fused_qk_rmsnorm_rope_gate"),
+    Surveyed("vllm_triton", "qk_norm_rope_cache"),
+    Surveyed("vllm_eager", "mrope_yarn", ROWS, "MRotaryEmbedding"),
+)
+
+FAULTS = (
+    Fault(
+        "vllm-mrope-yarn",
+        Kind.PRACTICAL,
+        {"vllm_eager.MRotary": "^table/yarn/"},
+        "With YaRN, `MRotaryEmbedding` computes the ramp for four times the original length, so "
+        "the middle frequencies are wrong at every position. Qwen3-VL's layers turn the factor "
+        "off unless video is pruned.",
+        script("vllm_mrope_yarn"),
+    ),
+)
+
+PROJECT = Project("vllm", "vLLM", VLLM.version, KERNELS, FAULTS)
