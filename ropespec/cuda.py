@@ -13,7 +13,7 @@ from ropespec.conformance.backends.ptx import LaunchError
 from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError, listed
 
-__all__ = ["Function", "LaunchError", "Module", "load", "load_extension", "load_library"]
+__all__ = ["Function", "LaunchError", "Module", "load", "load_extension", "load_ggml", "load_library", "load_tvm_ffi", "sglang_jit"]
 
 File = str | os.PathLike[str]
 
@@ -83,6 +83,36 @@ def load_extension(
     flags = {key: [*_strings(key, each or ())] for key, each in given.items()}
     extension = Extension(name, files, **flags, is_python_module=is_python_module)
     return untraced(extension.load)(others)
+
+
+def load_tvm_ffi(
+    sources: File | Iterable[File], options: Iterable[str] = (), *, tvm_ffi: File | None = None
+) -> Any:
+    """As `load_library`, for functions that are exported with TVM FFI. They take torch's tensors.
+
+    `tvm_ffi` is the folder that holds that package, if it is not installed.
+    """
+    from ropespec.conformance.backends.cuda.host.tvm_ffi import FfiLibrary
+
+    files = _sources(sources, sys._getframe(1).f_code.co_filename)
+    return untraced(FfiLibrary)(files, _strings("options", options), Path(tvm_ffi) if tvm_ffi else None)
+
+
+def sglang_jit(path: File, *, tvm_ffi: File | None = None) -> dict[str, object]:
+    """What to give `import_isolated`, so that SGLang's wrappers build with `load_tvm_ffi`.
+
+    `path` is the folder that holds the package sglang.
+    """
+    from ropespec.conformance.backends.cuda.host.sglang import jit_utilities
+
+    return jit_utilities(Path(path), Path(tvm_ffi) if tvm_ffi else None)
+
+
+def load_ggml(path: File, options: Iterable[str] = ()) -> ctypes.CDLL:
+    """Build the rope.cu of the ggml in this folder, for the presets `ggml-cuda*`."""
+    from ropespec.conformance.backends.cuda.host import ggml
+
+    return untraced(ggml.load_ggml)(Path(path), _strings("options", options))
 
 
 def _sources(sources: object, caller: str) -> list[Path]:

@@ -10,7 +10,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from ropespec.conformance.kernel import Kernel, command_for, declaration_of
-from ropespec.conformance.presets import fused, ggml, mlx, serving, training, transformers
+from ropespec.conformance.presets import fused, ggml, ggml_cuda, mlx, serving, training, transformers
 from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError, one_of
 
@@ -24,6 +24,7 @@ PRESETS: dict[str, Callable[[Any], Function]] = {
     **fused.PRESETS,
     **mlx.PRESETS,
     **ggml.PRESETS,
+    **ggml_cuda.PRESETS,
 }
 
 

@@ -1,6 +1,6 @@
-"""vLLM, FlashInfer and ONNX. Each takes the pairing as a flag, so each has two presets.
+"""vLLM, SGLang, FlashInfer and ONNX. Each takes the pairing as a flag, so each has two presets.
 
-The limits are those that the source of vLLM 0.36 and FlashInfer 0.7.8 states.
+The limits are those that the source of vLLM 0.36, SGLang 1.0 and FlashInfer 0.7.8 states.
 """
 
 from functools import partial
@@ -28,29 +28,61 @@ def _vllm(function: Any, pairing: str, **limits: Any) -> Any:
     return adapted
 
 
-def _flashinfer(function: Any, pairing: str, scalings: tuple[str, ...]) -> Any:
-    @kernel(
-        layout="thd",
-        pairing=pairing,
-        scalings=scalings,
-        partial=Llama3.rope_type not in scalings,  # models with that scaling rotate whole heads
-        inplace=True,
-        precision="fast-math",
-        head_dims=(64, 128, 256, 512),
-        contiguous=("positions",),
-        empty=False,
-        **_FLASHINFER,
-    )
-    def adapted(q: Array, k: Array, positions: Array, rope: Rope) -> Any:
-        if rope.scaling.rope_type not in scalings:
-            raise Unsupported(f"this signature has no place for {rope.scaling.rope_type} scaling")
-        vector = max(8, rope.head_dim // 32)  # pos_enc.cuh: "limits of the vector path"
-        if (rope.rotary_dim // 2 if pairing == "half" else rope.rotary_dim) % vector:
-            raise Unsupported(f"FlashInfer rotates whole vectors of {vector} channels")
-        settings = {"rotary_dim": rope.rotary_dim, "rope_theta": rope.base, **_scaling(rope)}
-        return function(q, k, positions, interleave=pairing != "half", **settings)
+def _vllm_heads(function: Any, pairing: str) -> Any:
+    @kernel(layout="thd", pairing=pairing, partial=True, inplace=True, contiguous=_DENSE)
+    def adapted(q: Array, k: Array, positions: Array, cos_sin: Array) -> Any:
+        return function(positions, q, k, q.shape[-1], cos_sin, pairing == "half")
 
     return adapted
+
+
+def _sglang(function: Any, pairing: str) -> Any:
+    @kernel(layout="thd", pairing=pairing, inplace=True, table_dtype="float32", **_16_BITS)
+    def adapted(q: Array, k: Array, positions: Array, cos_sin: Array) -> None:
+        function(q, k, cos_sin, positions, is_neox=pairing == "half")
+
+    return adapted
+
+
+def _flashinfer(function: Any, pairing: str, scalings: tuple[str, ...]) -> Any:
+    @kernel(contiguous=("positions",), **_flashinfer_claims(pairing, scalings))
+    def adapted(q: Array, k: Array, positions: Array, rope: Rope) -> Any:
+        return function(q, k, positions, **_settings(rope, pairing, scalings))
+
+    return adapted
+
+
+def _flashinfer_ragged(function: Any, pairing: str, scalings: tuple[str, ...]) -> Any:
+    @kernel(contiguous=("cu_seqlens", "offsets"), **_flashinfer_claims(pairing, scalings))
+    def adapted(q: Array, k: Array, cu_seqlens: Array, offsets: Array, rope: Rope) -> Any:
+        starts = offsets.to(cu_seqlens.dtype)  # the launcher has one type for both
+        return function(q, k, cu_seqlens, starts, **_settings(rope, pairing, scalings))
+
+    return adapted
+
+
+def _flashinfer_claims(pairing: str, scalings: tuple[str, ...]) -> dict[str, Any]:
+    return {
+        "layout": "thd",
+        "pairing": pairing,
+        "scalings": scalings,
+        "partial": Llama3.rope_type not in scalings,  # models with that scaling rotate whole heads
+        "inplace": True,
+        "precision": "fast-math",
+        "head_dims": (64, 128, 256, 512),
+        "empty": False,
+        **_16_BITS,
+    }
+
+
+def _settings(rope: Rope, pairing: str, scalings: tuple[str, ...]) -> dict[str, Any]:
+    if rope.scaling.rope_type not in scalings:
+        raise Unsupported(f"this signature has no place for {rope.scaling.rope_type} scaling")
+    vector = max(8, rope.head_dim // 32)  # pos_enc.cuh: "limits of the vector path"
+    if (rope.rotary_dim // 2 if pairing == "half" else rope.rotary_dim) % vector:
+        raise Unsupported(f"FlashInfer rotates whole vectors of {vector} channels")
+    settings = {"rotary_dim": rope.rotary_dim, "rope_theta": rope.base, **_scaling(rope)}
+    return {"interleave": pairing != "half", **settings}
 
 
 def _scaling(rope: Rope) -> dict[str, float]:
@@ -74,14 +106,18 @@ def _onnx(function: Any, pairing: str) -> Any:
     return adapted
 
 
-_FLASHINFER: dict[str, Any] = {"dtypes": ("float16", "bfloat16"), "int32_positions": True}
+_16_BITS: dict[str, Any] = {"dtypes": ("float16", "bfloat16"), "int32_positions": True}
+_DENSE = "positions", "cos_sin"
+_LINEAR, _LLAMA3 = (Unscaled.rope_type, Linear.rope_type), (Llama3.rope_type,)
 _SIGNATURES: dict[str, Any] = {
     "vllm": partial(_vllm, contiguous=("cos_sin",)),
-    "flashinfer": partial(_flashinfer, scalings=(Unscaled.rope_type, Linear.rope_type)),
-    "flashinfer-llama31": partial(_flashinfer, scalings=(Llama3.rope_type,)),
-    "flashinfer-cache": partial(
-        _vllm, table_dtype="float32", contiguous=("positions", "cos_sin"), **_FLASHINFER
-    ),
+    "vllm-heads": _vllm_heads,
+    "sglang": _sglang,
+    "flashinfer": partial(_flashinfer, scalings=_LINEAR),
+    "flashinfer-llama31": partial(_flashinfer, scalings=_LLAMA3),
+    "flashinfer-ragged": partial(_flashinfer_ragged, scalings=_LINEAR),
+    "flashinfer-llama31-ragged": partial(_flashinfer_ragged, scalings=_LLAMA3),
+    "flashinfer-cache": partial(_vllm, table_dtype="float32", contiguous=_DENSE, **_16_BITS),
     "onnx": _onnx,
 }
 PRESETS: dict[str, Any] = {

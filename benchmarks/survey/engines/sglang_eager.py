@@ -1,5 +1,7 @@
 """The tables of the modules that SGLang's `get_rope` builds."""
 
+from functools import partial
+
 import ropespec
 from survey.engines.modules import Operator, declared, scaling_of
 from survey.releases import SGLANG
@@ -28,4 +30,9 @@ def build(config, yarn="yarn"):
     return rotary.get_rope(*sizes, config["rope_theta"], True, block, None, share)
 
 
-longrope = declared(build, "longrope", "sglang")
+linear, dynamic, yarn, llama3, longrope = (
+    declared(build, scaling, "sglang")
+    for scaling in ("linear", "dynamic", "yarn", "llama3", "longrope")
+)
+deepseek = declared(partial(build, yarn="deepseek_yarn"), "yarn", "vllm-deepseek")
+mrope_yarn = declared(build, "yarn", "sglang", axes="mrope")

@@ -1,5 +1,6 @@
 """The tables of the modules that vLLM's `get_rope` builds."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import ropespec
@@ -30,4 +31,9 @@ def build(config, yarn="yarn"):
     return rotary.get_rope(config["head_dim"], served.max_model_len, True, block)
 
 
+linear, dynamic, yarn, llama3, longrope, proportional = (
+    declared(build, scaling, "vllm")
+    for scaling in ("linear", "dynamic", "yarn", "llama3", "longrope", "proportional")
+)
+deepseek = declared(partial(build, yarn="deepseek_yarn"), "yarn", "vllm-deepseek")
 mrope_yarn = declared(build, "yarn", "vllm", axes="mrope")

@@ -10,6 +10,7 @@ from survey.releases import VLLM
 GIVEN = {
     "vllm.triton_utils.triton": triton,
     "vllm.triton_utils.tl": tl,
+    "vllm.platforms.current_platform.is_rocm()": False,
 }
 
 
@@ -19,6 +20,10 @@ def isolated(module):
 
 gate = isolated("model_executor.layers.fused_qk_norm_rope")
 flint = isolated("models.flint.ops.qk_norm_rope")
+beam, inkling = isolated("models.beam.nvidia.attention_ops"), isolated("models.inkling2.nvidia.ops.dspark")
+mrope = isolated("model_executor.layers.rotary_embedding.mrope")
+
+DENSE = {"contiguous": ("positions", "cos_sin")}
 
 
 @ropespec.kernel(layout="thd", dtypes=("float16", "bfloat16"), norm="rms-offset", partial=True)
@@ -46,3 +51,25 @@ def qk_norm_rope_cache(
         raise ropespec.Unsupported("it asserts that the caches have the same strides")
     tensors = qkv, positions, q_weight, k_weight, eps, cos_sin, k_cache, v_cache, slots
     return flint.qk_norm_rope_cache(*tensors, heads, kv_heads, len(q_weight))
+
+
+@ropespec.kernel(layout="thd", dtypes=("float16", "bfloat16"), partial=True, **DENSE)
+def beam_qk_norm_rope(q, k, q_weight, k_weight, eps, cos_sin, positions):
+    arguments = q.flatten(1), k.flatten(1), q_weight, k_weight, eps, positions, cos_sin
+    query, key = beam.beam_qk_norm_rope(*arguments, q.shape[-1], cos_sin.shape[-1])
+    return query.view(q.shape), key.view(k.shape)
+
+
+@ropespec.kernel(dtypes=("bfloat16",), inplace=True, head_dims=(64, 128, 256), **DENSE)
+def qk_norm_rope(qkv, heads, kv_heads, q_weight, k_weight, eps, cos_sin, positions):
+    inkling.qk_norm_rope_(qkv, positions, q_weight, k_weight, cos_sin, heads, kv_heads, eps)
+
+
+@ropespec.kernel(
+    layout="thd", axes="mrope-interleaved", pairing="interleaved", partial=True, inplace=True
+)
+def triton_mrope(q, k, positions, cos_sin, rope):
+    sizes = list(rope.axes.sections), rope.head_dim, rope.rotary_dim
+    tensors = q.flatten(1), k.flatten(1), *cos_sin[positions].chunk(2, -1)
+    query, key = mrope.triton_mrope(*tensors, *sizes, True, False)
+    return query.view(q.shape), key.view(k.shape)

@@ -15,6 +15,9 @@ KERNELS = (
         "rope.apply_llama31_rope_pos_ids",
         "--like flashinfer-llama31-interleaved",
     ),
+    Surveyed("flashinfer_cuda", "rope.apply_rope", "--like flashinfer-ragged-interleaved"),
+    Surveyed("flashinfer_cuda", "rope.apply_rope_with_cos_sin_cache", "--like flashinfer-cache"),
+    Surveyed("flashinfer_cuda", "rope.apply_rope_with_cos_sin_cache_inplace", "--like flashinfer-cache"),
 )
 
 FAULTS = (

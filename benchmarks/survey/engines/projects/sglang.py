@@ -3,10 +3,26 @@ from survey.engines.kernels import ROWS, Project, Surveyed
 from survey.releases import SGLANG
 
 KERNELS = (
+    Surveyed("sglang_plain_cuda", "rope.apply_rope_inplace", "--like sglang --head-dims 128"),
+    Surveyed("sglang_plain_cuda", "rope.rotary_embedding", "--like vllm-heads-interleaved"),
     Surveyed("sglang_cuda", "norm.fused_qk_norm_rope", "--like sglang-norm --head-dims 128"),
     Surveyed("sglang_cuda", "apply_rope_inplace_with_kvcache"),
+    Surveyed("sglang_cuda", "qk_norm_rope"),
+    Surveyed("sglang_cuda", "minimax_qknorm_rope"),
     Surveyed("sglang_triton", "fused_qk_rope_reshape_and_cache"),
     Surveyed("sglang_triton", "table_qk_norm_rope", title="table_qk_norm_rope_"),
+    Surveyed("sglang_triton", "fused_qk_gemma_rmsnorm_rope_gate"),
+    Surveyed("sglang_triton", "qk_gemma_rmsnorm_rope"),
+    Surveyed("sglang_triton", "fused_norm_rope_inplace_triton"),
+    Surveyed("sglang_triton", "qk_norm_rope_cache"),
+    Surveyed("sglang_triton", "qknorm_complex_rope"),
+    Surveyed("sglang_triton", "triton_mrope_fused"),
+    Surveyed("sglang_eager", "linear", ROWS, "LinearScalingRotaryEmbedding"),
+    Surveyed("sglang_eager", "dynamic", ROWS, "DynamicNTKScalingRotaryEmbedding"),
+    Surveyed("sglang_eager", "yarn", ROWS, "YaRNScalingRotaryEmbedding"),
+    Surveyed("sglang_eager", "deepseek", ROWS, "DeepseekScalingRotaryEmbedding"),
+    Surveyed("sglang_eager", "llama3", ROWS, "Llama3RotaryEmbedding"),
+    Surveyed("sglang_eager", "mrope_yarn", ROWS, "YaRNScalingMRotaryEmbedding"),
     Surveyed("sglang_eager", "longrope", ROWS, "Phi3LongRoPEScaledRotaryEmbedding"),
 )
 

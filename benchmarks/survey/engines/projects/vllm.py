@@ -3,10 +3,21 @@ from survey.engines.kernels import ROWS, Project, Surveyed
 from survey.releases import VLLM
 
 KERNELS = (
+    Surveyed("vllm_plain_cuda", "rotary_embedding", "--like vllm-heads"),
     Surveyed("vllm_cuda", "fused_qk_norm_rope", "--like vllm-norm"),
     Surveyed("vllm_cuda", "concat_and_cache_mla_rope_fused", "--like vllm-mla-interleaved"),
     Surveyed("vllm_triton", "fused_qk_rmsnorm_rope_gate"),
     Surveyed("vllm_triton", "qk_norm_rope_cache"),
+    Surveyed("vllm_triton", "beam_qk_norm_rope"),
+    Surveyed("vllm_triton", "qk_norm_rope", title="qk_norm_rope_"),
+    Surveyed("vllm_triton", "triton_mrope"),
+    Surveyed("vllm_eager", "linear", ROWS, "LinearScalingRotaryEmbedding"),
+    Surveyed("vllm_eager", "dynamic", ROWS, "DynamicNTKScalingRotaryEmbedding"),
+    Surveyed("vllm_eager", "yarn", ROWS, "YaRNScalingRotaryEmbedding"),
+    Surveyed("vllm_eager", "deepseek", ROWS, "DeepseekScalingRotaryEmbedding"),
+    Surveyed("vllm_eager", "llama3", ROWS, "Llama3RotaryEmbedding"),
+    Surveyed("vllm_eager", "longrope", ROWS, "Phi3LongRoPEScaledRotaryEmbedding"),
+    Surveyed("vllm_eager", "proportional", ROWS, "Gemma4RotaryEmbedding"),
     Surveyed("vllm_eager", "mrope_yarn", ROWS, "MRotaryEmbedding"),
 )
 
