@@ -1,4 +1,4 @@
-"""Liger, flash-attn and torchtune. Their functions have gradients, so these presets claim them."""
+"""Libraries for training. Their functions have gradients, so these presets claim them."""
 
 from functools import partial
 from typing import Any
@@ -72,9 +72,45 @@ def _flash_attn_varlen(function: Any, pairing: str) -> Any:
     return adapted
 
 
+def _flash_attn_qkv(function: Any, pairing: str) -> Any:
+    claims: dict[str, Any] = {"partial": True, "inplace": True, "backward": True}
+
+    @kernel(layout="bshd", pairing=pairing, int32_positions=True, **claims)
+    def adapted(
+        qkv: Array, heads: int, kv_heads: int, cos: Array, sin: Array, offsets: Array
+    ) -> Any:
+        packed = qkv.unflatten(-1, (heads + 2 * kv_heads, -1))
+        _decline_wide_heads(packed)
+        options = {"interleaved": pairing != "half", "num_heads_q": heads}
+        return function(packed, cos, sin, seqlen_offsets=offsets, **options).flatten(-2)
+
+    return adapted
+
+
 def _decline_wide_heads(x: Array) -> None:
     if x.shape[-1] > 256:
         raise Unsupported("flash-attn takes heads of up to 256 channels")
+
+
+def _transformer_engine(function: Any, pairing: str) -> Any:
+    table = "tiled" if pairing == "half" else "repeated"
+
+    @kernel(layout="sbhd", pairing=pairing, table=table, partial=True, backward=True)
+    def adapted(x: Array, angles: Array, offsets: Array, cp_rank: int, cp_size: int) -> Any:
+        options = {"interleaved": pairing != "half", "cp_size": cp_size, "cp_rank": cp_rank}
+        return function(x, angles[:, None, None], start_positions=offsets, **options)
+
+    return adapted
+
+
+def _diffusers(function: Any) -> Any:
+    claims: dict[str, Any] = {"shared_table": True, "backward": True, "empty": False}
+
+    @kernel(pairing="interleaved", table="full", table_dtype="float32", **claims)
+    def adapted(x: Array, cos: Array, sin: Array) -> Any:
+        return function(x, (cos[0], sin[0]))
+
+    return adapted
 
 
 def _torchtune(module: Any) -> Any:
@@ -101,9 +137,15 @@ PRESETS: dict[str, Any] = {
     "liger-strided": _liger_strided,
     "liger-mrope": _liger_mrope,
     "liger-llama4": _liger_llama4,
-    "flash-attn": partial(_flash_attn, pairing="half"),
-    "flash-attn-interleaved": partial(_flash_attn, pairing="interleaved"),
-    "flash-attn-varlen": partial(_flash_attn_varlen, pairing="half"),
-    "flash-attn-varlen-interleaved": partial(_flash_attn_varlen, pairing="interleaved"),
+    "diffusers": _diffusers,
     "torchtune": _torchtune,
+} | {
+    name + suffix: partial(adapter, pairing=pairing)
+    for name, adapter in {
+        "flash-attn": _flash_attn,
+        "flash-attn-varlen": _flash_attn_varlen,
+        "flash-attn-qkv": _flash_attn_qkv,
+        "transformer-engine": _transformer_engine,
+    }.items()
+    for suffix, pairing in (("", "half"), ("-interleaved", "interleaved"))
 }

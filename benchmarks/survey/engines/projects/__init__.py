@@ -4,5 +4,8 @@ from importlib import import_module
 
 from survey.engines.kernels import Project
 
-NAMES = "vllm", "sglang", "flashinfer", "ggml", "unsloth"
+NAMES = (
+    *("vllm", "sglang", "flashinfer", "ggml", "lmdeploy", "mlxlm", "flashattn", "megatron", "te"),
+    *("unsloth", "liger", "flaggems", "fla", "torchtune", "diffusers", "transformers"),
+)
 PROJECTS: list[Project] = [import_module(f"{__name__}.{name}").PROJECT for name in NAMES]
