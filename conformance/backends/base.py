@@ -20,6 +20,7 @@ class Trace:
     # Calls the same kernel with other arrays. Nothing judges what that returns.
     call: Callable[[Mapping[str, Any]], Any] | None = None
     sizes: Sizes[int] = Sizes(1, 1, 1, 1)  # noqa: RUF009 (it is frozen)
+    judged: bool = True  # or else the call only asks whether the kernel accepts it
     violations: list[Violation] = field(default_factory=list)
     # Faults at sizes far beyond this case's own. They are reported, and do not fail it.
     limits: list[str] = field(default_factory=list)

@@ -45,6 +45,7 @@ class Caller:
     """Serves one case. An instance of a class is kept through a sequence of calls."""
 
     kernel: Kernel
+    judged: bool = True  # if not, a backend may leave out work, and the results mean nothing
     _instances: dict[tuple[Rope, str], Function] = field(default_factory=dict)
     # The positions and tables of the last call, by their operands.
     _kept: dict[object, Placement] = field(default_factory=dict)
@@ -68,7 +69,7 @@ class Caller:
             call = partial(self._call, invocation, mode)
             returned: list[Array] = []
             ran_on = framework.device_name(kernel.device)
-            trace = backends.Trace(vector.case, arrays, ran_on, call, sizes=invocation.sizes)
+            trace = backends.Trace(vector.case, arrays, ran_on, call, invocation.sizes, self.judged)
             with backends.watching(trace, framework.name):
                 results, broken = self._results(vector, arrays, returned)
             if trace.declined:

@@ -42,7 +42,7 @@ class _Asker:
         if case is None:  # the suite would make no such call either
             return True
         try:
-            Caller(self.kernel)(vector_of(case))
+            Caller(self.kernel, judged=False)(vector_of(case))
         except DECLINES:
             return False
         except (Exception, SystemExit):

@@ -1,6 +1,7 @@
 """Wrappers that were written for a GPU run unmodified, and Triton is left as it was found."""
 
 import contextlib
+import runpy
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from triton.runtime.jit import JITFunction
 
 import ropespec
 from ropespec.conformance.backends.triton import support
+from ropespec.conformance.backends.triton.values import SerialSteps
 
 BLOCKS = [triton.Config({"BLOCK": size}) for size in (64, 256)]
 declared = ropespec.kernel(
@@ -220,3 +222,53 @@ def test_after_tritons_own_interpreter_has_run(no_gpu, tmp_path):
     (tmp_path / "both.py").write_text(AFTER_TRITONS_OWN)
     done = shell.run("python", "both.py", cwd=tmp_path, TRITON_INTERPRET="1")
     assert done.returncode == 0, done.stderr
+
+
+LAZY = """
+def kernel():
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def leave_as_it_is(x_ptr):
+        tl.load(x_ptr)
+
+    return leave_as_it_is
+
+
+def rope(x, cos, sin):
+    if x.is_cuda:
+        kernel()[(1,)](x)
+        return x
+    a, b, cos, sin = x[..., 0::2], x[..., 1::2], cos[:, None], sin[:, None]
+    x[..., 0::2], x[..., 1::2] = a * cos - b * sin, b * cos + a * sin
+"""
+
+
+def test_a_kernel_that_is_defined_on_first_use_is_judged_and_not_its_fallback(tmp_path):
+    (tmp_path / "lazy.py").write_text(LAZY)
+    report = check(runpy.run_path(tmp_path / "lazy.py")["rope"], "d64/prefill/*/float32")
+    assert (report.verdict, report.ran_on) == ("fail", "triton-interpreter")
+
+
+@triton.jit
+def search(ends_ptr, sequences):
+    index = 0
+    while index < sequences:
+        tl.load(ends_ptr + index)
+        index += 1
+
+
+def test_the_calls_that_look_for_a_kernel_s_limits_are_not_run_to_their_end(monkeypatch):
+    @ropespec.kernel(layout="thd", device="cpu", head_dims=(64,))
+    def one_head(x, cos, sin, cu_seqlens):
+        if x.shape[1] > 1:
+            raise ropespec.Unsupported("one head")
+        batches.append(len(cu_seqlens) - 1)
+        search[(1,)](cu_seqlens, batches[-1])
+        return x
+
+    batches, steps = [], []
+    monkeypatch.setattr(SerialSteps, "take", lambda self, count=1: steps.append(count))
+    ropespec.check(one_head, select="d64/prefill/*/float32")
+    assert len(steps) < max(batches)

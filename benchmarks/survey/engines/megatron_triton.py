@@ -16,6 +16,7 @@ MLA = {
     "partial": True,
     "backward": True,
     "contiguous": True,
+    "max_batch": 64,  # each program searches the sequences, which is slow to interpret
 }
 
 

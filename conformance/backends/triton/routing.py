@@ -96,6 +96,7 @@ def _launching(
 
             arguments = bind(kernel, positional, keywords)
             sample = placeholders is not None and any(map(placeholders.holds, arguments.values()))
+            sample |= not trace.judged
 
             def interpret() -> Violation | None:
                 for hook in kernel.pre_run_hooks:

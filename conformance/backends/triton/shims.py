@@ -3,9 +3,12 @@
 Any release of Triton may be loaded here, so its modules are looked up and never imported.
 """
 
+import linecache
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -49,7 +52,9 @@ def triton_class(module: str, name: str) -> Any:
 
 @contextmanager
 def imitating_cuda() -> Iterator[None]:
-    with cuda_stand_ins(), once_imported("triton", _beside_triton):
+    with cuda_stand_ins(), once_imported("triton", _beside_triton), ExitStack() as stack:
+        if "is_cuda" not in vars(torch.Tensor):  # or else a GPU is being pretended already
+            stack.enter_context(replaced(torch.Tensor, "is_cuda", property(_asked_beside_a_kernel)))
         yield
 
 
@@ -58,12 +63,17 @@ def _beside_triton() -> Iterator[None]:
     with ExitStack() as stack:
         if config := triton_class("driver", "DriverConfig"):
             stack.enter_context(replaced(config, "active", property(giving(CudaDriver()))))
-        if "is_cuda" not in vars(torch.Tensor):  # or else a GPU is being pretended already
-            stack.enter_context(replaced(torch.Tensor, "is_cuda", property(_asked_beside_a_kernel)))
         yield
 
 
 def _asked_beside_a_kernel(tensor: torch.Tensor) -> bool:
     """Only a module with a Triton kernel in it is told yes: others may call real CUDA code."""
-    kernel, neighbours = triton_class("jit", "KernelInterface"), sys._getframe(1).f_globals.values()
-    return any(kernel in type(value).__mro__ for value in neighbours)
+    kernel, module = triton_class("jit", "KernelInterface"), sys._getframe(1).f_globals
+    holds_one = any(kernel in type(value).__mro__ for value in module.values())
+    return holds_one or _defines_a_kernel(module.get("__file__") or "")
+
+
+@cache
+def _defines_a_kernel(file: str) -> bool:
+    """As inside a function, where Triton is optional and is imported on first use."""
+    return any(re.match(r"\s*@triton\.jit\b", line) for line in linecache.getlines(file))
