@@ -27,6 +27,14 @@ class Unavailable(Unsupported):
     """This machine cannot run some of the kernel's code, so no other case can make it pass."""
 
 
+def missing_name(name: str) -> str:
+    """Why a call cannot be made without a name that `import_isolated` has left out."""
+    return (
+        f"{name} is needed, but is a placeholder: "
+        "put it in import_isolated's `given`, or its module in `also`"
+    )
+
+
 # Kernels that were not written for this suite say the same with Python's own error.
 DECLINES = (Unsupported, NotImplementedError)
 

@@ -13,7 +13,17 @@ from ropespec.conformance.backends.ptx import LaunchError
 from ropespec.conformance.finding import MissingKernel
 from ropespec.spec.validation import InputError, listed
 
-__all__ = ["Function", "LaunchError", "Module", "load", "load_extension", "load_ggml", "load_library", "load_tvm_ffi", "sglang_jit"]
+__all__ = [
+    "Function",
+    "LaunchError",
+    "Module",
+    "load",
+    "load_extension",
+    "load_ggml",
+    "load_library",
+    "load_tvm_ffi",
+    "sglang_jit",
+]
 
 File = str | os.PathLike[str]
 
@@ -95,7 +105,9 @@ def load_tvm_ffi(
     from ropespec.conformance.backends.cuda.host.tvm_ffi import FfiLibrary
 
     files = _sources(sources, sys._getframe(1).f_code.co_filename)
-    return untraced(FfiLibrary)(files, _strings("options", options), Path(tvm_ffi) if tvm_ffi else None)
+    return untraced(FfiLibrary)(
+        files, _strings("options", options), Path(tvm_ffi) if tvm_ffi else None
+    )
 
 
 def sglang_jit(path: File, *, tvm_ffi: File | None = None) -> dict[str, object]:

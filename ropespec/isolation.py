@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
+from inspect import getattr_static
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 from ropespec.conformance import backends
-from ropespec.conformance.finding import Unavailable
+from ropespec.conformance.finding import Unavailable, missing_name
 from ropespec.spec.validation import InputError, listed
 
 
@@ -104,6 +105,7 @@ class _Placeholder:
         self.__package, self.__name = package, name
 
     def __repr__(self) -> str:
+        """A check knows another library's complaint by this text, or by the class's name."""
         return f"<placeholder for {self.__name}>"
 
     def __getattr__(self, attribute: str) -> Any:
@@ -127,10 +129,7 @@ class _Placeholder:
         return self is other if is_type else self.__needed()
 
     def __needed(self, *_: object, **__: object) -> NoReturn:
-        raise Unavailable(
-            f"{self.__name} is needed, but is a placeholder: "
-            "put it in import_isolated's `given`, or its module in `also`"
-        )
+        raise Unavailable(missing_name(self.__name))
 
     def __itself(self, *_: object) -> "_Placeholder":
         return self
@@ -155,4 +154,5 @@ def _has_array(value: object) -> bool:
         value = list(value.values())
     if isinstance(value, list | tuple):
         return any(map(_has_array, value))
-    return hasattr(type(value), "shape")
+    # Triton's tensors keep their shape in the instance.
+    return not isinstance(value, type) and getattr_static(value, "shape", None) is not None

@@ -1,5 +1,6 @@
 """Runs one case through a kernel, and turns what happened into a finding."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from ropespec.conformance.finding import (
     Traits,
     Unavailable,
     loosest,
+    missing_name,
 )
 from ropespec.conformance.harness.caller import Caller, CallResult
 from ropespec.conformance.judge import judge
@@ -27,6 +29,8 @@ from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW
 
 # A backend stops a launch at these, so its values are not the kernel's.
 _STOPPING = (BOUNDS.id, GRID.id, OVERFLOW.id)
+# How Python, torch or Triton names one of `import_isolated`'s placeholders when it rejects it.
+_PLACEHOLDER = re.compile(r"<placeholder for (?P<name>[^\s>]+)>|\b_Placeholder\b")
 _ON_PURPOSE = "given a position outside its table on purpose, it "
 
 
@@ -99,10 +103,13 @@ def _outcome(caller: Caller, vector: Vector) -> Outcome:
     except MissingKernel:
         raise
     except Unavailable as reason:
-        return Finding(case.id, "unsupported", "this machine cannot run it", doubt=str(reason))
+        return _unavailable(case, str(reason))
     except DECLINES as reason:
         return Finding(case.id, "unsupported", str(reason) or "declined by the kernel")
     except (Exception, SystemExit) as error:
+        if found := _PLACEHOLDER.search(str(error)):
+            name = found["name"] or f"a value in {KernelError.of(error).place or 'the call'}"
+            return _unavailable(case, missing_name(name))
         raised = KernelError.of(error)
         if stray:
             return Finding(case.id, "observed", f"{_ON_PURPOSE}raised {raised}", error=raised)
@@ -111,6 +118,10 @@ def _outcome(caller: Caller, vector: Vector) -> Outcome:
     if stray:
         return Finding(case.id, "observed", _ON_PURPOSE + _behaviour(first), ran_on=first.ran_on)
     return (first,) if _identical(first, second) else (first, second)
+
+
+def _unavailable(case: Case, reason: str) -> Finding:
+    return Finding(case.id, "unsupported", "this machine cannot run it", doubt=reason)
 
 
 def _finding(vector: Vector, outcome: Outcome, precision: Precision, tightest: str) -> Finding:

@@ -10,7 +10,15 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from ropespec.conformance.kernel import Kernel, command_for, declaration_of
-from ropespec.conformance.presets import fused, ggml, ggml_cuda, mlx, serving, training, transformers
+from ropespec.conformance.presets import (
+    fused,
+    ggml,
+    ggml_cuda,
+    mlx,
+    serving,
+    training,
+    transformers,
+)
 from ropespec.conformance.tracebacks import describe
 from ropespec.spec.validation import InputError, one_of
 

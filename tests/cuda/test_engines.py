@@ -5,9 +5,8 @@ PLANTED switches on, so that one build serves both.
 """
 
 import json
+import os
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 import shell
@@ -21,11 +20,28 @@ pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.usefixtures("em
 
 ON = '!!getenv("PLANTED")'
 
+# SGLang builds each width anew.
+LOAD = """
+import json, sys
+import ropespec
+from ropespec.conformance.targets import load_kernels
+(kernel,), limits = load_kernels(*sys.argv[1:3]), {"head_dims": (128,)}
+"""
+CHECK = """
+cases = (f"default/d128/{probe}/*/float16" for probe in sys.argv[3:])
+print(json.dumps([ropespec.check(kernel, select=case, **limits).verdict for case in cases]))
+"""
+PROVE = """
+from verify.verifying import proof_of
+print(json.dumps([(o.name, o.verdict, o.reason) for o in proof_of(kernel, **limits).obligations]))
+"""
+
 
 @dataclass(frozen=True)
 class Engine:
     name: str
-    kernel: str  # in the survey's adapters, with its flags
+    kernel: str  # in the survey's adapters
+    preset: str
     release: Release
     file: str
     in_kernel: tuple[str, str]
@@ -47,7 +63,8 @@ class Engine:
 ENGINES = [
     Engine(
         "vllm",
-        "vllm_plain_cuda:rotary_embedding --like vllm-heads",
+        "vllm_plain_cuda:rotary_embedding",
+        "vllm-heads",
         releases.VLLM_CUDA,
         "*/csrc/pos_encoding_kernels.cu",
         in_kernel=("i < nk;", "i < nk + (token_idx == 9);"),
@@ -56,7 +73,8 @@ ENGINES = [
     ),
     Engine(
         "flashinfer",
-        "flashinfer_cuda:rope.apply_rope_with_cos_sin_cache --like flashinfer-cache",
+        "flashinfer_cuda:rope.apply_rope_with_cos_sin_cache",
+        "flashinfer-cache",
         releases.FLASHINFER,
         "flashinfer/data/include/flashinfer/pos_enc.cuh",
         in_kernel=("if (bx * bdy + ty < nnz) {", "if (bx * bdy + ty < nnz + (nnz > 9)) {"),
@@ -67,7 +85,8 @@ ENGINES = [
     ),
     Engine(
         "sglang",
-        "sglang_plain_cuda:rope.apply_rope_inplace --like sglang --head-dims 128",
+        "sglang_plain_cuda:rope.apply_rope_inplace",
+        "sglang",
         releases.SGLANG,
         "sglang/kernels/jit/csrc/elementwise/rope.cuh",
         in_kernel=("idx += num_workers", "idx += num_workers + 1"),
@@ -75,7 +94,8 @@ ENGINES = [
     ),
     Engine(
         "ggml",
-        "ggml_cuda:library.ggml_rope_ext --like ggml-cuda",
+        "ggml_cuda:library.ggml_rope_ext",
+        "ggml-cuda",
         releases.GGML,
         "*/vendor/llama.cpp/ggml/src/ggml-cuda/rope.cu",
         in_kernel=("pos[i2]*powf", "pos[i2 - (i2 == 9)]*powf"),
@@ -85,40 +105,35 @@ ENGINES = [
 each_engine = pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.name)
 
 
-def reported(verb, kernel, *options, **variables):
-    with TemporaryDirectory() as scratch:
-        report = Path(scratch, "report.json")
-        command = "ropespec", verb, *f"survey.engines.{kernel}".split(), *options
-        command += "--timeout", "600", "--json", str(report)
-        variables |= {"PYTHONPATH": str(shell.ROOT)}
-        done = shell.run("python", "-m", *command, cwd=shell.ROOT / "benchmarks", **variables)
-        assert report.exists(), done.stderr
-        (found,) = json.loads(report.read_text())["kernels"]
-    return found
+def judged(engine, script, *words, **variables):
+    """In a process of its own, since a library and an isolated package stay loaded."""
+    variables["PYTHONPATH"] = os.pathsep.join([str(shell.ROOT), str(shell.ROOT / "tests")])
+    arguments = f"survey.engines.{engine.kernel}", engine.preset, *words
+    done = shell.run(
+        "python", "-c", LOAD + script, *arguments, cwd=shell.ROOT / "benchmarks", **variables
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
-def verdict(engine, probe, **variables):
-    found = reported("check", engine.kernel, "-k", f"default/d128/{probe}/*/float16", **variables)
-    assert found["ran_on"] == "cuda-emulated"
-    return found["verdict"]
+def verdicts(engine, *probes, **variables):
+    return judged(engine, CHECK, *probes, **variables)
 
 
 @each_engine
 def test_a_fault_in_the_kernel_and_one_in_the_launcher_are_caught(engine):
     faulty = engine.planted()
-    assert verdict(engine, "prefill") == "pass"
-    assert verdict(engine, "prefill", **faulty) == "fail"
-    assert verdict(engine, "single", **faulty) == "pass"
-    assert verdict(engine, "single", **faulty, PLANTED="1") == "fail"
+    assert verdicts(engine, "prefill", "single") == ["pass", "pass"]
+    assert verdicts(engine, "prefill", "single", **faulty) == ["fail", "pass"]
+    assert verdicts(engine, "single", **faulty, PLANTED="1") == ["fail"]
 
 
 def unproved(engine, **variables):
     """The obligations that are refuted. If none is, all must be proved."""
-    found = reported("verify", engine.kernel, **variables)
-    verdicts = {each["name"]: each["verdict"] for each in found["obligations"]}
-    assert found["method"] == "cuda"
-    assert "refuted" in verdicts.values() or set(verdicts.values()) == {"proved"}, found
-    return tuple(name for name, verdict in verdicts.items() if verdict == "refuted")
+    found = judged(engine, PROVE, **variables)
+    outcomes = {verdict for _, verdict, _ in found}
+    assert "refuted" in outcomes or outcomes == {"proved"}, found
+    return tuple(name for name, verdict, _ in found if verdict == "refuted")
 
 
 @each_engine
@@ -129,4 +144,6 @@ def test_as_released_its_proof_is_decided(engine):
 @pytest.mark.parametrize("engine", ENGINES[1:], ids=lambda engine: engine.name)
 def test_a_fault_in_a_kernel_that_is_proved_is_refuted(engine):
     # SGLang keeps the H100's count of SMs, so at a proof's shapes its faulty loop has one turn.
-    assert unproved(engine, **engine.planted(), **{"PLANTED": "1"} if engine.name == "sglang" else {})
+    assert unproved(
+        engine, **engine.planted(), **{"PLANTED": "1"} if engine.name == "sglang" else {}
+    )

@@ -120,3 +120,12 @@ def test_bad_requests(write):
         ropespec.cuda.load(write(STORE), options=["--nonsense"])
     with pytest.raises(ValueError, match="options must be a list"):
         ropespec.cuda.load(write(STORE), options="-O3")
+
+
+def test_a_folder_that_does_not_hold_the_engine_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="install apache-tvm-ffi"):
+        ropespec.cuda.load_tvm_ffi("host/ffi.cu", tvm_ffi=tmp_path)
+    with pytest.raises(ValueError, match="does not hold the package sglang"):
+        ropespec.cuda.sglang_jit(tmp_path)
+    with pytest.raises(ValueError, match=r"there is no .*rope\.cu"):
+        ropespec.cuda.load_ggml(tmp_path)

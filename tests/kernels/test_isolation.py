@@ -33,8 +33,30 @@ FILES = {
 
         class Rope(Layer):
             pass
+
+        def cast(x, cos, sin):
+            return rope(x, cos, sin).to(platform.dtype)
+    """,
+    "layers/launched.py": """
+        import triton
+        import triton.language as tl
+
+        from engine.device import finish
+
+        @triton.jit
+        def turn(x, cos, sin, HEADS: tl.constexpr, FINISH: tl.constexpr):
+            head, pair = tl.program_id(0), tl.arange(0, 64)
+            first, column = x + head * 128 + pair, head // HEADS * 64 + pair
+            a, b = tl.load(first), tl.load(first + 64)
+            c, s = tl.load(cos + column), tl.load(sin + column)
+            tl.store(first, a * c - b * s)
+            if FINISH:
+                finish(first + 64, b * c + a * s)
+            else:
+                tl.store(first + 64, b * c + a * s)
     """,
 }
+ONE_CASE = "d128/prefill/*/float32"
 NOT_ROCM = {"engine.platforms.platform.is_rocm()": False}
 
 
@@ -52,9 +74,7 @@ def root(tmp_path, monkeypatch):
 
 def checked(root, **options):
     module = ropespec.import_isolated("engine.layers.rope", root, **options)
-    return ropespec.check(
-        ropespec.kernel(layout="thd")(module.rope), select="d128/prefill/*/float32"
-    )
+    return ropespec.check(ropespec.kernel(layout="thd")(module.rope), select=ONE_CASE)
 
 
 def test_a_kernel_is_judged_on_the_branch_that_is_given(root):
@@ -82,6 +102,29 @@ def test_nor_is_it_a_value_or_a_base_class(root, use):
     module = ropespec.import_isolated("engine.layers.rope", root)
     with pytest.raises(ropespec.Unsupported, match="is a placeholder"):
         eval(use, vars(module))
+
+
+def test_one_that_torch_rejects_is_no_fault_of_the_kernel(root):
+    module = ropespec.import_isolated(
+        "engine.layers.rope", root, also=["engine.halves"], given=NOT_ROCM
+    )
+    report = ropespec.check(ropespec.kernel(layout="thd")(module.cast), select=ONE_CASE)
+    assert report.verdict == "undecided"
+    assert "rope.py, line 24 is needed" in report.doubts[0]
+
+
+@pytest.mark.parametrize(("finish", "verdict"), [(False, "pass"), (True, "undecided")])
+def test_nor_is_one_in_a_triton_kernel(root, finish, verdict):
+    pytest.importorskip("triton")
+    turn = ropespec.import_isolated("engine.layers.launched", root).turn
+
+    @ropespec.kernel(layout="thd", inplace=True, contiguous=True, head_dims=(128,), device="cpu")
+    def rope(x, cos, sin):
+        turn[(len(x) * x.shape[1],)](x, cos, sin, x.shape[1], finish)
+
+    report = ropespec.check(rope, select=ONE_CASE)
+    assert report.verdict == verdict
+    assert "engine.device.finish is needed" in " ".join(str(report).split())
 
 
 def test_an_installed_package_needs_no_path(root, monkeypatch):

@@ -111,6 +111,17 @@ def vllm(positions, query, key, head_size, cos_sin_cache, is_neox):
         heads.copy_(turned(heads, *cos_sin_cache[positions].chunk(2, -1), not is_neox))
 
 
+def vllm_heads(positions, query, key, head_size, cos_sin_cache, is_neox):
+    for heads in query, key:
+        assert heads.shape[2] == head_size
+        heads.copy_(turned(heads, *cos_sin_cache[positions].chunk(2, -1), not is_neox))
+
+
+def sglang(q, k, cos_sin_cache, positions, *, is_neox):
+    assert cos_sin_cache.dtype == torch.float32
+    vllm_heads(positions, q, k, cos_sin_cache.shape[1], cos_sin_cache, is_neox)
+
+
 def as_flashinfer_requires(q, *dense):
     """0.7.8 refuses anything else."""
     assert q.dtype in (torch.float16, torch.bfloat16) and len(q)
@@ -160,6 +171,15 @@ def flashinfer_llama31(
     return by_config(q, k, pos_ids, rotary_dim, interleave, rope_theta, scaling)
 
 
+def ragged(by_position):
+    def function(q, k, indptr, offsets, **settings):
+        assert indptr.dtype == offsets.dtype
+        starts = (offsets - indptr[:-1]).repeat_interleave(indptr.diff())
+        return by_position(q, k, starts + torch.arange(len(q)), **settings)
+
+    return function
+
+
 class Torchtune(torch.nn.Module):
     def __init__(self, dim, max_seq_len=4096, base=10_000):
         super().__init__()
@@ -174,6 +194,10 @@ STAND_INS = {
     "flash-attn": (flash_attn, SELECT),
     "flash-attn-varlen": (flash_attn, SELECT),
     "vllm": (vllm, "d64-r16/[stf][lru][ias]*/*/float16"),  # sliced, transposed and fused
+    "vllm-heads": (vllm_heads, "d64-r16/transposed/*/float16"),
+    "sglang": (sglang, "d128/edges/*/float16"),
+    "flashinfer-ragged": (ragged(flashinfer), "d64-r16/edges/*/float16"),
+    "flashinfer-llama31-ragged": (ragged(flashinfer_llama31), "llama3/other-band*/edges/*/float16"),
     "flashinfer": (flashinfer, "d64-r16/edges"),
     "flashinfer-llama31": (flashinfer_llama31, "llama3/other-band*/edges"),
     "flashinfer-cache": (flashinfer_cache, SELECT),

@@ -26,7 +26,9 @@ def apply_rope_inplace_with_kvcache(q, k, v, cos_sin, positions, slots, k_cache,
 @ropespec.kernel(layout="thd", contiguous=("positions", "cos_sin"), **BUILT)
 def qk_norm_rope(q, k, q_weight, k_weight, eps, cos_sin, positions):
     key = k.flatten(1)
-    query = separate.qk_norm_rope(q.flatten(1), key, q_weight, k_weight, cos_sin, positions, 128, eps)
+    query = separate.qk_norm_rope(
+        q.flatten(1), key, q_weight, k_weight, cos_sin, positions, 128, eps
+    )
     return query.view(q.shape), key.view(k.shape)
 
 

@@ -3,6 +3,7 @@
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 import ropespec
 from survey.releases import VLLM
@@ -10,6 +11,7 @@ from survey.releases import VLLM
 GIVEN = {
     "vllm.triton_utils.triton": triton,
     "vllm.triton_utils.tl": tl,
+    "vllm.triton_utils.tldevice": libdevice,
     "vllm.platforms.current_platform.is_rocm()": False,
 }
 
@@ -20,7 +22,10 @@ def isolated(module):
 
 gate = isolated("model_executor.layers.fused_qk_norm_rope")
 flint = isolated("models.flint.ops.qk_norm_rope")
-beam, inkling = isolated("models.beam.nvidia.attention_ops"), isolated("models.inkling2.nvidia.ops.dspark")
+beam, inkling = (
+    isolated("models.beam.nvidia.attention_ops"),
+    isolated("models.inkling2.nvidia.ops.dspark"),
+)
 mrope = isolated("model_executor.layers.rotary_embedding.mrope")
 
 DENSE = {"contiguous": ("positions", "cos_sin")}

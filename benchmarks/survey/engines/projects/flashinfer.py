@@ -17,7 +17,9 @@ KERNELS = (
     ),
     Surveyed("flashinfer_cuda", "rope.apply_rope", "--like flashinfer-ragged-interleaved"),
     Surveyed("flashinfer_cuda", "rope.apply_rope_with_cos_sin_cache", "--like flashinfer-cache"),
-    Surveyed("flashinfer_cuda", "rope.apply_rope_with_cos_sin_cache_inplace", "--like flashinfer-cache"),
+    Surveyed(
+        "flashinfer_cuda", "rope.apply_rope_with_cos_sin_cache_inplace", "--like flashinfer-cache"
+    ),
 )
 
 FAULTS = (
@@ -29,6 +31,15 @@ FAULTS = (
         "Engines that pass FlashInfer a table do not use this function.",
         "`pos_enc.cuh`, lines 2063 and 2064, divide by zero. The blend is then inf - inf, and "
         "the clamp turns that NaN into 1.",
+    ),
+    Fault(
+        "flashinfer-in-place-race",
+        Kind.PRACTICAL,
+        {"cache_inplace": "memory.race.*with no barrier between them"},
+        "In place and in half pairing, a lane reads its partner's channels, which another lane of "
+        "the warp overwrites with no `__syncwarp()` between. CUDA does not promise that order. A "
+        "warp that stays converged hides it, and we have not seen a wrong value from it.",
+        "`pos_enc.cuh`: line 141 loads the other half of the head, and line 399 stores over it.",
     ),
     Fault(
         "flashinfer-empty",

@@ -37,6 +37,39 @@ FAULTS = (
         script("sglang_longrope"),
     ),
     Fault(
+        "sglang-mrope-overread",
+        Kind.UNCHECKED,
+        {"sglang_triton.triton_mrope_fused": "memory.bounds.* reads .* of cos_sin_cache_ptr"},
+        "Interleaved M-RoPE reads the table as if it were as wide as the padded head. With "
+        "partial rotary, or a head that is no power of two, that runs past the table's end. For "
+        "Qwen3.5's widths only the last two rows do so, and the extra values are not used.",
+        script("sglang_mrope_overread"),
+    ),
+    Fault(
+        "sglang-mrope-mscale",
+        Kind.UNCHECKED,
+        {"sglang_eager.YaRNScalingM": "unexpected keyword argument 'mscale"},
+        "A config with M-RoPE, YaRN and `mscale` or `mscale_all_dim` raises a `TypeError` on "
+        "loading. We know of no such model.",
+        "`factory.py`, line 325, passes those keys to a constructor that takes neither.",
+    ),
+    Fault(
+        "sglang-token-offsets",
+        Kind.OVERFLOW,
+        {r"sglang_triton.(triton_mrope|qk_gemma|qk_norm_rope_cache)": "memory.overflow"},
+        "In three more Triton kernels, the program's id times the stride of q is an int32.",
+        script("sglang_token_offsets"),
+    ),
+    Fault(
+        "sglang-diffusion-offsets",
+        Kind.OVERFLOW,
+        {"sglang_triton.qknorm_complex_rope": "memory.overflow"},
+        "Offsets wrap once x has over 2^31 elements. With 40 heads of 128, that is 419,431 tokens "
+        "over a whole batch of videos or images.",
+        "`qknorm_complex_rope_triton.py`, line 32: `row * 128` is an int32. The wrapper checks "
+        "shapes, and not the size.",
+    ),
+    Fault(
         "sglang-norm-offsets",
         Kind.OVERFLOW,
         {"sglang_cuda.fused_qk_norm_rope": "memory.overflow"},
@@ -53,9 +86,23 @@ FAULTS = (
         script("sglang_cache_offsets"),
     ),
     Fault(
+        "sglang-key-stride",
+        Kind.STRIDES,
+        {"sglang_plain_cuda.rotary_embedding": "(sliced|transposed).*, line 82,"},
+        "As `vllm-key-stride`, in the same code.",
+        "`pos_enc.cuh`, line 80. The launcher takes `head_stride` from the query alone.",
+    ),
+    Fault(
+        "sglang-empty-division",
+        Kind.EMPTY,
+        {"sglang_plain_cuda.rotary_embedding": "/empty/.*Floating point exception"},
+        "As `vllm-empty`, in the same code.",
+        "`pos_enc.cuh` has `query.numel() / num_tokens`.",
+    ),
+    Fault(
         "sglang-empty",
         Kind.EMPTY,
-        {"sglang_cuda.apply": "/empty/.*an empty grid"},
+        {"cuda.apply_rope_inplace": "/empty/.*an empty grid"},
         "It launches a grid of no blocks, and raises CUDA's error.",
         "`needed_blocks` in `rope.cuh` is then 0, and the launcher does not return early.",
     ),

@@ -6,6 +6,7 @@ KERNELS = (
     Surveyed("vllm_plain_cuda", "rotary_embedding", "--like vllm-heads"),
     Surveyed("vllm_cuda", "fused_qk_norm_rope", "--like vllm-norm"),
     Surveyed("vllm_cuda", "concat_and_cache_mla_rope_fused", "--like vllm-mla-interleaved"),
+    Surveyed("vllm_cuda", "fused_qknorm_rope_cache"),
     Surveyed("vllm_triton", "fused_qk_rmsnorm_rope_gate"),
     Surveyed("vllm_triton", "qk_norm_rope_cache"),
     Surveyed("vllm_triton", "beam_qk_norm_rope"),
@@ -30,6 +31,21 @@ FAULTS = (
         "the middle frequencies are wrong at every position. Qwen3-VL's layers turn the factor "
         "off unless video is pruned.",
         script("vllm_mrope_yarn"),
+    ),
+    Fault(
+        "vllm-key-stride",
+        Kind.STRIDES,
+        {"vllm_plain_cuda": "(sliced|transposed).*, line 70,"},
+        "The key's heads are found by the query's stride between heads. Where the two differ, it "
+        "rotates the wrong memory. Two views of one projection have the same stride.",
+        "`pos_encoding_kernels.cu`, line 68. The launcher takes `head_stride` from the query alone.",
+    ),
+    Fault(
+        "vllm-empty",
+        Kind.EMPTY,
+        {"vllm_plain_cuda": "/empty/.*Floating point exception"},
+        "The launcher divides by zero, which on x86 kills the process.",
+        "`pos_encoding_kernels.cu` has `query.numel() / num_tokens`.",
     ),
 )
 
