@@ -31,7 +31,7 @@ from ropespec.spec.storage.memory import BOUNDS, GRID, OVERFLOW
 _STOPPING = (BOUNDS.id, GRID.id, OVERFLOW.id)
 # How Python, torch or Triton names one of `import_isolated`'s placeholders when it rejects it.
 _PLACEHOLDER = re.compile(r"<placeholder for (?P<name>[^\s>]+)>|\b_Placeholder\b")
-_ON_PURPOSE = "given a position outside its table on purpose, it "
+_ON_PURPOSE = "not judged: given a position outside its table on purpose, it "
 
 
 # The differing results of the calls with one vector, or the finding if a call gave none.

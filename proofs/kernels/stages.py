@@ -64,26 +64,13 @@ def stage_clauses(signature: Signature) -> Iterator[Clause]:
         yield quantisation.QUANTISED
 
 
-def slot_mappings(invocation: Invocation[int]) -> list[Slots]:
-    """Those that a proof covers. `wording.slots` says the same in words."""
-    if not (write := invocation.signature.stage(CacheWrite)):
-        return [()]
-    sizes, tokens = invocation.sizes, range(math.prod(invocation.extents.tokens))
-    last, start = sizes.blocks * sizes.block_size - 1, 2 * sizes.block_size - 2
-    return [
-        tuple(t // 2 if t % 2 else last - t // 2 for t in tokens),
-        tuple(-1 if write.padding and t % 3 == 0 else start + t for t in tokens),
-    ]
-
-
-def staged(
+def transformed(
     invocation: Invocation[int],
     inputs: Mapping[str, Values],
-    slots: Slots,
     rotate: Callable[[str, Values], Values],
-) -> dict[str, Values]:
-    """Each result and each cache after the call. An element that is not judged is None."""
-    signature, found = invocation.signature, {}
+) -> tuple[dict[str, Values], dict[str, Values]]:
+    """By the name of the data: what is returned, and what goes into a cache."""
+    signature = invocation.signature
     norm, codes = signature.stage(Norm), signature.stage(Quantisation)
     data = unpack(inputs["qkv"], invocation.extents) if signature.takes("qkv") else dict(inputs)
     for name in signature.rotated:
@@ -95,20 +82,33 @@ def staged(
     def coded(name: str, dtype: str | None) -> Values:
         return _quantised(codes, name, dtype, data[name], inputs) if codes and dtype else data[name]
 
-    for name in signature.returned:
-        found[name] = coded(name, codes.out_dtype if codes else None).copy()
-        if slots:
-            padding = np.reshape(slots, (-1, invocation.extents.tokens[-1])) < 0
-            as_bshd(found[name], signature.layout)[padding] = None
-    if signature.takes("qkv"):
-        found["v"] = data["v"]
+    returned = {n: coded(n, codes.out_dtype if codes else None) for n in signature.returned}
+    returned |= {"v": data["v"]} if signature.takes("qkv") else {}
+    return returned, {n: coded(n, codes.cache_dtype if codes else None) for n in signature.cached}
+
+
+def placed(
+    invocation: Invocation[int],
+    inputs: Mapping[str, Values],
+    slots: Slots,
+    returned: Mapping[str, Values],
+    stored: Mapping[str, Values],
+) -> dict[str, Values]:
+    """Each result and each cache after the call. An element that is not judged is None."""
+    signature, found = invocation.signature, {name: each.copy() for name, each in returned.items()}
+    live = np.array(slots) >= 0
+    for name in signature.returned if slots else ():
+        as_bshd(found[name], signature.layout)[~live.reshape(-1, invocation.extents.tokens[-1])] = (
+            None
+        )
     for name, where in signature.cached.items():
-        values = as_bshd(coded(name, codes.cache_dtype if codes else None), signature.layout)
-        _store(invocation, name, values, found.setdefault(where, inputs[where].copy()), slots)
+        into = found.setdefault(where, inputs[where].copy())
+        values = as_bshd(stored[name], signature.layout).reshape(len(slots), -1)
+        into.put(_entries(invocation, name, into.shape)[np.array(slots)[live]], values[live])
     return found
 
 
-def as_bshd(array: Values, layout: str) -> Values:
+def as_bshd(array: NDArray[Any], layout: str) -> NDArray[Any]:
     """A view. Packed tokens are one row."""
     if layout == "thd":
         return array[None]
@@ -157,20 +157,23 @@ def _evaluated(term: Expr, known: Mapping[Expr, Any], channels: tuple[int, ...] 
     return reduce({sympy.Add: operator.add, sympy.Mul: operator.mul}[term.func], parts)
 
 
-def _store(
-    invocation: Invocation[int], name: str, values: Values, into: Values, slots: Slots
-) -> None:
+def by_slot(invocation: Invocation[int], where: str, elements: NDArray[Any]) -> NDArray[Any]:
+    """A cache's elements, with a row for each slot."""
+    parts = (name for name, own in invocation.signature.cached.items() if own == where)
+    return elements.take(np.hstack([_entries(invocation, n, elements.shape) for n in parts]))
+
+
+def _entries(invocation: Invocation[int], name: str, shape: tuple[int, ...]) -> NDArray[np.int64]:
+    """For each slot, the places of a token's heads and channels in a cache of this shape."""
     write, widths = invocation.signature.stage(CacheWrite), invocation.extents.widths
     assert write is not None
-    (heads, width), where = values.shape[2:], write.cached[name]
+    heads, where, own = invocation.extents.heads[name], write.cached[name], invocation.sizes
     parts = [data for data in write.cached if write.cached[data] == where]
     start = sum(widths[data] for data in parts[: parts.index(name)])
-    pack = into.shape[-1] if where == "k_cache" else 1  # of the split layout
-    sizes = invocation.sizes.block_size, heads, sum(map(widths.__getitem__, parts)), pack, start
-    for number, entry in zip(slots, values.reshape(-1, heads, width), strict=True):
-        if number >= 0:
-            places = _address(write.cache_layout)(number, *np.indices((heads, width)), *sizes)
-            into.put(places.astype(int), entry)
+    pack = shape[-1] if where == "k_cache" else 1  # of the split layout
+    sizes = own.block_size, heads, sum(map(widths.__getitem__, parts)), pack, start
+    index = np.indices((own.blocks * own.block_size, heads, widths[name]))
+    return np.array(_address(write.cache_layout)(*index, *sizes), int).reshape(len(index[0]), -1)
 
 
 @cache

@@ -38,7 +38,7 @@ FAULTS = (
         {"vllm_plain_cuda": "(sliced|transposed).*, line 70,"},
         "The key's heads are found by the query's stride between heads. Where the two differ, it "
         "rotates the wrong memory. Two views of one projection have the same stride.",
-        "`pos_encoding_kernels.cu`, line 68. The launcher takes `head_stride` from the query alone.",
+        "`pos_encoding_kernels.cu`, line 68. The launcher takes `head_stride` from the query.",
     ),
     Fault(
         "vllm-empty",
