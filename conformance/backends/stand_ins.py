@@ -13,6 +13,7 @@ from typing import Any, NoReturn, Self
 import torch
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
 
 from ropespec.conformance.backends.patching import overlaid, overlay_of, replaced
 from ropespec.conformance.finding import Unavailable
@@ -120,6 +121,7 @@ def cuda_stand_ins() -> Iterator[None]:
 def staying_on_cpu() -> Iterator[None]:
     """Reads "cuda" as the CPU, where a tensor is placed and where autocast is set."""
     backward, autocast = BackwardCFunction.apply, torch.autocast.__init__
+    default_device = DeviceContext.__init__  # what `with torch.device(...)` enters
 
     def apply(*arguments: Any) -> Any:
         with _StayOnCpu():  # autograd runs with no mode
@@ -134,6 +136,7 @@ def staying_on_cpu() -> Iterator[None]:
     with (
         replaced(BackwardCFunction, "apply", apply),
         replaced(torch.autocast, "__init__", cast),
+        replaced(DeviceContext, "__init__", lambda self, to: default_device(self, _on_cpu(to))),
         _StayOnCpu(),
     ):
         yield
@@ -143,6 +146,8 @@ class _StayOnCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.cuda or func is torch.Tensor.pin_memory:
             return args[0].cpu()
+        if func is torch.device and args and type(args[0]) is int:
+            args = "cuda", args[0]  # torch would ask for this machine's accelerator
         if func is torch.Tensor.to:
             args = tuple(map(_on_cpu, args))
         if kwargs and "device" in kwargs:

@@ -279,12 +279,21 @@ def _is_confirmed(mistake: Mistake, explanation: Explanation, shown: list[Observ
     """One config cannot tell a constant from a multiple of its value, so a second is made."""
     if not mistake.varied:
         return True
-    alone = (seen for seen in shown if not seen.case.before)
+    alone = (_alone(seen) for seen in sorted(shown, key=lambda seen: bool(seen.case.before)))
     first = next((seen for seen in alone if mistake.occurs_in(seen.calls[0].context)), None)
     if first is None:
         return False
     case = replace(first.case, rope=mistake.varied(first.case.rope))
     return replace(first, case=case).reproduced_by(explanation)
+
+
+def _alone(seen: Observation) -> Observation:
+    """Of a sequence, the first call that went wrong."""
+    if not seen.case.before:
+        return seen
+    steps = zip((*seen.case.before, seen.case), seen.calls, strict=True)
+    wrong = next(step for step, call in steps if not call.reproduced_by(()))
+    return replace(seen, case=replace(wrong, before=()))
 
 
 def _is_plain(mistake: Mistake) -> bool:

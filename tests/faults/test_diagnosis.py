@@ -212,3 +212,36 @@ def test_a_broken_rule_is_named_whatever_its_message_says(id):
     with sharing_vectors():
         run = [(case, reworded(plan.run(case))) for case in cases]
     assert [name.id for name, named in named_by_rule(run) if named] == [id]
+
+
+def test_a_kernel_with_no_memory_is_not_said_to_have_a_stale_cache():
+    @ropespec.kernel(scalings=["linear"])
+    def kernel(positions, config):
+        """The second call doubles the factor, from 8, and so gets the first one's frequencies."""
+        factor = config["rope_scaling"]["factor"]
+        return tabulate(positions, inv_freq(config) / (8 if factor == 16 else factor))
+
+    assert ids(check(kernel, select="linear/s8/stale-scaling")) == [None]
+
+
+def test_a_cache_that_is_not_keyed_by_the_scaling_is_called_stale():
+    kept = {}
+
+    @ropespec.kernel(scalings=["linear"])
+    def kernel(positions, config):
+        key = config["rotary_dim"], config["rope_theta"]
+        return recipes.tables(positions, kept.setdefault(key, config))
+
+    assert ids(check(kernel, select="stale-scaling")) == ["stale-cache.parameters"]
+
+
+def test_longrope_s_amplitude_from_the_two_lengths_is_named():
+    @ropespec.kernel(scalings=["longrope"])
+    def kernel(positions, config):
+        block = config["rope_scaling"]
+        ratio = config["max_position_embeddings"] / block["original_max_position_embeddings"]
+        block = block | {"factor": ratio, "attention_factor": None}
+        return recipes.tables(positions, config | {"rope_scaling": block})
+
+    (diagnosis,) = check(kernel, select="longrope/*/edges").diagnoses
+    assert "from the two lengths, and ignores factor and attention_factor" in diagnosis.summary

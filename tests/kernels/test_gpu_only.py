@@ -70,6 +70,9 @@ def by_properties(x):
 
 def placing(x):
     torch.empty(1, device="cuda").add(torch.ones(1, pin_memory=True).to(0)).to("cuda:0").cuda()
+    for default in "cuda", torch.cuda.current_device():
+        with torch.device(default):
+            torch.empty(1)
 
 
 ASKING = [by_type, by_attribute, by_helper, by_table, on_a_stream, profiled, by_properties, placing]

@@ -39,7 +39,7 @@ def share(config):
 @ropespec.kernel(table="tiled", axes="mrope", partial=True)
 def multimodal(positions, config, rope):
     module = plain.MultimodalRotaryEmbedding(rope.head_dim, share(config), rotary_base=rope.base)
-    angles = module(positions, list(rope.axes.sections))[:, :, 0].transpose(0, 1)
+    angles = module(positions, list(rope.axes.sections))[:, :, 0].transpose(0, 1).float()
     return angles.cos(), angles.sin()
 
 

@@ -7,16 +7,19 @@ import transformers
 import ropespec
 from survey.modules import Setup
 
-llama, deepseek = (
+llama, deepseek, qwen = (
     import_module(f"transformers.models.{name}.modeling_{name}")
-    for name in ("llama", "deepseek_v3")
+    for name in ("llama", "deepseek_v3", "qwen3_vl")
 )
 
 
 def declared(module, config, **options):
-    model = ropespec.Rope.from_config(config.to_dict()).to_config()
+    model = config.to_dict()
     return ropespec.kernel(table="tiled", model=model, **options)(Setup(module, config).adapter())
 
 
 dynamic = transformers.LlamaConfig(rope_parameters={"rope_type": "dynamic", "factor": 4.0})
 llama_module = declared(llama.LlamaRotaryEmbedding, dynamic)
+qwen_module = declared(
+    qwen.Qwen3VLTextRotaryEmbedding, transformers.Qwen3VLTextConfig(), axes="mrope-interleaved"
+)

@@ -226,13 +226,22 @@ def _amplitudes() -> Iterator[Mistake]:
         "YaRN's amplitude takes a logarithm that is not the natural one",
         *({A: _GAIN.xreplace({log(s): log(s) / log(base)})} for base in (2.0, 10.0)),
     )
-    right = longrope.LONGROPE.defines[A]
+    right, from_lengths = longrope.LONGROPE.defines[A], longrope.LONGROPE_VLLM.defines[A]
     for summary, amplitude in (
         ("you leave out LongRoPE's amplitude", 1),
         ("you apply LongRoPE's amplitude only with the long list", either(n > L, right, 1)),
         ("you apply LongRoPE's amplitude twice", right**2),
         ("LongRoPE's amplitude lacks its square root", either(A_given > 0, A_given, right**2)),
         ("LongRoPE's amplitude ignores attention_factor", right.xreplace({A_given: 0})),
+        (
+            "LongRoPE's amplitude comes from the two lengths, and ignores factor",
+            either(A_given > 0, A_given, from_lengths),
+        ),
+        (
+            "LongRoPE's amplitude comes from the two lengths, and ignores factor and "
+            "attention_factor",
+            from_lengths,
+        ),
     ):
         fix = "use attention_factor, else sqrt(1 + ln s / ln L), with both lists"
         yield defining("longrope-switch.amplitude", summary, fix, _LONGROPE, {A: amplitude})

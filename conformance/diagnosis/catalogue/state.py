@@ -76,7 +76,13 @@ def _stale_parameter(name: str, recall: Recall) -> Mistake:
         "put every parameter of the frequencies in the cache's key",
         FROM_PARAMETERS,
         rope=rope,
+        # A kernel that ignores a key of the scaling looks stale too, but errs with an empty cache.
+        varied=_unseen_base if name == "scaling" else None,
     )
+
+
+def _unseen_base(rope: Rope) -> Rope:
+    return replace(rope, base=rope.base * 1.0625)
 
 
 def _stale() -> Iterator[Mistake]:

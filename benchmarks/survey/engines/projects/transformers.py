@@ -7,6 +7,7 @@ KERNELS = (
         "transformers_eager", "deepseek.apply_rotary_pos_emb_interleave", "--like hf-deepseek"
     ),
     Surveyed("transformers_eager", "llama_module", title="LlamaRotaryEmbedding"),
+    Surveyed("transformers_eager", "qwen_module", title="Qwen3VLTextRotaryEmbedding"),
 )
 
 FAULTS = ()
