@@ -2,6 +2,8 @@ import sys
 
 import pytest
 
+ADAPTERS = "vllm_eager", "sglang_eager", "vllm_triton", "sglang_triton"
+
 
 @pytest.fixture(autouse=True)
 def _own_isolation(monkeypatch):
@@ -11,5 +13,5 @@ def _own_isolation(monkeypatch):
     yield
     packages = [getattr(finder, "name", None) for finder in sys.meta_path if finder not in before]
     for name in [*sys.modules]:
-        if name.partition(".")[0] in packages or name.endswith(("vllm_eager", "sglang_eager")):
+        if name.partition(".")[0] in packages or name.endswith(ADAPTERS):
             del sys.modules[name]

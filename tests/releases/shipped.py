@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from importlib import import_module
 
 import triton
-import triton.language as tl
 
 import ropespec
 from ropespec.conformance.targets import kernel_of
@@ -26,43 +25,18 @@ def unchanged(function, **_):
     return function
 
 
-def rows_of_heads(*tensors):
-    """Engines pass [tokens, heads * width], with heads that lie side by side."""
-    if not all(x[0].is_contiguous() for x in tensors):
-        raise ropespec.Unsupported("heads that lie apart")
-    return [x.view(x.shape[0], -1) for x in tensors]
-
-
-def vllm_mrope_of(axes, pairing):
-    given = {
-        "vllm.triton_utils.triton": triton,
-        "vllm.triton_utils.tl": tl,
-        "vllm.platforms.current_platform.is_rocm()": False,
-    }
-    module = isolated("VLLM", "vllm.model_executor.layers.rotary_embedding.mrope", given=given)
-
-    @ropespec.kernel(
-        layout="thd", axes=axes, pairing=pairing, partial=True, inplace=True, empty=False
-    )
-    def kernel(q, k, positions, cos_sin, rope):
-        cos, sin = cos_sin[positions].chunk(2, -1)
-        widths = list(rope.axes.sections), rope.head_dim, rope.rotary_dim
-        style = rope.axes.interleaved, pairing == "half"
-        rows = [x.reshape(len(x), -1) for x in (q, k)]
-        turned = module.triton_mrope(*rows, cos, sin, *widths, *style)
-        return [row.view(x.shape) for row, x in zip(turned, (q, k), strict=True)]
-
-    return kernel
+def adapter(name):
+    return import_module(f"survey.engines.{name}")
 
 
 @shipped
 def vllm_mrope():
-    return vllm_mrope_of("mrope", "half")
+    return adapter("vllm_triton").mrope_kernel("mrope", "half")
 
 
 @shipped
 def vllm_mrope_interleaved():
-    return vllm_mrope_of("mrope-interleaved", "interleaved")
+    return adapter("vllm_triton").triton_mrope
 
 
 @shipped
@@ -102,15 +76,7 @@ def flash_attn_eager():
 
 @shipped
 def sglang_mrope():
-    module = isolated("SGLANG", "sglang.kernels.ops.attention.rotary_triton")
-
-    @ropespec.kernel(layout="thd", axes="mrope", inplace=True, empty=False)
-    def kernel(q, k, positions, cos_sin, rope):
-        widths = list(rope.axes.sections), rope.head_dim, rope.rotary_dim
-        style = rope.axes.interleaved, False, True, None
-        module.triton_mrope_fused(*rows_of_heads(q, k), cos_sin, positions, *widths, *style)
-
-    return kernel
+    return adapter("sglang_triton").triton_mrope_fused
 
 
 @shipped

@@ -12,7 +12,8 @@ DECIDED = {
     **dict.fromkeys(("flash_attn_eager", "unsloth_eager"), ()),
     **dict.fromkeys(("flash_attn", "fla"), ("grid",)),
     **dict.fromkeys(("flash_attn_varlen", "lmdeploy"), ("grid", "overflow")),
-    **dict.fromkeys(("sglang_mrope", "sglang_diffusion"), ("overflow",)),
+    "sglang_mrope": ("overflow", "bounds"),
+    "sglang_diffusion": ("overflow",),
     **dict.fromkeys(("flag_gems", "flag_gems_in_place"), ("overflow",)),
 }
 

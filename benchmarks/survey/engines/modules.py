@@ -43,7 +43,5 @@ def table_of(build):
 
 def declared(build, scaling, dialect, **options):
     claims = {"partial": True, "empty": False, "precision": "fp32", "device": "cpu"}
-    declare = ropespec.kernel(
-        layout="thd", scalings=[scaling], dialect=dialect, **claims, **options
-    )
+    declare = ropespec.kernel(layout="thd", scalings=[scaling], dialect=dialect, **claims | options)
     return declare(table_of(build))

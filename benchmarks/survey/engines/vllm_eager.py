@@ -31,9 +31,10 @@ def build(config, yarn="yarn"):
     return rotary.get_rope(config["head_dim"], served.max_model_len, True, block)
 
 
-linear, dynamic, yarn, llama3, longrope, proportional = (
+linear, dynamic, yarn, llama3, longrope = (
     declared(build, scaling, "vllm")
-    for scaling in ("linear", "dynamic", "yarn", "llama3", "longrope", "proportional")
+    for scaling in ("linear", "dynamic", "yarn", "llama3", "longrope")
 )
+proportional = declared(build, "proportional", "vllm", partial=False)  # its pairs span the head
 deepseek = declared(partial(build, yarn="deepseek_yarn"), "yarn", "vllm-deepseek")
 mrope_yarn = declared(build, "yarn", "vllm", axes="mrope")

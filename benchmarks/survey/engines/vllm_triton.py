@@ -70,11 +70,15 @@ def qk_norm_rope(qkv, heads, kv_heads, q_weight, k_weight, eps, cos_sin, positio
     inkling.qk_norm_rope_(qkv, positions, q_weight, k_weight, cos_sin, heads, kv_heads, eps)
 
 
-@ropespec.kernel(
-    layout="thd", axes="mrope-interleaved", pairing="interleaved", partial=True, inplace=True
-)
-def triton_mrope(q, k, positions, cos_sin, rope):
-    sizes = list(rope.axes.sections), rope.head_dim, rope.rotary_dim
-    tensors = q.flatten(1), k.flatten(1), *cos_sin[positions].chunk(2, -1)
-    query, key = mrope.triton_mrope(*tensors, *sizes, True, False)
-    return query.view(q.shape), key.view(k.shape)
+def mrope_kernel(axes, pairing):
+    @ropespec.kernel(layout="thd", axes=axes, pairing=pairing, partial=True, inplace=True)
+    def kernel(q, k, positions, cos_sin, rope):
+        sizes = list(rope.axes.sections), rope.head_dim, rope.rotary_dim
+        tensors = q.flatten(1), k.flatten(1), *cos_sin[positions].chunk(2, -1)
+        query, key = mrope.triton_mrope(*tensors, *sizes, rope.axes.interleaved, pairing == "half")
+        return query.view(q.shape), key.view(k.shape)
+
+    return kernel
+
+
+triton_mrope = mrope_kernel("mrope-interleaved", "interleaved")
