@@ -6,7 +6,7 @@ KERNELS = (
     Surveyed("vllm_plain_cuda", "rotary_embedding", "--like vllm-heads"),
     Surveyed("vllm_cuda", "fused_qk_norm_rope", "--like vllm-norm"),
     Surveyed("vllm_cuda", "concat_and_cache_mla_rope_fused", "--like vllm-mla-interleaved"),
-    Surveyed("vllm_cuda", "fused_qknorm_rope_cache"),
+    Surveyed("vllm_cuda", "fused_qknorm_rope_cache", "--head-dims 128"),
     Surveyed("vllm_triton", "fused_qk_rmsnorm_rope_gate"),
     Surveyed("vllm_triton", "qk_norm_rope_cache"),
     Surveyed("vllm_triton", "beam_qk_norm_rope"),
