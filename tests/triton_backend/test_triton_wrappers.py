@@ -158,6 +158,14 @@ def test_wrap_triton_outside_an_operator_is_rehearsed(wide):
     assert clauses == ([] if wide else ["memory.overflow"])
 
 
+def test_a_launch_through_torch_is_placed_in_the_user_s_file():
+    def wrapper(x, cos, sin):
+        torch.library.wrap_triton(turn)[1, 2**16](x, cos, sin, 1, 1, 1, BLOCK=64, WIDE=True)
+
+    (failure,) = check(wrapper, "d64/prefill/*/float32").failures
+    assert "(test_triton_wrappers.py, line" in failure.violation.message
+
+
 def test_torch_compile_is_declined_not_failed():
     def wrapper(x, cos, sin):
         launch(turn, x, cos, sin, BLOCK=64, WIDE=True)

@@ -11,6 +11,8 @@ class Kind(Enum):
     """Each has a section in page.md, which says once what its faults share."""
 
     PRACTICAL = auto()  # in calls that models make
+    CAST = auto()  # frequencies in a buffer that `.to(dtype)` rounds
+    KEYS = auto()  # a config is read otherwise than by transformers
     UNCHECKED = auto()  # in other calls, which the kernel neither serves nor refuses
     STRIDES = auto()  # a view is read as if it were dense
     EMPTY = auto()  # a call with no tokens

@@ -1,4 +1,6 @@
-"""Megatron-Core's fused RoPE for MLA, on packed sequences under context parallelism."""
+"""Megatron-Core's fused RoPE for MLA, at DeepSeek's widths, on packed sequences of one rank."""
+
+import torch
 
 import ropespec
 from survey.releases import MEGATRON
@@ -12,36 +14,37 @@ MLA = {
     "pairing": "interleaved",
     "output": "deinterleaved",
     "window": "trailing",
-    "table": "tiled",
-    "partial": True,
+    "dtypes": ("bfloat16",),
     "backward": True,
     "contiguous": True,
     "max_batch": 64,  # each program searches the sequences, which is slow to interpret
+    "max_tokens": 2**19,  # the table is made in each call
 }
 
 
-def require_powers_of_two(*widths):
-    if any(width < 4 or width & (width - 1) for width in widths):
-        raise ropespec.Unsupported("it compiles only for a power of two, from 4")
+DEEPSEEK = {"model_type": "deepseek_v3", "qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
 
 
-@ropespec.kernel(inplace=True, **MLA)
-def fused_apply_mla_rope_for_q(x, cos, sin, cu_seqlens, cp_rank, cp_size):
-    width = cos.shape[-1]
-    require_powers_of_two(width)
-    sizes = x.shape[-1] - width, width
-    return fused.fused_apply_mla_rope_for_q(x, cos, sin, *sizes, cu_seqlens, cp_rank, cp_size)
+def table(x, cu_seqlens, rope):
+    """A row for each place in a sequence."""
+    places = torch.arange(cu_seqlens.diff().max().item())
+    angles = places[:, None] * rope.base ** -(torch.arange(32) / 32)
+    return [part.to(x.dtype).tile(2) for part in (angles.cos(), angles.sin())]
 
 
-@ropespec.kernel(**MLA | {"partial": False})
-def fused_apply_mla_rope_for_kv(x, cos, sin, cu_seqlens, cp_rank, cp_size):
+@ropespec.kernel(model=DEEPSEEK, partial=True, inplace=True, **MLA)
+def fused_apply_mla_rope_for_q(x, cu_seqlens, cp_rank, cp_size, rope):
+    tables = table(x, cu_seqlens, rope)
+    return fused.fused_apply_mla_rope_for_q(x, *tables, 128, 64, cu_seqlens, cp_rank, cp_size)
+
+
+@ropespec.kernel(model=ropespec.Rope(64, pairing="interleaved").to_config(), **MLA)
+def fused_apply_mla_rope_for_kv(x, cu_seqlens, cp_rank, cp_size, rope):
     """It rotates one head, and appends that to every key. The last key's copy is judged."""
-    tokens, heads, width = x.shape
-    require_powers_of_two(width)
-    if heads > 1:
+    if x.shape[1] > 1:
         raise ropespec.Unsupported("it rotates one head")
-    kv, sizes = x.new_zeros(tokens, 6, 32), (width, 16, 16)
+    kv, tables = x.new_zeros(len(x), 6, 32), table(x, cu_seqlens, rope)
     key, _ = fused.fused_apply_mla_rope_for_kv(
-        kv, x, cos, sin, *sizes, cu_seqlens, cp_rank, cp_size
+        kv, x, *tables, 64, 16, 16, cu_seqlens, cp_rank, cp_size
     )
     return key[:, -1:, 16:]

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
+import torch
 import triton
 from numpy.typing import NDArray
 
@@ -16,7 +17,7 @@ from ropespec.conformance.finding import Unsupported
 Array = NDArray[Any]
 
 _MOST_TURNS = 10_000
-_MACHINERY = (str(Path(triton.__file__).parent), str(Path(__file__).parent))
+_MACHINERY = tuple(f"{Path(file).parent}/" for file in (torch.__file__, triton.__file__, __file__))
 
 
 @dataclass(slots=True)
@@ -95,7 +96,7 @@ class SerialSteps:
 
 
 def source_line() -> str:
-    """Where the user's code is, above Triton's frames and ours."""
+    """Where the user's code is, above the frames of torch, of Triton and of this backend."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_MACHINERY):
         frame = frame.f_back

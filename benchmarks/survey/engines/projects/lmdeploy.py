@@ -1,3 +1,4 @@
+from survey.engines.faults import Fault, Kind
 from survey.engines.kernels import Project, Surveyed
 from survey.releases import LMDEPLOY
 
@@ -9,6 +10,22 @@ KERNELS = (
     Surveyed("lmdeploy_eager", "multimodal", title="MRotaryEmbedding"),
 )
 
-FAULTS = ()
+FAULTS = (
+    Fault(
+        "lmdeploy-longrope",
+        Kind.KEYS,
+        {"lmdeploy_eager": "^table/longrope/(s3/|attention-factor/|s32/stale-scaling)"},
+        "LongRoPE's amplitude always comes from the ratio of the two lengths, as in vLLM. "
+        "`factor` and `attention_factor` are ignored.",
+        "`backends/default/rotary_embedding.py`, line 285",
+    ),
+    Fault(
+        "lmdeploy-offsets",
+        Kind.OVERFLOW,
+        {"lmdeploy_triton": "memory.overflow"},
+        "A token's offset in q or k: from 131,073 tokens.",
+        "`apply_rotary_pos_emb.py`, lines 87 and 107; `dsa_indexer_preprocess.py`, line 73",
+    ),
+)
 
 PROJECT = Project("lmdeploy", "LMDeploy", LMDEPLOY.version, KERNELS, FAULTS)

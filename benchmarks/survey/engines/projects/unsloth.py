@@ -1,3 +1,4 @@
+from survey.engines.faults import Fault, Kind
 from survey.engines.kernels import Project, Surveyed
 from survey.releases import UNSLOTH
 
@@ -10,6 +11,14 @@ KERNELS = (
     Surveyed("unsloth_eager", "inplace_rope_embedding"),
 )
 
-FAULTS = ()
+FAULTS = (
+    Fault(
+        "unsloth-moss-offsets",
+        Kind.OVERFLOW,
+        {"moss": "memory.overflow"},
+        "A token's offset in q: from 131,073 tokens. The kernel is off by default.",
+        "`diffusion_moss_fused.py`, line 252",
+    ),
+)
 
 PROJECT = Project("unsloth", "Unsloth", UNSLOTH.version, KERNELS, FAULTS)
