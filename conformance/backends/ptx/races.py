@@ -3,6 +3,7 @@
 That goes by the barriers that each thread had passed, so it needs no unlucky schedule.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -43,6 +44,8 @@ def find_race(area: Area, lockstep: bool, exhaustive: bool = False) -> Race | No
     accesses, area.accesses = area.accesses, []
     if all(access.kind == "reads" for access in accesses):
         return None
+    if _are_plainly_apart(accesses):
+        return None
     grain = min(8, *(access.width for access in accesses))
     contested = _contested(area, accesses, WARP if lockstep else 1, exhaustive)
     if contested is None:
@@ -62,11 +65,44 @@ def find_race(area: Area, lockstep: bool, exhaustive: bool = False) -> Race | No
     return None
 
 
+def _are_plainly_apart(accesses: Sequence[MemoryAccess]) -> bool:
+    """Whether each block keeps to a range of its own, and each thread to its own words in it.
+
+    Where a batch's blocks differ only in where they start, one block stands for them all.
+    """
+    batches: dict[int, list[tuple[MemoryAccess, Array, Array]]] = defaultdict(list)
+    for access in accesses:
+        if not access.parts or access.width != accesses[0].width:
+            return False
+        batches[id(access.lanes.batch)].append((access, *access.parts))
+    starts, ends = [], []
+    for group in batches.values():
+        one, column, _ = group[0]
+        if len(column) != one.lanes.batch.shape[0] or any(c is not column for _, c, _ in group):
+            return False
+        owners = [each.lanes.compact(each.lanes.batch.threads) for each, _, _ in group]
+        rows = [row + each.base for each, _, row in group]
+        owner, words = np.concatenate(owners, None), np.concatenate(rows, None)
+        if len(owner) != len(words):  # several threads go to one word
+            return False
+        order = words.argsort()
+        owner, words = owner[order], words[order]
+        if np.count_nonzero((words[1:] == words[:-1]) & (owner[1:] != owner[:-1])):
+            return False
+        starts.append(column + words[0])
+        ends.append(column + words[-1])
+    start, end = (np.sort(np.concatenate(each, None)) for each in (starts, ends))
+    return not np.count_nonzero(start[1:] <= end[:-1])
+
+
 def _cells(access: MemoryAccess, size: int) -> Array:
     """The indices of the cells of this size that each thread covers, along a last axis."""
-    count = access.width // size
-    indices = access.indices[..., None]
-    return indices if count == 1 else indices * count + np.arange(count)
+    return _cells_from_base(access, size) + access.base * (access.width // size)
+
+
+def _cells_from_base(access: MemoryAccess, size: int) -> Array:
+    count, pattern = access.width // size, access.pattern[..., None]
+    return pattern if count == 1 else pattern * count + np.arange(count)
 
 
 def _contested(
@@ -80,25 +116,32 @@ def _contested(
     cells = len(area.content(accesses[0].lanes.batch)) // size
 
     # The threads of one batch that are active together are numbered once.
-    numbers: dict[tuple[int, int], Array] = {}
+    numbers: dict[tuple[int, int | bytes], Array] = {}
 
     def units_of(lanes: ActiveThreads) -> Array:
-        if (key := (id(lanes.batch), id(lanes.mask))) not in numbers:
+        mask = lanes.mask.tobytes() if len(lanes.mask) == 1 else id(lanes.mask)
+        if (key := (id(lanes.batch), mask)) not in numbers:
             units = lanes.batch.blocks * 1024 + 1 + lanes.batch.threads // unit
             numbers[key] = lanes.compact(units.astype(np.int32))[..., None]
         return numbers[key]
 
     writers = zeros(cells, np.int32)
+
+    def from_base(access: MemoryAccess) -> Array:
+        return writers[access.base * (access.width // size) :]
+
     for access in accesses:
         if access.kind != "reads":
-            used, units = np.broadcast_arrays(_cells(access, size), units_of(access.lanes))
-            writers[used] = units
+            used, units = _cells_from_base(access, size), units_of(access.lanes)
+            if used.shape != units.shape:
+                used, units = np.broadcast_arrays(used, units)
+            from_base(access)[used] = units
     found = []
     for access in accesses:
-        used = _cells(access, size)
-        writer = writers.take(used)
-        if (differs := writer != units_of(access.lanes)).any():
-            found.append(np.broadcast_to(used, differs.shape)[differs & (writer != 0)])
+        writer = from_base(access).take(_cells_from_base(access, size))
+        if np.count_nonzero(differs := writer != units_of(access.lanes)):
+            used = np.broadcast_to(_cells(access, size), differs.shape)
+            found.append(used[differs & (writer != 0)])
     if not any(map(len, found)):
         return None
     places, marks = np.concatenate(found), zeros(cells, np.uint8)
