@@ -48,7 +48,11 @@ def main(
         if not report.exists():
             problems.append(f"it did not run: see {report.with_suffix('.txt')}")
             continue
-        result = Result.of(project, kernel, json.loads(report.read_text("utf-8")))
+        document = json.loads(report.read_text("utf-8"))
+        if kernel.language in ("Triton", "CUDA") and document["kernels"][0]["ran_on"] == "cpu":
+            problems.append(f"it launched no kernel: see {report.with_suffix('.txt')}")
+            continue
+        result = Result.of(project, kernel, document)
         store(project, kernel, result)
         print(f"{kernel.id}: {result.verdict}", flush=True)
         if not result.is_explained:

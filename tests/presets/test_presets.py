@@ -105,6 +105,24 @@ def flash_attn(
     return turned(x, cos[rows], sin[rows], interleaved)
 
 
+def flash_attn_qkv(qkv, cos, sin, interleaved=False, seqlen_offsets=0, num_heads_q=None):
+    qk = qkv[:, :, : (qkv.shape[2] + num_heads_q) // 2]
+    qk.copy_(flash_attn(qk, cos, sin, interleaved, seqlen_offsets=seqlen_offsets))
+    return qkv
+
+
+def transformer_engine(t, freqs, start_positions, interleaved, cp_size, cp_rank):
+    chunks = torch.arange(len(t) * cp_size).chunk(2 * cp_size)
+    rows = torch.cat([chunks[cp_rank], chunks[-1 - cp_rank]])[:, None] + start_positions
+    angles = freqs[:, 0, 0, ::2] if interleaved else freqs[:, 0, 0].chunk(2, -1)[0]
+    return turned(t, angles[rows].cos(), angles[rows].sin(), interleaved)
+
+
+def diffusers(x, freqs_cis):
+    partner = torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+    return (x * freqs_cis[0] + partner * freqs_cis[1]).to(x.dtype)
+
+
 def vllm(positions, query, key, head_size, cos_sin_cache, is_neox):
     for rows in query, key:
         heads = rows.view(len(positions), -1, head_size)
@@ -193,6 +211,8 @@ class Torchtune(torch.nn.Module):
 STAND_INS = {
     "flash-attn": (flash_attn, SELECT),
     "flash-attn-varlen": (flash_attn, SELECT),
+    "flash-attn-qkv": (flash_attn_qkv, SELECT),
+    "transformer-engine": (transformer_engine, SELECT),
     "vllm": (vllm, "d64-r16/[stf][lru][ias]*/*/float16"),  # sliced, transposed and fused
     "vllm-heads": (vllm_heads, "d64-r16/transposed/*/float16"),
     "sglang": (sglang, "d128/edges/*/float16"),
@@ -237,6 +257,10 @@ def test_a_width_that_the_project_rules_out_is_declined(preset, rope):
 @pytest.mark.parametrize("preset", TRANSFORMERS)
 def test_transformers_in_every_case(preset):
     passes(from_transformers(preset), preset, None)
+
+
+def test_diffusers():
+    passes(diffusers, "diffusers")
 
 
 def test_torchtune():

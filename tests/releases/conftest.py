@@ -1,8 +1,9 @@
+import re
 import sys
 
 import pytest
 
-ADAPTERS = "vllm_eager", "sglang_eager", "vllm_triton", "sglang_triton"
+ADAPTER = re.compile(r"survey\.engines\.(?!diffusers|transformers)\w+_(eager|triton|mlx)")
 
 
 @pytest.fixture(autouse=True)
@@ -13,5 +14,5 @@ def _own_isolation(monkeypatch):
     yield
     packages = [getattr(finder, "name", None) for finder in sys.meta_path if finder not in before]
     for name in [*sys.modules]:
-        if name.partition(".")[0] in packages or name.endswith(ADAPTERS):
+        if name.partition(".")[0] in packages or ADAPTER.fullmatch(name):
             del sys.modules[name]

@@ -1,9 +1,6 @@
 """Released kernels, declared for `verify`. Each function downloads its release."""
 
-from contextlib import nullcontext
 from importlib import import_module
-
-import triton
 
 import ropespec
 from ropespec.conformance.targets import kernel_of
@@ -52,7 +49,7 @@ def vllm_eager():
 
 
 def flash_attn_module():
-    """As vLLM ships it, since flash-attn itself has no wheel."""
+    """The older copy that vLLM ships."""
     kernels = "vllm.vllm_flash_attn.ops.triton.rotary"
     return isolated("VLLM", "vllm.vllm_flash_attn.layers.rotary", kernels)
 
@@ -93,82 +90,32 @@ def sglang_diffusion():
 
 @shipped
 def lmdeploy():
-    module = isolated("LMDEPLOY", "lmdeploy.pytorch.kernels.cuda.apply_rotary_pos_emb")
-    declare = ropespec.kernel(layout="thd", table="tiled", empty=False)
-    return declare(lambda q, k, cos, sin: module.apply_rotary_pos_emb(q, k, cos, sin))
-
-
-def flag_gems_of(inplace):
-    extension = "flag_gems.utils.triton_lang_extension"
-    module = isolated("FLAGGEMS", "flag_gems.fused.rotary_embedding", extension)
-
-    @ropespec.kernel(layout="thd", inplace=inplace, empty=False)
-    def kernel(q, k, cos, sin, positions):
-        return module.apply_rotary_pos_emb(q, k, cos, sin, positions, inplace=inplace)
-
-    return kernel
+    return adapter("lmdeploy_triton").apply_rotary_pos_emb
 
 
 @shipped
 def flag_gems():
-    return flag_gems_of(inplace=False)
+    return adapter("flaggems_triton").out_of_place
 
 
 @shipped
 def flag_gems_in_place():
-    return flag_gems_of(inplace=True)
+    return adapter("flaggems_triton").in_place
 
 
 @shipped
 def fla():
-    given = {
-        "fla.utils.IS_AMD": False,
-        "fla.utils.autotune_cache_kwargs": {},
-        "fla.utils.get_multiprocessor_count()": 132,
-    }
-    module = isolated("FLA", "fla.modules.rotary.ops", given=given)
-
-    @ropespec.kernel(layout="bshd", partial=True, contiguous=True, empty=False)
-    def kernel(x, cos, sin, offsets):
-        return module.rotary_embedding_fwdbwd(x, cos, sin, offsets)
-
-    return kernel
-
-
-def unsloth_module():
-    indexing = isolated("UNSLOTH", "unsloth.kernels.indexing")
-    given = {
-        "unsloth.device_type.DEVICE_COUNT": 1,
-        "unsloth.kernels.utils.long_indexing": indexing.long_indexing,
-        "unsloth.kernels.utils.next_power_of_2": triton.next_power_of_2,
-        "unsloth.kernels.utils.torch_gpu_device": lambda _: nullcontext(),
-        "unsloth.kernels.rms_layernorm._TRACEABLE": False,
-    }
-    return isolated("UNSLOTH", "unsloth.kernels.rope_embedding", given=given)
-
-
-def unsloth_of(rotate, **claims):
-    @ropespec.kernel(table="tiled", inplace=True, empty=False, **claims)
-    def kernel(q, k, cos, sin, positions):
-        if cos.shape[0] == 1:
-            raise ropespec.Unsupported("it would squeeze a cache of one row")
-        return rotate(q, k, cos, sin, positions)
-
-    return kernel
-
-
-@shipped
-def unsloth():
-    rotate = unsloth_module().Fast_RoPE_Embedding_QK.apply
-    return unsloth_of(rotate, layout="bhsd", backward=True, device="cuda")
+    """The function beneath its autograd wrapper."""
+    rotate = adapter("fla_triton").ops.rotary_embedding_fwdbwd
+    declare = ropespec.kernel(layout="bshd", partial=True, contiguous=True, empty=False)
+    return declare(lambda x, cos, sin, offsets: rotate(x, cos, sin, offsets))
 
 
 @shipped
 def unsloth_eager():
-    return unsloth_of(unsloth_module().inplace_rope_embedding, layout="bshd")
+    return adapter("unsloth_eager").inplace_rope_embedding
 
 
 @shipped
 def torchtune():
-    module = isolated("TORCHTUNE", "torchtune.modules.position_embeddings")
-    return kernel_of(module.RotaryPositionalEmbeddings, "torchtune")
+    return kernel_of(adapter("torchtune_eager").modules.RotaryPositionalEmbeddings, "torchtune")

@@ -3,7 +3,7 @@
 from unittest import mock
 
 import pytest
-from survey.releases import TORCHTUNE, VLLM
+from survey.releases import VLLM
 
 import ropespec
 
@@ -24,7 +24,7 @@ def vllm():
 
 @pytest.mark.parametrize("preset", ["flash-attn", "flash-attn-varlen-interleaved"])
 def test_flash_attn_fails_only_at_large_sizes(vllm, preset):
-    """As vLLM ships it, since flash-attn itself has no wheel."""
+    """The older copy that vLLM ships."""
     rotary = vllm("vllm.vllm_flash_attn.layers.rotary")
     report = ropespec.check(rotary.apply_rotary_emb, like=preset)
     assert {finding.violation.clause for finding in report.failures} == {"memory.grid"}, report
@@ -37,10 +37,3 @@ def test_flash_attn_fails_only_at_large_sizes(vllm, preset):
 def test_vllm_s_pytorch_form(vllm, preset):
     module = vllm("vllm.ir.ops.rotary_embedding")
     assert ropespec.check(module.rotary_embedding.function, like=preset).verdict == "pass"
-
-
-def test_torchtune():
-    root = TORCHTUNE.unpacked()
-    module = ropespec.import_isolated("torchtune.modules.position_embeddings", root)
-    report = ropespec.check(module.RotaryPositionalEmbeddings, like="torchtune", max_position=2**17)
-    assert report.verdict == "pass", report

@@ -32,6 +32,7 @@ def test_a_new_failure_is_not_explained():
 @pytest.mark.parametrize("script", REPRODUCERS, ids=lambda path: path.stem)
 def test_a_reproducer_shows_its_fault_without_ropespec(script):
     assert "ropespec" not in script.read_text()
-    release = getattr(releases, script.stem.partition("_")[0].upper())
+    named = (name for name in dir(releases) if script.stem.upper().startswith(f"{name}_"))
+    release = getattr(releases, next(named))
     done = run("python", script, release.unpacked())  # each asserts its own fault
     assert done.returncode == 0, done.stderr

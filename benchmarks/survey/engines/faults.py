@@ -14,7 +14,7 @@ class Kind(Enum):
     CAST = auto()  # frequencies in a buffer that `.to(dtype)` rounds
     KEYS = auto()  # a config is read otherwise than by transformers
     UNCHECKED = auto()  # in other calls, which the kernel neither serves nor refuses
-    STRIDES = auto()  # a view is read as if it were dense
+    STRIDES = auto()  # a view is stepped through by the wrong stride
     EMPTY = auto()  # a call with no tokens
     GRID = auto()  # over 65,535 blocks along y or z
     OVERFLOW = auto()  # a 32-bit offset wraps

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from survey.engines.faults import Fault
 
-LANGUAGES = {"cuda": "CUDA", "triton": "Triton", "eager": "PyTorch", "mlx": "MLX", "cpu": "C++"}
+LANGUAGES = {"cuda": "CUDA", "triton": "Triton", "eager": "PyTorch", "mlx": "MLX"}
 
 # For a module that computes a row for each position.
 ROWS = "--max-position 32768"
