@@ -4,11 +4,11 @@ They are the same on every machine, so a verdict on the CPU does not depend on a
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from types import SimpleNamespace
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import torch
 from torch.autograd.function import BackwardCFunction
@@ -73,12 +73,18 @@ class CudaStream:
         return event or CudaEvent()
 
 
-def _graph(*_: object, **__: object) -> NoReturn:
-    raise Unavailable("a CUDA graph needs tensors on a GPU")
+# Classes stand in for classes, since a module that is imported in a call may annotate with them.
+class CudaGraph:
+    def __init__(self, *_: object, **__: object) -> None:
+        raise Unavailable("a CUDA graph needs tensors on a GPU")
+
+
+class CudaContext:
+    __init__ = __enter__ = __exit__ = _nothing
 
 
 _CALLS: dict[str, object] = {
-    **dict.fromkeys(("device", "device_of", "device_index", "stream"), giving(nullcontext())),
+    **dict.fromkeys(("device", "device_of", "device_index", "stream"), CudaContext),
     **dict.fromkeys(("set_device", "set_device_index", "set_stream"), _nothing),
     **dict.fromkeys(("init", "synchronize", "empty_cache", "reset_peak_memory_stats"), _nothing),
     **dict.fromkeys(("current_device", "current_device_index"), giving(0)),
@@ -89,7 +95,7 @@ _CUDA = overlay_of(
     {
         **_CALLS,
         **dict.fromkeys(("Stream", "ExternalStream"), CudaStream),
-        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), _graph),
+        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), CudaGraph),
         "Event": CudaEvent,
         "is_current_stream_capturing": giving(False),
         "is_bf16_supported": giving(True),

@@ -5,7 +5,7 @@ also reproduces most of the cases that it bears on, and no rival does as well.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ropespec.conformance.diagnosis.catalogue import FAMILIES, MISTAKES
 from ropespec.conformance.diagnosis.fitting import members
@@ -280,7 +280,7 @@ def _is_confirmed(mistake: Mistake, explanation: Explanation, shown: list[Observ
     if not mistake.varied:
         return True
     alone = (_alone(seen) for seen in sorted(shown, key=lambda seen: bool(seen.case.before)))
-    first = next((seen for seen in alone if mistake.occurs_in(seen.calls[0].context)), None)
+    first = next((s for s in alone if s.calls and mistake.occurs_in(s.calls[0].context)), None)
     if first is None:
         return False
     return first.under(mistake.varied(first.case.rope)).reproduced_by(explanation)

@@ -75,7 +75,14 @@ def placing(x):
             torch.empty(1)
 
 
-ASKING = [by_type, by_attribute, by_helper, by_table, on_a_stream, profiled, by_properties, placing]
+def annotating(x):
+    """As a module does that is first imported in the call."""
+
+    def replay(graph: torch.cuda.CUDAGraph | None, where: torch.cuda.device | None): ...
+
+
+ASKING = [by_type, by_attribute, by_helper, by_table, on_a_stream, profiled, by_properties]
+ASKING += [placing, annotating]
 
 
 @pytest.mark.parametrize("ask", ASKING)

@@ -31,6 +31,8 @@ def hunyuan_video(model):
 
 
 def cogvideox(model):
+    prepare = diffusers.CogVideoXPipeline._prepare_rotary_positional_embeddings
+
     def table(grid):
         frames, height, width = grid[0].tolist()
         # The pipeline cuts its tables from those of the size that the model was trained at.
@@ -38,9 +40,7 @@ def cogvideox(model):
         transformer = SimpleNamespace(config=SimpleNamespace(**config))
         pipeline = SimpleNamespace(transformer=transformer, vae_scale_factor_spatial=8)
         sizes = 16 * height, 16 * width, frames * (config["patch_size_t"] or 1)
-        parts = diffusers.CogVideoXPipeline._prepare_rotary_positional_embeddings(
-            pipeline, *sizes, "cpu"
-        )
+        parts = prepare(pipeline, *sizes, "cpu")
         return tuple(part[None] for part in parts)
 
     return table

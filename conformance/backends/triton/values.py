@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -12,12 +11,13 @@ import torch
 import triton
 from numpy.typing import NDArray
 
+from ropespec.conformance import backends
 from ropespec.conformance.finding import Unsupported
 
 Array = NDArray[Any]
 
 _MOST_TURNS = 10_000
-_MACHINERY = tuple(f"{Path(file).parent}/" for file in (torch.__file__, triton.__file__, __file__))
+_MACHINERY = tuple(f"{package.__path__[0]}/" for package in (torch, triton, backends))
 
 
 @dataclass(slots=True)
@@ -96,7 +96,7 @@ class SerialSteps:
 
 
 def source_line() -> str:
-    """Where the user's code is, above the frames of torch, of Triton and of this backend."""
+    """Where the user's code is, above the frames of torch, of Triton and of our backends."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_MACHINERY):
         frame = frame.f_back
