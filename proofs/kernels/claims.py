@@ -170,11 +170,12 @@ def reach_of(proof: Proof) -> str:
         shapes = {(*fixed_sizes(one).values(), wording.geometry(one)) for one in covered}
         longest = max(one.sizes.tokens for one in covered)
         where = f"but only at the {len(shapes)} shapes listed, of length {longest} at most"
+        provisos = ["the eps listed"] * any(one.numbers for one in covered)
         if proof.evidence.only_listed_slots:
-            where += ", with two slot mappings each"
+            provisos.append("two slot mappings each")
         elif proof.evidence.only_listed_padding:
-            where += f", with the padding listed past {wording.MOST_PADDED} tokens"
-        where += ", and the eps listed" * any(one.numbers for one in covered)
+            provisos.append(f"the padding listed past {wording.MOST_PADDED} tokens")
+        where += f", with {' and '.join(provisos)}" * bool(provisos)
     own = f" and positions, with frequencies {_nearness(proof)}" * computes_table(proof)
     if _slots(proof) and not proof.evidence.only_listed_slots:
         own += " and every slot mapping without repeats"

@@ -1,4 +1,4 @@
-"""Conventions and dialects other than the declared ones. They may be meant."""
+"""Conventions other than the declared ones. They may be meant."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -10,7 +10,6 @@ import numpy as np
 from ropespec.conformance.diagnosis.context import CallContext
 from ropespec.conformance.diagnosis.estimate import Estimate, Table
 from ropespec.conformance.diagnosis.mistake import (
-    FROM_PARAMETERS,
     ROLES,
     WITH_DATA,
     WITH_OWN_TABLE,
@@ -18,11 +17,10 @@ from ropespec.conformance.diagnosis.mistake import (
     Turn,
     is_partial,
 )
-from ropespec.oracle.evaluate.arrays import Floats
+from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import pairs_of, table_columns
 from ropespec.spec.call.scopes import APPLY, PERMUTE, TABLE
 from ropespec.spec.rope import CONVENTIONS, Rope
-from ropespec.spec.scalings.base import DIALECTS
 
 _DOES = {
     "half": "pair channel i with channel i + r/2",
@@ -56,23 +54,16 @@ def _convention(name: str, choice: str) -> Mistake:
     )
 
 
-def _dialect(name: str) -> Mistake:
-    return Mistake(
-        f"dialect.{name}",
-        f"you read the scaling in the dialect of {DIALECTS[name]}, and not in the declared one",
-        f'if that is meant, declare dialect="{name}"',
-        FROM_PARAMETERS,
-        lambda context: context.rope.dialect != name and bool(context.rope.scaling.dialects),
-        rope=_choosing("dialect", name),
-    )
-
-
 def _by_channel(
     form: str, context: CallContext, turn: Turn, data: Floats, table: Table
 ) -> Estimate:
     """Each channel is multiplied by the column with its own number, of a table in this form."""
+    return by_columns(table_columns(form, table.rope.rotary_dim), turn, data, table)
+
+
+def by_columns(pair_of_column: Integers, turn: Turn, data: Floats, table: Table) -> Estimate:
     channels = pairs_of(table.rope).read
-    served = table_columns(form, table.rope.rotary_dim)[channels - channels.min()]
+    served = pair_of_column[channels - channels.min()]
     first, second = (turn(data, table.rearranged(columns)) for columns in served)
     return first.patched(first.channels(1), second)
 
@@ -178,5 +169,4 @@ MISTAKES = (
         for choice in choices
     ),
     *_table_forms(),
-    *map(_dialect, DIALECTS),
 )
