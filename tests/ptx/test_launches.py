@@ -31,13 +31,14 @@ TAKE = """xor.b32 i, t, {}; mov.u32 cell, row; mad.lo.u32 cell, i, 4, cell;
     ld.shared.u32 v, [cell]; st.u32 [own], v;"""
 
 
-def run(body, threads, size=None, functions=""):
+def run(body, threads, size=None, functions="", blocks=1):
     """The words of its one buffer, and the messages of its violations."""
     words = np.zeros(size or threads, np.uint32)
     buffer = ptx.TensorView.dense("the words", words.ctypes.data, words.nbytes)
     module = ptx.PtxModule(KERNEL.format(body=body, functions=functions))
     ends = [each.to_bytes(8, "little") for each in (buffer.address, buffer.end)]
-    found = ptx.execute(module, "test", ptx.Geometry.of((1,), (threads,), 0, 0), ends, [buffer])
+    geometry = ptx.Geometry.of((blocks,), (threads,), 0, 0)
+    found = ptx.execute(module, "test", geometry, ends, [buffer])
     return words.tolist(), [violation.message for violation in found]
 
 
@@ -119,6 +120,19 @@ def test_a_tile_of_a_warp_orders_only_its_own_lanes(tile, distance):
     sync = f"and.b32 i, t, {32 - tile}; shl.b32 mask, {2**tile - 1}, i; bar.warp.sync mask;"
     _, messages = run(PUT + sync + TAKE.format(distance), 64)
     assert ["in a race" in each for each in messages] == [True] * (distance >= tile)
+
+
+@pytest.mark.parametrize(("searched", "expected"), [(2**24, range(8)), (256, (0, 1, 3, 5, 7))])
+def test_a_large_launch_has_an_even_sample_of_its_shared_memory_searched(
+    monkeypatch, searched, expected
+):
+    """Each block is a batch, and makes 64 accesses."""
+    monkeypatch.setattr(launch, "_BATCH_THREADS", 32)
+    monkeypatch.setattr(launch, "_MOST_SEARCHED", searched)
+    body = "{} mov.u32 i, %ctaid.x; setp.eq.u32 p, i, {}; @p bra A; bar.sync 0; A: {}"
+    take = TAKE.format(1).replace("st.u32 [own], v;", "")
+    found = [n for n in range(8) if run(body.format(PUT, n, take), 32, blocks=8)[1]]
+    assert found == list(expected)
 
 
 def test_lanes_are_ordered_through_a_third():

@@ -29,6 +29,9 @@ from ropespec.spec.storage.memory import GRID, RACE
 # Threads in a batch: enough to hide Python's share of an instruction, and few enough for the cache.
 _BATCH_THREADS = 2**15
 _STEPS = 2**16  # the basic blocks that a batch may run
+# Past this many accesses to shared memory, races there are sought in an even sample of the batches,
+# with the first and the last. Each block has its own, so a race lies within one batch.
+_MOST_SEARCHED = 2**24
 _SAMPLED_STEPS = 2**11
 # To show a race between blocks, the grid is run in this many parts, one after another.
 _PARTS = 16
@@ -93,6 +96,8 @@ class _Launch:
     lockstep: bool
     _race: Race | None = None
     _progress: Progress = field(init=False)  # of the latest batch
+    _searched: int = 0  # the threads' accesses to shared memory that were searched for a race
+    _skips_shared: bool = False  # whether the latest batch is left out of that search
     _before: dict[Global, Array] = field(default_factory=dict)  # of the areas that are written
 
     def sampled(self, reach: Reach) -> list[Violation]:
@@ -130,7 +135,10 @@ class _Launch:
     def _run(
         self, batches: Iterable[Array], turns: Sequence[Array] = (EVERY,), steps: int | None = None
     ) -> None:
-        for blocks in batches:
+        every = list(batches)
+        for done, blocks in enumerate(every, 1):
+            is_due = self._searched * len(every) <= _MOST_SEARCHED * done
+            self._skips_shared = not (is_due or done == len(every) or self.memory.exhaustive)
             self._run_batch(blocks, turns, steps or _STEPS * len(turns))
             self._search_shared()
 
@@ -145,7 +153,8 @@ class _Launch:
         """Triton's compiler alone uses shared memory there, and is trusted with it."""
         for area in self.memory.areas:
             if area.accesses and isinstance(area, Private):
-                if not (self._race or self.lockstep):
+                if not (self._race or self.lockstep or self._skips_shared):
+                    self._searched += sum(prod(each.lanes.batch.shape) for each in area.accesses)
                     self._race = find_race(area, False, self.memory.exhaustive)
                 area.accesses.clear()
 
