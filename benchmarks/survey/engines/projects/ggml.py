@@ -25,4 +25,4 @@ FAULTS = (
     ),
 )
 
-PROJECT = Project("ggml", "ggml", GGML.version, KERNELS, FAULTS)
+PROJECT = Project("ggml", "ggml, as in llama-cpp-python", GGML.version, KERNELS, FAULTS)
