@@ -1,10 +1,6 @@
 """Released kernels, declared for `verify`. Each function downloads its release."""
 
-from contextlib import nullcontext
 from importlib import import_module
-
-import triton
-import triton.language as tl
 
 import ropespec
 from ropespec.conformance.targets import kernel_of
@@ -26,43 +22,18 @@ def unchanged(function, **_):
     return function
 
 
-def rows_of_heads(*tensors):
-    """Engines pass [tokens, heads * width], with heads that lie side by side."""
-    if not all(x[0].is_contiguous() for x in tensors):
-        raise ropespec.Unsupported("heads that lie apart")
-    return [x.view(x.shape[0], -1) for x in tensors]
-
-
-def vllm_mrope_of(axes, pairing):
-    given = {
-        "vllm.triton_utils.triton": triton,
-        "vllm.triton_utils.tl": tl,
-        "vllm.platforms.current_platform.is_rocm()": False,
-    }
-    module = isolated("VLLM", "vllm.model_executor.layers.rotary_embedding.mrope", given=given)
-
-    @ropespec.kernel(
-        layout="thd", axes=axes, pairing=pairing, partial=True, inplace=True, empty=False
-    )
-    def kernel(q, k, positions, cos_sin, rope):
-        cos, sin = cos_sin[positions].chunk(2, -1)
-        widths = list(rope.axes.sections), rope.head_dim, rope.rotary_dim
-        style = rope.axes.interleaved, pairing == "half"
-        rows = [x.reshape(len(x), -1) for x in (q, k)]
-        turned = module.triton_mrope(*rows, cos, sin, *widths, *style)
-        return [row.view(x.shape) for row, x in zip(turned, (q, k), strict=True)]
-
-    return kernel
+def adapter(name):
+    return import_module(f"survey.engines.{name}")
 
 
 @shipped
 def vllm_mrope():
-    return vllm_mrope_of("mrope", "half")
+    return adapter("vllm_triton").mrope_kernel("mrope", "half")
 
 
 @shipped
 def vllm_mrope_interleaved():
-    return vllm_mrope_of("mrope-interleaved", "interleaved")
+    return adapter("vllm_triton").triton_mrope
 
 
 @shipped
@@ -78,7 +49,7 @@ def vllm_eager():
 
 
 def flash_attn_module():
-    """As vLLM ships it, since flash-attn itself has no wheel."""
+    """The older copy that vLLM ships."""
     kernels = "vllm.vllm_flash_attn.ops.triton.rotary"
     return isolated("VLLM", "vllm.vllm_flash_attn.layers.rotary", kernels)
 
@@ -102,15 +73,7 @@ def flash_attn_eager():
 
 @shipped
 def sglang_mrope():
-    module = isolated("SGLANG", "sglang.kernels.ops.attention.rotary_triton")
-
-    @ropespec.kernel(layout="thd", axes="mrope", inplace=True, empty=False)
-    def kernel(q, k, positions, cos_sin, rope):
-        widths = list(rope.axes.sections), rope.head_dim, rope.rotary_dim
-        style = rope.axes.interleaved, False, True, None
-        module.triton_mrope_fused(*rows_of_heads(q, k), cos_sin, positions, *widths, *style)
-
-    return kernel
+    return adapter("sglang_triton").triton_mrope_fused
 
 
 @shipped
@@ -127,82 +90,32 @@ def sglang_diffusion():
 
 @shipped
 def lmdeploy():
-    module = isolated("LMDEPLOY", "lmdeploy.pytorch.kernels.cuda.apply_rotary_pos_emb")
-    declare = ropespec.kernel(layout="thd", table="tiled", empty=False)
-    return declare(lambda q, k, cos, sin: module.apply_rotary_pos_emb(q, k, cos, sin))
-
-
-def flag_gems_of(inplace):
-    extension = "flag_gems.utils.triton_lang_extension"
-    module = isolated("FLAGGEMS", "flag_gems.fused.rotary_embedding", extension)
-
-    @ropespec.kernel(layout="thd", inplace=inplace, empty=False)
-    def kernel(q, k, cos, sin, positions):
-        return module.apply_rotary_pos_emb(q, k, cos, sin, positions, inplace=inplace)
-
-    return kernel
+    return adapter("lmdeploy_triton").apply_rotary_pos_emb
 
 
 @shipped
 def flag_gems():
-    return flag_gems_of(inplace=False)
+    return adapter("flaggems_triton").out_of_place
 
 
 @shipped
 def flag_gems_in_place():
-    return flag_gems_of(inplace=True)
+    return adapter("flaggems_triton").in_place
 
 
 @shipped
 def fla():
-    given = {
-        "fla.utils.IS_AMD": False,
-        "fla.utils.autotune_cache_kwargs": {},
-        "fla.utils.get_multiprocessor_count()": 132,
-    }
-    module = isolated("FLA", "fla.modules.rotary.ops", given=given)
-
-    @ropespec.kernel(layout="bshd", partial=True, contiguous=True, empty=False)
-    def kernel(x, cos, sin, offsets):
-        return module.rotary_embedding_fwdbwd(x, cos, sin, offsets)
-
-    return kernel
-
-
-def unsloth_module():
-    indexing = isolated("UNSLOTH", "unsloth.kernels.indexing")
-    given = {
-        "unsloth.device_type.DEVICE_COUNT": 1,
-        "unsloth.kernels.utils.long_indexing": indexing.long_indexing,
-        "unsloth.kernels.utils.next_power_of_2": triton.next_power_of_2,
-        "unsloth.kernels.utils.torch_gpu_device": lambda _: nullcontext(),
-        "unsloth.kernels.rms_layernorm._TRACEABLE": False,
-    }
-    return isolated("UNSLOTH", "unsloth.kernels.rope_embedding", given=given)
-
-
-def unsloth_of(rotate, **claims):
-    @ropespec.kernel(table="tiled", inplace=True, empty=False, **claims)
-    def kernel(q, k, cos, sin, positions):
-        if cos.shape[0] == 1:
-            raise ropespec.Unsupported("it would squeeze a cache of one row")
-        return rotate(q, k, cos, sin, positions)
-
-    return kernel
-
-
-@shipped
-def unsloth():
-    rotate = unsloth_module().Fast_RoPE_Embedding_QK.apply
-    return unsloth_of(rotate, layout="bhsd", backward=True, device="cuda")
+    """The function beneath its autograd wrapper."""
+    rotate = adapter("fla_triton").ops.rotary_embedding_fwdbwd
+    declare = ropespec.kernel(layout="bshd", partial=True, contiguous=True, empty=False)
+    return declare(lambda x, cos, sin, offsets: rotate(x, cos, sin, offsets))
 
 
 @shipped
 def unsloth_eager():
-    return unsloth_of(unsloth_module().inplace_rope_embedding, layout="bshd")
+    return adapter("unsloth_eager").inplace_rope_embedding
 
 
 @shipped
 def torchtune():
-    module = isolated("TORCHTUNE", "torchtune.modules.position_embeddings")
-    return kernel_of(module.RotaryPositionalEmbeddings, "torchtune")
+    return kernel_of(adapter("torchtune_eager").modules.RotaryPositionalEmbeddings, "torchtune")
