@@ -4,15 +4,16 @@ They are the same on every machine, so a verdict on the CPU does not depend on a
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from types import SimpleNamespace
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import torch
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
 
 from ropespec.conformance.backends.patching import overlaid, overlay_of, replaced
 from ropespec.conformance.finding import Unavailable
@@ -72,12 +73,18 @@ class CudaStream:
         return event or CudaEvent()
 
 
-def _graph(*_: object, **__: object) -> NoReturn:
-    raise Unavailable("a CUDA graph needs tensors on a GPU")
+# Classes stand in for classes, since a module that is imported in a call may annotate with them.
+class CudaGraph:
+    def __init__(self, *_: object, **__: object) -> None:
+        raise Unavailable("a CUDA graph needs tensors on a GPU")
+
+
+class CudaContext:
+    __init__ = __enter__ = __exit__ = _nothing
 
 
 _CALLS: dict[str, object] = {
-    **dict.fromkeys(("device", "device_of", "device_index", "stream"), giving(nullcontext())),
+    **dict.fromkeys(("device", "device_of", "device_index", "stream"), CudaContext),
     **dict.fromkeys(("set_device", "set_device_index", "set_stream"), _nothing),
     **dict.fromkeys(("init", "synchronize", "empty_cache", "reset_peak_memory_stats"), _nothing),
     **dict.fromkeys(("current_device", "current_device_index"), giving(0)),
@@ -88,7 +95,7 @@ _CUDA = overlay_of(
     {
         **_CALLS,
         **dict.fromkeys(("Stream", "ExternalStream"), CudaStream),
-        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), _graph),
+        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), CudaGraph),
         "Event": CudaEvent,
         "is_current_stream_capturing": giving(False),
         "is_bf16_supported": giving(True),
@@ -120,6 +127,7 @@ def cuda_stand_ins() -> Iterator[None]:
 def staying_on_cpu() -> Iterator[None]:
     """Reads "cuda" as the CPU, where a tensor is placed and where autocast is set."""
     backward, autocast = BackwardCFunction.apply, torch.autocast.__init__
+    default_device = DeviceContext.__init__  # what `with torch.device(...)` enters
 
     def apply(*arguments: Any) -> Any:
         with _StayOnCpu():  # autograd runs with no mode
@@ -134,6 +142,7 @@ def staying_on_cpu() -> Iterator[None]:
     with (
         replaced(BackwardCFunction, "apply", apply),
         replaced(torch.autocast, "__init__", cast),
+        replaced(DeviceContext, "__init__", lambda self, to: default_device(self, _on_cpu(to))),
         _StayOnCpu(),
     ):
         yield
@@ -143,6 +152,8 @@ class _StayOnCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.cuda or func is torch.Tensor.pin_memory:
             return args[0].cpu()
+        if func is torch.device and args and type(args[0]) is int:
+            args = "cuda", args[0]  # torch would ask for this machine's accelerator
         if func is torch.Tensor.to:
             args = tuple(map(_on_cpu, args))
         if kwargs and "device" in kwargs:

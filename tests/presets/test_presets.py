@@ -105,10 +105,39 @@ def flash_attn(
     return turned(x, cos[rows], sin[rows], interleaved)
 
 
+def flash_attn_qkv(qkv, cos, sin, interleaved=False, seqlen_offsets=0, num_heads_q=None):
+    qk = qkv[:, :, : (qkv.shape[2] + num_heads_q) // 2]
+    qk.copy_(flash_attn(qk, cos, sin, interleaved, seqlen_offsets=seqlen_offsets))
+    return qkv
+
+
+def transformer_engine(t, freqs, start_positions, interleaved, cp_size, cp_rank):
+    chunks = torch.arange(len(t) * cp_size).chunk(2 * cp_size)
+    rows = torch.cat([chunks[cp_rank], chunks[-1 - cp_rank]])[:, None] + start_positions
+    angles = freqs[:, 0, 0, ::2] if interleaved else freqs[:, 0, 0].chunk(2, -1)[0]
+    return turned(t, angles[rows].cos(), angles[rows].sin(), interleaved)
+
+
+def diffusers(x, freqs_cis):
+    partner = torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+    return (x * freqs_cis[0] + partner * freqs_cis[1]).to(x.dtype)
+
+
 def vllm(positions, query, key, head_size, cos_sin_cache, is_neox):
     for rows in query, key:
         heads = rows.view(len(positions), -1, head_size)
         heads.copy_(turned(heads, *cos_sin_cache[positions].chunk(2, -1), not is_neox))
+
+
+def vllm_heads(positions, query, key, head_size, cos_sin_cache, is_neox):
+    for heads in query, key:
+        assert heads.shape[2] == head_size
+        heads.copy_(turned(heads, *cos_sin_cache[positions].chunk(2, -1), not is_neox))
+
+
+def sglang(q, k, cos_sin_cache, positions, *, is_neox):
+    assert cos_sin_cache.dtype == torch.float32
+    vllm_heads(positions, q, k, cos_sin_cache.shape[1], cos_sin_cache, is_neox)
 
 
 def as_flashinfer_requires(q, *dense):
@@ -160,6 +189,15 @@ def flashinfer_llama31(
     return by_config(q, k, pos_ids, rotary_dim, interleave, rope_theta, scaling)
 
 
+def ragged(by_position):
+    def function(q, k, indptr, offsets, **settings):
+        assert indptr.dtype == offsets.dtype
+        starts = (offsets - indptr[:-1]).repeat_interleave(indptr.diff())
+        return by_position(q, k, starts + torch.arange(len(q)), **settings)
+
+    return function
+
+
 class Torchtune(torch.nn.Module):
     def __init__(self, dim, max_seq_len=4096, base=10_000):
         super().__init__()
@@ -173,7 +211,13 @@ class Torchtune(torch.nn.Module):
 STAND_INS = {
     "flash-attn": (flash_attn, SELECT),
     "flash-attn-varlen": (flash_attn, SELECT),
+    "flash-attn-qkv": (flash_attn_qkv, SELECT),
+    "transformer-engine": (transformer_engine, SELECT),
     "vllm": (vllm, "d64-r16/[stf][lru][ias]*/*/float16"),  # sliced, transposed and fused
+    "vllm-heads": (vllm_heads, "d64-r16/transposed/*/float16"),
+    "sglang": (sglang, "d128/edges/*/float16"),
+    "flashinfer-ragged": (ragged(flashinfer), "d64-r16/edges/*/float16"),
+    "flashinfer-llama31-ragged": (ragged(flashinfer_llama31), "llama3/other-band*/edges/*/float16"),
     "flashinfer": (flashinfer, "d64-r16/edges"),
     "flashinfer-llama31": (flashinfer_llama31, "llama3/other-band*/edges"),
     "flashinfer-cache": (flashinfer_cache, SELECT),
@@ -213,6 +257,10 @@ def test_a_width_that_the_project_rules_out_is_declined(preset, rope):
 @pytest.mark.parametrize("preset", TRANSFORMERS)
 def test_transformers_in_every_case(preset):
     passes(from_transformers(preset), preset, None)
+
+
+def test_diffusers():
+    passes(diffusers, "diffusers")
 
 
 def test_torchtune():

@@ -91,13 +91,16 @@ def _amplitudes() -> Iterator[Mistake]:
         "you take attention_factor for an mscale, and put it through 1 + 0.1 mscale ln s",
         {A: either(A_given > 0, 1 + A_given * log(s) / 10, _GAIN)},
     )
-    right = longrope.LONGROPE.defines[A]
+    right, of_lengths = longrope.LONGROPE.defines[A], longrope.LONGROPE_VLLM.defines[A]
+    by_lengths = "LongRoPE's amplitude comes from the two lengths, and ignores"
     for summary, amplitude in (
         ("you leave out LongRoPE's amplitude", 1),
         ("you apply LongRoPE's amplitude only with the long list", either(n > L, right, 1)),
         ("you apply LongRoPE's amplitude twice", right**2),
         ("LongRoPE's amplitude lacks its square root", either(A_given > 0, A_given, right**2)),
         ("LongRoPE's amplitude ignores attention_factor", right.xreplace({A_given: 0})),
+        (f"{by_lengths} factor", either(A_given > 0, A_given, of_lengths)),
+        (f"{by_lengths} factor and attention_factor", of_lengths),
     ):
         yield defining(
             "longrope-switch.amplitude", summary, _LONGROPE_RULE, _LONGROPE, {A: amplitude}
