@@ -21,6 +21,8 @@ _ABSENCE = re.compile(
     r"|_OpNamespace|from the 'CPU' backend|kernel registered for cpu",
     re.IGNORECASE,
 )
+# A launcher's own check names its file, which may well lie in a folder `cuda`.
+_SOURCE_FILE = re.compile(r"(?<!\S)\S+\.(?:cu|cuh|cpp|cc|h|hpp)\b")
 
 
 def concerns_the_device(error: Exception) -> bool:
@@ -46,7 +48,7 @@ def _is_ours(error: Exception) -> bool:
 
 
 def _names_a_gpu(error: Exception, guard: str) -> bool:
-    first_line = str(error).strip().partition("\n")[0]
+    first_line = _SOURCE_FILE.sub("", str(error).strip().partition("\n")[0])
     return not isinstance(error, NameError) and bool(_ABSENCE.search(f"{first_line} {guard}"))
 
 

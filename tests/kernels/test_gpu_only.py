@@ -206,6 +206,13 @@ def test_an_assertion_that_fails_on_a_gpu_too_is_a_crash():
     assert set(checked(rope, "prefill").counts) == {"crash"}
 
 
+def test_the_path_of_a_launcher_s_file_does_not_put_its_error_down_to_the_machine():
+    def rope(x, positions, config):
+        torch._check(False, lambda: "rope, /src/cuda/rope_cuda.cu:45, heads must be even")
+
+    assert set(checked(rope, "prefill").counts) == {"crash"}
+
+
 def test_a_decline_that_speaks_of_cuda_is_only_a_decline():
     def rope(x, positions, config):
         if x.shape[2] == 1:
