@@ -23,6 +23,8 @@ _ABSENCE = re.compile(
 )
 # CUDA's words for a launch that is itself wrong, on any card.
 _BAD_LAUNCH = re.compile(r"invalid configuration|illegal memory|misaligned address|side assert")
+# A launcher's own check names its file, which may well lie in a folder `cuda`.
+_SOURCE_FILE = re.compile(r"(?<!\S)\S+\.(?:cu|cuh|cpp|cc|h|hpp)\b")
 
 
 def concerns_the_device(error: Exception) -> bool:
@@ -48,7 +50,7 @@ def _is_ours(error: Exception) -> bool:
 
 
 def _names_a_gpu(error: Exception, guard: str) -> bool:
-    first_line = str(error).strip().partition("\n")[0]
+    first_line = _SOURCE_FILE.sub("", str(error).strip().partition("\n")[0])
     if isinstance(error, NameError) or _BAD_LAUNCH.search(first_line):
         return False
     return bool(_ABSENCE.search(f"{first_line} {guard}"))
