@@ -23,6 +23,8 @@ _ABSENCE = re.compile(
 )
 # A launcher's own check names its file, which may well lie in a folder `cuda`.
 _SOURCE_FILE = re.compile(r"(?<!\S)\S+\.(?:cu|cuh|cpp|cc|h|hpp)\b")
+# CUDA's words for a launch that is itself wrong, on any card.
+_BAD_LAUNCH = re.compile(r"invalid configuration|illegal memory|misaligned address|side assert")
 
 
 def concerns_the_device(error: Exception) -> bool:
@@ -49,7 +51,9 @@ def _is_ours(error: Exception) -> bool:
 
 def _names_a_gpu(error: Exception, guard: str) -> bool:
     first_line = _SOURCE_FILE.sub("", str(error).strip().partition("\n")[0])
-    return not isinstance(error, NameError) and bool(_ABSENCE.search(f"{first_line} {guard}"))
+    if isinstance(error, NameError) or _BAD_LAUNCH.search(first_line):
+        return False
+    return bool(_ABSENCE.search(f"{first_line} {guard}"))
 
 
 def _guard(error: Exception) -> str:
