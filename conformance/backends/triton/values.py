@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -11,13 +12,12 @@ import torch
 import triton
 from numpy.typing import NDArray
 
-from ropespec.conformance import backends
 from ropespec.conformance.finding import Unsupported
 
 Array = NDArray[Any]
 
 _MOST_TURNS = 10_000
-_MACHINERY = tuple(f"{package.__path__[0]}/" for package in (torch, triton, backends))
+_MACHINERY = (f"{torch.__path__[0]}/", f"{triton.__path__[0]}/", f"{Path(__file__).parents[1]}/")
 
 
 @dataclass(slots=True)
