@@ -63,5 +63,7 @@ survey: $(READY)
 	$(BIN)/python benchmarks/survey_engines.py
 	$(BIN)/python benchmarks/survey_audit.py
 
+# As pip does when it installs. Else PYTHONDONTWRITEBYTECODE would have each command compile them.
 bench: $(READY)
+	$(BIN)/python -m compileall -q ropespec spec oracle conformance proofs
 	$(BIN)/python benchmarks/speed.py
