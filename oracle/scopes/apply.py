@@ -2,30 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ropespec.oracle.angles import Angles, per_pair
 from ropespec.oracle.arguments import Inputs
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.data import small_integers
 from ropespec.oracle.cases.probes import Probe
-from ropespec.oracle.evaluate.arrays import Integers
-from ropespec.oracle.rounding import may_tie, numpy_dtype
 from ropespec.oracle.scopes.base import ScopeRules
+from ropespec.oracle.whole_table import Table, entries, whole_table
 from ropespec.spec.call.scopes import APPLY
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.precision import FLOAT32, Format
 from ropespec.spec.rope import Rope
 
 # A whole cache has a row for every position. We cap its entries, so wider heads reach less far.
 _CACHE_ENTRIES = 2**18
 _LARGE_CACHE_ENTRIES = 2**22 + 2**10
-
-Table = tuple[NDArray[Any], ...]
 
 
 class ApplyRules(ScopeRules):
@@ -62,34 +55,5 @@ def _table(case: Case, inputs: Inputs) -> Table:
         shape = (case.probe.reach,) if signature.whole_cache else rows
         return tuple(small_integers(f"{case.id}/table", (2, *shape, rope.rotary_dim // 2)))
     if signature.whole_cache:
-        return _cache(rope, case.probe.reach, format, as_angles)
-    return _entries(Angles.at(rope, positions), format, as_angles)
-
-
-def _entries(angles: Angles, format: Format, as_angles: bool) -> Table:
-    return (angles.radians().astype(np.float32),) if as_angles else angles.table(format)
-
-
-@lru_cache(maxsize=12)
-def _cache(rope: Rope, rows: int, format: Format, as_angles: bool) -> Table:
-    """Row p holds every pair's entries for position p."""
-    if as_angles or format.digits >= FLOAT32.digits:
-        return _rows(rope, np.arange(rows), rows, format, as_angles)
-    # To round float32 again is much quicker, and is right in every row that has no tie.
-    wide = _cache(rope, rows, FLOAT32, False)
-    table = tuple(part.astype(numpy_dtype(format.name)) for part in wide)
-    ties = partial(may_tie, format=format)
-    tied = np.unique(np.flatnonzero(np.logical_or(*map(ties, wide))) // wide[0].shape[-1])
-    for part, exact in zip(table, _rows(rope, tied, rows, format, False), strict=True):
-        part[tied] = exact
-    return table
-
-
-def _rows(rope: Rope, which: Integers, length: int, format: Format, as_angles: bool) -> Table:
-    positions = which.astype(np.float64)[None]
-    if rope.axes:
-        positions = np.broadcast_to(
-            positions, (len(rope.axes.pairs(rope.rotary_dim)), *positions.shape)
-        )
-    angles = Angles.at(rope, positions, length)
-    return tuple(part[0, 0] for part in _entries(angles, format, as_angles))
+        return whole_table(rope, case.probe.reach, format, as_angles)
+    return entries(Angles.at(rope, positions), format, as_angles)
