@@ -168,8 +168,8 @@ def test_an_error_for_a_strided_table_is_a_decline_and_for_strided_data_a_failur
 
 def test_an_observed_line_names_its_case_and_says_that_the_input_was_invalid():
     text = " ".join(str(check(ropespec.kernel(by_rows, **F32), select="*/stray-after/*")).split())
-    assert "stray-after/bhsd-half-compact-cache/float32: given a position outside" in text
-    assert "on purpose" in text
+    assert "not judged: given a position outside its table on purpose" in text
+    assert "in apply/default/d128/stray-after/bhsd-half-compact-cache/float32" in text
 
 
 @pytest.mark.parametrize("dtype, mask", [("bfloat16", -(2**16)), ("float16", -(2**13))])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sympy import Expr, ceiling, floor, log
+from sympy import Expr, Symbol, ceiling, floor, log
 
 from ropespec.conformance.diagnosis.context import CallContext
 from ropespec.conformance.diagnosis.estimate import Estimate
@@ -16,11 +16,12 @@ from ropespec.conformance.diagnosis.mistake import (
     defining,
     is_partial,
 )
-from ropespec.spec.notation import greatest, integer
+from ropespec.spec.notation import greatest
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import b, d, e, i, r
 
-_HIDDEN = integer("hidden", "the channels of all the heads")
+# The channels of all the heads. It is no symbol of the spec, so it stays out of the glossary.
+_HIDDEN = Symbol("hidden", integer=True)
 
 
 def _ladder() -> Iterator[Mistake]:
