@@ -107,10 +107,10 @@ def _outcome(caller: Caller, vector: Vector) -> Outcome:
     except DECLINES as reason:
         return Finding(case.id, "unsupported", str(reason) or "declined by the kernel")
     except (Exception, SystemExit) as error:
-        if found := _PLACEHOLDER.search(str(error)):
-            name = found["name"] or f"a value in {KernelError.of(error).place or 'the call'}"
-            return _unavailable(case, missing_name(name))
         raised = KernelError.of(error)
+        if found := _PLACEHOLDER.search(str(error)):
+            name = found["name"] or f"a value in {raised.place or 'the call'}"
+            return _unavailable(case, missing_name(name))
         if stray:
             return Finding(case.id, "observed", f"{_ON_PURPOSE}raised {raised}", error=raised)
         return Finding(case.id, "crash", f"raised {raised}", error=raised)
@@ -207,17 +207,17 @@ def _followed_by(earlier: Finding | None, when: str, later: Finding) -> Finding:
     return replace(earlier, behind=(*earlier.behind, *later.faults))
 
 
-def _circumstances(call: CallResult) -> object:
-    return call.ran_on, call.violations, [(each.shape, each.dtype) for each in call.results]
-
-
 def _content(call: CallResult) -> object:
-    return _circumstances(call), [result.tobytes() for result in call.results]
+    return call.ran_on, call.violations, [(r.shape, r.dtype, r.tobytes()) for r in call.results]
 
 
 def _identical(one: CallResult, other: CallResult) -> bool:
-    alike = _circumstances(one) == _circumstances(other)
-    return one is other or (alike and all(map(same_bits, one.results, other.results)))
+    """Whether their `_content` is equal, without the copies that it makes."""
+    return one is other or (
+        (one.ran_on, one.violations) == (other.ran_on, other.violations)
+        and len(one.results) == len(other.results)
+        and all(map(same_bits, one.results, other.results))
+    )
 
 
 def _behaviour(call: CallResult) -> str:

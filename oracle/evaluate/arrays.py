@@ -192,8 +192,7 @@ class Arrays(Interpreter):
             """Most of a budget's terms vanish under any one profile, and are then not computed."""
             factors = []
             for argument in arguments:
-                factor = argument(self)
-                if not (factor.ndim or factor):
+                if _is_zero(factor := argument(self)):
                     return factor
                 factors.append(factor)
             return multiply(*factors)
