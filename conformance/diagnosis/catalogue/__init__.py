@@ -8,6 +8,7 @@ from ropespec.conformance.diagnosis.catalogue import (
     conventions,
     dialects,
     frequencies,
+    gradients,
     lengths,
     memory,
     norm,
@@ -19,6 +20,8 @@ from ropespec.conformance.diagnosis.catalogue import (
     scalings,
     sources,
     state,
+    weights,
+    window,
 )
 from ropespec.conformance.diagnosis.catalogue.contract import CONTRACT_MISTAKES
 from ropespec.conformance.diagnosis.mistake import Family, Mistake
@@ -36,6 +39,9 @@ _SUBJECTS = (
     positions,
     axes,
     rotation,
+    window,
+    gradients,
+    weights,
     memory,
     sources,
     state,
