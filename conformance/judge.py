@@ -32,6 +32,8 @@ _MAKE_THE_TABLE = ("ladder", "angle", "table", "scaling.", "axes.")
 # The most elements whose budgets are computed at once. A row of scales stands for a whole head.
 _AT_ONCE, _USUAL_WIDTH = 2**17, 16
 
+Result = tuple[Output, NDArray[Any]]
+
 
 def judge(
     label: str,
@@ -47,9 +49,32 @@ def judge(
             return Finding.failure(label, wrong)
     if len(results) < len(outputs):
         return Finding.failure(label, Violation(RESULT.id, "a result is missing"))
-    finding = Finding(label, "pass", grade=tightest, heat=hottest(()))
-    by_name = {output.name: result for output, result in zip(outputs, results, strict=False)}
-    for output, result in zip(outputs, results, strict=False):
+    start = Finding(label, "pass", grade=tightest, heat=hottest(()))
+    apart = list(zip(outputs, results, strict=False))
+    together = _as_more_heads(apart)
+    finding = _compared(start, together, precision)
+    # A failure is placed in the kernel's own result.
+    return (
+        _compared(start, apart, precision) if finding.failed and together is not apart else finding
+    )
+
+
+def _as_more_heads(results: list[Result]) -> list[Result]:
+    """Small results that turn alike, as q and k do, take half the time if they are judged as one."""
+    joined = results[:1]
+    for output, result in results[1:]:
+        last, earlier = joined[-1]
+        if both := last.followed_by(output):
+            parts = to_canonical(earlier, last.axes), to_canonical(result, output.axes)
+            joined[-1] = both, np.concatenate(parts, 1)
+        else:
+            joined.append((output, result))
+    return joined if len(joined) < len(results) else results
+
+
+def _compared(finding: Finding, results: Sequence[Result], precision: Precision) -> Finding:
+    by_name = {output.name: result for output, result in results}
+    for output, result in results:
         if output.scaled_by:
             assert isinstance(output.reference, Quantised)
             scales = to_canonical(by_name[output.scaled_by], output.axes)
@@ -58,7 +83,7 @@ def judge(
         for comparison in _comparisons(output, result, precision):
             finding = _joined(finding, comparison)
             judged += comparison.result.size
-            uninformative += int(comparison.bounds.uninformative.sum())
+            uninformative += int(np.count_nonzero(comparison.bounds.uninformative))
         elements = result.size if output.reference.rows_decide else judged
         if output.live is not None:
             elements = elements * int(output.live.sum()) // output.live.size
@@ -102,12 +127,10 @@ def _joined(finding: Finding, comparison: "Comparison") -> Finding:
     """With the worse of the two violations, and the looser of the two grades."""
     grade = finding.grade and comparison.grade(finding.grade)
     heat = hottest([finding.heat, comparison.heat()])
-    finding = replace(finding, grade=loosest([finding.grade, grade]), heat=heat)
-    if comparison.ratio <= finding.ratio:
-        return finding
-    if violation := comparison.violation():
+    if comparison.ratio > finding.ratio and (violation := comparison.violation()):
         finding = replace(finding, status="fail", message=violation.message, violation=violation)
-    return replace(finding, ratio=comparison.ratio)
+    ratio = max(finding.ratio, comparison.ratio)
+    return replace(finding, grade=loosest([finding.grade, grade]), heat=heat, ratio=ratio)
 
 
 def misfit(output: Output, got: NDArray[Any], any_dtype: bool = False) -> Violation | None:
@@ -263,8 +286,9 @@ def _over_budget(got: Floats, expected: Floats, budget: Floats) -> Floats:
     with np.errstate(all="ignore"):
         error = np.abs(got - expected)
         ratios = error / budget
-    ratios[error == 0] = 0
-    ratios[np.isnan(ratios)] = np.inf
+    if (undefined := np.isnan(ratios)).any():
+        ratios[undefined] = np.inf
+        ratios[error == 0] = 0
     return ratios
 
 

@@ -16,7 +16,7 @@ from ropespec.oracle.geometry import pairs_of
 from ropespec.oracle.rounding import Index, numpy_dtype, round_certified
 from ropespec.oracle.trig import Rates, cos_sin
 from ropespec.spec import xpos
-from ropespec.spec.budget.angle import GIVEN_ANGLE, D
+from ropespec.spec.budget.angle import GIVEN_ANGLE, D, eps_angle, kappa
 from ropespec.spec.budget.rounding import (
     GIVEN_TABLE,
     E_oracle,
@@ -33,6 +33,7 @@ from ropespec.spec.precision import ACCURATE_LIBRARY, FLOAT32, FLOAT64, Format, 
 from ropespec.spec.rope import Rope
 from ropespec.spec.rotation import (
     ANGLE_GIVEN,
+    DIRECTIONS,
     REVERSE,
     SHIFT,
     A,
@@ -92,6 +93,16 @@ def _rate(clauses: tuple[Clause, ...]) -> Expr:
     return rate
 
 
+@lru_cache(maxsize=256)
+def _kappa(rope: Rope, length: int, extra: tuple[Clause, ...], precision: Precision) -> Floats:
+    """It is the same for every token and dtype, and takes Arb's logarithms."""
+    certified = spectrum(rope, length, extra)
+    known = {**rope.values(), n: length, i: np.arange(rope.rotary_dim // 2)}
+    known |= {omega: certified.omega, eps_angle: precision.angle.roundoff}
+    error: Floats = Arrays((*rope.clauses(), *extra, *precision.clauses), known)(kappa)
+    return error
+
+
 @dataclass(frozen=True)
 class Angles:
     """`tokens` holds arrays with the axes batch, 1, token, and pair or 1."""
@@ -131,6 +142,11 @@ class Angles:
     def clauses(self) -> tuple[Clause, ...]:
         return (*self.rope.clauses(), *self.extra)
 
+    @cached_property
+    def reversed(self) -> "Angles":
+        other_way = next(name for name in DIRECTIONS if name != self.rope.direction)
+        return replace(self, rope=replace(self.rope, direction=other_way))
+
     @property
     def shape(self) -> tuple[int, ...]:
         pairs = (self.rope.rotary_dim // 2,)
@@ -157,7 +173,9 @@ class Angles:
         if (key := (format, precision)) not in self._errors:
             known = {**self.known, **precision.values(format, self.given)}
             arrays = Arrays((*self.clauses, *precision.clauses), known)
-            self._errors[key] = known | {symbol: arrays(symbol) for symbol in _WITHOUT_DATA}
+            if not self.given:
+                arrays.known[kappa] = _kappa(self.rope, self.length, self.extra, precision)
+            self._errors[key] = {symbol: arrays(symbol) for symbol in (*known, *_WITHOUT_DATA)}
         return self._errors[key]
 
     @cached_property
@@ -213,7 +231,7 @@ class Angles:
 
 def per_pair(rope: Rope, positions: Floats) -> Floats:
     """Each pair's own position, with the axes of a `Angles`."""
-    axis = pairs_of(rope).axis
+    axis = pairs_of(rope).axis if rope.axes else None
     chosen = positions[..., None] if axis is None else np.moveaxis(positions[axis], 0, -1)
     return chosen[:, None].astype(np.float64)
 

@@ -41,7 +41,8 @@ class Inputs:
     signature: Signature
     rope: Rope
     format: Format  # of the data, or else of the results
-    # Data and weights by name, with the axes batch, head, token, channel.
+    # Data and weights by name, with the axes batch, head, token, channel. Large data that is
+    # `repeated` may be in float32.
     data: Mapping[str, Floats]
     # By name: [batch, token], after a leading axis if there are several. `positions` is here
     # however the kernel is told of them.

@@ -114,7 +114,7 @@ class _Items:
         """Fails for what the CPU alone shows. Cases that this process has not run are run now."""
         driver, cases = self.driver, self._selected(request) or self.driver.selected
         on_gpu = [finding for case in cases for finding in self._findings.get(case, ())]
-        on_gpu += driver.run_all(case for case in cases if case not in self._findings)
+        on_gpu += driver.run_all([case for case in cases if case not in self._findings])
         findings = driver.with_cpu_pass(on_gpu)
         failed = any(f.failed and not was.failed for f, was in zip(findings, on_gpu, strict=True))
         place = next((finding.checked_on for finding in findings if finding.checked_on), "")

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType, ModuleType
 from typing import Any
@@ -16,18 +17,23 @@ def is_kernels(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """As unittest.mock.patch.object does, without importing asyncio."""
-    original = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if original is _ABSENT:
-            delattr(owner, name)
+@dataclass
+class replaced:  # noqa: N801 (it is used as a function, like contextlib.suppress)
+    """As unittest.mock.patch.object, but quick enough to be entered a dozen times in each call."""
+
+    owner: object
+    name: str
+    value: object
+
+    def __enter__(self) -> None:
+        self._original = vars(self.owner).get(self.name, _ABSENT)
+        setattr(self.owner, self.name, self.value)
+
+    def __exit__(self, *_: object) -> None:
+        if self._original is _ABSENT:
+            delattr(self.owner, self.name)
         else:
-            setattr(owner, name, original)
+            setattr(self.owner, self.name, self._original)
 
 
 def overlay_of(stand_ins: Mapping[str, object]) -> type[ModuleType]:

@@ -148,19 +148,27 @@ def staying_on_cpu() -> Iterator[None]:
         yield
 
 
+# Looked up once, since every operation of a kernel is compared with them.
+_TO, _CUDA_METHOD, _PIN = torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.pin_memory
+_DEVICE = torch.device
+
+
 class _StayOnCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.cuda or func is torch.Tensor.pin_memory:
+        if func is _TO:
+            if not (len(args) == 2 and type(args[1]) is torch.dtype):  # which is the commonest call
+                args = tuple(map(_on_cpu, args))
+        elif func is _CUDA_METHOD or func is _PIN:
             return args[0].cpu()
-        if func is torch.device and args and type(args[0]) is int:
+        elif func is _DEVICE and args and type(args[0]) is int:
             args = "cuda", args[0]  # torch would ask for this machine's accelerator
-        if func is torch.Tensor.to:
-            args = tuple(map(_on_cpu, args))
-        if kwargs and "device" in kwargs:
+        if not kwargs:
+            return func(*args)
+        if "device" in kwargs:
             kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
-        if kwargs and "pin_memory" in kwargs:
+        if "pin_memory" in kwargs:
             kwargs = kwargs | {"pin_memory": False}
-        return func(*args, **(kwargs or {}))
+        return func(*args, **kwargs)
 
 
 def _on_cpu(device: object) -> object:

@@ -7,7 +7,7 @@ die, and on a GPU a failed assertion ends the CUDA context. A worker is simply r
 import multiprocessing
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -113,7 +113,7 @@ class _InProcess:
     def __init__(self, host: _Host) -> None:
         self._host = host
 
-    def ask(self, method: str, *arguments: object) -> Any:
+    def ask(self, method: str, *arguments: object, then: Sequence[object] = ()) -> Any:
         return getattr(self._host, method)(*arguments)
 
     def stop(self) -> None:

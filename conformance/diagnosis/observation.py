@@ -225,7 +225,7 @@ class Observation:
                 self.kernel.precision,
                 outputs,
                 got,
-                list(vector.upstream.values()),
+                [sent.astype(np.float64) for sent in vector.upstream.values()],
             )
             if (positions := vector.inputs.positions.get("positions")) is not None:
                 earlier.append(Earlier(step.rope, positions, step.format))

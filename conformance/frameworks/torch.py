@@ -67,14 +67,16 @@ class Torch(Framework):
         return torch.cuda.get_device_name(device) if kind == "cuda" else kind
 
     def place(self, buffer: GuardedBuffer, device: str) -> Placement:
-        if reason := self.lacks(device):
+        if device != "cpu" and (reason := self.lacks(device)):
             raise Unsupported(reason)
         source = self.from_numpy(buffer.image)
-        allocate = untouched if len(source) > 1 else _unfilled if device == "cpu" else torch.empty
-        flat = allocate(buffer.size, dtype=source.dtype, device=device)
-        image = flat.as_strided(source.shape, (buffer.pitch, 1)).copy_(source)
+        if len(buffer.image) == 1:
+            image = source.to(device, copy=True)
+        else:
+            flat = untouched(buffer.size, source.dtype, device)
+            image = flat.as_strided(source.shape, (buffer.pitch, 1)).copy_(source)
         arrays = {
-            name: flat.as_strided(operand.shape, operand.strides, GUARD + operand.offset)
+            name: image.as_strided(operand.shape, operand.strides, GUARD + operand.offset)
             for name, operand in buffer.operands.items()
         }
         return Placement(image, arrays)

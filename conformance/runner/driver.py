@@ -5,16 +5,13 @@ It works through a session, and never touches a kernel itself.
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
 
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner import cpu_pass
-from ropespec.conformance.runner.judging import BackgroundJudge, Unjudged
 from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.not_tested import not_tested
 from ropespec.conformance.runner.options import RunOptions
@@ -29,7 +26,6 @@ from ropespec.oracle.cases.case import Case, matches
 from ropespec.spec.validation import InputError
 
 Progress = Callable[[Sequence[str], str], Iterable[str]]
-Pending = Finding | Future[Finding]
 
 # Each loss costs a new worker, and a kernel that dies this often has failed anyway.
 _LOSSES_ALLOWED = 3
@@ -65,50 +61,40 @@ class Driver:
 
     def run(self, case: str) -> list[Finding]:
         """The case's finding. If it is declined, those of the cases that stand in for it follow."""
-        return self._run_in_turn([case])
+        return list(self._with_stand_ins(case, ()))
 
-    def run_all(self, cases: Iterable[str]) -> list[Finding]:
-        return self._run_in_turn(takewhile(lambda _: not self.stopped_at, cases))
+    def run_all(self, cases: Sequence[str], progress: Progress = _silently) -> list[Finding]:
+        findings, losses = list[Finding](), 0
+        for done, case in enumerate(progress(cases, self.name), 1):
+            if self.stopped_at:
+                break
+            findings += self._with_stand_ins(case, cases[done:])
+            last = findings[-1]
+            if last.failed and (loss := self._losses.get(last.case)):
+                losses += 1
+                if loss.hung or losses >= _LOSSES_ALLOWED:
+                    break
+        return findings
 
-    def _run_in_turn(self, cases: Iterable[str]) -> list[Finding]:
-        started, losses = list[tuple[Pending, str | None]](), 0
-        with BackgroundJudge() as judge:
-            for case in cases:
-                started += self._start(case, judge)
-                last, _ = started[-1]
-                if isinstance(last, Finding) and (loss := self._losses.get(last.case)):
-                    counts = self.known.excuse(self.name, last).failed
-                    losses += counts
-                    if counts and (loss.hung or losses >= _LOSSES_ALLOWED):
-                        break
-            return [self._settled(*each) for each in started]
-
-    def _start(self, case: str, judge: BackgroundJudge) -> Iterator[tuple[Pending, str | None]]:
-        """Each finding, with the declined case that it stands for."""
+    def _with_stand_ins(self, case: str, then: Sequence[str]) -> Iterator[Finding]:
         waiting = deque[str | Case]([case])
         while waiting:
             each = waiting.popleft()
-            answer, stands_for = self._start_one(each), None if each is case else case
-            if isinstance(answer, Unjudged):
-                yield judge.submit(answer), stands_for
-                continue
-            yield answer, stands_for
-            if answer.case in self._losses:
+            finding = self._run_one(each, then if each is case else ())
+            stands_for = None if each is case else case
+            yield replace(self.known.excuse(self.name, finding), stands_for=stands_for)
+            if finding.case in self._losses:
                 break
-            if answer.status == "unsupported":
+            if finding.status == "unsupported":
                 with suppress(ProcessLostError):  # the claims then stay untested
                     others = self.session.stand_ins(self.kernel, each)
                     self._stand_ins |= {other.id: other for other in others}
                     waiting += others
 
-    def _settled(self, pending: Pending, stands_for: str | None) -> Finding:
-        finding = pending if isinstance(pending, Finding) else pending.result()
-        return replace(self.known.excuse(self.name, finding), stands_for=stands_for)
-
-    def _start_one(self, case: str | Case) -> Finding | Unjudged:
+    def _run_one(self, case: str | Case, then: Sequence[str]) -> Finding:
         name = case.id if isinstance(case, Case) else case
         try:
-            return self.session.start(self.kernel, case)
+            return self.session.run_before(self.kernel, case, then)
         except ContextLostError as loss:
             self._losses[name], self.stopped_at = loss, name
             # The doubt stands if the crash is a known failure, since cases are left over.
@@ -137,7 +123,7 @@ class Driver:
 
     def report(self, cases: Sequence[str], progress: Progress = _silently) -> Report:
         """Runs these cases, and names the causes of their failures."""
-        findings, fuzzed = self.run_all(progress(cases, self.name)), []
+        findings, fuzzed = self.run_all(cases, progress), []
         not_run = len(cases) - sum(not finding.stands_for for finding in findings)
         why = "the CUDA context was lost" if self.stopped_at else "the kernel hung or kept dying"
         gaps = {

@@ -88,11 +88,11 @@ class LocalSession:
         finding = self._watched(plan.kernel, partial(plan.run, planned))
         return self._explained(kernel, planned, finding)
 
-    # In one process, judging beside the kernel would gain nothing.
-    start = run
+    def run_before(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding:
+        return self.run(kernel, case)
 
     def call(self, kernel: int, case: str | Case) -> Finding | Unjudged:
-        """`start`, for another process."""
+        """`run`, for another process, to which it may leave the judging."""
         plan, planned = self.plans[kernel], self._case(kernel, case)
         if not isinstance(plan, Plan):
             return self.run(kernel, case)

@@ -10,7 +10,6 @@ if TYPE_CHECKING:  # the worker is started before anything heavy is loaded
     from ropespec.conformance.diagnosis.result import Diagnosis
     from ropespec.conformance.finding import Finding, Violation
     from ropespec.conformance.report import Report
-    from ropespec.conformance.runner.judging import Unjudged
     from ropespec.oracle.cases.capabilities import Capabilities
     from ropespec.oracle.cases.case import Case
     from ropespec.spec.call.signature import Signature
@@ -45,14 +44,18 @@ class Session(Protocol):
 
     def summaries(self) -> list[KernelSummary]: ...
     def run(self, kernel: int, case: str | Case) -> Finding: ...
-    def start(self, kernel: int, case: str | Case) -> Finding | Unjudged:
-        """As `run`, but it may leave the judging to the caller."""
+    def run_before(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding:
+        """As `run`. Unless the case is declined or lost, those of `then` must be run next."""
 
     def run_on_cpu(self, kernel: int, case: str | Case) -> Finding: ...
     def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]: ...
     def diagnose(
         self, kernel: int, findings: Sequence[Finding], others: Sequence[Case]
     ) -> Causes: ...
+
+
+class Unfinished:
+    """An answer that leaves work to the process that asked. A worker goes on meanwhile."""
 
 
 class ProcessLostError(Exception):

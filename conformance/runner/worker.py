@@ -10,6 +10,7 @@ import faulthandler
 import gc
 import multiprocessing
 import os
+import pickle
 import re
 import signal
 import sys
@@ -30,6 +31,7 @@ from ropespec.conformance.runner.session import (
     ContextLostError,
     KernelSummary,
     ProcessLostError,
+    Unfinished,
 )
 from ropespec.conformance.tracebacks import is_users
 from ropespec.spec.validation import InputError
@@ -46,7 +48,10 @@ _LOAD_SECONDS = 900.0
 class Holder(Protocol):
     """Holds an object, and calls its methods."""
 
-    def ask(self, method: str, *arguments: object) -> Any: ...
+    def ask(self, method: str, *arguments: object, then: Sequence[object] = ()) -> Any:
+        """While answers are `Unfinished`, the next requests must be the same as this one, with
+        each of `then` as the last argument. So they may be served before they are made."""
+
     def stop(self) -> None:
         """The next request is for a new object, if one can be had."""
 
@@ -64,6 +69,7 @@ class Worker:
         # Never a plain fork, which CUDA and OpenMP do not survive.
         self._context: Any = multiprocessing.get_context(start_method)
         self._process: Any = None
+        self._underway: tuple[object, ...] | None = None  # a request that is being served unasked
 
     def __enter__(self) -> Worker:
         self._folder = tempfile.TemporaryDirectory(prefix="ropespec-")
@@ -80,33 +86,37 @@ class Worker:
             self.stop()
             self._folder.cleanup()
 
-    def ask(self, method: str, *arguments: object) -> Any:
+    def ask(self, method: str, *arguments: object, then: Sequence[object] = ()) -> Any:
         """A call that an earlier one's sticky error has spoiled is made again, in a new process."""
         fresh = self._process is None or not self._loaded
         try:
-            return self._ask(method, *arguments)
+            return self._ask((method, *arguments), then)
         except ContextLostError as loss:
             self.stop()
             if loss.blamed:
                 raise ProcessLostError(str(loss)) from None
             if fresh:
                 raise InputError(f"importing {self._target} leaves CUDA unusable") from None
-        return self.ask(method, *arguments)
+        return self.ask(method, *arguments, then=then)
 
-    def _ask(self, method: str, *arguments: object) -> Any:
+    def _ask(self, request: tuple[object, ...], then: Sequence[object]) -> Any:
         if self._process is None:
             self._start()
         if not self._loaded:
             self._await_loading()
-        with suppress(OSError):  # if it has died, waiting for the answer says how
-            self._pipe.send((method, arguments))
-        found = None
+        assert self._underway in (None, request), "the answer would be to another request"
+        if not self._underway:
+            with suppress(OSError):  # if it has died, waiting for the answer says how
+                self._pipe.send((request, then))
+        self._underway, found = None, None
         try:
             while isinstance(answer := self._answer(self._timeout), interim.Interim):
                 found = answer.violation
         except ProcessLostError as loss:
             loss.found = found
             raise
+        if then and isinstance(answer, Unfinished):
+            self._underway = (*request[:-1], then[0])
         return answer
 
     def _start(self) -> None:
@@ -154,7 +164,7 @@ class Worker:
             self._process.kill()
             self._process.join()
             self._pipe.close()
-            self._process = None
+            self._process = self._underway = None
 
 
 class WorkerSession:
@@ -163,6 +173,7 @@ class WorkerSession:
     def __init__(self, worker: Holder, *route: Any) -> None:
         self._worker, self._ask = worker, partial(worker.ask, *route)
         self._in_cpu_pass = False
+        self._best_grades: dict[int, str] = {}  # that each kernel can still get
 
     def summaries(self) -> list[KernelSummary]:
         summaries: list[KernelSummary] = self._ask("summaries")
@@ -173,10 +184,16 @@ class WorkerSession:
         finding: Finding = self._ask("run", kernel, case)
         return finding
 
-    def start(self, kernel: int, case: str | Case) -> Finding | Unjudged:
+    def run_before(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding:
+        """Judges in this process, while the worker calls the kernel for the cases that follow."""
         self._switch(cpu_pass=False)
-        answer: Finding | Unjudged = self._ask("call", kernel, case)
-        return answer
+        answer: Finding | Unjudged = self._ask("call", kernel, case, then=then)
+        if not isinstance(answer, Unfinished):
+            return answer
+        finding = answer.judged(self._best_grades.get(kernel))
+        if finding.status == "pass" and finding.elements and finding.grade:
+            self._best_grades[kernel] = finding.grade
+        return finding
 
     def run_on_cpu(self, kernel: int, case: str | Case) -> Finding:
         self._switch(cpu_pass=True)
@@ -222,6 +239,11 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
+def _reply(pipe: Connection, answer: object) -> None:
+    sys.stdout.flush()  # what the kernel printed would be lost when this process is killed
+    pipe.send_bytes(pickle.dumps(answer, 5))  # a protocol that spares a copy of each array
+
+
 def _serve(pipe: Connection, last_words: Path, load: Callable[[], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends this process
     log = os.open(last_words, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
@@ -240,17 +262,18 @@ def _serve(pipe: Connection, last_words: Path, load: Callable[[], object]) -> No
         gc.freeze()
         gc.enable()
         interim.listeners.append(pipe.send)
-        answer = None
+        _reply(pipe, None)
         while True:
-            sys.stdout.flush()  # what the kernel printed would be lost when this process is killed
-            pipe.send(answer)
-            method, arguments = pipe.recv()
-            answer = getattr(held, method)(*arguments)
+            (method, *arguments), then = pipe.recv()
+            _reply(pipe, answer := getattr(held, method)(*arguments))
+            for last in then:
+                if not isinstance(answer, Unfinished):
+                    break
+                _reply(pipe, answer := getattr(held, method)(*arguments[:-1], last))
     except (EOFError, BrokenPipeError):
         return  # the parent has finished
     except ContextLostError as loss:
-        sys.stdout.flush()
-        pipe.send(loss)
+        _reply(pipe, loss)
     except InputError as error:
         pipe.send(InputError(str(error)))
     except Exception:

@@ -11,7 +11,7 @@ from ropespec.oracle.references.rotation import head_gains
 from ropespec.oracle.rounding import round_to
 from ropespec.spec.budget.rounding import EXACT_INTEGERS
 from ropespec.spec.call.strides import Strides
-from ropespec.spec.precision import FLOAT16
+from ropespec.spec.precision import FLOAT16, FLOAT32
 
 
 def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
@@ -36,7 +36,10 @@ def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
     scale = {"random": 1, "top-heavy": 1, "tiny": 2.0**-exponent, "huge": 2.0**exponent}[probe.data]
     if repeats_heads(case):
         first = round_to(draws.uniform(seed, (batch, 1, *shape[2:])), case.format)
-        return first * head_gains(heads, case.format)[:, None, None]
+        # Half the memory is half the time. The products are exact in either dtype.
+        dtype = np.float32 if case.large and FLOAT32.holds(case.format) else np.float64
+        gains = head_gains(heads, case.format)[:, None, None]
+        return np.asarray(first.astype(dtype) * gains.astype(dtype))
     return round_to(draws.uniform(seed, shape) * scale, case.format)
 
 

@@ -77,6 +77,10 @@ class Reference:
         """Each [batch, head, token] becomes one token of a call with one batch row and one head."""
         raise NotImplementedError
 
+    def followed_by(self, other: "Reference") -> "Reference | None":
+        """The heads of both as one reference, if they are sure to keep their bounds there."""
+        return None
+
     def rounds_alike(self, one: Precision, other: Precision) -> bool:
         """Whether two profiles are sure to give the same bounds, so that one can be spared."""
         return one.formats(self.format) == other.formats(self.format)
@@ -94,3 +98,10 @@ class Output:
     live: NDArray[np.bool_] | None = None  # the [batch, token] that are judged, if some are padding
     twins: Integers | None = None  # for each head, the first whose result must be the same
     scaled_by: str | None = None  # for codes: the output that holds the kernel's own scales
+
+    def followed_by(self, other: "Output") -> "Output | None":
+        """The heads of both as one output with the oracle's axes, if they can be judged so."""
+        plain = all(each.live is None and each.twins is None for each in (self, other))
+        both = plain and self.positions is other.positions
+        reference = self.reference.followed_by(other.reference) if both else None
+        return reference and Output(self.name, "bhsd", reference, self.positions)

@@ -20,12 +20,14 @@ from ropespec.spec.budget.angle import rho, y, y_mate
 from ropespec.spec.budget.rounding import GRADIENT_BUDGET, UNINFORMATIVE, x, x_mate
 from ropespec.spec.clause import Clause
 from ropespec.spec.precision import FLOAT16, FLOAT32, PROFILES, Format, Precision
-from ropespec.spec.rotation import DIRECTIONS, GRADIENT, t_cos, t_sin, u, u_out, v, v_out
+from ropespec.spec.rotation import GRADIENT, t_cos, t_sin, u, u_out, v, v_out
 
 TABLE_ENTRIES = {"cos": t_cos, "sin": t_sin}
 
 # The most elements whose budgets are computed at once. Each takes some 300 bytes meanwhile.
 _AT_ONCE = 2**17
+# For so few, the time goes into the steps of the formulas, and not into the elements.
+_FEW = _AT_ONCE // 4
 
 
 def head_gains(heads: int, format: Format) -> Floats:
@@ -93,6 +95,19 @@ class Rotated(Reference):
         data = self.data[row, head, token].astype(np.float64)[None, None]
         return replace(self, angles=self.angles.select(row, token), data=data, repeated=False)
 
+    def followed_by(self, other: Reference) -> "Rotated | None":
+        if type(self) not in (Rotated, Gradient) or type(other) is not type(self):
+            return None
+        assert isinstance(other, Rotated)
+        alike = other.angles is self.angles and (other.format, other.extra) == (
+            self.format,
+            self.extra,
+        )
+        size = self.data.size + other.data.size
+        if not alike or self.source or other.source or self.repeated or size > _FEW:
+            return None
+        return replace(self, data=np.concatenate([self.data, other.data], 1))
+
     @cached_property
     def _inputs(self) -> Floats:
         return sides_of(self.data, self._read)
@@ -105,7 +120,7 @@ class Rotated(Reference):
 
     @cached_property
     def value(self) -> Floats:
-        return self._scatter(self._outputs, self.data.copy())
+        return self._scatter(self._outputs, self.data.astype(np.float64))
 
     def _scatter(self, sides: NDArray[Any], elsewhere: NDArray[Any]) -> NDArray[Any]:
         both = sides if sides.ndim == self._outputs.ndim else (sides, sides)
@@ -150,7 +165,7 @@ class Rotated(Reference):
 
         error = self._arrays(PROFILES["storage"])(rounding.E_oracle)
         sides = round_certified(self._outputs, error, self.format, enclose)
-        return self._scatter(sides, self.data.copy())
+        return self._scatter(sides, self.data.astype(np.float64))
 
 
 class Gradient(Rotated):
@@ -158,11 +173,10 @@ class Gradient(Rotated):
 
     @classmethod
     def of(cls, forward: Rotated, upstream: Floats) -> "Gradient":
-        rope = forward.angles.rope
-        other_way = next(name for name in DIRECTIONS if name != rope.direction)
-        angles = replace(forward.angles, rope=replace(rope, direction=other_way))
         extra = (*forward.extra, GRADIENT, GRADIENT_BUDGET)
-        return cls(angles, upstream, forward.format, extra, repeated=forward.repeated)
+        return cls(
+            forward.angles.reversed, upstream, forward.format, extra, repeated=forward.repeated
+        )
 
     @property
     def pairs(self) -> Integers:

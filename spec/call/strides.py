@@ -73,9 +73,11 @@ class Operand(Generic[Size]):
     @property
     def is_contiguous(self) -> bool:
         """At fixed sizes. The stride of an axis of one is never used."""
-        packed = dense(self.dtype, self.shape).strides
-        axes = zip(self.shape, self.strides, packed, strict=True)
-        return 0 in self.shape or all(size == 1 or own == usual for size, own, usual in axes)
+        shape: tuple[Any, ...] = self.shape
+        return 0 in shape or all(
+            shape[axis] == 1 or stride == math.prod(shape[axis + 1 :])
+            for axis, stride in enumerate(self.strides)
+        )
 
 
 def dense(dtype: str, shape: Sequence[Any], order: Sequence[int] | None = None) -> Operand[Any]:
