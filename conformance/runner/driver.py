@@ -5,13 +5,16 @@ It works through a session, and never touches a kernel itself.
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 
 from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
 from ropespec.conformance.runner import cpu_pass
+from ropespec.conformance.runner.judging import BackgroundJudge, Unjudged
 from ropespec.conformance.runner.known import KnownFailures
 from ropespec.conformance.runner.not_tested import not_tested
 from ropespec.conformance.runner.options import RunOptions
@@ -26,6 +29,7 @@ from ropespec.oracle.cases.case import Case, matches
 from ropespec.spec.validation import InputError
 
 Progress = Callable[[Sequence[str], str], Iterable[str]]
+Pending = Finding | Future[Finding]
 
 # Each loss costs a new worker, and a kernel that dies this often has failed anyway.
 _LOSSES_ALLOWED = 3
@@ -61,40 +65,55 @@ class Driver:
 
     def run(self, case: str) -> list[Finding]:
         """The case's finding. If it is declined, those of the cases that stand in for it follow."""
-        return list(self._with_stand_ins(case, ()))
+        return self._run_in_turn([(case, ())])
 
     def run_all(self, cases: Sequence[str], progress: Progress = _silently) -> list[Finding]:
-        findings, losses = list[Finding](), 0
-        for done, case in enumerate(progress(cases, self.name), 1):
-            if self.stopped_at:
-                break
-            findings += self._with_stand_ins(case, cases[done:])
-            last = findings[-1]
-            if last.failed and (loss := self._losses.get(last.case)):
-                losses += 1
-                if loss.hung or losses >= _LOSSES_ALLOWED:
-                    break
-        return findings
+        going = takewhile(lambda _: not self.stopped_at, progress(cases, self.name))
+        return self._run_in_turn((case, cases[done:]) for done, case in enumerate(going, 1))
 
-    def _with_stand_ins(self, case: str, then: Sequence[str]) -> Iterator[Finding]:
+    def _run_in_turn(self, cases: Iterable[tuple[str, Sequence[str]]]) -> list[Finding]:
+        """Each case comes with those that follow it."""
+        started, losses = list[tuple[Pending, str | None]](), 0
+        with BackgroundJudge() as judge:
+            for case, then in cases:
+                started += self._start(case, then, judge)
+                last, _ = started[-1]
+                if isinstance(last, Finding) and (loss := self._losses.get(last.case)):
+                    counts = self.known.excuse(self.name, last).failed
+                    losses += counts
+                    if counts and (loss.hung or losses >= _LOSSES_ALLOWED):
+                        break
+            return [self._settled(*each) for each in started]
+
+    def _start(
+        self, case: str, then: Sequence[str], judge: BackgroundJudge
+    ) -> Iterator[tuple[Pending, str | None]]:
+        """Each finding, with the declined case that it stands for."""
         waiting = deque[str | Case]([case])
         while waiting:
             each = waiting.popleft()
-            finding = self._run_one(each, then if each is case else ())
             stands_for = None if each is case else case
-            yield replace(self.known.excuse(self.name, finding), stands_for=stands_for)
-            if finding.case in self._losses:
+            answer = self._start_one(each, () if stands_for else then)
+            if isinstance(answer, Unjudged):
+                yield judge.submit(answer), stands_for
+                continue
+            yield answer, stands_for
+            if answer.case in self._losses:
                 break
-            if finding.status == "unsupported":
+            if answer.status == "unsupported":
                 with suppress(ProcessLostError):  # the claims then stay untested
                     others = self.session.stand_ins(self.kernel, each)
                     self._stand_ins |= {other.id: other for other in others}
                     waiting += others
 
-    def _run_one(self, case: str | Case, then: Sequence[str]) -> Finding:
+    def _settled(self, pending: Pending, stands_for: str | None) -> Finding:
+        finding = pending if isinstance(pending, Finding) else pending.result()
+        return replace(self.known.excuse(self.name, finding), stands_for=stands_for)
+
+    def _start_one(self, case: str | Case, then: Sequence[str]) -> Finding | Unjudged:
         name = case.id if isinstance(case, Case) else case
         try:
-            return self.session.run_before(self.kernel, case, then)
+            return self.session.start(self.kernel, case, then)
         except ContextLostError as loss:
             self._losses[name], self.stopped_at = loss, name
             # The doubt stands if the crash is a known failure, since cases are left over.

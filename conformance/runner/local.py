@@ -88,11 +88,12 @@ class LocalSession:
         finding = self._watched(plan.kernel, partial(plan.run, planned))
         return self._explained(kernel, planned, finding)
 
-    def run_before(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding:
+    def start(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding:
+        """In one process, judging beside the kernel would gain nothing."""
         return self.run(kernel, case)
 
     def call(self, kernel: int, case: str | Case) -> Finding | Unjudged:
-        """`run`, for another process, to which it may leave the judging."""
+        """`start`, for another process."""
         plan, planned = self.plans[kernel], self._case(kernel, case)
         if not isinstance(plan, Plan):
             return self.run(kernel, case)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # the worker is started before anything heavy is loaded
     from ropespec.conformance.diagnosis.result import Diagnosis
     from ropespec.conformance.finding import Finding, Violation
     from ropespec.conformance.report import Report
+    from ropespec.conformance.runner.judging import Unjudged
     from ropespec.oracle.cases.capabilities import Capabilities
     from ropespec.oracle.cases.case import Case
     from ropespec.spec.call.signature import Signature
@@ -44,8 +45,9 @@ class Session(Protocol):
 
     def summaries(self) -> list[KernelSummary]: ...
     def run(self, kernel: int, case: str | Case) -> Finding: ...
-    def run_before(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding:
-        """As `run`. Unless the case is declined or lost, those of `then` must be run next."""
+    def start(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding | Unjudged:
+        """As `run`, but it may leave the judging to the caller, who must then start the first of
+        `then` next."""
 
     def run_on_cpu(self, kernel: int, case: str | Case) -> Finding: ...
     def stand_ins(self, kernel: int, declined: str | Case) -> list[Case]: ...

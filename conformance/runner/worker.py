@@ -173,7 +173,6 @@ class WorkerSession:
     def __init__(self, worker: Holder, *route: Any) -> None:
         self._worker, self._ask = worker, partial(worker.ask, *route)
         self._in_cpu_pass = False
-        self._best_grades: dict[int, str] = {}  # that each kernel can still get
 
     def summaries(self) -> list[KernelSummary]:
         summaries: list[KernelSummary] = self._ask("summaries")
@@ -184,16 +183,10 @@ class WorkerSession:
         finding: Finding = self._ask("run", kernel, case)
         return finding
 
-    def run_before(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding:
-        """Judges in this process, while the worker calls the kernel for the cases that follow."""
+    def start(self, kernel: int, case: str | Case, then: Sequence[str]) -> Finding | Unjudged:
         self._switch(cpu_pass=False)
         answer: Finding | Unjudged = self._ask("call", kernel, case, then=then)
-        if not isinstance(answer, Unfinished):
-            return answer
-        finding = answer.judged(self._best_grades.get(kernel))
-        if finding.status == "pass" and finding.elements and finding.grade:
-            self._best_grades[kernel] = finding.grade
-        return finding
+        return answer
 
     def run_on_cpu(self, kernel: int, case: str | Case) -> Finding:
         self._switch(cpu_pass=True)
