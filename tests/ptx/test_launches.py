@@ -1,12 +1,14 @@
 """Whole launches of short PTX kernels: how their threads meet, and how they end."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
 
 import ropespec
 from ropespec.conformance.backends import ptx
-from ropespec.conformance.backends.ptx import launch
+from ropespec.conformance.backends.ptx import launch, races
 from ropespec.conformance.finding import Unavailable
 from ropespec.conformance.frameworks.torch import untouched
 
@@ -122,17 +124,73 @@ def test_a_tile_of_a_warp_orders_only_its_own_lanes(tile, distance):
     assert ["in a race" in each for each in messages] == [True] * (distance >= tile)
 
 
-@pytest.mark.parametrize(("searched", "expected"), [(2**24, range(8)), (256, (0, 1, 3, 5, 7))])
-def test_a_large_launch_has_an_even_sample_of_its_shared_memory_searched(
-    monkeypatch, searched, expected
-):
-    """Each block is a batch, and makes 64 accesses."""
-    monkeypatch.setattr(launch, "_BATCH_THREADS", 32)
-    monkeypatch.setattr(launch, "_MOST_SEARCHED", searched)
-    body = "{} mov.u32 i, %ctaid.x; setp.eq.u32 p, i, {}; @p bra A; bar.sync 0; A: {}"
+def but_in_block(number, meeting):
+    return f"mov.u32 i, %ctaid.x; setp.eq.u32 p, i, {number}; @p bra A; {meeting}; A: "
+
+
+@pytest.mark.parametrize("careless", [-1, 1500])
+def test_one_block_that_races_is_found_among_2_to_the_25_shared_accesses(careless):
     take = TAKE.format(1).replace("st.u32 [own], v;", "")
-    found = [n for n in range(8) if run(body.format(PUT, n, take), 32, blocks=8)[1]]
-    assert found == list(expected)
+    body = PUT + but_in_block(careless, "bar.warp.sync -1") + take * 7
+    _, messages = run(body, 64, blocks=2**16)
+    assert ["of block 1500 reads" in each for each in messages] == [True] * (careless > 0)
+
+
+@pytest.mark.parametrize("racing", [-1, 1000, 1001])
+def test_one_place_with_a_race_is_found_among_2_to_the_20_that_threads_share(racing):
+    body = f"""mov.u32 i, %ctaid.x; mad.lo.u32 i, i, 64, t; mad.wide.u32 own, i, 4, begin;
+        st.u32 [own], t; bar.sync 0; setp.eq.u32 p, i, {racing}; @p st.u32 [own], 7;
+        xor.b32 i, i, 32; mad.wide.u32 at, i, 4, begin; ld.u32 v, [at];"""
+    _, messages = run(body, 64, 2**20, blocks=2**14)
+    assert [f"offset {4 * racing:,} of" in each for each in messages] == [True] * (racing > 0)
+
+
+def random_program(draw):
+    """Accesses to a few places by a few threads, between meetings of every size."""
+    steps, space = [], draw.choice(["shared", "global"])
+    start = "mov.u32 cell, row; mad.lo.u32 cell, i, {0}, cell;"
+    start, at = (start, "cell") if space == "shared" else ("mad.wide.u32 at, i, {0}, begin;", "at")
+    guards = [
+        "setp.eq.u32 p, t, t;",
+        "setp.ge.u32 p, t, 32;",
+        "mov.u32 i, %ctaid.x; setp.eq.u32 p, i, 1;",
+        "mov.u32 i, %ctaid.x; mad.lo.u32 i, i, 32, t; setp.lt.u32 p, i, 64;",
+    ]
+    for number in range(draw.randint(3, 6)):
+        if draw.random() < 0.5:
+            tile = draw.choice([2, 8, 32, 32])
+            sync = f"and.b32 i, t, {32 - tile}; shl.b32 mask, {2**tile - 1}, i; bar.warp.sync mask;"
+            sync = f"{draw.choice(guards)} @!p bra M{number}; {sync} M{number}:"
+            steps.append(draw.choice([sync, sync, "bar.sync 0;"]))
+            continue
+        first, value = draw.choice([0, 0, 1, 4, 16, 32]), draw.choice(["7", "7", "t"])
+        guard = f"""mov.u32 i, %ctaid.x; mad.lo.u32 i, i, {draw.choice([0, 1, *[64] * 6])}, t;
+            sub.u32 i, i, {first}; setp.lt.u32 p, i, {draw.choice([1, 1, 1, 2])};"""
+        width, access = draw.choice(
+            [
+                (4, f"ld.{space}.u32 v, [{at}]"),
+                (4, f"st.{space}.u32 [{at}], {value}"),
+                (4, f"red.{space}.add.u32 [{at}], 1"),
+                (16, f"st.{space}.v4.u32 [{at}], {{7, 7, 7, {value}}}"),
+            ]
+        )
+        place = f"and.b32 i, t, {draw.choice([0, 0, 1])}; {start.format(width)}"
+        steps.append(f"{guard} {place} @p {access};")
+    return " ".join(steps)
+
+
+@pytest.mark.parametrize("count", [100, pytest.param(1500, marks=pytest.mark.slow)])
+def test_no_race_is_outside_the_suspected_places(monkeypatch, count):
+    programs = [random_program(random.Random(seed)) for seed in range(count)]
+    found = [bool(run(body, 64, blocks=2)[1]) for body in programs]
+    assert count / 4 < sum(found) < count * 3 / 4
+
+    def every_place(area, accesses, size, lockstep):
+        return np.arange(len(area.content(accesses[0].lanes.batch)) // size)
+
+    monkeypatch.setattr(races, "suspects", every_place)
+    monkeypatch.setattr(races, "_PLACES_AT_ONCE", 64)
+    assert found == [bool(run(body, 64, blocks=2)[1]) for body in programs]
 
 
 def test_lanes_are_ordered_through_a_third():

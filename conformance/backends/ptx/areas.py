@@ -34,6 +34,11 @@ class MemoryAccess:
     def indices(self) -> Array:
         return self.pattern + self.base
 
+    def cells_from_base(self, size: int) -> Array:
+        """Its pattern in smaller cells. Those that each thread covers are along a last axis."""
+        count, pattern = self.width // size, self.pattern[..., None]
+        return pattern if count == 1 else pattern * count + np.arange(count)
+
     def words(self, content: NDArray[np.uint8], dtype: np.dtype[Any]) -> NDArray[Any]:
         """What its pattern indexes: a row for each word, from its base on."""
         shape = len(content) // self.width - self.base, self.width // dtype.itemsize

@@ -29,9 +29,6 @@ from ropespec.spec.storage.memory import GRID, RACE
 # Threads in a batch: enough to hide Python's share of an instruction, and few enough for the cache.
 _BATCH_THREADS = 2**15
 _STEPS = 2**16  # the basic blocks that a batch may run
-# Past this many accesses to shared memory, races there are sought in an even sample of the batches,
-# with the first and the last. Each block has its own, so a race lies within one batch.
-_MOST_SEARCHED = 2**24
 _SAMPLED_STEPS = 2**11
 # To show a race between blocks, the grid is run in this many parts, one after another.
 _PARTS = 16
@@ -96,8 +93,6 @@ class _Launch:
     lockstep: bool
     _race: Race | None = None
     _progress: Progress = field(init=False)  # of the latest batch
-    _searched: int = 0  # the threads' accesses to shared memory that were searched for a race
-    _skips_shared: bool = False  # whether the latest batch is left out of that search
     _before: dict[Global, Array] = field(default_factory=dict)  # of the areas that are written
 
     def sampled(self, reach: Reach) -> list[Violation]:
@@ -120,7 +115,7 @@ class _Launch:
             if not self._race:  # which would explain whatever else went wrong
                 raise self._explained(fault) if isinstance(fault, OutOfSteps) else fault from None
         for area in self.memory.areas:
-            self._race = self._race or find_race(area, self.lockstep, self.memory.exhaustive)
+            self._race = self._race or find_race(area, self.lockstep)
         if not self._race or (self.lockstep and not self._shows(self._race)):
             return []
         opcodes = {instruction.opcode for instruction in self.entry.instructions}
@@ -135,10 +130,7 @@ class _Launch:
     def _run(
         self, batches: Iterable[Array], turns: Sequence[Array] = (EVERY,), steps: int | None = None
     ) -> None:
-        every = list(batches)
-        for done, blocks in enumerate(every, 1):
-            is_due = self._searched * len(every) <= _MOST_SEARCHED * done
-            self._skips_shared = not (is_due or done == len(every) or self.memory.exhaustive)
+        for blocks in batches:
             self._run_batch(blocks, turns, steps or _STEPS * len(turns))
             self._search_shared()
 
@@ -153,9 +145,8 @@ class _Launch:
         """Triton's compiler alone uses shared memory there, and is trusted with it."""
         for area in self.memory.areas:
             if area.accesses and isinstance(area, Private):
-                if not (self._race or self.lockstep or self._skips_shared):
-                    self._searched += sum(prod(each.lanes.batch.shape) for each in area.accesses)
-                    self._race = find_race(area, False, self.memory.exhaustive)
+                if not (self._race or self.lockstep):
+                    self._race = find_race(area, False)
                 area.accesses.clear()
 
     def _explained(self, fault: OutOfSteps) -> Exception:

@@ -65,8 +65,6 @@ class Request:
 
 
 class LaunchMemory:
-    exhaustive = False  # whether a race is sought at every place, however many there are
-
     def __init__(
         self,
         module: PtxModule,

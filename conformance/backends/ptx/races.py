@@ -11,11 +11,11 @@ import numpy as np
 
 from ropespec.conformance.backends.ptx.areas import Area, MemoryAccess, Private
 from ropespec.conformance.backends.ptx.buffers import zeros
-from ropespec.conformance.backends.ptx.lanes import TILES, WARP, ActiveThreads, thread_name
+from ropespec.conformance.backends.ptx.lanes import WARP, thread_name
+from ropespec.conformance.backends.ptx.suspects import parts_of_a_warp, suspects
 from ropespec.conformance.backends.ptx.syntax import Array
 
-# Where threads share more places than this in one area, an even sample of them is looked at.
-_MOST_PLACES = 2**18
+_PLACES_AT_ONCE = 2**18  # whose events are held in memory and sorted
 
 _KINDS = {"reads": 0, "writes": 1, "updates": 2}
 _READS, _WRITES, _UPDATES = _KINDS.values()
@@ -39,23 +39,31 @@ class Race:
     in_shared_memory: bool
 
 
-def find_race(area: Area, lockstep: bool, exhaustive: bool = False) -> Race | None:
+def find_race(area: Area, lockstep: bool) -> Race | None:
     """Among the accesses since the last search. In lockstep, a warp's own accesses are ordered."""
     accesses, area.accesses = area.accesses, []
     if all(access.kind == "reads" for access in accesses):
         return None
     if _are_plainly_apart(accesses):
         return None
-    grain = min(8, *(access.width for access in accesses))
-    contested = _contested(area, accesses, WARP if lockstep else 1, exhaustive)
-    if contested is None:
-        return None
-    # Lanes are compared in the smallest tile that holds both, if any tile has met alone.
-    tiled = not lockstep and any(access.lanes.warp_meetings.shape[2] > 1 for access in accesses)
-    for level, size in enumerate(TILES if tiled else [WARP]):
-        events = np.concatenate(list(_events(accesses, *contested, grain, level)))
-        events["tile"] = events["thread"] // size
-        events["part"] = events["thread"] // (size // 2 if tiled else 1)
+    size = min(access.width for access in accesses)
+    places = suspects(area, accesses, size, lockstep)
+    turns = -(-len(places) // _PLACES_AT_ONCE)
+    for turn in range(turns):
+        marks = zeros(len(area.content(accesses[0].lanes.batch)) // size, np.uint8)
+        marks[places[turn::turns]] = 1
+        if race := _race_at(area, accesses, marks, size, lockstep):
+            return race
+    return None
+
+
+def _race_at(
+    area: Area, accesses: Sequence[MemoryAccess], marks: Array, size: int, lockstep: bool
+) -> Race | None:
+    grain = min(8, size)
+    for level, (tile, part) in enumerate([(WARP, 1)] if lockstep else parts_of_a_warp(accesses)):
+        events = np.concatenate(list(_events(accesses, marks, size, grain, level)))
+        events["tile"], events["part"] = events["thread"] // tile, events["thread"] // part
         for same, different in [
             *_UNORDERED * (not level),
             *[(_IN_A_TILE, "part")] * (not lockstep),
@@ -95,67 +103,13 @@ def _are_plainly_apart(accesses: Sequence[MemoryAccess]) -> bool:
     return not np.count_nonzero(start[1:] <= end[:-1])
 
 
-def _cells(access: MemoryAccess, size: int) -> Array:
-    """The indices of the cells of this size that each thread covers, along a last axis."""
-    return _cells_from_base(access, size) + access.base * (access.width // size)
-
-
-def _cells_from_base(access: MemoryAccess, size: int) -> Array:
-    count, pattern = access.width // size, access.pattern[..., None]
-    return pattern if count == 1 else pattern * count + np.arange(count)
-
-
-def _contested(
-    area: Area, accesses: Sequence[MemoryAccess], unit: int, exhaustive: bool
-) -> tuple[Array, int] | None:
-    """Marks the cells that one unit of threads writes and another uses, and gives their size.
-
-    In most kernels there are none, which this shows in one pass.
-    """
-    size = min(access.width for access in accesses)
-    cells = len(area.content(accesses[0].lanes.batch)) // size
-
-    # The threads of one batch that are active together are numbered once.
-    numbers: dict[tuple[int, int | bytes], Array] = {}
-
-    def units_of(lanes: ActiveThreads) -> Array:
-        mask = lanes.mask.tobytes() if len(lanes.mask) == 1 else id(lanes.mask)
-        if (key := (id(lanes.batch), mask)) not in numbers:
-            units = lanes.batch.blocks * 1024 + 1 + lanes.batch.threads // unit
-            numbers[key] = lanes.compact(units.astype(np.int32))[..., None]
-        return numbers[key]
-
-    writers = zeros(cells, np.int32)
-
-    def from_base(access: MemoryAccess) -> Array:
-        return writers[access.base * (access.width // size) :]
-
-    for access in accesses:
-        if access.kind != "reads":
-            used, units = _cells_from_base(access, size), units_of(access.lanes)
-            if used.shape != units.shape:
-                used, units = np.broadcast_arrays(used, units)
-            from_base(access)[used] = units
-    found = []
-    for access in accesses:
-        writer = from_base(access).take(_cells_from_base(access, size))
-        if np.count_nonzero(differs := writer != units_of(access.lanes)):
-            used = np.broadcast_to(_cells(access, size), differs.shape)
-            found.append(used[differs & (writer != 0)])
-    if not any(map(len, found)):
-        return None
-    places, marks = np.concatenate(found), zeros(cells, np.uint8)
-    marks[places if exhaustive else places[:: -(-len(places) // _MOST_PLACES)]] = 1
-    return marks, size
-
-
 def _events(
     accesses: Sequence[MemoryAccess], marks: Array, size: int, grain: int, level: int
 ) -> Iterator[Array]:
     """One for each grain of a marked cell that a thread uses."""
     for number, access in enumerate(accesses):
         lanes, shape = access.lanes, (*access.lanes.batch.shape, access.width // grain)
-        places = lanes.spread(_cells(access, grain))
+        places = lanes.spread(access.cells_from_base(grain)) + access.base * shape[-1]
         chosen = (marks.take(places // (size // grain)) != 0) & lanes.mask[..., None]
         where = np.nonzero(np.broadcast_to(chosen, shape))
         events = np.zeros(len(where[0]), _EVENT)

@@ -60,8 +60,6 @@ def _group_size(entry: Entry) -> int:
 
 
 class ShadowMemory(LaunchMemory):
-    exhaustive = True
-
     def __init__(self, device: DeviceMemory, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.device = device
