@@ -24,17 +24,18 @@ def steady(text):
     return re.sub(r"(got -?\d\.\d{3})\d*|[\d.]+ s\b", r"\1", text)
 
 
-def test_the_tutorial_quotes_its_example():
+def test_the_tutorial_holds_its_whole_example():
     quoted = [text for language, text in BLOCK.findall(PAGE.read_text()) if language == "py"]
-    source = (ROOT / "examples/tutorial.py").read_text()
-    assert quoted and all(text in source for text in quoted)
+    assert quoted == [(ROOT / "examples/tutorial.py").read_text()]
 
 
 @pytest.mark.slow
 def test_the_tutorial_shows_real_output(tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    """In an empty folder: its reader may have no clone."""
     for language, text in BLOCK.findall(PAGE.read_text()):
-        if language == "diff":
+        if language == "py":
+            (tmp_path / "rope.py").write_text(text)
+        elif language == "diff":
             patch(tmp_path / "rope.py", text)
         elif language == "console":
             command, _, shown = text.removeprefix("$ ").partition("\n")
