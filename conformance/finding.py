@@ -55,6 +55,7 @@ class Element:
     expected: float
     budget: float
     ratio: float  # the error over the budget
+    slot: int | None = None  # of a cache, if that is where it lies
 
 
 @dataclass(frozen=True)

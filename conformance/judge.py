@@ -163,7 +163,8 @@ class Comparison:
         (row, head, token), positions = rows.T, output.positions
         if positions is not None:
             positions = positions[..., row % positions.shape[-2], token][..., None, :]
-        chosen = Output(output.name, "td", output.reference.select(rows), positions)
+        slots = None if output.slots is None else output.slots[row, token][None]
+        chosen = Output(output.name, "td", output.reference.select(rows), positions, slots=slots)
         got = to_canonical(result, output.axes)[row, head, token]
         return cls(chosen, got, precision, (output.axes, rows))
 
@@ -253,6 +254,7 @@ class Comparison:
             expected,
             budget,
             ratio,
+            None if self.output.slots is None else int(self.output.slots[row, token]),
         )
 
     def heat(self) -> Heat:

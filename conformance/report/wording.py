@@ -56,6 +56,8 @@ def evidence(report: KernelResult) -> str | None:
 
 def where(element: Element) -> str:
     place = f"{element.output}[{', '.join(map(str, element.index))}]"
+    if element.slot is not None:
+        place += f" in slot {element.slot:,}" + "," * bool(element.position)
     if not element.position:
         return place
     position = ", ".join(f"{p:.12g}" for p in element.position)

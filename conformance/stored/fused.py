@@ -53,7 +53,8 @@ def fused_vector(entry: ManifestEntry, tensors: Tensors, signature: Signature) -
     for number, cached in enumerate(cached_parts(vector.inputs)):
         parts = {part: values[number] for part, values in read.items()}
         output = _output(entry, cached.name, signature.layout, entry.dtype_of(cached.cache), parts)
-        outputs.append(replace(output, live=vector.outputs[len(outputs)].live))
+        drawn_output = vector.outputs[len(outputs)]
+        outputs.append(replace(output, live=drawn_output.live, slots=drawn_output.slots))
     inputs = replace(vector.inputs, signature=signature)
     return Vector(replace(entry.case, signature=signature), inputs, tuple(outputs))
 

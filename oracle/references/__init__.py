@@ -98,6 +98,7 @@ class Output:
     live: NDArray[np.bool_] | None = None  # the [batch, token] that are judged, if some are padding
     twins: Integers | None = None  # for each head, the first whose result must be the same
     scaled_by: str | None = None  # for codes: the output that holds the kernel's own scales
+    slots: Integers | None = None  # [batch, token], for an output that is read from a cache
 
     def followed_by(self, other: "Output") -> "Output | None":
         """The heads of both as one output with the oracle's axes, if they can be judged so."""

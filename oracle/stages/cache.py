@@ -114,12 +114,13 @@ class CacheRules(StageRules[CacheWrite]):
         return with_staged(inputs, **caches)
 
     def outputs(self, inputs: Inputs, outputs: dict[str, Output]) -> dict[str, Output]:
-        live = np.atleast_2d(inputs.staged["slots"] >= 0)
+        slots = np.atleast_2d(inputs.staged["slots"])
+        live = slots >= 0
         mask = None if live.all() else live
         # The V of a packed projection must be unchanged in padded tokens too.
         found = {n: each if n == "v" else replace(each, live=mask) for n, each in outputs.items()}
         for name in self.signature.cached:
-            output = replace(outputs[name], name=cached(name), live=mask)
+            output = replace(outputs[name], name=cached(name), live=mask, slots=slots)
             if name == "v":
                 output = replace(
                     output, reference=Given(inputs.data[name], inputs.format, CACHE_WRITE)

@@ -1,6 +1,7 @@
 """What a fused kernel is handed, and what the rest of ropespec makes of one."""
 
 import json
+import re
 from dataclasses import replace
 
 import ml_dtypes
@@ -9,11 +10,13 @@ import pytest
 import torch
 from fused.kernels import declared
 from fused.test_verdicts import CACHE, E4M3, KERNELS, kernel
+from recipes import turn
 from shell import run
 
 import ropespec
 from ropespec.conformance.detect.identify import detect
 from ropespec.conformance.kernel import declaration_of
+from ropespec.conformance.report.json import document
 from ropespec.oracle.arguments import decode
 from ropespec.oracle.placement import cache_index
 from ropespec.oracle.stages.results import read_caches
@@ -207,3 +210,24 @@ class TestAssertConforms:
     def test_bad_input(self, stages, cause):
         with pytest.raises(ValueError, match=cause):
             self.judge(self.result(), **stages)
+
+
+@pytest.mark.parametrize("probe", ["rows", "padding-some"])
+@pytest.mark.parametrize("cache", ["k", "v"])
+def test_a_wrong_value_in_a_cache_is_reported_with_its_slot(cache, probe):
+    spoiled = []
+
+    @ropespec.kernel(layout="bshd", dtypes="float32", key="cached")
+    def spoils_the_last_token(q, k, v, cos, sin, k_cache, v_cache, slots):
+        q, k = (turn(x, cos[:, :, None], sin[:, :, None]) for x in (q, k))
+        live, size, caches = slots >= 0, k_cache.shape[1], {"k": k_cache, "v": v_cache}
+        where = slots[live] // size, slots[live] % size
+        k_cache[where], v_cache[where] = k[live], v[live]
+        spoiled.append(int(slots[live][-1]))
+        caches[cache][(*divmod(spoiled[-1], size), 0, 5)] += 1
+        return q
+
+    report = ropespec.check(spoils_the_last_token, select=f"d128/{probe}")
+    assert re.search(rf"where +cached {cache}\[\d+, \d+, 0, 5\] in slot {spoiled[0]},", str(report))
+    (finding,) = document([report])["kernels"][0]["findings"]
+    assert finding["worst"]["slot"] == spoiled[0]
