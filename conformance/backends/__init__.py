@@ -34,6 +34,8 @@ class _StandIns(Backend):
 
 
 class _Eager(Backend):
+    frameworks = ("torch", "numpy", "jax")
+
     @contextmanager
     def watch(self, trace: Trace) -> Iterator[None]:
         yield

@@ -2,25 +2,31 @@
 
 Indexed reads and writes are really made, wherever they go. Work on a whole cache, such as a clone
 or a scan, is done on its last blocks alone. Any other work of that size ends the call.
+What NumPy does with a tensor is not seen here: `VastMemory` measures that.
 """
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import reduce
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ropespec.conformance.frameworks.torch import untouched
+from ropespec.conformance.backends.vast_memory import VastMemory, copy_touched
 
 # The elements that one call may really work on, and the least that an operation counts for.
 _ALLOWANCE = 2**25
 _LEAST_COST = 2**12
+_SMALL = 2**18  # elements, of a part of a cache that is simply copied
+_LISTED_COST = 32  # of an element that becomes a Python number
 
 _READS = ("index", "index_select", "gather", "take")
 _WRITES = ("index_put", "index_copy", "index_add", "scatter", "put")
@@ -30,16 +36,18 @@ _SCANS = (
     "linalg_vector_norm", "equal", "allclose",
 )  # fmt: skip
 # Through these, a whole cache could be copied where torch does not see it.
-_EXPORTS = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__)
+_EXPORTS = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
 
 
 class CacheTail(TorchDispatchMode):
     """A tensor is *long* if an axis of it runs through all `blocks`, as a cache's views do."""
 
-    def __init__(self, blocks: int, kept: int) -> None:
+    def __init__(self, memory: VastMemory, blocks: int, kept: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._blocks, self._kept, self._left = blocks, kept, _ALLOWANCE
+        self.memory = memory
         self.gave_up = False  # even if the kernel caught that
+        self.exported = False  # whether some of that memory was handed to another library
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -47,12 +55,22 @@ class CacheTail(TorchDispatchMode):
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        with _Exports(self), self:
-            yield
+        """Once it has given up, what the kernel raises says nothing of the kernel."""
+        compiles = "torch._dynamo" in sys.modules
+        eager = torch.compiler.set_stance("force_eager") if compiles else nullcontext()
+        try:
+            with eager, _Exports(self), self:
+                yield
+        except Exception:
+            if not self.gave_up:
+                raise
 
-    @staticmethod
-    def zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        return untouched(math.prod(shape), dtype).view(tuple(shape))
+    def zeros(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        content = self.memory.bytes(math.prod(shape) * dtype.itemsize)
+        return torch.frombuffer(content, dtype=dtype).view(tuple(shape))
+
+    def span(self, tensor: Tensor) -> NDArray[np.uint8] | None:
+        return self.memory.span(tensor.data_ptr(), tensor.nbytes)
 
     def tail(self, tensor: Tensor) -> Tensor:
         if (axis := self._long_axis(tensor)) is None:
@@ -91,6 +109,11 @@ class CacheTail(TorchDispatchMode):
         is_long = any(self._long_axis(tensor) is not None for tensor in tensors)
         if is_long and (name in (*_SCANS, *_ELEMENTWISE) or torch.Tag.pointwise in func.tags):
             return self._on_tails(func, name, args, kwargs, tensors)
+        is_of_a_cache = any(t.numel() > _SMALL and self.span(t) is not None for t in tensors)
+        if is_of_a_cache and name in ("cat", "stack") and not kwargs:
+            return self._joined(name, *args)
+        if is_of_a_cache and func is torch.ops.aten.copy_.default and self._copies(*args[:2]):
+            return args[0]
         self.spend(_steps(args) if name == "arange" else _size_of(args, tensors))
         return func(*args, **kwargs)
 
@@ -116,6 +139,26 @@ class CacheTail(TorchDispatchMode):
         torch.ops.aten.index_put_(target, indices, values, any(accumulate) or name == "index_add")
         return whole
 
+    def _joined(self, name: str, pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
+        """As a copy of each piece."""
+        pieces = [each.unsqueeze(axis) for each in pieces] if name == "stack" else pieces
+        shape, lengths = list(pieces[0].shape), [each.shape[axis] for each in pieces]
+        shape[axis] = sum(lengths)
+        whole = self.zeros(shape, reduce(torch.promote_types, (each.dtype for each in pieces)))
+        with self:
+            for part, piece in zip(whole.split(lengths, axis), pieces, strict=True):
+                part.copy_(piece)
+        return whole
+
+    def _copies(self, to: Tensor, source: Tensor) -> bool:
+        """Any stretch of a cache can be copied to one like it, even if it has no last blocks."""
+        self.spend(0)
+        alike = (to.shape, to.dtype) == (source.shape, source.dtype)
+        if not (alike and to.is_contiguous() and source.is_contiguous()):
+            return False
+        target, origin = self.span(to), self.span(source)
+        return target is not None and origin is not None and copy_touched(target, origin)
+
     def _on_tails(self, func: Any, name: str, args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
         self.spend(_size_of((), [self.tail(tensor) for tensor in tensors]))
         tails, keywords = tree_map_only(Tensor, self.tail, (args, kwargs))
@@ -136,9 +179,13 @@ class _Exports(TorchFunctionMode):
         self._tail = tail
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _EXPORTS:
-            self._tail.spend(args[0].numel())
-        return func(*args, **(kwargs or {}))
+        if func is Tensor.tolist:
+            self._tail.spend(args[0].numel() * _LISTED_COST)
+        result = func(*args, **(kwargs or {}))
+        if func in _EXPORTS and self._tail.span(args[0]) is not None:
+            self._tail.exported = True
+            return self._tail.memory.adopted(result) if func is Tensor.numpy else result
+        return result
 
 
 def _size_of(args: Sequence[Any], tensors: Sequence[Tensor]) -> int:

@@ -1,73 +1,109 @@
 """Has an eager kernel write its tokens to the last blocks of a vast, contiguous cache.
 
-It is first called in the same way with a small cache. If its tokens arrive there, they must in the
-vast one. If they do not, the kernel does something that cannot be followed, and nothing is claimed.
+It first gets a trial with a small cache. If its tokens arrive there, they must in the vast one. If
+they do not, the kernel does something that cannot be followed, and nothing is claimed.
 """
 
 import re
-import sys
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 
-import torch
+import numpy as np
+from sympy import nextprime
 
+from ropespec.conformance import frameworks
 from ropespec.conformance.backends.base import Trace
-from ropespec.conformance.backends.cache_tail import CacheTail
+from ropespec.conformance.backends.vast_memory import TRIAL_ELEMENTS, VastMemory
 from ropespec.conformance.finding import DECLINES, Violation
+from ropespec.conformance.frameworks.base import Framework
 from ropespec.oracle.cases.limits import DryRun
 from ropespec.spec.call.parameters import CACHES
 from ropespec.spec.call.stages.cache import CacheWrite
 from ropespec.spec.storage.memory import OVERFLOW
 
-# Blocks of the small cache. It is a prime, so that no other axis is taken for the blocks'.
-_FEW_BLOCKS = 101
-# torch's words for an index that has wrapped. Any other error may be the kernel's own size check.
-_WRAPPED = re.compile(r"out of (bounds|range)|without overflow")
+_FEWEST_BLOCKS = 100
+# The libraries' words for an index that does not fit. Any other error may be the kernel's own check.
+_WRAPPED = re.compile(r"out of (bounds|range)|without overflow|overflow was encountered")
 
 
 def far_slots(trace: Trace, plan: DryRun) -> None:
-    block_size = trace.sizes.block_size
+    block_size, framework = trace.sizes.block_size, frameworks.owner_of(trace.arguments["slots"])
+    assert framework is not None
     caches = [trace.arguments[name] for name in trace.case.signature.among(CACHES)]
-    block = min(cache[0].numel() for cache in caches)
-    most = plan.most_blocks(block, block_size)
-    if most <= _FEW_BLOCKS or _arrives(trace, _FEW_BLOCKS) is not True:
+    elements = [int(np.prod(cache.shape[1:])) for cache in caches]
+    block, most = min(elements), plan.most_blocks(min(elements), block_size)
+    # A prime, so that no other axis is taken for the blocks'.
+    few = int(nextprime(max(TRIAL_ELEMENTS // block, _FEWEST_BLOCKS)))
+    only_traced = framework.name == "jax"  # whose arrays cannot be written in place
+
+    def serves(blocks: int) -> bool | None:
+        if only_traced:
+            return _unless_it_raises(lambda: _traces(trace, framework, blocks))
+        return _unless_it_raises(lambda: _arrives(trace, framework, blocks, blocks == few))
+
+    if most <= few or not serves(few):
         return
-    arrives = _arrives(trace, most)
-    trace.dry_run = arrives is not None
-    if arrives is not False:
+    served = serves(most)
+    trace.dry_run = served is False if only_traced else served is not None
+    if served is not False:
         return
     cache = f"a cache of {most * block_size:,} slots, of {block // block_size:,} elements each"
     message = f"in {cache}, tokens do not arrive in the last slots, as they do in a small one"
-    safe = 2**31 // max(each[0].numel() for each in caches)
-    if safe < most and _arrives(trace, safe):
+    if (safe := (2**31 - only_traced) // max(elements)) < most and serves(safe):
         message += f"; max_slots={safe * block_size} would be safe"
     trace.violations.append(Violation(OVERFLOW.id, message))
 
 
-def _arrives(trace: Trace, blocks: int) -> bool | None:
-    """Whether just the tokens' slots are written, once whole blocks are put before the case's own.
-
-    None if that cannot be told.
-    """
-    signature, given, sizes = trace.case.signature, trace.arguments, trace.sizes
-    stage, tail = signature.stage(CacheWrite), CacheTail(blocks, sizes.blocks)
-    assert stage is not None and trace.call is not None
-    slots, compiles = given["slots"], "torch._dynamo" in sys.modules
+def _unless_it_raises(attempt: Callable[[], bool | None]) -> bool | None:
     try:
-        arguments = {**given, **{name: given[name].clone() for name in signature.data}}
-        arguments["slots"] = slots + (slots >= 0) * (blocks - sizes.blocks) * sizes.block_size
-        for name in signature.caches:
-            arguments[name] = tail.zeros((blocks, *given[name].shape[1:]), given[name].dtype)
-        eager = torch.compiler.set_stance("force_eager") if compiles else nullcontext()
-        with eager, tail.following():
-            returned = trace.call(arguments)
-        results = trace.case.invocation(sizes).results_in(returned, arguments)
-        expected, arrived = sorted(slots[slots >= 0].tolist()), []
-        for name, cache in zip(signature.caches, results[-len(signature.caches) :], strict=True):
-            by_slot = cache[-sizes.blocks :].movedim(stage.entry_axis if name in CACHES else 1, 1)
-            entries = by_slot.float().reshape(sizes.blocks * sizes.block_size, -1)
-            arrived.append(entries.any(-1).nonzero().flatten().tolist() == expected)
+        return attempt()
     except DECLINES:
         return None
     except Exception as error:
-        return False if _WRAPPED.search(str(error)) and not tail.gave_up else None
-    return None if tail.gave_up else all(arrived)
+        return False if _WRAPPED.search(str(error)) else None
+
+
+def _traces(trace: Trace, framework: Framework, blocks: int) -> bool:
+    """That computes nothing, but raises where an axis is too long for the dtype of its index."""
+    assert trace.call is not None
+    given, caches = trace.arguments, trace.case.signature.caches
+    framework.trace(trace.call, given, {name: (blocks, *given[name].shape[1:]) for name in caches})
+    return True
+
+
+def _arrives(trace: Trace, framework: Framework, blocks: int, is_trial: bool) -> bool | None:
+    """Whether just the tokens' slots are written, once whole blocks are put before the case's own.
+
+    None if that cannot be told, or if a trial shows that a vast cache would cost gigabytes.
+    """
+    signature, given, sizes = trace.case.signature, trace.arguments, trace.sizes
+    stage, memory, tail = signature.stage(CacheWrite), VastMemory(), None
+    assert stage is not None and trace.call is not None
+    slots = framework.to_numpy(given["slots"])
+    arrays = {name: framework.to_numpy(given[name]).copy() for name in signature.data}
+    arrays["slots"] = slots + (slots >= 0) * (blocks - sizes.blocks) * sizes.block_size
+    for name in signature.caches:
+        cache = framework.to_numpy(given[name])
+        arrays[name] = memory.zeros((blocks, *cache.shape[1:]), cache.dtype)
+    arguments = {**given, **{name: framework.from_numpy(each) for name, each in arrays.items()}}
+    with ExitStack() as stack:
+        if framework.name == "torch":
+            from ropespec.conformance.backends.cache_tail import CacheTail
+
+            tail = CacheTail(memory, blocks, sizes.blocks)
+            stack.enter_context(tail.following())
+        if is_trial:
+            stack.enter_context(memory.metering())
+        returned = trace.call(arguments)
+    if tail and tail.gave_up:
+        return None
+    if is_trial and (not tail or tail.exported) and not memory.was_spared:
+        return None
+    results = trace.case.invocation(sizes).results_in(returned, arguments)
+    expected, arrived = sorted(slots[slots >= 0].tolist()), []
+    for name, cache in zip(signature.caches, results[-len(signature.caches) :], strict=True):
+        last = frameworks.to_numpy(cache[-sizes.blocks :])
+        by_slot = np.moveaxis(last, stage.entry_axis if name in CACHES else 1, 1)
+        entries = by_slot.astype(np.float32).reshape(sizes.blocks * sizes.block_size, -1)
+        arrived.append(np.flatnonzero(entries.any(-1)).tolist() == expected)
+    return all(arrived)

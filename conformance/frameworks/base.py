@@ -102,6 +102,12 @@ class Framework(ABC):
         """Calls `function(*inputs)`, so that gradients can be sent back through it."""
         raise NotImplementedError
 
+    def trace(
+        self, function: Function, arrays: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        """Calls `function(arrays)` with no values, and with other shapes for some."""
+        raise NotImplementedError
+
     def is_poisoned(self) -> bool:
         """Whether an error has left the device unusable for the rest of the process."""
         return False

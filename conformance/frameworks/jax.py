@@ -1,6 +1,6 @@
 """JAX kernels. Arrays are immutable and have no strides, so each argument is a plain copy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -96,6 +96,12 @@ class Jax(Framework):
             return list(back(sent))
 
         return results, pullback
+
+    def trace(
+        self, function: Function, arrays: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        resized = {name: jax.ShapeDtypeStruct(shapes[name], arrays[name].dtype) for name in shapes}
+        jax.eval_shape(lambda traced: function(traced), {**arrays, **resized})
 
 
 FRAMEWORK = Jax()

@@ -71,7 +71,7 @@ def _conditions(
         sampled = any(finding.dry_run and finding.ran_on != "cpu" for finding in findings)
         yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
     vast_cache = any(each.vast_cache for each in judged) or any(f.dry_run for f in findings)
-    if signature.caches and summary.capabilities.has_strides and not vast_cache:
+    if signature.caches and not vast_cache:
         yield "offsets in caches past 2^31 elements"
     if summary.on_gpu and signature.whole_cache:
         yield "positions outside the table"

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from recipes import turn
@@ -65,6 +66,19 @@ def by_numpy(flat, at, rows):
     return torch.from_numpy(bits).view(flat.dtype)
 
 
+def through_numpy(flat, at, rows):
+    flat.numpy()[at.numpy()] = rows.numpy()
+
+
+def scanned_by_numpy(flat, at, rows):
+    assert flat.view(torch.int16).numpy().max() < 0x7C00
+    flat[at] = rows
+
+
+def listed(flat, at, rows):
+    flat[at] = rows + 0 * len(flat.tolist() if len(flat) > 2**20 else [])
+
+
 def in_chunks(flat, at, rows):
     new = torch.empty_like(flat)
     for to, source in zip(new.split(2**22), flat.split(2**22), strict=True):
@@ -77,9 +91,25 @@ def joined(flat, at, rows):
     return cloned(torch.cat([flat[:1], flat[1:]]), at, rows)
 
 
+def with_a_spare_slot(flat, at, rows):
+    longer = torch.cat([flat, flat.new_zeros(1024)])
+    longer[at] = rows
+    flat.copy_(longer[:-1024])
+
+
+def stacked(flat, at, rows):
+    both = torch.stack([flat, flat], -1)
+    both[at, 1] = rows
+    flat.copy_(both[:, 1])
+
+
+def flipped(flat, at, rows):
+    return cloned(flat.flip(0).flip(0), at, rows)
+
+
 def with_a_fallback(flat, at, rows):
     try:
-        flat.copy_(joined(flat, at, rows))
+        flat.copy_(flipped(flat, at, rows))
     except MemoryError:
         flat.zero_()
 
@@ -90,7 +120,8 @@ def checking_its_size(flat, at, rows):
 
 
 FOLLOWED = [indexed, copied, scattered, put, cloned, scanned, masked, serving, looped]
-NOT_FOLLOWED = [by_numpy, in_chunks, joined, with_a_fallback, checking_its_size]
+FOLLOWED += [through_numpy, by_numpy, in_chunks, joined, with_a_spare_slot, stacked]
+NOT_FOLLOWED = [scanned_by_numpy, listed, flipped, with_a_fallback, checking_its_size]
 
 
 def check(store, offsets, **limits):
@@ -124,6 +155,84 @@ def test_it_is_held_to_the_size_that_it_declares(store):
     assert check(store, torch.int32, max_slots=2**21 + 16).verdict == "fail"
 
 
+def numpy_copied(flat, at, rows):
+    new = flat.copy()
+    new[at] = rows
+    return new
+
+
+def numpy_put(flat, at, rows):
+    np.put(flat, at, rows)
+
+
+def numpy_scanned(flat, at, rows):
+    assert flat.view(np.int16).max() < 0x7C00
+    flat[at] = rows
+
+
+def numpy_rebuilt(flat, at, rows):
+    return numpy_copied(np.array(flat), at, rows)
+
+
+def numpy_copied_back(flat, at, rows):
+    flat[...] = numpy_copied(flat, at, rows)
+
+
+def numpy_staged(flat, at, rows):
+    staging = np.ones(flat.shape, flat.dtype)
+    staging[at] = rows
+    flat[at] = staging[at]
+
+
+NUMPY_FOLLOWED = [indexed, numpy_put, numpy_copied]
+NUMPY_NOT_FOLLOWED = [numpy_scanned, numpy_rebuilt, numpy_copied_back, numpy_staged]
+
+
+def check_in(xp, store, offsets, **limits):
+    """NumPy, or JAX's namespace like it."""
+    framework = xp.__name__.partition(".")[0]
+
+    @ropespec.kernel(
+        framework=framework, layout="thd", dtypes="float16", key="cached", padding=False, **limits
+    )
+    def kernel(x, cos, sin, k_cache, slots):
+        (u, v), cos, sin = xp.split(x.astype("float32"), 2, -1), cos[:, None], sin[:, None]
+        x = xp.concatenate([u * cos - v * sin, v * cos + u * sin], -1).astype(x.dtype)
+        at = slots[:, None].astype(offsets) * x[0].size + xp.arange(x[0].size, dtype=offsets)
+        new = store(k_cache.reshape(-1), at.ravel(), x.ravel())
+        return None if new is None else new.reshape(k_cache.shape)
+
+    return ropespec.check(kernel, select="far-slots")
+
+
+@pytest.mark.parametrize("store", NUMPY_FOLLOWED + NUMPY_NOT_FOLLOWED)
+def test_wide_offsets_in_numpy_pass_and_are_tested_unless_that_would_take_gigabytes(store):
+    report = check_in(np, store, "int64")
+    assert report and (UNTESTED in report.not_tested) == (store in NUMPY_NOT_FOLLOWED), report
+
+
+@pytest.mark.parametrize("store", NUMPY_FOLLOWED)
+def test_an_int32_offset_in_numpy_fails(store):
+    (failure,) = check_in(np, store, "int32").failures
+    assert failure.message.endswith(f"max_slots={2**21} would be safe")
+    assert check_in(np, store, "int32", max_slots=2**21)
+
+
+def test_an_int32_offset_in_jax_fails_and_a_wide_one_is_not_said_to_be_tested():
+    jax = pytest.importorskip("jax")
+
+    def store(flat, at, rows):
+        return flat.at[at].set(rows)
+
+    (failure,) = check_in(jax.numpy, store, "int32").failures
+    # The length of the axis must itself be an int32.
+    assert failure.message.endswith(f"max_slots={2**21 - 16} would be safe")
+    assert check_in(jax.numpy, store, "int32", max_slots=2**21 - 16)
+    with jax.enable_x64(True):
+        report = check_in(jax.numpy, store, "int64")
+    assert report and UNTESTED in report.not_tested
+
+
 @pytest.mark.slow
 def test_no_kernel_takes_a_gigabyte():
     script = f"""
@@ -132,6 +241,8 @@ sys.path.append({str(Path(__file__).parents[1])!r})
 names = runpy.run_path({__file__!r})
 for store in names["FOLLOWED"] + names["NOT_FOLLOWED"]:
     assert names["check"](store, torch.int64)
+for store in names["NUMPY_FOLLOWED"] + names["NUMPY_NOT_FOLLOWED"]:
+    assert names["check_in"](names["np"], store, "int64")
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 2**20  # in KiB

@@ -1,0 +1,106 @@
+"""`VastMemory`: zeros for caches of gigabytes, which cost only the pages that a kernel touches.
+
+The system says which those are. So a copy can leave out the others, and a trial on smaller caches
+can show whether code that nothing follows, such as NumPy's, would stay as cheap on vast ones.
+"""
+
+import ctypes
+import math
+import mmap
+import tracemalloc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ropespec.conformance.frameworks.base import unreserved
+
+# Of each cache in a trial. Any array of that size stands out from those that the tokens need.
+TRIAL_ELEMENTS = 2**24
+_MOST_COPIED_BYTES = 2**23
+
+
+class VastMemory:
+    def __init__(self) -> None:
+        self._mappings: list[NDArray[np.uint8]] = []
+        self._most_allocated = 0
+
+    def bytes(self, size: int) -> NDArray[np.uint8]:
+        self._mappings.append(np.frombuffer(unreserved(size), np.uint8))
+        return self._mappings[-1]
+
+    def zeros(self, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+        return self.adopted(
+            self.bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+        )
+
+    def adopted(self, array: NDArray[Any]) -> NDArray[Any]:
+        """A view whose `copy` is cheap, if the array lies in this memory."""
+        view = array.view(_VastArray)
+        view.memory = self
+        return view
+
+    def span(self, address: int, size: int) -> NDArray[np.uint8] | None:
+        """Those bytes, if they are some of its own."""
+        for mapping in self._mappings:
+            if 0 <= (start := address - mapping.ctypes.data) < len(mapping):
+                return mapping[start : start + size]
+        return None
+
+    @contextmanager
+    def metering(self) -> Iterator[None]:
+        """Notes the most that Python and NumPy allocate at once."""
+        was_tracing = tracemalloc.is_tracing()
+        tracemalloc.start()
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        try:
+            yield
+        finally:
+            self._most_allocated = tracemalloc.get_traced_memory()[1] - before
+            if not was_tracing:
+                tracemalloc.stop()
+
+    @property
+    def was_spared(self) -> bool:
+        """Whether a trial neither went through a cache, nor allocated anything of that size."""
+        caches = (each for each in self._mappings if len(each) >= TRIAL_ELEMENTS)
+        return self._most_allocated < TRIAL_ELEMENTS // 2 and all(
+            len(_touched(each)) * mmap.PAGESIZE < len(each) // 3 for each in caches
+        )
+
+
+def copy_touched(to: NDArray[np.uint8], source: NDArray[np.uint8]) -> bool:
+    """Between spans of a `VastMemory`, whose other pages are zeros. False if that is too much."""
+    starts = np.union1d(_touched(to), _touched(source))
+    if len(starts) * mmap.PAGESIZE > _MOST_COPIED_BYTES:
+        return False
+    for start in starts.tolist():
+        page = slice(max(start, 0), start + mmap.PAGESIZE)
+        to[page] = source[page]
+    return True
+
+
+def _touched(span: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Where each page starts that has been read or written. The first may start before the span."""
+    before = span.ctypes.data % mmap.PAGESIZE
+    resident = np.ones(-(-(before + len(span)) // mmap.PAGESIZE), np.uint8)
+    first, size = ctypes.c_void_p(span.ctypes.data - before), ctypes.c_size_t(before + len(span))
+    ctypes.CDLL(None).mincore(first, size, ctypes.c_void_p(resident.ctypes.data))
+    return np.flatnonzero(resident & 1 != 0) * mmap.PAGESIZE - before
+
+
+class _VastArray(np.ndarray[Any, Any]):
+    memory: VastMemory | None
+
+    def __array_finalize__(self, origin: Any) -> None:
+        self.memory = getattr(origin, "memory", None)
+
+    def copy(self, order: Any = "C") -> Any:
+        if self.memory and self.size and self.flags.c_contiguous and order != "F":
+            source = self.memory.span(self.ctypes.data, self.nbytes)
+            if source is not None and copy_touched(to := self.memory.bytes(self.nbytes), source):
+                return self.memory.adopted(to.view(self.dtype).reshape(self.shape))
+        return super().copy(order)
