@@ -7,7 +7,8 @@ BASE := $(VENV)/.base
 READY := $(VENV)/.ready
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-gpu test-oldest lint docs survey bench
+.PHONY: demo test test-slow test-gpu test-oldest lint docs bench
+.PHONY: survey survey-engines survey-transformers survey-audit survey-faults
 
 $(BASE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -57,11 +58,13 @@ lint: $(READY)
 docs: $(READY)
 	$(BIN)/python -m ropespec.proofs.pages docs
 
-survey: $(READY)
+survey: survey-engines survey-transformers survey-audit survey-faults
+
+survey-engines survey-transformers survey-audit: survey-%: $(READY)
+	$(BIN)/python benchmarks/survey_$*.py
+
+survey-faults: $(READY)
 	$(BIN)/python benchmarks/fault_table.py
-	$(BIN)/python benchmarks/survey_transformers.py
-	$(BIN)/python benchmarks/survey_engines.py
-	$(BIN)/python benchmarks/survey_audit.py
 
 # As pip does when it installs. Else PYTHONDONTWRITEBYTECODE would have each command compile them.
 bench: $(READY)
