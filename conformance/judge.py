@@ -60,7 +60,7 @@ def judge(
 
 
 def _as_more_heads(results: list[Result]) -> list[Result]:
-    """Small results that turn alike, as q and k do, take half the time if they are judged as one."""
+    """Small results that turn alike, as q and k do, take half the time when judged as one."""
     joined = results[:1]
     for output, result in results[1:]:
         last, earlier = joined[-1]

@@ -44,10 +44,17 @@ class Setup:
         flags = inspect.signature(self.module).parameters.keys() - {"config"}
         return self.module(self.config, **dict.fromkeys(flags, True))
 
+    @property
+    def _block(self) -> str:
+        """The key of the layer's block in `rope_parameters`, which is usually the layer's type."""
+        name = self.layer_type or self.config.layer_types[0]
+        if self.config.model_type == "deepseek_v4":
+            return "main" if name == "sliding_attention" else "compress"
+        return name
+
     def table(self, rotary: Any, hidden_states: torch.Tensor, positions: torch.Tensor) -> Any:
         nested = "layer_type" in inspect.signature(self.module.forward).parameters
-        layer = [self.layer_type or self.config.layer_types[0]] if nested else []
-        table = rotary(hidden_states, positions, *layer)
+        table = rotary(hidden_states, positions, *([self._block] if nested else []))
         table = (table.real, table.imag) if isinstance(table, torch.Tensor) else table
         return table[::-1] if self.sine_first else table
 

@@ -146,7 +146,7 @@ class CacheTail(TorchDispatchMode):
         shape[axis] = sum(lengths)
         whole = self.zeros(shape, reduce(torch.promote_types, (each.dtype for each in pieces)))
         with self:
-            for part, piece in zip(whole.split(lengths, axis), pieces, strict=True):
+            for part, piece in zip(torch.split(whole, lengths, axis), pieces, strict=True):
                 part.copy_(piece)
         return whole
 

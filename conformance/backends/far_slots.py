@@ -22,7 +22,7 @@ from ropespec.spec.call.stages.cache import CacheWrite
 from ropespec.spec.storage.memory import OVERFLOW
 
 _FEWEST_BLOCKS = 100
-# The libraries' words for an index that does not fit. Any other error may be the kernel's own check.
+# The libraries' words for an index that does not fit. Other errors may be the kernel's own checks.
 _WRAPPED = re.compile(r"out of (bounds|range)|without overflow|overflow was encountered")
 
 

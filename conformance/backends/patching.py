@@ -18,7 +18,7 @@ def is_kernels(frame: FrameType) -> bool:
 
 
 @dataclass
-class replaced:  # noqa: N801 (it is used as a function, like contextlib.suppress)
+class replaced:
     """As unittest.mock.patch.object, but quick enough to be entered a dozen times in each call."""
 
     owner: object

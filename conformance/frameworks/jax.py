@@ -100,7 +100,8 @@ class Jax(Framework):
     def trace(
         self, function: Function, arrays: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]
     ) -> None:
-        resized = {name: jax.ShapeDtypeStruct(shapes[name], arrays[name].dtype) for name in shapes}
+        abstract: Any = jax.ShapeDtypeStruct
+        resized = {name: abstract(shapes[name], arrays[name].dtype) for name in shapes}
         jax.eval_shape(lambda traced: function(traced), {**arrays, **resized})
 
 

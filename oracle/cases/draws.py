@@ -11,12 +11,13 @@ from ropespec.oracle.evaluate.arrays import Floats, Integers
 def _bits(seed: str, shape: tuple[int, ...]) -> Integers:
     """53 random bits for each element."""
     stream = shake_256(seed.encode()).digest(8 * math.prod(shape))
-    return (np.frombuffer(stream, "<u8") >> np.uint64(11)).view(np.int64).reshape(shape)
+    bits: Integers = (np.frombuffer(stream, "<u8") >> np.uint64(11)).view(np.int64)
+    return bits.reshape(shape)
 
 
 def uniform(seed: str, shape: tuple[int, ...]) -> Floats:
     """From -1 up to 1."""
-    values = _bits(seed, shape) * 2.0**-52
+    values: Floats = np.multiply(_bits(seed, shape), 2.0**-52)
     values -= 1
     return values
 

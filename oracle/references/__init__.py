@@ -105,4 +105,4 @@ class Output:
         plain = all(each.live is None and each.twins is None for each in (self, other))
         both = plain and self.positions is other.positions
         reference = self.reference.followed_by(other.reference) if both else None
-        return reference and Output(self.name, "bhsd", reference, self.positions)
+        return Output(self.name, "bhsd", reference, self.positions) if reference else None

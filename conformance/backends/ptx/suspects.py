@@ -98,7 +98,7 @@ class _Owners:
                 yield from self._disagreements(owning)
             for share in shares:
                 if share.access.kind in rivals:
-                    base, cells, units = self._cells(share, self._units(share.access.lanes, unit))
+                    base, (cells, units) = self._cells(share, self._units(share.access.lanes, unit))
                     owners = self._owners[base:].take(cells)
                     if np.count_nonzero(differs := owners != units):
                         yield from _where(differs & (owners != _NOBODY), base, cells)
@@ -106,16 +106,16 @@ class _Owners:
     def _own(self, shares: Sequence[_Share], unit: int) -> bool:
         """In place of the owners so far. Says whether any cell has several."""
         for share in self._owning:
-            base, cells = self._cells(share)
+            base, (cells,) = self._cells(share)
             self._owners[base:][cells] = _NOBODY
         self._owning, several = shares, False
         for share in shares:
-            base, cells, units = self._cells(share, self._units(share.access.lanes, unit))
+            base, (cells, units) = self._cells(share, self._units(share.access.lanes, unit))
             if cells.shape != units.shape:
                 cells, units = np.broadcast_arrays(cells, units)
             self._owners[base:][cells] = units
         for share in shares:
-            base, cells, units = self._cells(share, self._units(share.access.lanes, unit))
+            base, (cells, units) = self._cells(share, self._units(share.access.lanes, unit))
             for lost in _where(self._owners[base:].take(cells) != units, base, cells):
                 self._owners[lost], several = _SEVERAL, True
         return several
@@ -123,21 +123,21 @@ class _Owners:
     def _disagreements(self, writes: Sequence[_Share]) -> Iterator[Array]:
         """Several may write to one cell, if all store the same bits."""
         for share in writes:
-            base, *written = self._cells(share, self._stored(share))
+            base, written = self._cells(share, self._stored(share))
             cells, values = np.broadcast_arrays(*written)
             self._values[base:][cells] = values
         for share in writes:
-            base, cells, values = self._cells(share, self._stored(share))
+            base, (cells, values) = self._cells(share, self._stored(share))
             is_shared = self._owners[base:].take(cells) == _SEVERAL
             yield from _where(is_shared & (self._values[base:].take(cells) != values), base, cells)
 
     def _stored(self, share: _Share) -> Array:
         return np.ascontiguousarray(share.access.stored).view(self._values.dtype)
 
-    def _cells(self, share: _Share, *values: Array) -> tuple[int, *tuple[Array, ...]]:
+    def _cells(self, share: _Share, *values: Array) -> tuple[int, Sequence[Array]]:
         """A base, the cells that are used from there on, and the threads' values for them."""
         base = share.access.base * (share.access.width // self._size)
-        return base, *share.picked(share.access.cells_from_base(self._size), *values)
+        return base, share.picked(share.access.cells_from_base(self._size), *values)
 
     def _units(self, lanes: ActiveThreads, unit: int) -> Array:
         """The threads of one batch that are active together are numbered once."""
