@@ -9,7 +9,6 @@ from math import gcd, prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from ropespec.conformance.finding import ChangedArgument, Violation
@@ -36,9 +35,9 @@ class StridedView:
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
         if all(self.shape) and self.offset + last >= len(self.memory):
             raise IndexError("the view ends past its memory")
-        in_bytes = [step * self.memory.itemsize for step in self.strides]
-        rest = self.memory[self.offset :]  # as bytes, since NumPy has no name for float8_e5m2
-        return as_strided(rest.view(f"V{rest.itemsize}"), self.shape, in_bytes).view(rest.dtype)
+        size = self.memory.itemsize
+        in_bytes = [step * size for step in self.strides]
+        return np.ndarray(self.shape, self.memory.dtype, self.memory, self.offset * size, in_bytes)
 
 
 @dataclass(frozen=True)
@@ -115,9 +114,8 @@ def _guarded(operands: Mapping[str, Operand[int]]) -> GuardedBuffer:
 
 
 def same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    return (one.shape, one.dtype) == (other.shape, other.dtype) and np.array_equal(
-        _words(one), _words(other)
-    )
+    alike = (one.shape, one.dtype) == (other.shape, other.dtype)
+    return alike and not np.count_nonzero(_words(one) != _words(other))
 
 
 def _words(memory: NDArray[Any]) -> NDArray[Any]:

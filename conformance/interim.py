@@ -1,4 +1,4 @@
-"""A fault that is told at once, before work that only refines it and that may never end.
+"""What a worker tells its parent before a case has its finding.
 
 This module imports nothing heavy, since the worker's parent needs it.
 """
@@ -13,9 +13,16 @@ if TYPE_CHECKING:
     from ropespec.conformance.finding import Violation
 
 
+class Unfinished:
+    """An answer that leaves work to the process that asked. A worker goes on meanwhile."""
+
+
 @dataclass(frozen=True)
 class Interim:
-    """It is the case's finding if the process is lost before the case is over."""
+    """A fault that is told at once, before work that only refines it and that may never end.
+
+    It is the case's finding if the process is lost before the case is over.
+    """
 
     violation: Violation
 

@@ -74,15 +74,11 @@ def spectrum(rope: Rope, length: int, extra: tuple[Clause, ...] = ()) -> Spectru
 
 @lru_cache(maxsize=256)
 def _spectrum(clauses: tuple[Clause, ...], items: tuple[Any, ...], pairs: int) -> Spectrum:
-    values = dict(items)
-    rate = _rate(clauses)
     with high_precision():
-        each = [Balls(clauses, values, pair) for pair in range(pairs)]
-        return Spectrum(
-            Rates.of([balls(rate) for balls in each]),
-            np.array([float(balls(omega)) for balls in each]),
-            float(each[0](A)),
+        rates, omegas, amplitudes = Balls.of_pairs(
+            clauses, dict(items), pairs, _rate(clauses), omega, A
         )
+        return Spectrum(Rates.of(rates), np.array(list(map(float, omegas))), float(amplitudes[0]))
 
 
 @lru_cache(maxsize=256)

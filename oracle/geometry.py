@@ -4,16 +4,15 @@ Inside the oracle every tensor has the axes batch, head, token, channel.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sympy import Symbol
 
 from ropespec.oracle.evaluate.arrays import Floats, Integers
-from ropespec.oracle.evaluate.balls import Balls, ends
+from ropespec.oracle.evaluate.balls import Ball, Balls, ends
 from ropespec.spec import channels
 from ropespec.spec.axes import Axes, axis
 from ropespec.spec.rope import Rope
@@ -31,10 +30,10 @@ class Pairs:
     axis: Integers | None  # the axis that each pair takes its position from
 
 
-def exact_integer(balls: Balls, symbol: Symbol) -> int:
-    low, high = ends(balls(symbol))
+def exact_integer(ball: Ball) -> int:
+    low, high = ends(ball)
     if low != high or low.denominator != 1:
-        raise ArithmeticError(f"{symbol} is not an integer")
+        raise ArithmeticError(f"{ball} is not an integer")
     return int(low)
 
 
@@ -52,17 +51,11 @@ def _pairs_of(
     rope = Rope(
         head_dim, pairing=pairing, rotary_dim=width, window=window, output=output, axes=axes
     )
-    clauses, values = rope.clauses(), rope.values()
-    each = [Balls(clauses, values, pair) for pair in range(rope.rotary_dim // 2)]
-
-    def indices(*symbols: Symbol) -> Integers:
-        return np.array([[exact_integer(balls, s) for balls in each] for s in symbols], np.int64)
-
-    return Pairs(
-        indices(channels.first, channels.second),
-        indices(channels.first_out, channels.second_out),
-        indices(axis)[0] if rope.axes else None,
-    )
+    sides = channels.first, channels.second, channels.first_out, channels.second_out
+    wanted = (*sides, axis) if axes else sides
+    balls = Balls.of_pairs(rope.clauses(), rope.values(), width // 2, *wanted)
+    indices = np.array([list(map(exact_integer, each)) for each in balls], np.int64)
+    return Pairs(indices[:2], indices[2:4], indices[4] if axes else None)
 
 
 def as_run(channels: Integers) -> slice | Integers:
@@ -95,8 +88,8 @@ def table_columns(form: str, rotary_dim: int) -> Integers:
     def at(column: int) -> Balls:
         return Balls([channels.TABLE_FORMS[form]], {r: rotary_dim, channels.column: column})
 
-    width = exact_integer(at(0), channels.columns)
-    return np.array([exact_integer(at(j), channels.served) for j in range(width)], np.int64)
+    width = exact_integer(at(0)(channels.columns))
+    return np.array([exact_integer(at(j)(channels.served)) for j in range(width)], np.int64)
 
 
 def first_columns(form: str, rotary_dim: int) -> Integers:
@@ -108,11 +101,11 @@ def to_canonical(tensor: NDArray[Any], axes: str) -> NDArray[Any]:
     """A view. `axes` is a layout or a table's axes; the ones that it lacks get size 1."""
     named = _complete(axes)
     padded = tensor.reshape((1,) * (4 - len(axes)) + tensor.shape)
-    return padded.transpose([named.index(letter) for letter in _CANONICAL])
+    return padded.transpose(list(map(named.index, _CANONICAL)))
 
 
 def from_canonical(tensor: NDArray[Any], axes: str) -> NDArray[Any]:
-    moved = tensor.transpose([_CANONICAL.index(letter) for letter in _complete(axes)])
+    moved = tensor.transpose(list(map(_CANONICAL.index, _complete(axes))))
     return moved.reshape(moved.shape[4 - len(axes) :])
 
 
@@ -120,6 +113,7 @@ def index_in(axes: str, canonical: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(canonical[_CANONICAL.index(letter)] for letter in axes.replace("t", "s"))
 
 
+@cache
 def _complete(axes: str) -> str:
     present = axes.replace("t", "s")
     return "".join(letter for letter in _CANONICAL if letter not in present) + present

@@ -7,19 +7,21 @@ releases of ml_dtypes. We round in float64 first, which leaves a cast nothing to
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ropespec.oracle.evaluate.arrays import Floats, binade
+from ropespec.oracle.evaluate.arrays import Floats, Integers, binade
 from ropespec.oracle.evaluate.balls import Ball, ends, high_precision
 from ropespec.spec.precision import FLOAT8, FLOAT32, FLOAT64, Format
 
 Index = tuple[int, ...]
 
 
+@cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, name, name))
 
@@ -37,7 +39,8 @@ def round_to(values: Floats, format: Format) -> Floats:
     if format == FLOAT64:
         return values
     step = spacing(values, format)
-    rounded: Floats = np.rint(values / step) * step
+    rounded: Floats = np.rint(values / step)
+    rounded *= step
     return rounded
 
 
@@ -46,15 +49,17 @@ def spacing(values: Floats, format: Format) -> Floats:
     return np.maximum(binade(values), format.smallest_normal) * (2 * format.roundoff)
 
 
-def may_tie(values: NDArray[np.float32], format: Format) -> NDArray[np.bool_]:
-    """Where rounding again, to this narrower format, may differ from rounding once.
+def doubly_rounded(wide: NDArray[np.float32], narrow: NDArray[Any], format: Format) -> Integers:
+    """The flat indices at which rounding twice, to this format, may differ from rounding once.
 
     That is halfway between two of its numbers, where every later digit is 0, and where a value
     underflows to a zero that has a sign.
     """
     later_digits = np.uint32(2 ** (FLOAT32.digits - format.digits - 1) - 1)
-    underflows = (values < 0) & (values >= -format.smallest_normal * format.roundoff)
-    return np.asarray((values.view(np.uint32) & later_digits == 0) | underflows)
+    short = np.flatnonzero(wide.view(np.uint32) & later_digits == 0)
+    inexact = wide.take(short) != narrow.take(short).astype(np.float32)
+    sign_alone = narrow.view(f"u{narrow.itemsize}") == 1 << (8 * narrow.itemsize - 1)
+    return np.concatenate([short[inexact], np.flatnonzero(sign_alone)])
 
 
 def round_certified(

@@ -4,7 +4,7 @@ It may have millions of entries, so most rows come by a shortcut. Any row whose 
 in doubt is computed in the usual way, and the bits are the same.
 """
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ropespec.oracle.angles import CHUNK, Angles
 from ropespec.oracle.evaluate.arrays import Integers
-from ropespec.oracle.rounding import may_tie, numpy_dtype
+from ropespec.oracle.rounding import doubly_rounded, numpy_dtype
 from ropespec.spec.clause import merge, unfold
 from ropespec.spec.precision import FLOAT32, Format
 from ropespec.spec.rope import Rope
@@ -59,9 +59,9 @@ def _angles(rope: Rope, rows: Integers, length: int) -> Angles:
 
 def _narrowed(wide: Table, format: Format) -> tuple[Table, Integers]:
     """To round float32 again is right in every row that has no tie."""
-    ties = np.logical_or(*map(partial(may_tie, format=format), wide))
     table = tuple(part.astype(numpy_dtype(format.name)) for part in wide)
-    return table, np.unique(np.flatnonzero(ties) // ties.shape[-1])
+    ties = np.concatenate([doubly_rounded(*both, format) for both in zip(wide, table, strict=True)])
+    return table, np.unique(ties // wide[0].shape[1])
 
 
 def _run(rope: Rope) -> int:

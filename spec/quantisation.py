@@ -29,7 +29,7 @@ def fitted(magnitude: Expr, floor: Expr = amax_floor) -> Expr:
 
 def power_above(term: Expr) -> Expr:
     """The least power of two that is not below a positive term."""
-    return either(Eq(binade(term), term), term, 2 * binade(term))
+    return either(Eq(binade(term), term, evaluate=False), term, 2 * binade(term))
 
 
 QUANTISED = Clause(

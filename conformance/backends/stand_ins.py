@@ -4,7 +4,7 @@ They are the same on every machine, so a verdict on the CPU does not depend on a
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import wraps
 from types import SimpleNamespace
@@ -114,12 +114,13 @@ _NVTX = SimpleNamespace(
 @contextmanager
 def cuda_stand_ins() -> Iterator[None]:
     """Answers the calls that manage a GPU: devices, streams, events and NVTX."""
-    with ExitStack() as stack:
-        stack.enter_context(overlaid(torch.cuda, _CUDA))
-        if hasattr(torch, "accelerator"):  # from torch 2.6
-            stack.enter_context(overlaid(torch.accelerator, _ACCELERATOR))
-        stack.enter_context(replaced(torch.cuda.nvtx, "_nvtx", _NVTX))
-        stack.enter_context(replaced(torch.Tensor, "record_stream", _nothing))
+    accelerator = getattr(torch, "accelerator", None)  # from torch 2.6
+    with (
+        overlaid(torch.cuda, _CUDA),
+        overlaid(accelerator, _ACCELERATOR) if accelerator else nullcontext(),
+        replaced(torch.cuda.nvtx, "_nvtx", _NVTX),
+        replaced(torch.Tensor, "record_stream", _nothing),
+    ):
         yield
 
 

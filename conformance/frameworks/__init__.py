@@ -44,7 +44,7 @@ def imported_beside(function: object) -> list[str]:
 
 def owner_of(value: object) -> Framework | None:
     """A library that nobody has imported has made no array, so it is not imported here."""
-    loaded = (load(name) for name in NAMES if _CORES.get(name, name) in sys.modules)
+    loaded = (_load(name) for name in NAMES if _CORES.get(name, name) in sys.modules)
     return next((framework for framework in loaded if framework.owns(value)), None)
 
 

@@ -27,6 +27,7 @@ from ropespec.spec.validation import InputError
 
 # The dtypes that NumPy itself lacks, and integers of their widths to carry the bits across.
 _CARRIERS = {BFLOAT16.name: "int16", **dict.fromkeys(FLOAT8, "int8")}
+_ALIGNMENT = 64
 
 
 class Torch(Framework):
@@ -63,18 +64,20 @@ class Torch(Framework):
         return f"torch sees no device {device} to run on" if absent else None
 
     def device_name(self, device: str) -> str:
-        kind = torch.device(device).type
+        kind = device.partition(":")[0]
         return torch.cuda.get_device_name(device) if kind == "cuda" else kind
 
     def place(self, buffer: GuardedBuffer, device: str) -> Placement:
         if device != "cpu" and (reason := self.lacks(device)):
             raise Unsupported(reason)
-        source = self.from_numpy(buffer.image)
-        if len(buffer.image) == 1:
-            image = source.to(device, copy=True)
-        else:
+        if len(buffer.image) > 1:
+            source = self.from_numpy(buffer.image)
             flat = untouched(buffer.size, source.dtype, device)
             image = flat.as_strided(source.shape, (buffer.pitch, 1)).copy_(source)
+        elif device == "cpu":  # torch would first fill it with NaN, and wake its threads to do so
+            image = self.from_numpy(_aligned_copy(buffer.image))
+        else:
+            image = self.from_numpy(buffer.image).to(device)
         arrays = {
             name: image.as_strided(operand.shape, operand.strides, GUARD + operand.offset)
             for name, operand in buffer.operands.items()
@@ -108,7 +111,7 @@ class Torch(Framework):
             torch.compiler.reset()  # else it falls back to eager once it has seen enough shapes
             return torch.compile(function)
         contexts: dict[Mode, Callable[[], AbstractContextManager[object]]] = {
-            Mode.AUTOCAST: partial(torch.autocast, torch.device(device).type, torch.bfloat16),
+            Mode.AUTOCAST: partial(torch.autocast, device.partition(":")[0], torch.bfloat16),
             Mode.EVAL: partial(_serving, function, nullcontext if training else torch.no_grad),
             Mode.INFERENCE: partial(_serving, function, torch.inference_mode),
             Mode.TF32: _allowing_tf32,
@@ -155,6 +158,15 @@ def untouched(count: int, dtype: torch.dtype, device: str = "cpu") -> torch.Tens
     if device == "cpu":
         return torch.frombuffer(unreserved(count * dtype.itemsize), dtype=dtype)
     return _unfilled(count, dtype, device)
+
+
+def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """As torch aligns its own memory, since a launcher may choose its kernel by that."""
+    spare = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -spare.ctypes.data % _ALIGNMENT
+    copy = np.ndarray(array.shape, array.dtype, spare, start)
+    copy[...] = array
+    return copy
 
 
 def _unfilled(count: int, dtype: torch.dtype, device: str) -> torch.Tensor:

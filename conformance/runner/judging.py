@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ropespec.conformance.finding import Finding, loosest
 from ropespec.conformance.harness.case import CalledCase
-from ropespec.conformance.runner.session import Unfinished
+from ropespec.conformance.interim import Unfinished
 from ropespec.spec.precision import TIGHTEST
 
 # The most cases whose results wait in memory.

@@ -56,10 +56,6 @@ class Session(Protocol):
     ) -> Causes: ...
 
 
-class Unfinished:
-    """An answer that leaves work to the process that asked. A worker goes on meanwhile."""
-
-
 class ProcessLostError(Exception):
     """The kernel took its process with it."""
 

@@ -31,7 +31,6 @@ from ropespec.conformance.runner.session import (
     ContextLostError,
     KernelSummary,
     ProcessLostError,
-    Unfinished,
 )
 from ropespec.conformance.tracebacks import is_users
 from ropespec.spec.validation import InputError
@@ -43,6 +42,8 @@ if TYPE_CHECKING:
 
 # Importing a target may compile an extension.
 _LOAD_SECONDS = 900.0
+
+_spares: list[tuple[Any, Connection]] = []
 
 
 class Holder(Protocol):
@@ -66,8 +67,7 @@ class Worker:
         self, load: Callable[[], object], target: str, timeout: float, start_method: str = "spawn"
     ) -> None:
         self._load, self._target, self._timeout = load, target, timeout
-        # Never a plain fork, which CUDA and OpenMP do not survive.
-        self._context: Any = multiprocessing.get_context(start_method)
+        self._start_method = start_method
         self._process: Any = None
         self._underway: tuple[object, ...] | None = None  # a request that is being served unasked
 
@@ -115,16 +115,15 @@ class Worker:
         except ProcessLostError as loss:
             loss.found = found
             raise
-        if then and isinstance(answer, Unfinished):
+        if then and isinstance(answer, interim.Unfinished):
             self._underway = (*request[:-1], then[0])
         return answer
 
     def _start(self) -> None:
-        self._pipe, theirs = self._context.Pipe()
-        process = self._context.Process(target=_serve, args=(theirs, self._last_words, self._load))
-        process.start()
-        self._process, self._loaded = process, False
-        theirs.close()
+        self._process, self._pipe = _spares.pop() if _spares else _started(self._start_method)
+        self._loaded = False
+        with suppress(OSError):
+            self._pipe.send((self._last_words, self._load))
 
     def _await_loading(self) -> None:
         try:
@@ -224,6 +223,27 @@ def _local_session(target: str, like: str | None, options: RunOptions) -> object
     return LocalSession(load_kernels(target, like), options)
 
 
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Starts the next worker's process, before it is known what that will hold."""
+    _spares.append(_started("spawn"))
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop()[0].kill()
+
+
+def _started(method: str) -> tuple[Any, Connection]:
+    """Never by a plain fork, which CUDA and OpenMP do not survive."""
+    context: Any = multiprocessing.get_context(method)
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(theirs,))
+    process.start()
+    theirs.close()
+    return process, ours
+
+
 def _end_with_parent() -> None:
     """A parent that is killed cannot stop a kernel that hangs."""
     parent = multiprocessing.parent_process()
@@ -237,12 +257,8 @@ def _reply(pipe: Connection, answer: object) -> None:
     pipe.send_bytes(pickle.dumps(answer, 5))  # a protocol that spares a copy of each array
 
 
-def _serve(pipe: Connection, last_words: Path, load: Callable[[], object]) -> None:
+def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends this process
-    log = os.open(last_words, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-    faulthandler.enable(log, all_threads=False)
-    if sys.platform != "win32":
-        faulthandler.register(signal.SIGTERM, log, all_threads=False, chain=True)
     # Between small calls, torch's threads would spin, and take the time that judging needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # torch maps each large result afresh, and with small pages that takes longer than to fill it.
@@ -251,6 +267,11 @@ def _serve(pipe: Connection, last_words: Path, load: Callable[[], object]) -> No
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         gc.disable()  # collecting the objects that imports make takes a third of their time
+        last_words, load = pipe.recv()
+        log = os.open(last_words, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        faulthandler.enable(log, all_threads=False)
+        if sys.platform != "win32":
+            faulthandler.register(signal.SIGTERM, log, all_threads=False, chain=True)
         held = load()
         gc.freeze()
         gc.enable()
@@ -260,7 +281,7 @@ def _serve(pipe: Connection, last_words: Path, load: Callable[[], object]) -> No
             (method, *arguments), then = pipe.recv()
             _reply(pipe, answer := getattr(held, method)(*arguments))
             for last in then:
-                if not isinstance(answer, Unfinished):
+                if not isinstance(answer, interim.Unfinished):
                     break
                 _reply(pipe, answer := getattr(held, method)(*arguments[:-1], last))
     except (EOFError, BrokenPipeError):

@@ -13,7 +13,7 @@ from flint import arb, ctx, fmpq
 from sympy import Expr
 
 from ropespec.oracle.evaluate.interpreter import Interpreter, Step
-from ropespec.spec.clause import Clause, unfold
+from ropespec.spec.clause import Clause, merge, unfold
 from ropespec.spec.rotation import i
 
 Ball = Any  # an fmpq, which is exact, or an arb, which encloses the true value
@@ -92,6 +92,16 @@ def exactly(number: float) -> fmpq:
     return fmpq(*number.as_integer_ratio())
 
 
+@lru_cache(maxsize=256)
+def _dependents(clauses: tuple[Clause, ...], symbols: frozenset[Expr]) -> frozenset[Expr]:
+    """These symbols, and all that are defined by way of them."""
+    more = symbols | {s for s, each in merge(clauses).items() if _symbols_in(each) & symbols}
+    return symbols if more == symbols else _dependents(clauses, more)
+
+
+_symbols_in = lru_cache(maxsize=2**12)(operator.attrgetter("free_symbols"))
+
+
 class Balls(Interpreter):
     """Evaluates for one pair. Use it inside `high_precision()`."""
 
@@ -130,6 +140,23 @@ class Balls(Interpreter):
             for symbol, value in {**values, i: pair}.items()
         }
         super().__init__(clauses, self.inputs)
+
+    @classmethod
+    def of_pairs(
+        cls, clauses: tuple[Clause, ...], values: Mapping[Expr, Any], pairs: int, *wanted: Expr
+    ) -> list[list[Ball]]:
+        """Each expression for every pair. What is the same for all is computed once."""
+        balls, rows = cls(clauses, values), []
+        lists = {symbol: value for symbol, value in values.items() if isinstance(value, tuple)}
+        lists[i] = tuple(range(pairs))
+        varying = _dependents(clauses, frozenset(lists))
+        for pair in range(pairs):
+            own = {symbol: exactly(value[pair]) for symbol, value in lists.items()}
+            balls.inputs |= own
+            balls.known |= own
+            rows.append(list(map(balls, wanted)))
+            balls.known = {s: v for s, v in balls.known.items() if s.is_Symbol and s not in varying}
+        return [list(column) for column in zip(*rows, strict=True)]
 
     @classmethod
     def application(cls, expression: Expr, arguments: list[Step]) -> Step:

@@ -79,7 +79,7 @@ class Attended(Reference):
         heads = self.shape[1]
         counts = {H: heads, attention.H_kv: self.values.shape[1]}
         each = (Balls([attention.GROUPS], {**counts, head: index}) for index in range(heads))
-        return np.array([exact_integer(balls, attention.kv_head) for balls in each])
+        return np.array([exact_integer(balls(attention.kv_head)) for balls in each])
 
     @cached_property
     def served(self) -> Integers:
