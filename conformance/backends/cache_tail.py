@@ -40,11 +40,18 @@ _EXPORTS = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
 
 
 class CacheTail(TorchDispatchMode):
-    """A tensor is *long* if an axis of it runs through all `blocks`, as a cache's views do."""
+    """A tensor is *long* if an axis of it runs through all `blocks`, as a cache's views do.
 
-    def __init__(self, memory: VastMemory, blocks: int, kept: int) -> None:
+    Other axes may be multiples of a round count by chance. So a trial, whose count is a prime,
+    notes in `long_shapes` what each long shape is for one block. Afterwards only those are long.
+    """
+
+    def __init__(
+        self, memory: VastMemory, blocks: int, kept: int, long_shapes: set[object], is_trial: bool
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._blocks, self._kept, self._left = blocks, kept, _ALLOWANCE
+        self._long_shapes, self._is_trial = long_shapes, is_trial
         self.memory = memory
         self.gave_up = False  # even if the kernel caught that
         self.exported = False  # whether some of that memory was handed to another library
@@ -88,7 +95,14 @@ class CacheTail(TorchDispatchMode):
         raise MemoryError("this work on a vast cache cannot be followed")
 
     def _long_axis(self, tensor: Tensor) -> int | None:
-        return next((at for at, n in enumerate(tensor.shape) if n and n % self._blocks == 0), None)
+        for axis, length in enumerate(shape := tuple(tensor.shape)):
+            if length and length % self._blocks == 0:
+                for_one_block = shape[:axis], length // self._blocks, shape[axis + 1 :]
+                if self._is_trial:
+                    self._long_shapes.add(for_one_block)
+                if for_one_block in self._long_shapes:
+                    return axis
+        return None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")

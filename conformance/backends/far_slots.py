@@ -7,6 +7,7 @@ they do not, the kernel does something that cannot be followed, and nothing is c
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 from sympy import nextprime
@@ -35,11 +36,12 @@ def far_slots(trace: Trace, plan: DryRun) -> None:
     # A prime, so that no other axis is taken for the blocks'.
     few = int(nextprime(max(TRIAL_ELEMENTS // block, _FEWEST_BLOCKS)))
     only_traced = framework.name == "jax"  # whose arrays cannot be written in place
+    arrives = partial(_arrives, trace, framework, long_shapes=set())
 
     def serves(blocks: int) -> bool | None:
         if only_traced:
             return _unless_it_raises(lambda: _traces(trace, framework, blocks))
-        return _unless_it_raises(lambda: _arrives(trace, framework, blocks, blocks == few))
+        return _unless_it_raises(lambda: arrives(blocks, blocks == few))
 
     if most <= few or not serves(few):
         return
@@ -71,7 +73,9 @@ def _traces(trace: Trace, framework: Framework, blocks: int) -> bool:
     return True
 
 
-def _arrives(trace: Trace, framework: Framework, blocks: int, is_trial: bool) -> bool | None:
+def _arrives(
+    trace: Trace, framework: Framework, blocks: int, is_trial: bool, long_shapes: set[object]
+) -> bool | None:
     """Whether just the tokens' slots are written, once whole blocks are put before the case's own.
 
     None if that cannot be told, or if a trial shows that a vast cache would cost gigabytes.
@@ -90,7 +94,7 @@ def _arrives(trace: Trace, framework: Framework, blocks: int, is_trial: bool) ->
         if framework.name == "torch":
             from ropespec.conformance.backends.cache_tail import CacheTail
 
-            tail = CacheTail(memory, blocks, sizes.blocks)
+            tail = CacheTail(memory, blocks, sizes.blocks, long_shapes, is_trial)
             stack.enter_context(tail.following())
         if is_trial:
             stack.enter_context(memory.metering())

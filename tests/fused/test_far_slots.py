@@ -149,7 +149,7 @@ def test_an_int32_offset_fails(store):
     assert failure.message.endswith(f"max_slots={2**21} would be safe")
 
 
-@pytest.mark.parametrize("store", [indexed, copied])
+@pytest.mark.parametrize("store", [indexed, copied, in_chunks])
 def test_it_is_held_to_the_size_that_it_declares(store):
     assert check(store, torch.int32, max_slots=2**21)
     assert check(store, torch.int32, max_slots=2**21 + 16).verdict == "fail"

@@ -73,6 +73,28 @@ def test_the_worst_element_is_named_in_the_kernels_own_layout():
     assert element.ratio == pytest.approx(1 / element.budget, rel=1e-4)
 
 
+def test_a_wrong_key_is_placed_in_the_key_though_it_is_judged_beside_the_query():
+    def kernel(q, k, positions, config):
+        q, k = rotate(q, positions, config), rotate(k, positions, config)
+        sizes.append(q.numel() + k.numel())
+        k[1, 0, 3, 5] += error
+        return q, k
+
+    sizes, error = [], 0
+    assert only_finding(kernel).elements == sizes[0]
+    error = 1
+    element = only_finding(kernel).violation.element
+    assert (element.output, element.index) == ("k", (1, 0, 3, 5))
+
+
+def test_arguments_are_aligned_as_torch_aligns_them():
+    def kernel(x, positions, config):
+        assert x.data_ptr() % 64 == positions.data_ptr() % 64 == 0
+        return rotate(x, positions, config)
+
+    assert ropespec.check(ropespec.kernel(kernel), select="prefill")
+
+
 def test_the_norm_bites_where_the_phase_is_lost():
     rope, x, positions = Rope(2), torch.ones(1, 1, 1, 2), torch.tensor([[2**17 + 1]])
     with pytest.raises(AssertionError, match=r"budget\.norm"):
