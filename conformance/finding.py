@@ -134,6 +134,7 @@ class Traits:
     mode: str
     gradient: bool
     vast_cache: bool = False  # its KV cache spans more than 2^31 elements
+    far_slots: bool = False  # a backend may follow it with a call into a vast, contiguous cache
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ It first gets a trial with a small cache. If its tokens arrive there, they must 
 they do not, the kernel does something that cannot be followed, and nothing is claimed.
 """
 
+import dis
 import re
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -14,6 +16,7 @@ from sympy import nextprime
 
 from ropespec.conformance import frameworks
 from ropespec.conformance.backends.base import Trace
+from ropespec.conformance.backends.rations import OutOfRations
 from ropespec.conformance.backends.vast_memory import TRIAL_ELEMENTS, VastMemory
 from ropespec.conformance.finding import DECLINES, Violation
 from ropespec.conformance.frameworks.base import Framework
@@ -23,7 +26,7 @@ from ropespec.spec.call.stages.cache import CacheWrite
 from ropespec.spec.storage.memory import OVERFLOW
 
 _FEWEST_BLOCKS = 100
-# The libraries' words for an index that does not fit. Other errors may be the kernel's own checks.
+# The libraries' words for an index that does not fit.
 _WRAPPED = re.compile(r"out of (bounds|range)|without overflow|overflow was encountered")
 
 
@@ -33,6 +36,8 @@ def far_slots(trace: Trace, plan: DryRun) -> None:
     caches = [trace.arguments[name] for name in trace.case.signature.among(CACHES)]
     elements = [int(np.prod(cache.shape[1:])) for cache in caches]
     block, most = min(elements), plan.most_blocks(min(elements), block_size)
+    # In exactly 2^32 elements, an offset that wraps below 0 would count back to the right place.
+    most -= any(most * each == 2**32 for each in elements)
     # A prime, so that no other axis is taken for the blocks'.
     few = int(nextprime(max(TRIAL_ELEMENTS // block, _FEWEST_BLOCKS)))
     only_traced = framework.name == "jax"  # whose arrays cannot be written in place
@@ -59,10 +64,17 @@ def far_slots(trace: Trace, plan: DryRun) -> None:
 def _unless_it_raises(attempt: Callable[[], bool | None]) -> bool | None:
     try:
         return attempt()
-    except DECLINES:
+    except (*DECLINES, OutOfRations):
         return None
     except Exception as error:
-        return False if _WRAPPED.search(str(error)) else None
+        return False if _WRAPPED.search(str(error)) and not _is_kernels_own(error) else None
+
+
+def _is_kernels_own(error: Exception) -> bool:
+    """Whether its code raised it with `raise` or `assert`, as a check of the cache's size would."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    in_a_framework = str(frame.f_globals.get("__name__")).partition(".")[0] in frameworks.NAMES
+    return not in_a_framework and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"
 
 
 def _traces(trace: Trace, framework: Framework, blocks: int) -> bool:
@@ -96,9 +108,8 @@ def _arrives(
 
             tail = CacheTail(memory, blocks, sizes.blocks, long_shapes, is_trial)
             stack.enter_context(tail.following())
-        if is_trial:
-            stack.enter_context(memory.metering())
-        returned = trace.call(arguments)
+        with memory.rations.imposed():
+            returned = trace.call(arguments)
     if tail and tail.gave_up:
         return None
     if is_trial and (not tail or tail.exported) and not memory.was_spared:

@@ -7,17 +7,16 @@ can show whether code that nothing follows, such as NumPy's, would stay as cheap
 import ctypes
 import math
 import mmap
-import tracemalloc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ropespec.conformance.backends.rations import Rations
 from ropespec.conformance.frameworks.base import unreserved
 
-# Of each cache in a trial. Any array of that size stands out from those that the tokens need.
+# Of each cache in a trial: enough that the tokens' own pages are a small share of it.
 TRIAL_ELEMENTS = 2**24
 _MOST_COPIED_BYTES = 2**23
 
@@ -25,9 +24,10 @@ _MOST_COPIED_BYTES = 2**23
 class VastMemory:
     def __init__(self) -> None:
         self._mappings: list[NDArray[np.uint8]] = []
-        self._most_allocated = 0
+        self.rations = Rations()
 
     def bytes(self, size: int) -> NDArray[np.uint8]:
+        self.rations.exempt(size)
         self._mappings.append(np.frombuffer(unreserved(size), np.uint8))
         return self._mappings[-1]
 
@@ -49,27 +49,11 @@ class VastMemory:
                 return mapping[start : start + size]
         return None
 
-    @contextmanager
-    def metering(self) -> Iterator[None]:
-        """Notes the most that Python and NumPy allocate at once."""
-        was_tracing = tracemalloc.is_tracing()
-        tracemalloc.start()
-        tracemalloc.reset_peak()
-        before = tracemalloc.get_traced_memory()[0]
-        try:
-            yield
-        finally:
-            self._most_allocated = tracemalloc.get_traced_memory()[1] - before
-            if not was_tracing:
-                tracemalloc.stop()
-
     @property
     def was_spared(self) -> bool:
-        """Whether a trial neither went through a cache, nor allocated anything of that size."""
+        """Whether a trial left most of each cache untouched."""
         caches = (each for each in self._mappings if len(each) >= TRIAL_ELEMENTS)
-        return self._most_allocated < TRIAL_ELEMENTS // 2 and all(
-            len(_touched(each)) * mmap.PAGESIZE < len(each) // 3 for each in caches
-        )
+        return all(len(_touched(each)) * mmap.PAGESIZE < len(each) // 3 for each in caches)
 
 
 def copy_touched(to: NDArray[np.uint8], source: NDArray[np.uint8]) -> bool:

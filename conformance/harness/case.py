@@ -171,6 +171,7 @@ def _traits(vector: Vector) -> Traits:
         conditions.mode,
         bool(conditions.gradient),
         any(operands[name].sparse for name in case.signature.caches),
+        bool(probe.dry_run and probe.dry_run.cache_elements),
     )
 
 

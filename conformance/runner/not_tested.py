@@ -70,8 +70,7 @@ def _conditions(
         # Eager code is followed only into a vast cache.
         sampled = any(finding.dry_run and finding.ran_on != "cpu" for finding in findings)
         yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
-    vast_cache = any(each.vast_cache for each in judged) or any(f.dry_run for f in findings)
-    if signature.caches and not vast_cache:
+    if signature.caches and not any(map(_reached_far_slots, findings)):
         yield "offsets in caches past 2^31 elements"
     if summary.on_gpu and signature.whole_cache:
         yield "positions outside the table"
@@ -79,3 +78,11 @@ def _conditions(
         yield f"what Triton compiles ({reason})"
     if not summary.on_gpu and Mode.TF32 in has:
         yield "TF32, and all else that needs a GPU"
+
+
+def _reached_far_slots(finding: Finding) -> bool:
+    """Wide strides show nothing of eager code, which may work on a dense copy of the cache."""
+    if not (finding.traits and finding.judged):
+        return False
+    by_strides = finding.traits.vast_cache and finding.ran_on != "cpu"
+    return by_strides or (finding.traits.far_slots and finding.dry_run)

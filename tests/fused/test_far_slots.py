@@ -119,9 +119,27 @@ def checking_its_size(flat, at, rows):
     flat[at] = rows
 
 
+def with_a_table_of_its_own(flat, at, rows):
+    flat[at] = rows * torch.ones(2**17, dtype=torch.float32).half()[5]
+
+
+def staged_in_numpy(flat, at, rows):
+    staging = np.ones(len(flat), np.float16)
+    staging[at] = rows.numpy()
+    flat[at] = torch.from_numpy(staging[at])
+
+
+def out_of_range_in_its_own_words(flat, at, rows):
+    if len(flat) > 2**31:
+        raise ValueError("the size of the cache is out of range")
+    flat[at] = rows
+
+
 FOLLOWED = [indexed, copied, scattered, put, cloned, scanned, masked, serving, looped]
 FOLLOWED += [through_numpy, by_numpy, in_chunks, joined, with_a_spare_slot, stacked]
+FOLLOWED += [with_a_table_of_its_own]
 NOT_FOLLOWED = [scanned_by_numpy, listed, flipped, with_a_fallback, checking_its_size]
+NOT_FOLLOWED += [staged_in_numpy, out_of_range_in_its_own_words]
 
 
 def check(store, offsets, **limits):
@@ -149,10 +167,14 @@ def test_an_int32_offset_fails(store):
     assert failure.message.endswith(f"max_slots={2**21} would be safe")
 
 
-@pytest.mark.parametrize("store", [indexed, copied, in_chunks])
+@pytest.mark.parametrize("store", [indexed, copied, in_chunks, with_a_table_of_its_own])
 def test_it_is_held_to_the_size_that_it_declares(store):
     assert check(store, torch.int32, max_slots=2**21)
     assert check(store, torch.int32, max_slots=2**21 + 16).verdict == "fail"
+
+
+def test_a_negative_offset_cannot_count_back_to_the_right_slot():
+    assert check(indexed, torch.int32, max_slots=2**22).verdict == "fail"
 
 
 def numpy_copied(flat, at, rows):
@@ -184,11 +206,28 @@ def numpy_staged(flat, at, rows):
     flat[at] = staging[at]
 
 
+def numpy_peeked_and_copied(flat, at, rows):
+    assert np.isfinite(flat[:: 2**14]).all()
+    return numpy_copied(flat, at, rows)
+
+
+def numpy_staged_in_torch(flat, at, rows):
+    torch.zeros(flat.shape, dtype=torch.float16)
+    flat[at] = rows
+
+
+def numpy_slot_by_slot(flat, at, rows):
+    for start in range(0, len(flat), 2**10):
+        if start == at[0]:
+            flat[at] = rows
+
+
 NUMPY_FOLLOWED = [indexed, numpy_put, numpy_copied]
 NUMPY_NOT_FOLLOWED = [numpy_scanned, numpy_rebuilt, numpy_copied_back, numpy_staged]
+NUMPY_NOT_FOLLOWED += [numpy_peeked_and_copied, numpy_staged_in_torch, numpy_slot_by_slot]
 
 
-def check_in(xp, store, offsets, **limits):
+def check_in(xp, store, offsets, select="far-slots", **limits):
     """NumPy, or JAX's namespace like it."""
     framework = xp.__name__.partition(".")[0]
 
@@ -202,7 +241,7 @@ def check_in(xp, store, offsets, **limits):
         new = store(k_cache.reshape(-1), at.ravel(), x.ravel())
         return None if new is None else new.reshape(k_cache.shape)
 
-    return ropespec.check(kernel, select="far-slots")
+    return ropespec.check(kernel, select=select)
 
 
 @pytest.mark.parametrize("store", NUMPY_FOLLOWED + NUMPY_NOT_FOLLOWED)
@@ -216,6 +255,11 @@ def test_an_int32_offset_in_numpy_fails(store):
     (failure,) = check_in(np, store, "int32").failures
     assert failure.message.endswith(f"max_slots={2**21} would be safe")
     assert check_in(np, store, "int32", max_slots=2**21)
+
+
+def test_wide_strides_do_not_vouch_for_a_kernel_that_works_on_a_dense_copy():
+    report = check_in(np, numpy_copied, "int32", select="cache-spread")
+    assert report and UNTESTED in report.not_tested
 
 
 def test_an_int32_offset_in_jax_fails_and_a_wide_one_is_not_said_to_be_tested():

@@ -47,7 +47,7 @@ def find_race(area: Area, lockstep: bool) -> Race | None:
     if _are_plainly_apart(accesses):
         return None
     size = min(access.width for access in accesses)
-    places = suspects(area, accesses, size, lockstep)
+    places = np.unique(suspects(area, accesses, size, lockstep))
     turns = -(-len(places) // _PLACES_AT_ONCE)
     for turn in range(turns):
         marks = zeros(len(area.content(accesses[0].lanes.batch)) // size, np.uint8)
