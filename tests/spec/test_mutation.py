@@ -233,7 +233,7 @@ def references(clause=None):
 @pytest.fixture
 def mutate(monkeypatch):
     def forget():
-        for cached in (angles._spectrum, geometry._pairs_of, geometry.table_columns):
+        for cached in (angles._spectrum, angles._kappa, geometry._pairs_of, geometry.table_columns):
             cached.cache_clear()
 
     def change(clause, symbol, formula):

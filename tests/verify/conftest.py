@@ -11,7 +11,11 @@ def no_workers(monkeypatch):
 
     def worker(load, *_):
         held = load()
-        return nullcontext(SimpleNamespace(ask=lambda name, *given: getattr(held, name)(*given)))
+
+        def ask(name, *given, then=()):
+            return getattr(held, name)(*given)
+
+        return nullcontext(SimpleNamespace(ask=ask))
 
     monkeypatch.setattr("ropespec.verification.run.Worker", worker)
     monkeypatch.setattr("ropespec.conformance.runner.worker.Worker", worker)
