@@ -8,8 +8,10 @@ import dis
 import re
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
+from math import gcd
+from typing import Any
 
 import numpy as np
 from sympy import nextprime
@@ -18,7 +20,7 @@ from ropespec.conformance import frameworks
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.rations import OutOfRations
 from ropespec.conformance.backends.vast_memory import TRIAL_ELEMENTS, VastMemory
-from ropespec.conformance.finding import DECLINES, Violation
+from ropespec.conformance.finding import DECLINES, Unavailable, Violation
 from ropespec.conformance.frameworks.base import Framework
 from ropespec.oracle.cases.limits import DryRun
 from ropespec.spec.call.parameters import CACHES
@@ -28,6 +30,10 @@ from ropespec.spec.storage.memory import OVERFLOW
 _FEWEST_BLOCKS = 100
 # The libraries' words for an index that does not fit.
 _WRAPPED = re.compile(r"out of (bounds|range)|without overflow|overflow was encountered")
+_IN_DOUBT = (
+    "its offsets wrap at 32 bits in a small cache, and JAX cannot be run with a vast one: "
+    "index by block and slot, or declare max_slots={}"
+)
 
 
 def far_slots(trace: Trace, plan: DryRun) -> None:
@@ -52,11 +58,14 @@ def far_slots(trace: Trace, plan: DryRun) -> None:
         return
     served = serves(most)
     trace.dry_run = served is False if only_traced else served is not None
+    safe = (2**31 - only_traced) // max(elements)
+    if served and only_traced and safe < most and _wraps_round(trace, framework, block):
+        raise Unavailable(_IN_DOUBT.format(safe * block_size))
     if served is not False:
         return
     cache = f"a cache of {most * block_size:,} slots, of {block // block_size:,} elements each"
     message = f"in {cache}, tokens do not arrive in the last slots, as they do in a small one"
-    if (safe := (2**31 - only_traced) // max(elements)) < most and serves(safe):
+    if safe < most and serves(safe):
         message += f"; max_slots={safe * block_size} would be safe"
     trace.violations.append(Violation(OVERFLOW.id, message))
 
@@ -85,28 +94,39 @@ def _traces(trace: Trace, framework: Framework, blocks: int) -> bool:
     return True
 
 
+def _wraps_round(trace: Trace, framework: Framework, block: int) -> bool:
+    """Whether slots that lie 2^32 elements past a small cache's own are taken for those.
+
+    Only XLA is given such slots, since it keeps every access in bounds. It is no proof of a fault,
+    as the kernel may index a larger cache in another way.
+    """
+    blocks, beyond = int(nextprime(_FEWEST_BLOCKS)), 2**32 // gcd(block, 2**32)
+    # With 64 bits enabled, JAX itself narrows the indices of a small array.
+    in_32_bits = trace.arguments["slots"].dtype == np.int32
+    if not in_32_bits or (blocks + beyond) * trace.sizes.block_size >= 2**31:
+        return False
+    assert trace.call is not None
+    arguments = _moved(trace, framework, np.zeros, blocks, blocks + beyond)
+    with suppress(Exception):  # it may refuse them
+        return _holds_the_tokens(trace, arguments, trace.call(arguments))
+    return False
+
+
 def _arrives(
     trace: Trace, framework: Framework, blocks: int, is_trial: bool, long_shapes: set[object]
 ) -> bool | None:
-    """Whether just the tokens' slots are written, once whole blocks are put before the case's own.
+    """Whether just the tokens' slots are written, in caches of this many blocks.
 
     None if that cannot be told, or if a trial shows that a vast cache would cost gigabytes.
     """
-    signature, given, sizes = trace.case.signature, trace.arguments, trace.sizes
-    stage, memory, tail = signature.stage(CacheWrite), VastMemory(), None
-    assert stage is not None and trace.call is not None
-    slots = framework.to_numpy(given["slots"])
-    arrays = {name: framework.to_numpy(given[name]).copy() for name in signature.data}
-    arrays["slots"] = slots + (slots >= 0) * (blocks - sizes.blocks) * sizes.block_size
-    for name in signature.caches:
-        cache = framework.to_numpy(given[name])
-        arrays[name] = memory.zeros((blocks, *cache.shape[1:]), cache.dtype)
-    arguments = {**given, **{name: framework.from_numpy(each) for name, each in arrays.items()}}
+    assert trace.call is not None
+    memory, tail = VastMemory(), None
+    arguments = _moved(trace, framework, memory.zeros, blocks, blocks)
     with ExitStack() as stack:
         if framework.name == "torch":
             from ropespec.conformance.backends.cache_tail import CacheTail
 
-            tail = CacheTail(memory, blocks, sizes.blocks, long_shapes, is_trial)
+            tail = CacheTail(memory, blocks, trace.sizes.blocks, long_shapes, is_trial)
             stack.enter_context(tail.following())
         with memory.rations.imposed():
             returned = trace.call(arguments)
@@ -114,6 +134,28 @@ def _arrives(
         return None
     if is_trial and (not tail or tail.exported) and not memory.was_spared:
         return None
+    return _holds_the_tokens(trace, arguments, returned)
+
+
+def _moved(
+    trace: Trace, framework: Framework, zeros: Callable[..., Any], blocks: int, end: int
+) -> dict[str, Any]:
+    """The arguments with empty caches, and the case's own blocks moved to just before `end`."""
+    signature, given, sizes = trace.case.signature, trace.arguments, trace.sizes
+    slots = framework.to_numpy(given["slots"])
+    arrays = {name: framework.to_numpy(given[name]).copy() for name in signature.data}
+    arrays["slots"] = slots + (slots >= 0) * (end - sizes.blocks) * sizes.block_size
+    for name in signature.caches:
+        cache = framework.to_numpy(given[name])
+        arrays[name] = zeros((blocks, *cache.shape[1:]), cache.dtype)
+    return {**given, **{name: framework.from_numpy(each) for name, each in arrays.items()}}
+
+
+def _holds_the_tokens(trace: Trace, arguments: dict[str, Any], returned: Any) -> bool:
+    """Whether the caches' last blocks are written in just the case's own slots."""
+    signature, sizes = trace.case.signature, trace.sizes
+    stage, slots = signature.stage(CacheWrite), frameworks.to_numpy(trace.arguments["slots"])
+    assert stage is not None
     results = trace.case.invocation(sizes).results_in(returned, arguments)
     expected, arrived = sorted(slots[slots >= 0].tolist()), []
     for name, cache in zip(signature.caches, results[-len(signature.caches) :], strict=True):

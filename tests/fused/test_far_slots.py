@@ -277,6 +277,19 @@ def test_an_int32_offset_in_jax_fails_and_a_wide_one_is_not_said_to_be_tested():
     assert report and UNTESTED in report.not_tested
 
 
+def test_an_int32_offset_that_jax_does_not_object_to_is_never_a_pass():
+    jax = pytest.importorskip("jax")
+
+    def store(flat, at, rows):
+        for start in range(0, len(rows), 1024):
+            flat = jax.lax.dynamic_update_slice(flat, rows[start : start + 1024], [at[start]])
+        return flat
+
+    report = check_in(jax.numpy, store, "int32")
+    assert report.verdict == "undecided" and f"max_slots={2**21 - 16}" in str(report)
+    assert check_in(jax.numpy, store, "int32", max_slots=2**21 - 16)
+
+
 @pytest.mark.slow
 def test_no_kernel_takes_a_gigabyte():
     script = f"""
