@@ -1,14 +1,16 @@
 """The `ropespec` command. A worker process may import this module too, so it loads nothing yet."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 
 def main() -> None:
-    from ropespec.conformance.runner.worker import head_start
+    with ExitStack() as stack:
+        if sys.argv[1:2] == ["check"]:
+            from ropespec.conformance.runner.worker import head_start
 
-    # Python takes as long to start in the worker as the command line takes to load here.
-    with head_start() if sys.argv[1:2] == ["check"] else nullcontext():
+            # Python takes as long to start in the worker as the command line takes to load here.
+            stack.enter_context(head_start())
         from ropespec import cli
 
         cli.main()

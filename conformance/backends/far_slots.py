@@ -18,6 +18,7 @@ from sympy import nextprime
 
 from ropespec.conformance import frameworks
 from ropespec.conformance.backends.base import Trace
+from ropespec.conformance.backends.patching import package_of
 from ropespec.conformance.backends.rations import OutOfRations
 from ropespec.conformance.backends.vast_memory import TRIAL_ELEMENTS, VastMemory
 from ropespec.conformance.finding import DECLINES, Unavailable, Violation
@@ -82,7 +83,7 @@ def _unless_it_raises(attempt: Callable[[], bool | None]) -> bool | None:
 def _is_kernels_own(error: Exception) -> bool:
     """Whether its code raised it with `raise` or `assert`, as a check of the cache's size would."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    in_a_framework = str(frame.f_globals.get("__name__")).partition(".")[0] in frameworks.NAMES
+    in_a_framework = package_of(frame) in frameworks.NAMES
     return not in_a_framework and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"
 
 

@@ -12,9 +12,13 @@ _ABSENT = object()
 _LIBRARIES = ("torch", "triton", "ropespec")
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def is_kernels(frame: FrameType) -> bool:
     """Whether this is the kernel's own code, or that of a package which it calls."""
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return package_of(frame) not in _LIBRARIES
 
 
 @dataclass

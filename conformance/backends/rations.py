@@ -8,6 +8,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from ropespec.conformance.backends.patching import package_of
+
 _BYTES = 2**29
 _LINES = 2**18  # of Python. Unlike seconds, they are the same on every machine.
 # Following one operation takes many lines in these.
@@ -40,8 +42,7 @@ class Rations:
             self._allow(size + _BYTES)
 
     def _entered(self, frame: FrameType, event: str, argument: object) -> Any:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        return None if package in _UNCOUNTED else self._count
+        return None if package_of(frame) in _UNCOUNTED else self._count
 
     def _count(self, frame: FrameType, event: str, argument: object) -> Any:
         self._lines_left -= 1

@@ -4,7 +4,7 @@ They are the same on every machine, so a verdict on the CPU does not depend on a
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from types import SimpleNamespace
@@ -114,10 +114,9 @@ _NVTX = SimpleNamespace(
 @contextmanager
 def cuda_stand_ins() -> Iterator[None]:
     """Answers the calls that manage a GPU: devices, streams, events and NVTX."""
-    accelerator = getattr(torch, "accelerator", None)  # from torch 2.6
     with (
         overlaid(torch.cuda, _CUDA),
-        overlaid(accelerator, _ACCELERATOR) if accelerator else nullcontext(),
+        overlaid(torch.accelerator, _ACCELERATOR),
         replaced(torch.cuda.nvtx, "_nvtx", _NVTX),
         replaced(torch.Tensor, "record_stream", _nothing),
     ):
