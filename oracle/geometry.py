@@ -60,17 +60,21 @@ def _pairs_of(
 
 def as_run(channels: Integers) -> slice | Integers:
     """Evenly spaced channels as a slice, through which NumPy copies several times as fast."""
-    listed = channels.tolist()
+    return _as_slice(channels.astype(np.int64, copy=False).tobytes()) or channels
+
+
+@lru_cache(maxsize=1024)
+def _as_slice(channels: bytes) -> slice | None:
+    listed = np.frombuffer(channels, np.int64).tolist()
     start, step = listed[0], listed[1] - listed[0] if len(listed) > 1 else 1
     even = step > 0 and listed == list(range(start, listed[-1] + 1, step))
-    return slice(start, listed[-1] + 1, step) if even else channels
+    return slice(start, listed[-1] + 1, step) if even else None
 
 
 def sides_of(tensor: NDArray[Any], pairs: Integers) -> Floats:
     """Both channels of every pair, along a new leading axis."""
     sides = np.empty((2, *tensor.shape[:-1], pairs.shape[1]))
-    for side, run in zip(sides, map(as_run, pairs), strict=True):
-        side[...] = tensor[..., run]
+    sides[0], sides[1] = tensor[..., as_run(pairs[0])], tensor[..., as_run(pairs[1])]
     return sides
 
 

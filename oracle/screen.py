@@ -6,24 +6,40 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sympy import Expr
 
 from ropespec.oracle.angles import Angles
-from ropespec.oracle.evaluate.arrays import Arrays, Floats
+from ropespec.oracle.evaluate.arrays import Arrays, Floats, binade
 from ropespec.oracle.geometry import pair_norms, pairs_of, sides_of
-from ropespec.spec.budget import screen
-from ropespec.spec.budget.angle import PHASE, rho, y, y_mate
+from ropespec.spec import notation
+from ropespec.spec.budget.angle import y, y_mate
 from ropespec.spec.budget.rounding import UNINFORMATIVE, x, x_mate
+from ropespec.spec.budget.screen import SCREEN, E_floor, budget_floor
 from ropespec.spec.notation import size
 from ropespec.spec.precision import Format, Precision
-from ropespec.spec.rotation import ROTATION, sigma, u, u_out, v, v_out
+from ropespec.spec.rotation import ROTATION, u, u_out, v, v_out
 
 Marks = NDArray[np.bool_]
+
+# The rotation and the floors are sums of terms, whose weights depend on the token alone.
+_WEIGHTS = {
+    (total, term): (ROTATION.defines | SCREEN.defines)[total].coeff(expression)
+    for total, terms in {
+        u_out: {u: u, v: v},
+        v_out: {u: u, v: v},
+        E_floor: {x: size(x), x_mate: size(x_mate), y: notation.binade(size(y))},
+        budget_floor: {y_mate: size(y_mate)},
+    }.items()
+    for term, expression in terms.items()
+}
 
 
 @dataclass(frozen=True)
 class Screen:
-    """For some tokens. What depends on them alone is computed once, and serves every head."""
+    """For some tokens. What depends on them alone is computed once, and serves every head.
+
+    Arrays have the two channels of a pair along their first axis. Each is overwritten once it has
+    served: with more than four of them, the work leaves the cache and takes twice as long.
+    """
 
     angles: Angles
     format: Format
@@ -31,11 +47,15 @@ class Screen:
     largest: float  # a result beyond this is always in doubt
 
     @cached_property
-    def _of_tokens(self) -> dict[Expr, Any]:
+    def _weights(self) -> dict[tuple[Any, Any], Floats]:
         known = self.angles.with_errors(self.format, self.precision)
-        arrays = Arrays((*self.angles.clauses, screen.SCREEN), known)
-        shared = (sigma, screen.per_x, screen.per_mate, screen.per_y_mate)
-        return {**known, **{symbol: arrays(symbol) for symbol in shared}}
+        arrays = Arrays((*self.angles.clauses, SCREEN), known)
+        return {key: arrays(weight) for key, weight in _WEIGHTS.items()}
+
+    @cached_property
+    def _loses_phase(self) -> bool:
+        """If not, rounding is all that is left, and that takes no floor to a tenth of its pair."""
+        return bool(np.max(self._weights[budget_floor, y_mate]) > UNINFORMATIVE / 2)
 
     @np.errstate(all="ignore")  # whatever is not finite is in doubt
     def look(self, data: NDArray[Any], got: NDArray[Any]) -> tuple[Marks, int]:
@@ -44,30 +64,47 @@ class Screen:
         The count is a lower bound, as it comes from the floors.
         """
         rope, pairs = self.angles.rope, pairs_of(self.angles.rope)
-        inputs, results = sides_of(data, pairs.read), sides_of(got, pairs.written)
-        known = {**self._of_tokens, u: inputs[0], v: inputs[1], x: inputs, x_mate: inputs[::-1]}
-        arrays = Arrays((ROTATION, PHASE, screen.SCREEN), known)
-        exact = np.stack([arrays(u_out), arrays(v_out)])
-        arrays.known |= {y: exact, y_mate: exact[::-1]}
-        for own, mate in ((x, x_mate), (y, y_mate)):  # the same numbers, in the other order
-            arrays.known[size(mate)] = arrays(size(own))[::-1]
-        floor, (first, second) = arrays(screen.budget_floor), arrays(screen.E_floor)
+        exact, rounding = self._rotated(sides_of(data, pairs.read))
+        errors = sides_of(got, pairs.written)
+        sums = errors + exact
+        errors -= exact
+        clear = _keeps_norm(errors, sums, rounding)
+        sizes = np.abs(exact, out=exact)
+        if not sizes.max() <= self.largest:
+            return np.ones(data.shape[:-1], bool), 0
+        norms = pair_norms(sizes) if self._loses_phase else None
 
-        # Both channels of a pair have the same norm, so that is computed for the first alone.
-        of_pair = {y: exact[0], y_mate: exact[1], screen.E_floor: first}
-        norms = Arrays((PHASE, screen.SCREEN), {**of_pair, screen.E_mate_floor: second})
-        norm = norms(rho)
-        clear = _is_near(pair_norms(results), norm, norms(screen.norm_floor))
-        within = _is_near(results, exact, floor)
-        clear &= within[0] & within[1] & (norm <= self.largest)
+        floors = sizes[::-1]
+        floors *= self._weights[budget_floor, y_mate]
+        floors += rounding
+        clear &= np.logical_and(*(np.abs(errors, out=errors) <= floors))
         doubtful = np.asarray(~clear.all(-1))
         if rope.rotary_dim < rope.head_dim:
             kept = np.delete(np.arange(rope.head_dim), pairs.written.ravel())
             doubtful |= (got.take(kept, -1) != data.take(kept, -1)).any(-1)
-        return doubtful, int(np.count_nonzero(floor > UNINFORMATIVE * norm))
+        vague = 0 if norms is None else np.count_nonzero(floors > UNINFORMATIVE * norms)
+        return doubtful, int(vague)
+
+    def _rotated(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """The exact result, and E_floor in place of the inputs."""
+        weights, exact, term = self._weights, np.empty_like(inputs), np.empty_like(inputs)
+        for side, total in zip(exact, (u_out, v_out), strict=True):
+            np.multiply(inputs[0], weights[total, u], out=side)
+            side += np.multiply(inputs[1], weights[total, v], out=term[0])
+        floor = np.abs(inputs, out=inputs)
+        np.multiply(floor[::-1], weights[E_floor, x_mate], out=term)
+        floor *= weights[E_floor, x]
+        floor += term
+        floor += np.multiply(binade(exact, term), weights[E_floor, y], out=term)
+        return exact, floor
 
 
-def _is_near(got: Floats, exact: Floats, budget: Floats) -> Marks:
-    """Overwrites `got`, which spares two arrays."""
-    got -= exact
-    return np.abs(got, out=got) <= budget
+def _keeps_norm(errors: Floats, sums: Floats, floors: Floats) -> Marks:
+    """The claim `radial` of `budget-screen`, which needs no square root. It overwrites `sums`."""
+    stretch = errors[0] * sums[0]
+    stretch += errors[1] * sums[1]
+    np.abs(sums, out=sums)
+    sums *= floors
+    sums[0] += sums[1]
+    clear: Marks = np.abs(stretch, out=stretch) <= sums[0]
+    return clear

@@ -30,9 +30,11 @@ _FLOAT64 = np.dtype(np.float64)
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
 
 
-def binade(magnitude: Floats) -> Floats:
-    bits = np.asarray(magnitude, np.float64).view(np.uint64)
-    return (bits & _EXPONENT_BITS).view(np.float64)
+def binade(values: Floats, out: Floats | None = None) -> Floats:
+    """Of their magnitudes."""
+    bits = np.asarray(values, np.float64).view(np.uint64)
+    kept = np.bitwise_and(bits, _EXPONENT_BITS, out=None if out is None else out.view(np.uint64))
+    return kept.view(np.float64)
 
 
 def _through_arb(function: Callable[..., Any]) -> Callable[..., Floats]:

@@ -55,6 +55,20 @@ def test_the_verdict_is_the_budgets(rope, format, profile, reach, scale, share, 
     assert whole.conforms or str(list(whole.violation().element.index)) in str(failure.value)
 
 
+@pytest.mark.filterwarnings("ignore:at least")
+@pytest.mark.parametrize("share", [-1.05, -0.9, 0.9, 1.05])
+@pytest.mark.parametrize("scale", [2.0**-400, 1, 2.0**400])
+def test_a_stretched_pair_is_held_to_its_norm_where_the_phase_is_lost(share, scale):
+    rope, format, profile = Rope(2), FORMATS["float64"], PROFILES["storage"]
+    positions = np.array([[2.0**23 + 1]])
+    for x in np.random.default_rng(0).normal(size=(20, 1, 1, 1, 2)) * scale:
+        reference = Rotated(Angles.at(rope, positions), x, format)
+        allowed = reference.bounds(profile).norm_budget / np.linalg.norm(x)
+        result = reference.value * (1 + share * allowed)
+        with nullcontext() if abs(share) < 1 else pytest.raises(AssertionError, match="norm"):
+            ropespec.assert_conforms(result, x, positions, rope)
+
+
 @pytest.mark.parametrize("wrong", [float("nan"), float("inf"), 9.0])
 @pytest.mark.parametrize("shape", [(700, 5, 1), (1, 700, 1), (2, 3, 700)])
 def test_one_wrong_element_in_the_last_block_is_found(shape, wrong):

@@ -6,9 +6,16 @@ from sympy import And, Expr, Rational
 
 from ropespec.proofs import trusted
 from ropespec.proofs.clauses import Spec
-from ropespec.proofs.terms import between, reals
+from ropespec.proofs.terms import between, equal, reals, within
 from ropespec.proofs.theorem import Claim, Fact, aside, theorem
-from ropespec.proofs.theorems.inequalities import product, product_bound, root, square_bound
+from ropespec.proofs.theorems.inequalities import (
+    cauchy_schwarz,
+    inner,
+    product,
+    product_bound,
+    root,
+    square_bound,
+)
 from ropespec.spec.budget import rounding
 from ropespec.spec.budget.angle import PHASE, D, compound, phase, rho, y, y_mate
 from ropespec.spec.budget.rounding import (
@@ -40,6 +47,7 @@ from ropespec.spec.budget.screen import (
 from ropespec.spec.notation import binade, least, size
 
 smaller, larger = reals("smaller larger")
+got, got_mate, got_norm = reals("got got_mate got_norm")
 
 
 def _at_least_zero(one: Expr, other: Expr) -> Fact:
@@ -79,11 +87,13 @@ def _allowed(stage: RoundingPoint, magnitude: Expr, below: Expr = 0) -> Fact:
     ELEMENT,
     NORM,
     SCREEN,
-    lemmas=(product_bound, square_bound, stage_floor),
+    lemmas=(product_bound, square_bound, cauchy_schwarz, stage_floor),
 )
 def budget_screen(spec: Spec) -> Iterator[Claim]:
     """For one rotation of exact data, and constants and errors that are not negative, E_floor is at
-    most E, budget_floor at most `budget`, and norm_floor at most norm_budget."""
+    most E, budget_floor at most `budget`, and norm_floor at most norm_budget. A result's norm is
+    within norm_floor of rho if the difference of their squares is at most the sum, over the two
+    channels, of E_floor times the size of the result plus the exact value."""
     r = rounding
     sides = (
         (x, r.x_err, r.cos_term, cos_max, cos_err),
@@ -150,4 +160,38 @@ def budget_screen(spec: Spec) -> Iterator[Claim]:
         given=(between(0, E_floor, E), between(0, E_mate_floor, E_mate), rho >= 0),
         where=spec.definitions(norm_floor, r.norm_budget),
         near={E: 3, E_floor: 3, E_mate: 4, E_mate_floor: 4, rho: 1},
+    )
+    yield _radial()
+
+
+def _radial() -> Claim:
+    floors, exact, results = (E_floor, E_mate_floor), (y, y_mate), (got, got_mate)
+    sides = tuple(zip(floors, exact, results, strict=True))
+    allowed = sum(floor * size(result + value) for floor, value, result in sides)
+    signs = tuple(symbol >= 0 for symbol in (*floors, got_norm, rho, norm_floor))
+    norms = ((norm_floor, floors), (rho, exact), (got_norm, results))
+    stretch, near = got_norm**2 - rho**2, within(got_norm - rho, norm_floor)
+    return Claim(
+        "radial",
+        near,
+        twin=within(got_norm - rho, norm_floor / 2),
+        given=(
+            *signs,
+            *(equal(norm**2, one**2 + other**2) for norm, (one, other) in norms),
+            within(stretch, allowed),
+        ),
+        by=(
+            *(
+                aside(floor >= 0, floor * size(a + b) <= floor * size(a) + floor * size(b))
+                for floor, a, b in sides
+            ),
+            inner(floors, norm_floor, tuple(map(size, exact)), rho),
+            inner(floors, norm_floor, tuple(map(size, results)), got_norm),
+            aside(And(*signs[2:], within(stretch, norm_floor * got_norm + norm_floor * rho)), near),
+        ),
+        near={
+            **dict.fromkeys((y_mate, got_mate, E_mate_floor), 0),
+            **dict.fromkeys((y, rho, E_floor, norm_floor), 1),
+            **dict.fromkeys((got, got_norm), 2),
+        },
     )
