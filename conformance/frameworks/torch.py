@@ -163,7 +163,7 @@ def untouched(count: int, dtype: torch.dtype, device: str = "cpu") -> torch.Tens
 def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
     """As torch aligns its own memory, since a launcher may choose its kernel by that."""
     spare = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    start = -spare.ctypes.data % _ALIGNMENT
+    start = -spare.__array_interface__["data"][0] % _ALIGNMENT
     copy = np.ndarray(array.shape, array.dtype, spare, start)
     copy[...] = array
     return copy

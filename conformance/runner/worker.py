@@ -13,6 +13,7 @@ import os
 import pickle
 import re
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -238,6 +239,9 @@ def _started(method: str) -> tuple[Any, Connection]:
     """Never by a plain fork, which CUDA and OpenMP do not survive."""
     context: Any = multiprocessing.get_context(method)
     ours, theirs = context.Pipe()
+    if sys.platform != "win32":  # with room for its answers, the worker seldom waits for the judge
+        with socket.fromfd(theirs.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as same:
+            same.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**22)
     process = context.Process(target=_serve, args=(theirs,))
     process.start()
     theirs.close()

@@ -35,12 +35,15 @@ def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
     exponent = 10 if case.format == FLOAT16 else 60
     scale = {"random": 1, "top-heavy": 1, "tiny": 2.0**-exponent, "huge": 2.0**exponent}[probe.data]
     if repeats_heads(case):
-        first = round_to(draws.uniform(seed, (batch, 1, *shape[2:])), case.format)
+        first = round_to(draws.uniform_rows(seed, (batch, 1, *shape[2:])), case.format)
         # Half the memory is half the time. The products are exact in either dtype.
         dtype = np.float32 if case.large and FLOAT32.holds(case.format) else np.float64
         gains = head_gains(heads, case.format)[:, None, None]
         return np.asarray(first.astype(dtype) * gains.astype(dtype))
-    return round_to(draws.uniform(seed, shape) * scale, case.format)
+    # The other cases keep the inputs that were released with their ids.
+    vast = probe.many_heads or (probe.large and probe.conditions.gradient)
+    uniform = draws.uniform_rows if vast else draws.uniform
+    return round_to(uniform(seed, shape) * scale, case.format)
 
 
 def draw_upstream(case: Case, inputs: Inputs, name: str) -> Floats:

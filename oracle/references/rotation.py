@@ -78,11 +78,14 @@ class Rotated(Reference):
 
         A power of two scales a result and its budget alike, so the first head's serve for all.
         """
+        gains, own = head_gains(self.shape[1], self.format), got[:, 0].astype(self.data.dtype)
+        if all(np.array_equal(got[:, h], own * float(gain)) for h, gain in enumerate(gains)):
+            return np.zeros(own.shape[:-1], np.int64)  # as is usual, all use the same share
         first = replace(self, data=self.data[:, :1], repeated=False)
         exact, budget = first.value[:, 0], first.bounds(precision).budget[:, 0]
         weights = 1 / np.maximum(budget, np.finfo(float).tiny)
         used, errors = [], np.empty(exact.shape)
-        for head, gain in enumerate(head_gains(self.shape[1], self.format)):
+        for head, gain in enumerate(gains):
             errors[...] = got[:, head]
             errors /= gain
             errors -= exact

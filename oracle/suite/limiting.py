@@ -97,6 +97,8 @@ def _has_no_point(case: Case, limits: Limits) -> bool:
 
 
 def _with(case: Case, **changes: object) -> Case:
+    if all(getattr(case.probe, name) == value for name, value in changes.items()):
+        return case  # as most are, and copying them all would double the time of planning
     return replace(case, probe=replace(case.probe, **changes))  # type: ignore[arg-type]
 
 
@@ -158,6 +160,8 @@ def _positions(case: Case, limits: Limits) -> Case:
 def _strides(case: Case, limits: Limits) -> Case:
     conditions = case.probe.conditions
     names = [name for name in sorted(limits.contiguous) if conditions.is_strided(name)]
+    if not names:
+        return case
     others = dict(conditions.others) | dict.fromkeys(names, Strides.CONTIGUOUS)
     return _with(case, conditions=replace(conditions, others=tuple(others.items())))
 
