@@ -21,6 +21,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -271,6 +272,7 @@ def _serve(pipe: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         gc.disable()  # collecting the objects that imports make takes a third of their time
+        import_module("ropespec.oracle.evaluate.arrays")  # all need it, and the parent is not ready
         last_words, load = pipe.recv()
         log = os.open(last_words, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         faulthandler.enable(log, all_threads=False)
