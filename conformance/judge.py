@@ -22,7 +22,6 @@ from ropespec.conformance.finding import (
 from ropespec.oracle.evaluate.arrays import Floats, Integers
 from ropespec.oracle.geometry import index_in, pair_norms, sides_of, to_canonical
 from ropespec.oracle.references import Bounds, Output
-from ropespec.oracle.references.quantisation import Quantised
 from ropespec.spec.budget.rounding import GIVEN_TABLE, NORM
 from ropespec.spec.channels import WINDOWS
 from ropespec.spec.precision import FORMATS, PROFILES, TIGHTEST, Precision
@@ -76,7 +75,6 @@ def _compared(finding: Finding, results: Sequence[Result], precision: Precision)
     by_name = {output.name: result for output, result in results}
     for output, result in results:
         if output.scaled_by:
-            assert isinstance(output.reference, Quantised)
             scales = to_canonical(by_name[output.scaled_by], output.axes)
             output = replace(output, reference=output.reference.with_scale(scales))
         judged = uninformative = 0

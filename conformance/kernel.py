@@ -15,7 +15,7 @@ from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.spec.call.parameters import PARAMETERS, SETTINGS
 from ropespec.spec.call.signature import Signature
 from ropespec.spec.call.stages import left_at_default
-from ropespec.spec.config import Model, read_model
+from ropespec.spec.config import Model
 from ropespec.spec.precision import PROFILES, Precision
 from ropespec.spec.validation import InputError, one_of
 
@@ -148,7 +148,7 @@ def _declare(name: str, target: Callable[..., Any], options: dict[str, Any]) -> 
         framework.device(options.get("device")),
         frozenset(options),
         command_for(target, name),
-        None if options.get("model") is None else read_model(options["model"]),
+        _model(options.get("model")),
     )
 
 
@@ -202,3 +202,11 @@ def _copy(function: Declared) -> Declared:
         return function(*arguments, **keywords)
 
     return cast("Declared", declared)
+
+
+def _model(source: Any) -> Model | None:
+    if source is None:
+        return None
+    from ropespec.spec.config.reader import read_model  # most checks need not load the formats
+
+    return read_model(source)

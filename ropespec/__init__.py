@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ropespec.spec.axes import AlternatingAxes as AlternatingAxes
     from ropespec.spec.axes import Axial as Axial
     from ropespec.spec.axes import MRope as MRope
-    from ropespec.spec.config import read_model as read_model
+    from ropespec.spec.config.reader import read_model as read_model
     from ropespec.spec.rope import Rope as Rope
     from ropespec.spec.scalings.linear import Linear as Linear
     from ropespec.spec.scalings.llama3 import Llama3 as Llama3
@@ -51,7 +51,7 @@ _HOMES = {
     "rotate": "conformance.direct",
     "assert_conforms": "conformance.direct",
     "Rope": "spec.rope",
-    "read_model": "spec.config",
+    "read_model": "spec.config.reader",
     "diff": "oracle.diff.compare",
     "Linear": "spec.scalings.linear",
     "Ntk": "spec.scalings.ntk",

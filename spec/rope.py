@@ -95,7 +95,8 @@ class Rope:
         cls, config: Mapping[str, Any] | str | os.PathLike[str], layer_type: str | None = None
     ) -> "Rope":
         """Read a dict, a model's file or folder, a preset or a Hugging Face id."""
-        from ropespec.spec.config import PARTS, read_model  # which builds Ropes
+        from ropespec.spec.config import PARTS
+        from ropespec.spec.config.reader import read_model  # which builds Ropes
 
         if layer_type in PARTS:
             return read_model(config, layer_type).layer().rope

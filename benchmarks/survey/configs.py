@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ropespec import Rope
-from ropespec.spec.config import read_model
+from ropespec.spec.config.reader import read_model
 
 # Some classes' defaults have no RoPE, an odd width, or sections that do not fill it.
 _REPAIRS = (

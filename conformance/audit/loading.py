@@ -15,8 +15,8 @@ import transformers
 from ropespec.conformance.audit.run import audit_model
 from ropespec.conformance.audit.shrinking import shrunken_configs
 from ropespec.conformance.report import Report
-from ropespec.spec.config import read_model
 from ropespec.spec.config.model import CONFIG
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.config.sources import Document, decode, load, without_part
 from ropespec.spec.precision import FORMATS
 from ropespec.spec.validation import InputError, one_of

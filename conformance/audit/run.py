@@ -30,9 +30,9 @@ from ropespec.conformance.finding import Finding
 from ropespec.conformance.report import Report
 from ropespec.conformance.report.model import LayerResult
 from ropespec.oracle.evaluate.arrays import Floats
-from ropespec.spec.config import read_model
 from ropespec.spec.config.model import Model
 from ropespec.spec.config.model_types import model_type
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.validation import InputError
 
 _BUILT_IN = ("eager", "sdpa", "flash_attention", "flex_attention", "paged|")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ropespec.spec.config import read_model
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.validation import InputError
 
 MAX_LAYERS = 512

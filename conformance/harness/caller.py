@@ -51,8 +51,7 @@ class Caller:
     _kept: dict[object, Placement] = field(default_factory=dict)
     # The last vector and its buffers, which no call changes.
     _filled: tuple[Vector, list[GuardedBuffer]] | None = None
-    # What the last call returned, and what that held when the call was over.
-    _returned: tuple[Sequence[Array], Results] = ((), ())
+    _returned: Sequence[Array] = ()  # by the last call
 
     def __call__(self, vector: Vector) -> CallResult:
         """Whatever the kernel raises is passed on, unless this machine is to blame."""
@@ -64,7 +63,9 @@ class Caller:
     def _attempt(self, vector: Vector) -> CallResult:
         kernel, framework, invocation = self.kernel, self.kernel.framework, vector.invocation
         mode = vector.case.probe.conditions.mode
+        earlier = () if vector.case.large else self._returned
         with framework.surroundings():
+            held = _copies(earlier)
             buffers = self._buffers(vector)
             placements = [self._placed(buffer, mode) for buffer in buffers]
             arrays = _arrays(placements)
@@ -76,7 +77,7 @@ class Caller:
                 results, broken = self._results(vector, arrays, returned)
             if trace.declined:
                 raise trace.declined
-            overwritten = None if vector.case.large else self._hand_over(returned)
+            self._returned, overwritten = returned, _overwritten(earlier, held)
             damage = [
                 buffer.damage(framework.read_back(placement, buffer), kernel.signature.writable)
                 for buffer, placement in zip(buffers, placements, strict=True)
@@ -182,14 +183,6 @@ class Caller:
 
         kernel.framework.vjp(forward, [arrays[name] for name in names], kernel.signature.inplace)
 
-    def _hand_over(self, returned: Sequence[Array]) -> Violation | None:
-        """Keeps this call's results, and says whether it has changed those of the last."""
-        (earlier, held), self._returned = self._returned, (returned, _copies(returned))
-        if all(map(same_bits, map(frameworks.to_numpy, earlier), held)):
-            return None
-        message = "this call overwrote a result of the call before"
-        return Violation(RESULT_KEPT.id, message, detail=OverwrittenResult())
-
     def _upstream(self, vector: Vector) -> list[Array]:
         """These are the kernel's to overwrite."""
         kernel, layout = self.kernel, self.kernel.signature.layout
@@ -213,6 +206,13 @@ def _miscounted(outputs: Sequence[Any], names: Sequence[str]) -> Violation | Non
     kinds = ", ".join(type(output).__name__ for output in outputs)
     wanted = f"a tensor for {' and '.join(names)}" if names else "no result"
     return Violation(RESULT.id, f"expected {wanted}, and got: {kinds}")
+
+
+def _overwritten(earlier: Sequence[Array], held: Results) -> Violation | None:
+    if all(map(same_bits, map(frameworks.to_numpy, earlier), held)):
+        return None
+    message = "this call overwrote a result of the call before"
+    return Violation(RESULT_KEPT.id, message, detail=OverwrittenResult())
 
 
 def _with_cached(

@@ -38,7 +38,7 @@ class RunOptions:
             raise InputError("stored vectors fix the cases: drop --model, --thorough and --fuzz")
 
     def read_model(self) -> "Model | None":
-        from ropespec.spec.config import read_model  # the worker starts before sympy is loaded
+        from ropespec.spec.config.reader import read_model  # the worker starts before sympy loads
 
         return None if self.model is None else read_model(self.model)
 

@@ -7,8 +7,9 @@ from ropespec.oracle.diff.projections import weights_of
 from ropespec.oracle.diff.result import Difference, ModelDiff, spans
 from ropespec.oracle.diff.rotations import compare_rotations, compare_softmax_scales
 from ropespec.oracle.diff.weights import IN_PLACE, UNRELATED, Channels, compare_weights, described
-from ropespec.spec.config import Layer, Model, read_model
+from ropespec.spec.config import Layer, Model
 from ropespec.spec.config.model import GGUF, PARAMS
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.config.sources import Source
 from ropespec.spec.validation import InputError, printable
 

@@ -77,6 +77,10 @@ class Reference:
         """Each [batch, head, token] becomes one token of a call with one batch row and one head."""
         raise NotImplementedError
 
+    def with_scale(self, stored: NDArray[Any]) -> "Reference":
+        """For codes: as they are held to the scales that the kernel has stored."""
+        raise NotImplementedError
+
     def followed_by(self, other: "Reference") -> "Reference | None":
         """The heads of both as one reference, if they are sure to keep their bounds there."""
         return None

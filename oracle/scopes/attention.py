@@ -11,7 +11,6 @@ from ropespec.oracle.cases.tokens import tokens_of
 from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.references import Output
 from ropespec.oracle.references.attention import Attended
-from ropespec.oracle.references.attention_gradient import gradients_of
 from ropespec.oracle.scopes.attention_data import draw_attention, draw_sent_back
 from ropespec.oracle.scopes.base import Fuzzing, ScopeRules
 from ropespec.oracle.scopes.steps import Result, Steps
@@ -166,6 +165,8 @@ class AttentionRules(ScopeRules):
     def backward(
         self, case: Case, inputs: Inputs, outputs: Sequence[Output]
     ) -> tuple[dict[str, Floats], list[Output]]:
+        from ropespec.oracle.references.attention_gradient import gradients_of  # slow to load
+
         [output] = outputs
         assert isinstance(output.reference, Attended)
         sent = draw_sent_back(case, output.reference)

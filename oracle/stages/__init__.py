@@ -9,20 +9,24 @@ from ropespec.oracle.cases.case import Case
 from ropespec.oracle.scopes import rules_for
 from ropespec.oracle.stages import twins
 from ropespec.oracle.stages.base import Feature, StageRules
-from ropespec.oracle.stages.cache import CacheRules
-from ropespec.oracle.stages.context import ContextRules
-from ropespec.oracle.stages.norm import NormRules
-from ropespec.oracle.stages.packing import PackingRules
-from ropespec.oracle.stages.quantisation import QuantisationRules
 from ropespec.spec.call.signature import Signature
-
-_KINDS = ContextRules, PackingRules, NormRules, CacheRules, QuantisationRules
-STAGE_RULES: dict[type, type[StageRules[Any]]] = {kind.kind: kind for kind in _KINDS}
 
 
 @lru_cache(maxsize=64)
 def stages_for(signature: Signature) -> tuple[StageRules[Any], ...]:
-    return tuple(STAGE_RULES[type(stage)](stage, signature) for stage in signature.stages)
+    return tuple(_rules()[type(stage)](stage, signature) for stage in signature.stages)
+
+
+def _rules() -> dict[type, type[StageRules[Any]]]:
+    """Their budgets take a tenth of a second to load, which a plain kernel is spared."""
+    from ropespec.oracle.stages.cache import CacheRules
+    from ropespec.oracle.stages.context import ContextRules
+    from ropespec.oracle.stages.norm import NormRules
+    from ropespec.oracle.stages.packing import PackingRules
+    from ropespec.oracle.stages.quantisation import QuantisationRules
+
+    kinds = ContextRules, PackingRules, NormRules, CacheRules, QuantisationRules
+    return {each.kind: each for each in kinds}
 
 
 def stage_features(signature: Signature) -> list[Feature]:

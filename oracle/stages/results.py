@@ -15,7 +15,6 @@ from ropespec.oracle.evaluate.arrays import Floats
 from ropespec.oracle.geometry import from_canonical
 from ropespec.oracle.references import Output
 from ropespec.oracle.references.chain import Given
-from ropespec.oracle.references.norm_gradient import backward
 from ropespec.oracle.rounding import round_to
 from ropespec.oracle.scopes.steps import ExactSteps
 from ropespec.oracle.stages import stages_for, twins
@@ -118,6 +117,8 @@ def fused_backward(
     case: Case, inputs: Inputs, outputs: tuple[Output, ...]
 ) -> tuple[dict[str, Floats], dict[str, Output]]:
     """What is sent back into each result, and the gradient of each tensor of data and weight."""
+    from ropespec.oracle.references.norm_gradient import backward  # as late as the stages' rules
+
     signature, weighted = case.signature, trained_weights(case, inputs).values()
     upstream, gradients = {}, {}
     for output in outputs:

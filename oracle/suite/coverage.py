@@ -147,7 +147,8 @@ def _attention_cost(choice: Choice) -> float:
     keys = choice.get("kv_heads", 1)
     heads: int = choice.get("heads", 1 if keys == 1 else max(keys, _GROUPED))
     narrow = choice.get("dtype", "").endswith("16") or choice.get("mode") == Mode.AUTOCAST
-    return _head_elements(choice) * heads * (4 if narrow and choice.get("tokens", 1) > 1024 else 1)
+    slow = narrow and choice.get("tokens", 1) > 1024
+    return (_head_elements(choice) * heads) ** (2 if slow else 1)
 
 
 def probe_for(choice: Choice, signature: Signature, limits: Limits) -> Probe:

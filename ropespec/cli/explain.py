@@ -18,7 +18,7 @@ def explain(
     """Show a model's resolved parameters, spectrum and precision limits."""
     from ropespec.oracle.explain.plot import picture
     from ropespec.oracle.explain.text import explanation
-    from ropespec.spec.config import read_model
+    from ropespec.spec.config.reader import read_model
 
     check_writable(plot)
     resolved = read_model(model)

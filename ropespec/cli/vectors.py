@@ -33,7 +33,7 @@ def generate(
     from ropespec.oracle.golden.freezing import read_ledger
     from ropespec.oracle.golden.selection import model_cases, standard_cases
     from ropespec.oracle.golden.writing import write_set
-    from ropespec.spec.config import read_model
+    from ropespec.spec.config.reader import read_model
     from ropespec.spec.precision import PROFILES
 
     profile = PROFILES[one_of("precision", precision, PROFILES)]

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ropespec.cli import app
-from ropespec.spec.config import preset_names
+from ropespec.spec.config.presets import preset_names
 
 
 def explain(*words):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from ropespec.spec.config import preset_names, read_model
+from ropespec.spec.config.presets import preset_names
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.rope import Rope
 from ropespec.spec.validation import InputError
 

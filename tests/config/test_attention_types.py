@@ -9,8 +9,8 @@ import torch
 from config.test_model_types import REPAIRS, build, departs
 from config.transformers_reference import modeling
 
-from ropespec.spec.config import read_model
 from ropespec.spec.config.model_types import table
+from ropespec.spec.config.reader import read_model
 
 # tests/audit holds the last two to their code.
 ELSEWHERE = ("FluxTransformer2DModel", "dots3_note_text", "ergo")

@@ -3,7 +3,7 @@
 import pytest
 
 from ropespec import Axial, Rope
-from ropespec.spec.config import read_model
+from ropespec.spec.config.reader import read_model
 
 ROTARY = {"use_rotary_positional_embeddings": True}
 

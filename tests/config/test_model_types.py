@@ -14,8 +14,8 @@ from config.transformers_reference import POSITIONS, TOKENS, modeling, rotary_mo
 from transformers import CONFIG_MAPPING
 
 from ropespec.spec.axes import AlternatingAxes, Axial, MRope
-from ropespec.spec.config import read_model
 from ropespec.spec.config.model_types import table
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.validation import InputError
 
 # These build their tables in other ways, and have tests of their own.

@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ropespec.spec.axes import AlternatingAxes, Axial, MRope
-from ropespec.spec.config import read_model
 from ropespec.spec.config.model_types import table
 from ropespec.spec.config.presets import presets
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.config.reading import SPELLINGS
 from ropespec.spec.rope import CONVENTIONS, Rope
 from ropespec.spec.scalings import (

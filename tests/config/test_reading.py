@@ -3,7 +3,7 @@
 import pytest
 
 from ropespec.spec.axes import AlternatingAxes, Axial, MRope
-from ropespec.spec.config import read_model
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings import Dynamic, Linear, LongRope, Ntk, Proportional, Yarn
 from ropespec.spec.validation import InputError

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ropespec.spec.config import read_model
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.validation import InputError
 
 BASIC = {"head_dim": 8, "max_position_embeddings": 4096}

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from ropespec.spec.axes import Axial, MRope
-from ropespec.spec.config import preset_names, read_model
+from ropespec.spec.config.presets import preset_names
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.config.sources import MAX_DEPTH
 from ropespec.spec.rope import Rope
 from ropespec.spec.scalings import Linear, Llama3, Yarn

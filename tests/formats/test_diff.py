@@ -26,7 +26,7 @@ from typer.testing import CliRunner
 
 from ropespec import diff, read_model
 from ropespec.cli import app
-from ropespec.spec.config import preset_names
+from ropespec.spec.config.presets import preset_names
 
 SOURCE = weights(bias=True)
 CONVERTED = each(SOURCE, interleave)

@@ -8,7 +8,7 @@ from ropespec.oracle.cases.capabilities import Capabilities
 from ropespec.oracle.suite.selection import cases_for
 from ropespec.oracle.vector import vector_of
 from ropespec.spec.call.signature import Signature
-from ropespec.spec.config import read_model
+from ropespec.spec.config.reader import read_model
 from ropespec.spec.scalings import SCALINGS
 
 ROTATE = Signature(frozenset({"x", "positions", "config"}))
