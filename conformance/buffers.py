@@ -19,6 +19,7 @@ from ropespec.spec.rotation import INPUTS
 
 # Elements on each side of a block. A multiple of 64 keeps the alignment that vector loads need.
 GUARD = 1024
+_QUICKLY_COPIED = 2**16  # bytes: in less time than NumPy takes to start comparing them
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,11 @@ def _guarded(operands: Mapping[str, Operand[int]]) -> GuardedBuffer:
 
 
 def same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    alike = (one.shape, one.dtype) == (other.shape, other.dtype)
-    return alike and not np.count_nonzero(_words(one) != _words(other))
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    if one.nbytes <= _QUICKLY_COPIED:
+        return one.tobytes() == other.tobytes()
+    return not np.count_nonzero(_words(one) != _words(other))
 
 
 def _words(memory: NDArray[Any]) -> NDArray[Any]:

@@ -36,12 +36,7 @@ def stored(values: Floats, format: Format) -> NDArray[Any]:
 
 def round_to(values: Floats, format: Format) -> Floats:
     """The nearest values with the format's digits. Overflow is left to `stored`."""
-    if format == FLOAT64:
-        return values
-    step = spacing(values, format)
-    rounded: Floats = np.rint(values / step)
-    rounded *= step
-    return rounded
+    return _nearest(values, format).astype(np.float64, copy=False)
 
 
 def spacing(values: Floats, format: Format) -> Floats:
@@ -89,7 +84,12 @@ def _nearest(values: Floats, format: Format) -> NDArray[Any]:
             narrow = values.astype(np.float32)
         if not np.isinf(narrow).any():
             return narrow
-    return round_to(values, format)
+    if format == FLOAT64:
+        return values
+    step = spacing(values, format)
+    rounded: Floats = np.rint(values / step)
+    rounded *= step
+    return rounded
 
 
 def _round_exactly(value: Fraction, format: Format) -> float:

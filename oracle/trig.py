@@ -16,7 +16,7 @@ from flint import arb, fmpq
 from numpy.typing import NDArray
 
 from ropespec.oracle.evaluate.arrays import Floats
-from ropespec.oracle.evaluate.balls import Ball, ends, high_precision
+from ropespec.oracle.evaluate.balls import Ball, high_precision, scaled_ends
 
 _KNOT_BITS = 12
 _TICKS = 2**64  # in one turn
@@ -42,7 +42,7 @@ class Rates:
             balls = [rate / turn for rate in radians]
         if not all(ball.rad() <= _CERTIFIED_TO / 2 for ball in balls):
             raise ArithmeticError("cannot certify the frequencies for these parameters")
-        lows = [ends(ball)[0].as_integer_ratio() for ball in balls]
+        lows = [(low, scale) for low, _, scale in map(scaled_ends, balls)]
         return cls(
             np.array([top * _TICKS // bottom % _TICKS for top, bottom in lows], np.uint64),
             np.array([top * _TICKS % bottom / bottom for top, bottom in lows]) * _RADIANS_PER_TICK,

@@ -9,7 +9,7 @@ import re
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
+from dataclasses import dataclass
 from math import gcd
 from typing import Any
 
@@ -37,37 +37,72 @@ _IN_DOUBT = (
 )
 
 
+@dataclass(frozen=True)
+class _Blocks:
+    """The sizes of cache that are tried, in blocks."""
+
+    few: int
+    most: int
+    least_elements: int  # of one block, among the caches
+    most_elements: int
+
+    @classmethod
+    def of(cls, trace: Trace, plan: DryRun) -> "_Blocks":
+        caches = [trace.arguments[name] for name in trace.case.signature.among(CACHES)]
+        elements = [int(np.prod(cache.shape[1:])) for cache in caches]
+        most = plan.most_blocks(min(elements), trace.sizes.block_size)
+        # In exactly 2^32 elements, an offset that wraps below 0 counts back to the right place.
+        most -= any(most * each == 2**32 for each in elements)
+        # A prime, so that no other axis is taken for the blocks'.
+        few = int(nextprime(max(TRIAL_ELEMENTS // min(elements), _FEWEST_BLOCKS)))
+        return cls(few, most, min(elements), max(elements))
+
+
 def far_slots(trace: Trace, plan: DryRun) -> None:
-    block_size, framework = trace.sizes.block_size, frameworks.owner_of(trace.arguments["slots"])
+    framework, blocks = frameworks.owner_of(trace.arguments["slots"]), _Blocks.of(trace, plan)
     assert framework is not None
-    caches = [trace.arguments[name] for name in trace.case.signature.among(CACHES)]
-    elements = [int(np.prod(cache.shape[1:])) for cache in caches]
-    block, most = min(elements), plan.most_blocks(min(elements), block_size)
-    # In exactly 2^32 elements, an offset that wraps below 0 would count back to the right place.
-    most -= any(most * each == 2**32 for each in elements)
-    # A prime, so that no other axis is taken for the blocks'.
-    few = int(nextprime(max(TRIAL_ELEMENTS // block, _FEWEST_BLOCKS)))
-    only_traced = framework.name == "jax"  # whose arrays cannot be written in place
-    arrives = partial(_arrives, trace, framework, long_shapes=set())
+    if blocks.most > blocks.few:
+        # JAX's arrays cannot be written in place.
+        (_by_tracing if framework.name == "jax" else _by_writing)(trace, framework, blocks)
 
-    def serves(blocks: int) -> bool | None:
-        if only_traced:
-            return _unless_it_raises(lambda: _traces(trace, framework, blocks))
-        return _unless_it_raises(lambda: arrives(blocks, blocks == few))
 
-    if most <= few or not serves(few):
+def _by_writing(trace: Trace, framework: Framework, blocks: _Blocks) -> None:
+    long_shapes = set[object]()
+
+    def serves(count: int) -> bool | None:
+        is_trial = count == blocks.few
+        return _unless_it_raises(lambda: _arrives(trace, framework, count, is_trial, long_shapes))
+
+    if serves(blocks.few):
+        served = serves(blocks.most)
+        trace.dry_run = served is not None
+        if served is False:
+            _report(trace, blocks, 2**31 // blocks.most_elements, serves)
+
+
+def _by_tracing(trace: Trace, framework: Framework, blocks: _Blocks) -> None:
+    """It can show a fault, but never that there is none."""
+
+    def serves(count: int) -> bool | None:
+        return _unless_it_raises(lambda: _traces(trace, framework, count))
+
+    if not serves(blocks.few):
         return
-    served = serves(most)
-    trace.dry_run = served is False if only_traced else served is not None
-    safe = (2**31 - only_traced) // max(elements)
-    if served and only_traced and safe < most and _wraps_round(trace, framework, block):
-        raise Unavailable(_IN_DOUBT.format(safe * block_size))
-    if served is not False:
-        return
-    cache = f"a cache of {most * block_size:,} slots, of {block // block_size:,} elements each"
+    served, safe = serves(blocks.most), (2**31 - 1) // blocks.most_elements
+    if served is False:
+        trace.dry_run = True
+        _report(trace, blocks, safe, serves)
+    elif served and safe < blocks.most and _wraps_round(trace, framework, blocks.least_elements):
+        raise Unavailable(_IN_DOUBT.format(safe * trace.sizes.block_size))
+
+
+def _report(trace: Trace, blocks: _Blocks, safe: int, serves: Callable[[int], bool | None]) -> None:
+    size = trace.sizes.block_size
+    slots, elements = blocks.most * size, blocks.least_elements // size
+    cache = f"a cache of {slots:,} slots, of {elements:,} elements each"
     message = f"in {cache}, tokens do not arrive in the last slots, as they do in a small one"
-    if safe < most and serves(safe):
-        message += f"; max_slots={safe * block_size} would be safe"
+    if safe < blocks.most and serves(safe):
+        message += f"; max_slots={safe * size} would be safe"
     trace.violations.append(Violation(OVERFLOW.id, message))
 
 

@@ -1,5 +1,6 @@
 """torch kernels: tensors, devices, modules, modes and autograd."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -163,7 +164,7 @@ def untouched(count: int, dtype: torch.dtype, device: str = "cpu") -> torch.Tens
 def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
     """As torch aligns its own memory, since a launcher may choose its kernel by that."""
     spare = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    start = -spare.__array_interface__["data"][0] % _ALIGNMENT
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % _ALIGNMENT
     copy = np.ndarray(array.shape, array.dtype, spare, start)
     copy[...] = array
     return copy

@@ -70,7 +70,7 @@ def _conditions(
         # Eager code is followed only into a vast cache.
         sampled = any(finding.dry_run and finding.ran_on != "cpu" for finding in findings)
         yield f"{'values' if sampled else 'offsets'} in tensors past 2^31 elements (--thorough)"
-    if signature.caches and not any(map(_reached_far_slots, findings)):
+    if signature.caches and not any(_reached_far_slots(f, summary.on_gpu) for f in findings):
         yield "offsets in caches past 2^31 elements"
     if summary.on_gpu and signature.whole_cache:
         yield "positions outside the table"
@@ -80,9 +80,10 @@ def _conditions(
         yield "TF32, and all else that needs a GPU"
 
 
-def _reached_far_slots(finding: Finding) -> bool:
+def _reached_far_slots(finding: Finding, on_gpu: bool) -> bool:
     """Wide strides show nothing of eager code, which may work on a dense copy of the cache."""
     if not (finding.traits and finding.judged):
         return False
-    by_strides = finding.traits.vast_cache and finding.ran_on != "cpu"
+    launched = finding.interpretable if on_gpu else finding.ran_on != "cpu"
+    by_strides = finding.traits.vast_cache and launched
     return by_strides or (finding.traits.far_slots and finding.dry_run)

@@ -52,7 +52,7 @@ class Case:
         heads = probe.heads + probe.kv_heads * has_keys if self.signature.data else 1
         return probe.batch * (probe.tokens + probe.cached) * heads * self.rope.head_dim
 
-    @property
+    @cached_property
     def large(self) -> bool:
         """Whether its call is made only once, and a slow emulation may decline it."""
         probe = self.probe

@@ -29,22 +29,27 @@ def high_precision() -> AbstractContextManager[None]:
 
 def ends(ball: Ball) -> tuple[Fraction, Fraction]:
     """The least and the greatest value that the ball allows."""
+    low, high, scale = scaled_ends(ball)
+    return Fraction(low, scale), Fraction(high, scale)
+
+
+def scaled_ends(ball: Ball) -> tuple[int, int, int]:
+    """The two numerators of `ends`, and their denominator. To reduce them takes far longer."""
     if isinstance(ball, fmpq):
-        exact = Fraction(int(ball.p), int(ball.q))
-        return exact, exact
+        return int(ball.p), int(ball.p), int(ball.q)
     (middle, high), (radius, low) = (map(int, part.man_exp()) for part in (ball.mid(), ball.rad()))
     unit = min(high, low, 0)
-    middle, radius, scale = middle << (high - unit), radius << (low - unit), 1 << -unit
-    return Fraction(middle - radius, scale), Fraction(middle + radius, scale)
+    middle, radius = middle << (high - unit), radius << (low - unit)
+    return middle - radius, middle + radius, 1 << -unit
 
 
 class _UndecidedError(ArithmeticError):
     """A ball lies across a jump, so Arb cannot tell which side the true value is on."""
 
 
-def _compare(holds: Callable[[Fraction, int], bool]) -> Callable[[Ball, Ball], bool]:
+def _compare(holds: Callable[[int, int], bool]) -> Callable[[Ball, Ball], bool]:
     def decide(left: Ball, right: Ball) -> bool:
-        low, high = ends(left - right)
+        low, high, _ = scaled_ends(left - right)
         if low != high and low <= 0 <= high:
             raise _UndecidedError
         return holds(low, 0)

@@ -137,7 +137,7 @@ class Signature:
         fused = (*self.returned, *["v"] * self.takes("qkv"), *scales)
         return self.permuted or self.scope.results or fused
 
-    @property
+    @cached_property
     def writable(self) -> tuple[str, ...]:
         """The arguments that a call may change."""
         data = [name for name in self.data if name != "v" or not self.cached]

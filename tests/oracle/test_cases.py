@@ -19,6 +19,16 @@ def test_inputs_come_from_shake_256():
     assert draws.below("", (1,), 2**53).tolist() == [0x138DA80B2BDDB946 >> 11]
 
 
+def test_rows_that_are_drawn_cheaply_are_uniform_and_unrelated():
+    values = draws.uniform_rows("seed", (4096, 64))
+    assert len(np.unique(values)) == values.size
+    # Each bound is over five standard deviations of independent draws.
+    assert np.abs(np.corrcoef(values.T) - np.eye(64)).max() < 0.09
+    for first, second in zip(values.T[:32], values.T[32:], strict=True):
+        counts = np.histogram2d(first, second, 4, [(-1, 1)] * 2)[0]
+        assert np.abs(counts - 256).max() < 85
+
+
 def test_an_id_names_one_case():
     calls = [
         ROTATE,
