@@ -95,7 +95,7 @@ class Rope:
         cls, config: Mapping[str, Any] | str | os.PathLike[str], layer_type: str | None = None
     ) -> "Rope":
         """Read a dict, a model's file or folder, a preset or a Hugging Face id."""
-        from ropespec.spec.config import PARTS
+        from ropespec.spec.config.model import PARTS
         from ropespec.spec.config.reader import read_model  # which builds Ropes
 
         if layer_type in PARTS:

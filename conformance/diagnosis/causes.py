@@ -180,7 +180,7 @@ class Inquiry:
                     blame[case.id] = shared.pop()
                 else:  # until it is examined, it has every cause that its like may have
                     blame[case.id] = frozenset().union(*shared)
-                    doubtful += [case] * (self._has_values(case) and not sampling.is_large(case))
+                    doubtful += [case] * (self._has_values(case) and not case.bulky)
         for case in doubtful[:_DOUBTFUL]:
             blame[case.id] = examined(case)
         return blame | self._crashes(search.explanation, crashed)
@@ -219,7 +219,7 @@ class Inquiry:
 
 
 def _is_quick(case: Case) -> bool:
-    return not sampling.is_large(case) and _can_repeat(case)
+    return not case.bulky and _can_repeat(case)
 
 
 def _can_repeat(case: Case) -> bool:

@@ -17,11 +17,6 @@ def simplest_first(case: Case) -> tuple[bool, int]:
     return case.probe.mixed, size(case)
 
 
-def is_large(case: Case) -> bool:
-    """Whether it takes as long to simulate as many ordinary cases do."""
-    return case.probe.large or (case.probe.mixed and case.elements > 2**16) or case.large
-
-
 def can_be_simulated(case: Case) -> bool:
     """A simulation cannot hold the scores of a large call of attention."""
     probe = case.probe

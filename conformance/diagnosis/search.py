@@ -13,7 +13,7 @@ from ropespec.conformance.diagnosis.fitting import members
 from ropespec.conformance.diagnosis.mistake import ROLES, Clues, Mistake, only_backward, only_in
 from ropespec.conformance.diagnosis.observation import Explanation, Observation, Observed, data_of
 from ropespec.conformance.diagnosis.paths import UNDER, only_on, path_of
-from ropespec.conformance.diagnosis.sampling import facets, is_gentle, is_large
+from ropespec.conformance.diagnosis.sampling import facets, is_gentle
 from ropespec.conformance.diagnosis.simulation import Crash, as_a_kernel
 
 # Limits on the work, in counts so that a diagnosis is the same on every machine.
@@ -151,7 +151,7 @@ class CauseSearch:
         held = call.held(explanation)
         wrong = held and [~mask for mask in held]
         before = call.distance(explanation, wrong)
-        large = is_large(witness.case)
+        large = witness.case.bulky
 
         def those_of(candidates: Iterator[Mistake]) -> list[Mistake]:
             return [
@@ -260,7 +260,7 @@ class CauseSearch:
         """For a kernel in whose every failing case two mistakes show."""
         witness = self._next_witness(())
         call = witness and witness.first_miss(self.explanation)
-        if not witness or not call or is_large(witness.case):
+        if not witness or not call or witness.case.bulky:
             return False
         occurring = (m for m in MISTAKES if m.occurs_in(call.context) and not m.refitted)
         others = [m for m in occurring if m not in self.explanation]

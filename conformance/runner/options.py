@@ -38,9 +38,11 @@ class RunOptions:
             raise InputError("stored vectors fix the cases: drop --model, --thorough and --fuzz")
 
     def read_model(self) -> "Model | None":
-        from ropespec.spec.config.reader import read_model  # the worker starts before sympy loads
+        if self.model is None:
+            return None
+        from ropespec.spec.config.reader import read_model  # which is slow to load
 
-        return None if self.model is None else read_model(self.model)
+        return read_model(self.model)
 
     @property
     def declarations(self) -> dict[str, Any]:

@@ -60,6 +60,11 @@ class Case:
         return probe.large or max(self.elements, scores) > 2**21
 
     @property
+    def bulky(self) -> bool:
+        """Whether it takes as long to draw or to simulate as many ordinary cases do."""
+        return self.large or (self.probe.mixed and self.elements > 2**16)
+
+    @property
     def called_once(self) -> bool:
         large_cache = self.probe.large_cache and self.signature.whole_cache
         return self.large or large_cache or self.probe.dry_run is not None

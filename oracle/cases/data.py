@@ -37,7 +37,7 @@ def draw_data(case: Case, inputs: Inputs, name: str, *stream: str) -> Floats:
     if repeats_heads(case):
         first = round_to(draws.uniform_rows(seed, (batch, 1, *shape[2:])), case.format)
         # Half the memory is half the time. The products are exact in either dtype.
-        dtype = np.float32 if case.large and FLOAT32.holds(case.format) else np.float64
+        dtype = np.float32 if case.bulky and FLOAT32.holds(case.format) else np.float64
         gains = head_gains(heads, case.format)[:, None, None]
         return np.asarray(first.astype(dtype) * gains.astype(dtype))
     # The other cases keep the inputs that were released with their ids.

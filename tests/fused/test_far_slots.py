@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,10 @@ import torch
 from recipes import turn
 
 import ropespec
+from ropespec.conformance.runner.local import LocalSession
+from ropespec.conformance.runner.not_tested import not_tested
+from ropespec.conformance.runner.options import RunOptions
+from ropespec.conformance.targets import kernel_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:put_ does not have a deterministic")
 UNTESTED = "offsets in caches past 2^31 elements"
@@ -227,7 +232,7 @@ NUMPY_NOT_FOLLOWED = [numpy_scanned, numpy_rebuilt, numpy_copied_back, numpy_sta
 NUMPY_NOT_FOLLOWED += [numpy_peeked_and_copied, numpy_staged_in_torch, numpy_slot_by_slot]
 
 
-def check_in(xp, store, offsets, select="far-slots", **limits):
+def declared_in(xp, store, offsets, **limits):
     """NumPy, or JAX's namespace like it."""
     framework = xp.__name__.partition(".")[0]
 
@@ -241,7 +246,11 @@ def check_in(xp, store, offsets, select="far-slots", **limits):
         new = store(k_cache.reshape(-1), at.ravel(), x.ravel())
         return None if new is None else new.reshape(k_cache.shape)
 
-    return ropespec.check(kernel, select=select)
+    return kernel
+
+
+def check_in(xp, store, offsets, select="far-slots", **limits):
+    return ropespec.check(declared_in(xp, store, offsets, **limits), select=select)
 
 
 @pytest.mark.parametrize("store", NUMPY_FOLLOWED + NUMPY_NOT_FOLLOWED)
@@ -260,6 +269,18 @@ def test_an_int32_offset_in_numpy_fails(store):
 def test_wide_strides_do_not_vouch_for_a_kernel_that_works_on_a_dense_copy():
     report = check_in(np, numpy_copied, "int32", select="cache-spread")
     assert report and UNTESTED in report.not_tested
+
+
+@pytest.mark.parametrize("launched", [False, True])
+def test_on_a_gpu_they_vouch_only_for_a_kernel_that_is_launched(launched):
+    kernel = declared_in(np, numpy_copied, "int32")
+    session = LocalSession([kernel_of(kernel)], RunOptions())
+    findings = [
+        replace(finding, ran_on="NVIDIA H100", interpretable=launched)
+        for finding in ropespec.check(kernel, select="cache-spread").findings
+    ]
+    summary = replace(session.summaries()[0], on_gpu=True)
+    assert (UNTESTED in not_tested(summary, findings)) != launched
 
 
 def test_an_int32_offset_in_jax_fails_and_a_wide_one_is_not_said_to_be_tested():
