@@ -56,6 +56,7 @@ def test_no_two_classes_have_one_name():
 def test_modules_import_in_one_direction():
     """The contract on circles looks at siblings, and so not at a package and its own modules."""
     graph = grimp.build_graph("ropespec", cache_dir=None)
-    graph.remove_import(importer="ropespec.spec.rope", imported="ropespec.spec.config")
+    for name in ("model", "reader"):  # for Rope.from_config
+        graph.remove_import(importer="ropespec.spec.rope", imported=f"ropespec.spec.config.{name}")
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
