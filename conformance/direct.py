@@ -105,8 +105,8 @@ def assert_conforms(
     worst_ratio, uninformative = 1.0, 0
     for rows, tokens, groups in blocks(data.shape):
         screen = Screen(angles.part(rows, tokens), format, profile, largest)
-        for heads in groups:
-            doubtful, vague = screen.look(data[rows, heads, tokens], got[rows, heads, tokens])
+        parts = [(data[rows, heads, tokens], got[rows, heads, tokens]) for heads in groups]
+        for heads, (doubtful, vague) in zip(groups, screen.look(parts), strict=True):
             uninformative += vague
             if doubtful.any():
                 at = np.argwhere(doubtful) + np.array([rows.start, heads.start, tokens.start])

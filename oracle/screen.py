@@ -1,5 +1,7 @@
 """A quick first look at a large result: which heads of which tokens need their whole budget."""
 
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +21,9 @@ from ropespec.spec.precision import Format, Precision
 from ropespec.spec.rotation import ROTATION, u, u_out, v, v_out
 
 Marks = NDArray[np.bool_]
+
+# NumPy frees the GIL only for some microseconds at a time, so they soon wait for each other.
+_THREADS = 2
 
 # The rotation and the floors are sums of terms, whose weights depend on the token alone.
 _WEIGHTS = {
@@ -57,12 +62,22 @@ class Screen:
         """If not, rounding is all that is left, and that takes no floor to a tenth of its pair."""
         return bool(np.max(self._weights[budget_floor, y_mate]) > UNINFORMATIVE / 2)
 
-    @np.errstate(all="ignore")  # whatever is not finite is in doubt
-    def look(self, data: NDArray[Any], got: NDArray[Any]) -> tuple[Marks, int]:
-        """The [batch, head, token] that are in doubt, and a count of uninformative elements.
+    def look(
+        self, parts: Sequence[tuple[NDArray[Any], NDArray[Any]]]
+    ) -> Iterable[tuple[Marks, int]]:
+        """For each part's data and result: the [batch, head, token] that are in doubt, and a count
+        of uninformative elements. The count is a lower bound, as it comes from the floors."""
 
-        The count is a lower bound, as it comes from the floors.
-        """
+        def look_at(part: tuple[NDArray[Any], NDArray[Any]]) -> tuple[Marks, int]:
+            with np.errstate(all="ignore"):  # whatever is not finite is in doubt
+                return self._look(*part)
+
+        # The first part computes all that needs Arb, whose precision is shared by every thread.
+        looks = list(map(look_at, parts[:1]))
+        with ThreadPoolExecutor(_THREADS) as threads:
+            return [*looks, *threads.map(look_at, parts[1:])]
+
+    def _look(self, data: NDArray[Any], got: NDArray[Any]) -> tuple[Marks, int]:
         rope, pairs = self.angles.rope, pairs_of(self.angles.rope)
         exact, rounding = self._rotated(sides_of(data, pairs.read))
         errors = sides_of(got, pairs.written)

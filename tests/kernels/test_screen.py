@@ -81,6 +81,14 @@ def test_one_wrong_element_in_the_last_block_is_found(shape, wrong):
         ropespec.assert_conforms(result, x, positions, rope)
 
 
+def test_an_infinite_input_does_not_make_every_result_right():
+    rope, x, positions = Rope(64), torch.ones(1, 4, 1024, 64), torch.arange(1024)
+    result = rotate(x, positions[None], rope.to_config())
+    x[0, -1, 5, 0] = float("inf")
+    with pytest.raises(ValueError, match="not finite"):
+        ropespec.assert_conforms(result, x, positions, rope)
+
+
 def test_judging_needs_far_less_memory_than_its_arguments():
     rope, x, positions = Rope(128), torch.ones(1, 32, 2048, 128), torch.arange(2048)
     result = rotate(x, positions[None], rope.to_config())
