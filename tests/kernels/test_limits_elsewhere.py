@@ -48,9 +48,8 @@ def test_detect_names_the_table_that_must_be_contiguous(tmp_path):
     (tmp_path / "mine.py").write_text(FLAT_TABLE)
     result = run("ropespec", "detect", "mine.py:mine", "--json", "found.json", cwd=tmp_path)
     assert result.returncode == 0, result.stdout
-    assert json.loads((tmp_path / "found.json").read_text())["kernels"][0]["options"][
-        "contiguous"
-    ] == ["cos"]
+    options = json.loads((tmp_path / "found.json").read_text())["kernels"][0]["options"]
+    assert options["contiguous"] == ["cos", "sin"]  # which are one table, with one set of strides
 
 
 def test_under_pytest_a_declined_case_fails_for_its_stand_in(tmp_path):
