@@ -22,7 +22,7 @@ from ropespec.spec.rotation import ROTATION, u, u_out, v, v_out
 
 Marks = NDArray[np.bool_]
 
-# NumPy frees the GIL only for some microseconds at a time, so they soon wait for each other.
+# Few, since NumPy frees the GIL only for microseconds at a time.
 _THREADS = 2
 
 # The rotation and the floors are sums of terms, whose weights depend on the token alone.

@@ -164,6 +164,7 @@ def untouched(count: int, dtype: torch.dtype, device: str = "cpu") -> torch.Tens
 def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
     """As torch aligns its own memory, since a launcher may choose its kernel by that."""
     spare = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    # `spare.ctypes.data` is the same address, but slow enough to show in a check.
     start = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % _ALIGNMENT
     copy = np.ndarray(array.shape, array.dtype, spare, start)
     copy[...] = array

@@ -272,7 +272,8 @@ def _serve(pipe: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         gc.disable()  # collecting the objects that imports make takes a third of their time
-        import_module("ropespec.oracle.evaluate.arrays")  # all need it, and the parent is not ready
+        # Every worker needs NumPy and sympy, which can load while the parent is still starting.
+        import_module("ropespec.oracle.evaluate.arrays")
         last_words, load = pipe.recv()
         log = os.open(last_words, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         faulthandler.enable(log, all_threads=False)

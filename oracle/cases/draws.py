@@ -15,7 +15,7 @@ def _words(seed: str, shape: tuple[int, ...]) -> NDArray[np.uint64]:
 
 
 def _top_bits(words: NDArray[np.uint64]) -> Integers:
-    """53 of each."""
+    """The top 53 bits of each word, which a float64 holds exactly."""
     return np.asarray(words >> np.uint64(11)).view(np.int64)
 
 

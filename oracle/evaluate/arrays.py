@@ -31,7 +31,7 @@ _EXPONENT_BITS = np.uint64(0x7FF << 52)
 
 
 def binade(values: Floats, out: Floats | None = None) -> Floats:
-    """Of their magnitudes."""
+    """The largest power of two that does not exceed each value's magnitude."""
     bits = np.asarray(values, np.float64).view(np.uint64)
     kept = np.bitwise_and(bits, _EXPONENT_BITS, out=None if out is None else out.view(np.uint64))
     return kept.view(np.float64)

@@ -161,15 +161,15 @@ def budget_screen(spec: Spec) -> Iterator[Claim]:
         where=spec.definitions(norm_floor, r.norm_budget),
         near={E: 3, E_floor: 3, E_mate: 4, E_mate_floor: 4, rho: 1},
     )
-    yield _radial()
+    yield _radial(spec)
 
 
-def _radial() -> Claim:
+def _radial(spec: Spec) -> Claim:
     floors, exact, results = (E_floor, E_mate_floor), (y, y_mate), (got, got_mate)
     sides = tuple(zip(floors, exact, results, strict=True))
     allowed = sum(floor * size(result + value) for floor, value, result in sides)
     signs = tuple(symbol >= 0 for symbol in (*floors, got_norm, rho, norm_floor))
-    norms = ((norm_floor, floors), (rho, exact), (got_norm, results))
+    defined = spec.definitions(norm_floor, rho)
     stretch, near = got_norm**2 - rho**2, within(got_norm - rho, norm_floor)
     return Claim(
         "radial",
@@ -177,10 +177,12 @@ def _radial() -> Claim:
         twin=within(got_norm - rho, norm_floor / 2),
         given=(
             *signs,
-            *(equal(norm**2, one**2 + other**2) for norm, (one, other) in norms),
+            equal(got_norm**2, got**2 + got_mate**2),
             within(stretch, allowed),
         ),
+        where=defined,
         by=(
+            *(aside(equal(n, value), equal(n**2, value**2)) for n, value in defined.items()),
             *(
                 aside(floor >= 0, floor * size(a + b) <= floor * size(a) + floor * size(b))
                 for floor, a, b in sides
@@ -191,7 +193,7 @@ def _radial() -> Claim:
         ),
         near={
             **dict.fromkeys((y_mate, got_mate, E_mate_floor), 0),
-            **dict.fromkeys((y, rho, E_floor, norm_floor), 1),
+            **dict.fromkeys((y, E_floor), 1),
             **dict.fromkeys((got, got_norm), 2),
         },
     )
