@@ -8,6 +8,7 @@ from importlib.metadata import entry_points
 from ropespec.conformance.backends.base import Backend, Trace
 from ropespec.conformance.backends.cuda import CudaBackend
 from ropespec.conformance.backends.triton import TritonBackend
+from ropespec.conformance.frameworks import NAMES
 from ropespec.conformance.tracebacks import describe
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.spec.validation import InputError
@@ -34,13 +35,16 @@ class _StandIns(Backend):
 
 
 class _Eager(Backend):
-    frameworks = ("torch", "numpy", "jax")
+    frameworks = NAMES
 
     @contextmanager
     def watch(self, trace: Trace) -> Iterator[None]:
+        device = trace.ran_on
         yield
+        # A backend that can run what the kernel launches makes a dry run of its own.
+        is_eager = trace.ran_on == device and not trace.interpretable
         plan = trace.case.probe.dry_run
-        if plan and plan.cache_elements and trace.ran_on == "cpu" and not trace.violations:
+        if plan and plan.cache_elements and is_eager and not trace.violations:
             from ropespec.conformance.backends.far_slots import far_slots
 
             far_slots(trace, plan)

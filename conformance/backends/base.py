@@ -28,6 +28,7 @@ class Trace:
     interpretable: bool = False  # on a GPU, it launched code that a backend can run on the CPU
     # A launch that could not be run. The case is declined even if the kernel catches that.
     declined: Unsupported | None = None
+    doubt: str = ""  # why the verdict is undecided, even if this call's values are right
     circumstance: str = ""  # what the kernel was told in this call, which a failure then mentions
 
 

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ropespec.conformance.backends.eager_mode import EagerMode
 from ropespec.conformance.backends.reach import Reach
 from ropespec.conformance.frameworks.torch import untouched
 from ropespec.spec.call.strides import Operand
@@ -19,7 +19,7 @@ _VAST = 2**28
 _MOST_OPERATIONS = 2000
 
 
-class Placeholders(TorchDispatchMode):
+class Placeholders(EagerMode):
     """An operation on a placeholder gives another, with the right shape and strides."""
 
     supports_higher_order_operators = True  # `wrap_triton` launches through one
@@ -29,10 +29,6 @@ class Placeholders(TorchDispatchMode):
         self._storages: dict[int, torch.UntypedStorage] = {}
         self._operations = 0
         self.reach = Reach()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, which takes seconds
 
     def of(self, operand: Operand[int]) -> torch.Tensor:
         block = torch.empty(operand.block_size, dtype=getattr(torch, operand.dtype), device="meta")

@@ -41,6 +41,7 @@ class Framework(ABC):
     has_strides: ClassVar[bool] = True
     compiler: ClassVar[str] = ""  # what its users call for Mode.COMPILED
     usually_compiled: ClassVar[bool] = False  # then even a default check tries that mode
+    traces: ClassVar[bool] = False  # it has `trace`, and cannot write in place to NumPy's memory
     flushes_subnormals: ClassVar[bool] = False  # of float32 and wider ranges, in all arithmetic
 
     @abstractmethod
@@ -62,6 +63,10 @@ class Framework(ABC):
     @abstractmethod
     def place(self, buffer: GuardedBuffer, device: str) -> Placement:
         """A copy of the buffer, with each argument at its operand's strides."""
+
+    def beside(self, other: Array, array: NDArray[Any]) -> Array:
+        """As `from_numpy`, but on the device of another array."""
+        return self.from_numpy(array)
 
     def read_back(self, placement: Placement, buffer: GuardedBuffer) -> NDArray[Any]:
         """The buffer's image, as a call has left it."""

@@ -29,6 +29,7 @@ class Jax(Framework):
     has_strides = False
     compiler = "jax.jit"
     usually_compiled = True
+    traces = True
     flushes_subnormals = True
 
     def owns(self, value: object) -> bool:
@@ -40,6 +41,9 @@ class Jax(Framework):
     def from_numpy(self, array: NDArray[Any]) -> Array:
         with jax.enable_x64(True):
             return jax.device_put(array, _first("cpu"))
+
+    def beside(self, other: Array, array: NDArray[Any]) -> Array:
+        return jax.device_put(array, other.sharding)
 
     def device(self, requested: object) -> str:
         if requested is None:

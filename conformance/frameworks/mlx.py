@@ -1,6 +1,6 @@
 """MLX kernels. Arrays are lazy, so an error may come only when a result is read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -24,6 +24,7 @@ class Mlx(Framework):
     modes = frozenset({Mode.PLAIN, Mode.COMPILED, Mode.CAST, Mode.OVERWRITTEN})
     has_gradients = True
     compiler = "mx.compile"
+    traces = True
 
     def owns(self, value: object) -> bool:
         return isinstance(value, mx.array)
@@ -107,6 +108,14 @@ class Mlx(Framework):
             return mx.vjp(forward, list(inputs), sent)[1]
 
         return results, pullback
+
+    def trace(
+        self, function: Function, arrays: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        """The zeros take no memory, since nothing that is made of them is read."""
+        resized = {name: mx.zeros(shapes[name], arrays[name].dtype) for name in shapes}
+        copies = {name: mx.array(array) for name, array in arrays.items()}
+        mx.compile(lambda traced: function(traced))(copies | resized)
 
 
 FRAMEWORK = Mlx()

@@ -52,6 +52,9 @@ class Torch(Framework):
             return torch.from_numpy(array.view(_CARRIERS[name])).view(getattr(torch, name))
         return torch.from_numpy(array)
 
+    def beside(self, other: Array, array: NDArray[Any]) -> Array:
+        return self.from_numpy(array).to(other.device)
+
     def device(self, requested: Any) -> str:
         try:
             return str(torch.device(requested or ("cuda" if torch.cuda.is_available() else "cpu")))

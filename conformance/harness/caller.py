@@ -38,6 +38,7 @@ class CallResult:
     dry_run: bool = False
     interpretable: bool = False
     circumstance: str = ""
+    doubt: str = ""
 
 
 @dataclass
@@ -84,7 +85,7 @@ class Caller:
             ]
         violations = tuple(filter(None, [*trace.violations, broken, *damage, overwritten]))
         watched = trace.ran_on, tuple(trace.limits), trace.dry_run, trace.interpretable
-        return CallResult(results, violations, *watched, trace.circumstance)
+        return CallResult(results, violations, *watched, trace.circumstance, trace.doubt)
 
     def _buffers(self, vector: Vector) -> list[GuardedBuffer]:
         if not self._filled or self._filled[0] is not vector:

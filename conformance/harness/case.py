@@ -189,6 +189,8 @@ def _judged(vector: Vector, call: CallResult, precision: Precision, tightest: st
         finding = replace(first, heat=finding.heat, behind=(*others, *values))
     if call.circumstance and finding.failed:
         finding = replace(finding, message=f"{call.circumstance}: {finding.message}")
+    if call.doubt and not finding.failed:
+        finding = replace(finding, status="observed", message="not fully judged", doubt=call.doubt)
     return replace(
         finding, ran_on=call.ran_on, dry_run=call.dry_run, interpretable=call.interpretable
     )

@@ -34,7 +34,7 @@ LIMITS = (
     "empty",
 )
 # No case needs a larger cache than this, but for those that test a cache's size.
-_FEWEST_SLOTS = 2**17
+FEWEST_SLOTS = 2**17
 # Those that are tried if a stage serves only some widths, and the kernel names none.
 _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 192, 256)
 
@@ -107,7 +107,7 @@ class Capabilities:
             if getattr(self, name) is not None:
                 settle(self, **{name: whole(name, getattr(self, name))})
         if self.max_slots is not None:
-            settle(self, max_slots=whole("max_slots", self.max_slots, _FEWEST_SLOTS))
+            settle(self, max_slots=whole("max_slots", self.max_slots, FEWEST_SLOTS))
 
     def limits(self, signature: Signature) -> Limits:
         dense = set(signature.tensors if self.contiguous is True else self.contiguous or ())

@@ -1,5 +1,6 @@
 """Eager kernels that take only contiguous caches, and write to them by offsets of their own."""
 
+import ctypes
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +12,8 @@ import torch
 from recipes import turn
 
 import ropespec
+from ropespec.conformance.backends.far_slots import observers
+from ropespec.conformance.frameworks.torch import Torch
 from ropespec.conformance.runner.local import LocalSession
 from ropespec.conformance.runner.not_tested import not_tested
 from ropespec.conformance.runner.options import RunOptions
@@ -143,15 +146,17 @@ def out_of_range_in_its_own_words(flat, at, rows):
 FOLLOWED = [indexed, copied, scattered, put, cloned, scanned, masked, serving, looped]
 FOLLOWED += [through_numpy, by_numpy, in_chunks, joined, with_a_spare_slot, stacked]
 FOLLOWED += [with_a_table_of_its_own]
-NOT_FOLLOWED = [scanned_by_numpy, listed, flipped, with_a_fallback, checking_its_size]
-NOT_FOLLOWED += [staged_in_numpy, out_of_range_in_its_own_words]
+UNGUARDED = [scanned_by_numpy, listed, flipped, with_a_fallback, staged_in_numpy]
+NOT_FOLLOWED = [*UNGUARDED, checking_its_size, out_of_range_in_its_own_words]
 
 
 def check(store, offsets, **limits):
     @ropespec.kernel(layout="thd", dtypes="float16", contiguous=("k_cache",), **limits)
     def kernel(x, cos, sin, k_cache, slots):
         x, width = turn(x, cos[:, None], sin[:, None]), k_cache[0, 0].numel()
-        at = slots[slots >= 0, None].to(offsets) * width + torch.arange(width, dtype=offsets)
+        at = slots[slots >= 0, None].to(offsets) * width + torch.arange(width).to(
+            slots.device, offsets
+        )
         new = store(k_cache.view(-1), at.flatten(), x[slots >= 0].flatten())
         return x if new is None else (x, new.view(k_cache.shape))
 
@@ -170,6 +175,64 @@ def test_an_int32_offset_fails(store):
     assert failure.violation.clause == "memory.overflow"
     # 2^31 elements are 2^21 slots of 8 heads of 128.
     assert failure.message.endswith(f"max_slots={2**21} would be safe")
+
+
+@pytest.mark.parametrize("store", UNGUARDED)
+def test_an_int32_offset_that_cannot_be_followed_is_no_pass_until_its_limit_is_declared(store):
+    assert_in_doubt(check(store, torch.int32), 2**21)
+    assert check(store, torch.int32, max_slots=2**21)
+    assert_in_doubt(check(store, torch.int32, max_slots=2**21 + 16), 2**21)
+
+
+def assert_in_doubt(report, slots, cause="its offsets are int32"):
+    assert report.verdict == "undecided", report
+    (doubt,) = report.doubts
+    assert cause in doubt and doubt.endswith(f"or declare max_slots={slots}")
+
+
+def refusing_from(elements):
+    def store(flat, at, rows):
+        assert len(flat) < elements, "too large"
+        flat[at] = rows
+
+    return store
+
+
+def test_a_kernel_that_refuses_a_vast_cache_is_held_to_what_it_accepts():
+    assert check(refusing_from(2**31), torch.int32)
+    assert check(refusing_from(2**32), torch.int64)
+    (failure,) = check(refusing_from(2**32), torch.int32).failures
+    assert failure.message.endswith(f"max_slots={2**21} would be safe")
+
+
+def by_pointer(flat, at, rows):
+    target, source = flat.data_ptr(), rows.data_ptr()
+    for index, offset in enumerate(at.tolist()):
+        ctypes.memmove(target + 2 * offset, source + 2 * index, 2)
+
+
+def test_native_code_is_judged_if_it_can_be_followed_and_is_otherwise_no_pass():
+    def unfollowed(flat, at, rows):
+        by_pointer(new := flat.flip(0).flip(0), at, rows)
+        return new
+
+    assert check(by_pointer, torch.int64)
+    assert_in_doubt(check(unfollowed, torch.int64), 2**21, "given a pointer")
+    assert check(unfollowed, torch.int64, max_slots=2**21)
+
+
+def test_a_hash_of_the_slots_is_not_taken_for_an_offset():
+    def store(flat, at, rows):
+        noise = ((at // 1024).int() * 1664525 + 1013904223).float()
+        return flipped(flat, at, rows + 0 * noise.sign().half())
+
+    assert check(store, torch.int64)
+
+
+def test_an_offset_that_passes_through_float32_is_no_pass():
+    report = check(lambda flat, at, rows: flipped(flat, at.float().long(), rows), torch.int64)
+    assert report.verdict == "undecided" and "its offsets are float32" in str(report)
+    assert "max_slots" not in str(report)  # 2^14 is fewer than can be declared
 
 
 @pytest.mark.parametrize("store", [indexed, copied, in_chunks, with_a_table_of_its_own])
@@ -232,18 +295,19 @@ NUMPY_NOT_FOLLOWED = [numpy_scanned, numpy_rebuilt, numpy_copied_back, numpy_sta
 NUMPY_NOT_FOLLOWED += [numpy_peeked_and_copied, numpy_staged_in_torch, numpy_slot_by_slot]
 
 
-def declared_in(xp, store, offsets, **limits):
-    """NumPy, or JAX's namespace like it."""
+def declared_in(xp, store, offsets, flat=True, **limits):
+    """NumPy, or a namespace like it."""
     framework = xp.__name__.partition(".")[0]
 
     @ropespec.kernel(
         framework=framework, layout="thd", dtypes="float16", key="cached", padding=False, **limits
     )
     def kernel(x, cos, sin, k_cache, slots):
-        (u, v), cos, sin = xp.split(x.astype("float32"), 2, -1), cos[:, None], sin[:, None]
+        (u, v), cos, sin = xp.split(x.astype(xp.float32), 2, -1), cos[:, None], sin[:, None]
         x = xp.concatenate([u * cos - v * sin, v * cos + u * sin], -1).astype(x.dtype)
-        at = slots[:, None].astype(offsets) * x[0].size + xp.arange(x[0].size, dtype=offsets)
-        new = store(k_cache.reshape(-1), at.ravel(), x.ravel())
+        index = getattr(xp, offsets)
+        at = slots[:, None].astype(index) * x[0].size + xp.arange(x[0].size, dtype=index)
+        new = store(k_cache.reshape(-1) if flat else k_cache, at.flatten(), x.flatten())
         return None if new is None else new.reshape(k_cache.shape)
 
     return kernel
@@ -264,6 +328,53 @@ def test_an_int32_offset_in_numpy_fails(store):
     (failure,) = check_in(np, store, "int32").failures
     assert failure.message.endswith(f"max_slots={2**21} would be safe")
     assert check_in(np, store, "int32", max_slots=2**21)
+
+
+@pytest.mark.parametrize("store", NUMPY_NOT_FOLLOWED)
+def test_an_int32_offset_in_numpy_that_cannot_be_followed_is_no_pass(store):
+    assert_in_doubt(check_in(np, store, "int32"), 2**21)
+
+
+def listed_again(at):
+    return np.array(at.tolist(), np.int32).astype(np.int64)
+
+
+def made_plain(at):
+    return np.asarray(at).astype(np.int32).astype(np.int64)
+
+
+def filled_in(at):
+    narrow = np.empty(at.shape, np.int32)
+    narrow[:] = at
+    return narrow.tolist()
+
+
+def chosen(at):
+    return np.where(at >= 0, at, 0).astype(np.int32).tolist()
+
+
+@pytest.mark.parametrize("narrowed", [listed_again, made_plain, filled_in, chosen])
+def test_it_is_seen_however_numpy_narrows_it(narrowed):
+    def store(flat, at, rows):
+        return numpy_rebuilt(flat, narrowed(at), rows)
+
+    assert_in_doubt(check_in(np, store, "int64"), 2**21)
+
+    def torch_store(flat, at, rows):
+        return flipped(flat, torch.tensor(narrowed(at.numpy())), rows)
+
+    assert_in_doubt(check(torch_store, torch.int64), 2**21)
+
+
+def test_an_int32_scalar_is_seen_where_it_indexes():
+    def store(flat, at, rows):
+        new = np.array(flat)
+        for start, row in zip(at[::64].tolist(), rows.reshape(-1, 64), strict=True):
+            new[np.int32(start) : start + 64] = row
+        return new
+
+    report = check_in(np, store, "int64")
+    assert_in_doubt(report, 2**21)
 
 
 def test_wide_strides_do_not_vouch_for_a_kernel_that_works_on_a_dense_copy():
@@ -298,17 +409,86 @@ def test_an_int32_offset_in_jax_fails_and_a_wide_one_is_not_said_to_be_tested():
     assert report and UNTESTED in report.not_tested
 
 
-def test_an_int32_offset_that_jax_does_not_object_to_is_never_a_pass():
+def jax_sliced(flat, at, rows):
+    import jax
+
+    def step(token, flat):
+        row = rows.reshape(-1, 1024)[token]
+        return jax.lax.dynamic_update_slice(flat, row, [at[token * 1024]])
+
+    return jax.lax.fori_loop(0, len(rows) // 1024, step, flat)
+
+
+def jax_within_bounds(flat, at, rows):
+    return jax_sliced(flat, at.clip(0, min(len(flat), 2**31) - 1), rows)
+
+
+@pytest.mark.parametrize("store", [jax_sliced, jax_within_bounds])
+def test_an_int32_offset_that_jax_does_not_object_to_is_never_a_pass(store):
+    jax = pytest.importorskip("jax")
+    assert_in_doubt(check_in(jax.numpy, jax.jit(store), "int32"), 2**21 - 16)
+    assert check_in(jax.numpy, store, "int32", max_slots=2**21 - 16)
+
+
+def test_nor_is_one_that_is_widened_too_late_in_64_bit_jax():
     jax = pytest.importorskip("jax")
 
     def store(flat, at, rows):
-        for start in range(0, len(rows), 1024):
-            flat = jax.lax.dynamic_update_slice(flat, rows[start : start + 1024], [at[start]])
-        return flat
+        return flat.at[at.astype("int64")].set(rows)
 
-    report = check_in(jax.numpy, store, "int32")
-    assert report.verdict == "undecided" and f"max_slots={2**21 - 16}" in str(report)
-    assert check_in(jax.numpy, store, "int32", max_slots=2**21 - 16)
+    with jax.enable_x64(True):
+        assert_in_doubt(check_in(jax.numpy, store, "int32"), 2**21 - 16)
+
+
+def mlx_indexed(flat, at, rows):
+    flat[at] = rows
+    return flat
+
+
+def mlx_by_block(cache, at, rows):
+    by_block = cache.reshape(cache.shape[0], -1)
+    by_block[at // by_block.shape[1], at % by_block.shape[1]] = rows
+    return by_block
+
+
+def test_mlx_has_no_axis_for_the_elements_of_a_vast_cache():
+    mx = pytest.importorskip("mlx.core")
+    (failure,) = check_in(mx, mlx_indexed, "int32").failures
+    assert failure.message.endswith(f"max_slots={2**21 - 16} would be safe")
+    assert check_in(mx, mlx_indexed, "int32", max_slots=2**21 - 16)
+
+
+def test_an_int32_offset_that_mlx_does_not_object_to_is_never_a_pass():
+    mx = pytest.importorskip("mlx.core")
+    assert_in_doubt(check_in(mx, mlx_by_block, "int32", flat=False), 2**21 - 16)
+    assert check_in(mx, mlx_by_block, "int64", flat=False)
+
+
+@pytest.mark.parametrize(("primitive", "verdict"), [("Scatter", "undecided"), ("Subtract", "pass")])
+def test_a_custom_kernel_hides_the_offsets_if_the_slots_reach_it(primitive, verdict, monkeypatch):
+    mx = pytest.importorskip("mlx.core")
+    # MLX runs none on a CPU, so one of its own primitives stands in.
+    monkeypatch.setattr(observers, "_MLX_NATIVE", primitive)
+    assert check_in(mx, mlx_by_block, "int64", flat=False).verdict == verdict
+
+
+def test_a_device_is_really_given_a_vast_cache(monkeypatch):
+    """With the CPU for a card, and so with a cache that outgrows only a float32 offset."""
+    monkeypatch.setattr(Torch, "device_name", lambda *_: "NVIDIA H100")
+
+    def store(flat, at, rows):
+        return flipped(flat, at.float().long() if len(flat) > 2**25 else at, rows)
+
+    assert UNTESTED not in check(flipped, torch.int64, max_slots=2**17).not_tested
+    (failure,) = check(store, torch.int64, max_slots=2**17).failures
+    assert failure.violation.clause == "memory.overflow"
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_an_int32_offset_fails_even_beside_work_on_the_whole_cache():
+    assert check(flipped, torch.int64)
+    # Just past 2^31 elements a wrapped offset is in bounds, so the device stays usable.
+    assert check(flipped, torch.int32, max_slots=2**21 + 2**17).verdict == "fail"
 
 
 @pytest.mark.slow

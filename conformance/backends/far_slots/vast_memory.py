@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ropespec.conformance.backends.rations import Rations
+from ropespec.conformance.backends.far_slots.rations import Rations
 from ropespec.conformance.frameworks.base import unreserved
 
 # Of each cache in a trial: enough that the tokens' own pages are a small share of it.

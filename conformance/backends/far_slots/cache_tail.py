@@ -6,9 +6,8 @@ What NumPy does with a tensor is not seen here: `VastMemory` measures that.
 """
 
 import math
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import Any, NoReturn
 
@@ -17,10 +16,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ropespec.conformance.backends.vast_memory import VastMemory, copy_touched
+from ropespec.conformance.backends.eager_mode import EagerMode
+from ropespec.conformance.backends.far_slots.vast_memory import VastMemory, copy_touched
 
 # The elements that one call may really work on, and the least that an operation counts for.
 _ALLOWANCE = 2**25
@@ -39,7 +38,7 @@ _SCANS = (
 _EXPORTS = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
 
 
-class CacheTail(TorchDispatchMode):
+class CacheTail(EagerMode):
     """A tensor is *long* if an axis of it runs through all `blocks`, as a cache's views do.
 
     Other axes may be multiples of a round count by chance. So a trial, whose count is a prime,
@@ -56,17 +55,11 @@ class CacheTail(TorchDispatchMode):
         self.gave_up = False  # even if the kernel caught that
         self.exported = False  # whether some of that memory was handed to another library
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, which takes seconds
-
     @contextmanager
     def following(self) -> Iterator[None]:
         """Once it has given up, what the kernel raises says nothing of the kernel."""
-        compiles = "torch._dynamo" in sys.modules
-        eager = torch.compiler.set_stance("force_eager") if compiles else nullcontext()
         try:
-            with eager, _Exports(self), self:
+            with self.entered(), _Exports(self):
                 yield
         except Exception:
             if not self.gave_up:

@@ -1,0 +1,76 @@
+"""`Caches`: a case's call again, with caches of another size and the tokens' slots moved."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ropespec.conformance import frameworks
+from ropespec.conformance.backends.base import Trace
+from ropespec.conformance.frameworks.base import Array, Framework
+from ropespec.spec.call.parameters import CACHES
+from ropespec.spec.call.stages.cache import CacheWrite
+
+# An empty cache of some shape, in place of one of the case's own.
+Zeros = Callable[[Array, tuple[int, ...]], Array]
+
+
+@dataclass(frozen=True)
+class Caches:
+    trace: Trace
+    framework: Framework
+    block_elements: tuple[int, ...]  # of each cache of data
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Caches":
+        framework = frameworks.owner_of(trace.arguments["slots"])
+        assert framework is not None
+        caches = [trace.arguments[name] for name in trace.case.signature.among(CACHES)]
+        return cls(trace, framework, tuple(math.prod(cache.shape[1:]) for cache in caches))
+
+    def shapes(self, blocks: int) -> dict[str, tuple[int, ...]]:
+        given = self.trace.arguments
+        return {name: (blocks, *given[name].shape[1:]) for name in self.trace.case.signature.caches}
+
+    def arguments(self, blocks: int, zeros: Zeros, skipped: int | None = None) -> dict[str, Array]:
+        """The case's own blocks come after `skipped` others, and by default last."""
+        given, sizes, framework = self.trace.arguments, self.trace.sizes, self.framework
+        skipped = blocks - sizes.blocks if skipped is None else skipped
+        slots = framework.to_numpy(given["slots"])
+        moved = {n: framework.to_numpy(given[n]).copy() for n in self.trace.case.signature.data}
+        moved["slots"] = np.where(slots >= 0, slots + skipped * sizes.block_size, slots)
+        return {
+            **given,
+            **{name: framework.beside(given[name], array) for name, array in moved.items()},
+            **{name: zeros(given[name], shape) for name, shape in self.shapes(blocks).items()},
+        }
+
+    def filled_by(self, zeros: Callable[..., Any]) -> Zeros:
+        """From a function like `np.zeros`."""
+        framework = self.framework
+        return lambda own, shape: framework.beside(own, zeros(shape, framework.to_numpy(own).dtype))
+
+    def call(self, arguments: dict[str, Array]) -> Any:
+        assert self.trace.call is not None
+        return self.trace.call(arguments)
+
+    def after(self, arguments: dict[str, Array], returned: Any) -> dict[str, Array]:
+        """The caches as a call has left them, in place or among its results."""
+        names = self.trace.case.signature.caches
+        results = self.trace.case.invocation(self.trace.sizes).results_in(returned, arguments)
+        return dict(zip(names, results[-len(names) :], strict=True))
+
+    def hold_the_tokens(self, written: dict[str, Array]) -> bool:
+        """Whether their last blocks are written in just the case's own slots."""
+        sizes, slots = self.trace.sizes, frameworks.to_numpy(self.trace.arguments["slots"])
+        stage = self.trace.case.signature.stage(CacheWrite)
+        assert stage is not None
+        expected, arrived = sorted(slots[slots >= 0].tolist()), []
+        for name, cache in written.items():
+            last = frameworks.to_numpy(cache[-sizes.blocks :])
+            by_slot = np.moveaxis(last, stage.entry_axis if name in CACHES else 1, 1)
+            entries = by_slot.astype(np.float32).reshape(sizes.blocks * sizes.block_size, -1)
+            arrived.append(np.flatnonzero(entries.any(-1)).tolist() == expected)
+        return all(arrived)
