@@ -13,13 +13,15 @@ from typing import Any
 import torch
 
 from ropespec.conformance.backends.base import Trace
+from ropespec.conformance.backends.far_slots.caches import Caches
+from ropespec.conformance.backends.far_slots.growth import doubt_about
 from ropespec.conformance.backends.placeholders import Placeholders
 from ropespec.conformance.finding import TooLarge, Violation
 from ropespec.conformance.interim import announce
 from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.limits import DryRun, Shape
 from ropespec.spec.call.invocation import Sizes
-from ropespec.spec.call.parameters import CACHES, COUNTS, SCALES
+from ropespec.spec.call.parameters import COUNTS, SCALES
 from ropespec.spec.call.strides import Strides
 from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
 
@@ -54,7 +56,7 @@ def dry_run(trace: Trace, sampling: Sampling, notes_reach: bool = False) -> None
         return
     trace.dry_run = True
     if plan.cache_elements:
-        trace.violations += filter(None, [_into_a_vast_cache(trace, plan, sampling)])
+        _into_a_vast_cache(trace, plan, sampling)
         return
 
     @cache
@@ -118,30 +120,35 @@ def first_failure(fault_at: Callable[[int], object], least: int, failing: int) -
     return bisect_left(range(high - 1), True, low + 1, key=fails)
 
 
-def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> Violation | None:
+def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> None:
     """A few tokens go to the last slots of a contiguous cache."""
     tokens, block_size = 2 * trace.sizes.block_size, trace.sizes.block_size
     small = _staged(
         trace, Sizes(1, min(tokens, plan.limits.max_tokens), plan.heads, plan.kv_heads, tokens)
     )
-    operands = trace.case.invocation(small).operands()
-    block = min(operands[name].block_size for name in trace.case.signature.among(CACHES))
-    most = plan.most_blocks(block, block_size)
+    caches = Caches.of(trace)
+
+    @cache
+    def sample(blocks: int) -> tuple[Violation | None, int | None]:
+        return _sample(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)
 
     def attempt(blocks: int) -> Violation | None:
-        return _sample(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)[0]
+        return sample(blocks)[0]
 
+    sizes = caches.sizes_to_try(plan)
+    most = next((each for each in sizes if sample(each) != (None, None)), sizes[0])
     if not (largest := attempt(most)):
-        return None
+        # The sample shows nothing of offsets that the wrapper computes, or of its own writes.
+        with sampling(Placeholders()):
+            trace.doubt = doubt_about(caches, most, launches=True)
+        return
     announce(
         replace(largest, message=f"at a cache of {most * block_size:,} slots: {largest.message}")
     )
     first = first_failure(attempt, min(2, most), most)
     violation, safe = attempt(first) or largest, (first - 1) * block_size
-    cache = f"a cache of {first * block_size:,} slots, of {block // block_size:,} elements each"
-    return replace(
-        violation, message=f"from {cache}: {violation.message}; max_slots={safe} would be safe"
-    )
+    message = f"from {caches.described(first)}: {violation.message}; max_slots={safe} would be safe"
+    trace.violations.append(replace(violation, message=message))
 
 
 def _staged(trace: Trace, sizes: Sizes[int]) -> Sizes[int]:

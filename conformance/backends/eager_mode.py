@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -19,3 +20,8 @@ class EagerMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         compiles = "torch._dynamo" in sys.modules
         with torch.compiler.set_stance("force_eager") if compiles else nullcontext(), self:
             yield
+
+    def into(self, custom: Any, args: Any, kwargs: Any) -> Any:
+        """Calls a custom operator on the CPU, and is shown the operations inside it."""
+        with self:
+            return custom.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)

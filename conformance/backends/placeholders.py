@@ -56,8 +56,7 @@ class Placeholders(EagerMode):
         if func.namespace == "higher_order":
             return func(*args, **kwargs)
         if func.namespace not in ("aten", "prims"):  # a custom operator may hold the launch
-            with self:
-                return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
+            return self.into(func, args, kwargs)
         if not self._skips(func, args, kwargs):
             return func(*args, **kwargs)
         if func._schema.is_mutable:

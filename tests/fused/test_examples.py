@@ -60,6 +60,25 @@ def test_an_int32_slot_wraps_in_a_vast_cache_unless_its_size_is_declared(tmp_pat
     assert ropespec.check(example("triton", tmp_path, narrow, limit), select="far-slots")
 
 
+@pytest.mark.parametrize(("dtype", "verdict"), [("int32", "undecided"), ("int64", "pass")])
+def test_offsets_that_a_wrapper_computes_are_watched(dtype, verdict, tmp_path):
+    given = "        slots,\n", f"        slots.to(torch.{dtype}) * k_cache.stride(1),\n"
+    used = SLOT, f"{SLOT}.to(tl.int64) // cache_strides[0][1]"
+    report = ropespec.check(example("triton", tmp_path, given, used, DENSE), select="far-slots")
+    assert report.verdict == verdict, report
+    assert (f"max_slots={2**21}" in str(report)) == (verdict == "undecided")
+
+
+def test_a_launcher_that_refuses_a_vast_cache_is_held_to_what_it_accepts(tmp_path):
+    def verdict(most_elements):
+        start = "    tokens, heads, head_dim = q.shape\n    out = torch.empty(q.shape"
+        guard = start, f"    assert k_cache.numel() < {most_elements}\n{start}"
+        edits = guard, (SLOT, f"{SLOT}.to(tl.int32)"), DENSE
+        return ropespec.check(example("triton", tmp_path, *edits), select="far-slots").verdict
+
+    assert (verdict(2**31), verdict(2**32)) == ("pass", "fail")
+
+
 @slow
 @pytest.mark.parametrize(
     ("backend", "edit", "select", "clause"),

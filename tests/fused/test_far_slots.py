@@ -217,7 +217,7 @@ def test_native_code_is_judged_if_it_can_be_followed_and_is_otherwise_no_pass():
         return new
 
     assert check(by_pointer, torch.int64)
-    assert_in_doubt(check(unfollowed, torch.int64), 2**21, "given a pointer")
+    assert_in_doubt(check(unfollowed, torch.int64), 2**21, "it takes a pointer")
     assert check(unfollowed, torch.int64, max_slots=2**21)
 
 

@@ -100,8 +100,7 @@ class CacheTail(EagerMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
         if func.namespace not in ("aten", "prims"):  # a custom operator, whose work is followed
-            with self:
-                return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
+            return self.into(func, args, kwargs)
         with self:  # in inference mode, `reshape` and `to` arrive whole, and pass for views
             if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                 return result

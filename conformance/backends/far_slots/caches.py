@@ -10,6 +10,7 @@ import numpy as np
 from ropespec.conformance import frameworks
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.frameworks.base import Array, Framework
+from ropespec.oracle.cases.limits import DryRun
 from ropespec.spec.call.parameters import CACHES
 from ropespec.spec.call.stages.cache import CacheWrite
 
@@ -29,6 +30,23 @@ class Caches:
         assert framework is not None
         caches = [trace.arguments[name] for name in trace.case.signature.among(CACHES)]
         return cls(trace, framework, tuple(math.prod(cache.shape[1:]) for cache in caches))
+
+    @property
+    def safe(self) -> int:
+        """The most blocks whose offsets an int32 holds. In JAX and MLX it must hold their count."""
+        return (2**31 - self.framework.traces) // max(self.block_elements)
+
+    def sizes_to_try(self, plan: DryRun) -> list[int]:
+        """In blocks. A kernel that refuses one is held to the next."""
+        most = plan.most_blocks(min(self.block_elements), self.trace.sizes.block_size)
+        # In exactly 2^32 elements, an offset that wraps below 0 counts back to the right place.
+        most -= any(most * each == 2**32 for each in self.block_elements)
+        return [most, *(each for each in (self.safe * 17 // 16, self.safe) if each < most)]
+
+    def described(self, blocks: int) -> str:
+        size = self.trace.sizes.block_size
+        elements = min(self.block_elements) // size
+        return f"a cache of {blocks * size:,} slots, of {elements:,} elements each"
 
     def shapes(self, blocks: int) -> dict[str, tuple[int, ...]]:
         given = self.trace.arguments

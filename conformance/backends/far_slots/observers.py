@@ -19,7 +19,8 @@ EXACT_UP_TO = {
     **{name: int(np.iinfo(name).max) for name in ("int16", "uint16", "int32", "uint32")},
     "float32": 2**24,
 }
-_LIBRARIES = {*frameworks.NAMES, "jaxlib", "ml_dtypes", "ropespec", *sys.stdlib_module_names}
+_LIBRARIES = {*frameworks.NAMES, "jaxlib", "ml_dtypes", "triton", "ropespec"}
+_LIBRARIES |= sys.stdlib_module_names
 # NumPy's functions that return a plain array, whatever they are given.
 _MAKERS = ("array", "asarray", "ascontiguousarray", "fromiter", "arange", "empty", "zeros", "full")
 # There JAX narrows an index itself, as far as the small cache allows.
@@ -35,7 +36,7 @@ class Observer:
         self._arrays: list[tuple[str, Any]] = []
         self.given: dict[str, Any] = {}
         self.returned: Any = None
-        self.hidden = ""  # code whose arithmetic it cannot see
+        self.hidden = ""  # why some of the arithmetic could not be seen
 
     def call(self, framework: str, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
         """NumPy is watched in any kernel, which may well compute its offsets on the host."""
@@ -74,13 +75,13 @@ class Observer:
 
     def _note_native_code(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "call" and frame.f_code.co_qualname == "_ctypes.__init__":  # `array.ctypes`
-            self.hidden = "code that is given a pointer"
+            self.hidden = "it takes a pointer"
         elif event == "c_call" and package_of(frame) not in _LIBRARIES:
             module = function.__module__ or "builtins"
             if function.__name__ == "data_ptr":
-                self.hidden = "code that is given a pointer"
+                self.hidden = "it takes a pointer"
             elif module.partition(".")[0] not in _LIBRARIES:
-                self.hidden = f"{module}.{function.__name__}"
+                self.hidden = f"it calls {module}.{function.__name__}"
 
 
 Watched = Callable[[Any], Any]
@@ -123,10 +124,15 @@ def _in_torch(observer: Observer, watched: Watched) -> Iterator[None]:
     from ropespec.conformance.backends.eager_mode import EagerMode
 
     class Operations(EagerMode):  # type: ignore[no-untyped-call]
+        supports_higher_order_operators = True  # `wrap_triton` launches through one
+
         def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if func.namespace not in ("aten", "prims"):
-                observer.hidden = str(func)
-            return observer.see(func(*observer.see(args), **(kwargs or {})))
+            if func.namespace in ("aten", "prims", "higher_order"):
+                return observer.see(func(*observer.see(args), **(kwargs or {})))
+            observer.hidden = f"it calls {func}"  # which need not be written in Python
+            if observer.given["slots"].is_cpu:
+                return self.into(func, args, kwargs or {})
+            return func(*args, **(kwargs or {}))
 
     exported = _for_the_kernel(torch.Tensor.numpy, watched)
     operations = Operations()  # type: ignore[no-untyped-call]
@@ -146,7 +152,7 @@ def _in_jax(observer: Observer, _: Watched) -> Iterator[None]:
         is_pallas = primitive.name == "pallas_call"
         long = is_pallas and any(n > observer.longest_axis for a in args for n in np.shape(a))
         if long or primitive.name in _JAX_NATIVE:
-            observer.hidden = primitive.name
+            observer.hidden = f"it calls {primitive.name}"
         result = original(primitive, *args, **parameters)
         modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(None))
         return result if any(each in _JAX_INDEXING for each in modules) else observer.see(result)
@@ -179,7 +185,7 @@ def _in_mlx(observer: Observer, _: Watched) -> Iterator[None]:
         if source in reached:
             reached.add(target)
     if reached.intersection(re.findall(rf'(\d+) \[label ="{_MLX_NATIVE}"', graph.getvalue())):
-        observer.hidden = "a custom kernel"
+        observer.hidden = "it calls a custom kernel"
 
 
 _LIBRARY_WATCHERS = {"torch": _in_torch, "jax": _in_jax, "mlx": _in_mlx}

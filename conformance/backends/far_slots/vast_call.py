@@ -41,8 +41,6 @@ class VastCall:
         # A prime, so that no other axis is taken for the blocks'.
         few = max(TRIAL_ELEMENTS // min(caches.block_elements), _FEWEST_BLOCKS)
         self.trial_blocks = int(nextprime(few))
-        # The most in which an int32 holds every offset. In JAX and MLX it must hold the length too.
-        self.safe = (2**31 - caches.framework.traces) // max(caches.block_elements)
 
     def outcome(self, blocks: int) -> Outcome:
         """The trial must come first."""
