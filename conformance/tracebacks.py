@@ -39,7 +39,10 @@ class KernelError:
         ]
         own = [frame for frame in frames if is_users(frame.filename)] or libraries
         place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
-        return cls(type(error).__name__, " ".join(str(error).split())[:300], place)
+        text = " ".join(str(error).split())
+        if len(text) > 300:  # a compiler quotes the source first, and gives its reason last
+            text = f"{text[:175]} ... {text[-120:]}"
+        return cls(type(error).__name__, text, place)
 
     def __str__(self) -> str:
         return (

@@ -129,18 +129,14 @@ def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> None:
     caches = Caches.of(trace)
 
     @cache
-    def sample(blocks: int) -> tuple[Violation | None, int | None]:
-        return _sample(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)
-
     def attempt(blocks: int) -> Violation | None:
-        return sample(blocks)[0]
+        return _sample(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)[0]
 
     sizes = caches.sizes_to_try(plan)
-    most = next((each for each in sizes if sample(each) != (None, None)), sizes[0])
+    most = next(filter(attempt, sizes), sizes[0])
     if not (largest := attempt(most)):
         # The sample shows nothing of offsets that the wrapper computes, or of its own writes.
-        with sampling(Placeholders()):
-            trace.doubt = doubt_about(caches, most, launches=True)
+        trace.doubt = doubt_about(caches, sizes, sampling)
         return
     announce(
         replace(largest, message=f"at a cache of {most * block_size:,} slots: {largest.message}")

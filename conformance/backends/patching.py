@@ -40,7 +40,9 @@ class replaced:
             setattr(self.owner, self.name, self._original)
 
 
-def overlay_of(stand_ins: Mapping[str, object]) -> type[ModuleType]:
+def overlay_of(
+    stand_ins: Mapping[str, object], is_theirs: Callable[[FrameType], bool] = is_kernels
+) -> type[ModuleType]:
     """A kind of module in which the kernel's code finds stand-ins, and all other code does not.
 
     torch and Triton keep what they look up, so a stand-in that reached them would outlive the call.
@@ -48,7 +50,7 @@ def overlay_of(stand_ins: Mapping[str, object]) -> type[ModuleType]:
 
     class Overlay(ModuleType):
         def __getattribute__(self, name: str) -> Any:
-            if name in stand_ins and is_kernels(sys._getframe(1)):
+            if name in stand_ins and is_theirs(sys._getframe(1)):
                 return stand_ins[name]
             return super().__getattribute__(name)
 

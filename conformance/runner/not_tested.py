@@ -82,7 +82,7 @@ def _conditions(
 
 def _reached_far_slots(finding: Finding, on_gpu: bool) -> bool:
     """Wide strides show nothing of eager code, which may work on a dense copy of the cache."""
-    if not (finding.traits and finding.judged):
+    if not (finding.traits and finding.judged) or finding.doubt:
         return False
     launched = finding.interpretable if on_gpu else finding.ran_on != "cpu"
     by_strides = finding.traits.vast_cache and launched

@@ -60,7 +60,15 @@ def test_an_int32_slot_wraps_in_a_vast_cache_unless_its_size_is_declared(tmp_pat
     assert ropespec.check(example("triton", tmp_path, narrow, limit), select="far-slots")
 
 
-@pytest.mark.parametrize(("dtype", "verdict"), [("int32", "undecided"), ("int64", "pass")])
+@pytest.mark.parametrize(
+    ("dtype", "verdict"),
+    [
+        ("int32", "undecided"),
+        ("int64", "pass"),
+        ("int32 if k_cache.numel() < 2**31 else torch.int64", "pass"),
+        ("int32 if k_cache.numel() < 2**32 else torch.int64", "undecided"),
+    ],
+)
 def test_offsets_that_a_wrapper_computes_are_watched(dtype, verdict, tmp_path):
     given = "        slots,\n", f"        slots.to(torch.{dtype}) * k_cache.stride(1),\n"
     used = SLOT, f"{SLOT}.to(tl.int64) // cache_strides[0][1]"

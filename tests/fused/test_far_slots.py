@@ -12,7 +12,7 @@ import torch
 from recipes import turn
 
 import ropespec
-from ropespec.conformance.backends.far_slots import observers
+from ropespec.conformance.backends.far_slots import watching
 from ropespec.conformance.frameworks.torch import Torch
 from ropespec.conformance.runner.local import LocalSession
 from ropespec.conformance.runner.not_tested import not_tested
@@ -205,6 +205,13 @@ def test_a_kernel_that_refuses_a_vast_cache_is_held_to_what_it_accepts():
     assert failure.message.endswith(f"max_slots={2**21} would be safe")
 
 
+def test_offsets_that_are_widened_only_past_2_to_the_32_fail():
+    def store(flat, at, rows):
+        flat[at if len(flat) >= 2**32 else at.int()] = rows
+
+    assert check(store, torch.int64).verdict == "fail"
+
+
 def by_pointer(flat, at, rows):
     target, source = flat.data_ptr(), rows.data_ptr()
     for index, offset in enumerate(at.tolist()):
@@ -229,8 +236,9 @@ def test_a_hash_of_the_slots_is_not_taken_for_an_offset():
     assert check(store, torch.int64)
 
 
-def test_an_offset_that_passes_through_float32_is_no_pass():
-    report = check(lambda flat, at, rows: flipped(flat, at.float().long(), rows), torch.int64)
+@pytest.mark.parametrize("rounded", [lambda at: at.float(), lambda at: at / 2**20 * 2.0**20])
+def test_an_offset_that_passes_through_float32_is_no_pass(rounded):
+    report = check(lambda flat, at, rows: flipped(flat, rounded(at).long(), rows), torch.int64)
     assert report.verdict == "undecided" and "its offsets are float32" in str(report)
     assert "max_slots" not in str(report)  # 2^14 is fewer than can be declared
 
@@ -366,15 +374,28 @@ def test_it_is_seen_however_numpy_narrows_it(narrowed):
     assert_in_doubt(check(torch_store, torch.int64), 2**21)
 
 
-def test_an_int32_scalar_is_seen_where_it_indexes():
+@pytest.mark.parametrize(
+    "scalars", [lambda rows: map(np.int32, rows), lambda rows: np.array(rows, "int32")]
+)
+def test_the_arithmetic_of_an_int32_scalar_is_seen(scalars):
     def store(flat, at, rows):
         new = np.array(flat)
-        for start, row in zip(at[::64].tolist(), rows.reshape(-1, 64), strict=True):
-            new[np.int32(start) : start + 64] = row
+        for row, values in zip(
+            scalars((at[::64] // 64).tolist()), rows.reshape(-1, 64), strict=True
+        ):
+            new[int(row * 64) :][:64] = values
         return new
 
-    report = check_in(np, store, "int64")
-    assert_in_doubt(report, 2**21)
+    assert_in_doubt(check_in(np, store, "int64"), 2**21)
+
+
+def test_the_limit_that_is_advised_allows_for_an_offset_that_starts_behind_the_cache():
+    def store(flat, at, rows):
+        pool = np.concatenate([flat, flat])
+        pool[at + len(flat)] = rows
+        return pool[len(flat) :]
+
+    assert_in_doubt(check_in(np, store, "int32"), 2**20)
 
 
 def test_wide_strides_do_not_vouch_for_a_kernel_that_works_on_a_dense_copy():
@@ -440,6 +461,36 @@ def test_nor_is_one_that_is_widened_too_late_in_64_bit_jax():
         assert_in_doubt(check_in(jax.numpy, store, "int32"), 2**21 - 16)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("loop", ["grid", "scan", "while"])
+@pytest.mark.parametrize(("stride", "verdict"), [(1, "pass"), (1024, "undecided")])
+def test_the_body_of_a_pallas_kernel_is_watched(loop, stride, verdict):
+    jax, pl = pytest.importorskip("jax"), pytest.importorskip("jax.experimental.pallas")
+
+    def body(slots, x, _, cache):
+        def store(token, _):
+            @pl.when(slots[token] >= 0)
+            def _():
+                slot, size = slots[token] * stride // stride, cache.shape[1]
+                cache[slot // size, slot % size] = x[token]
+
+        if loop == "grid":
+            store(pl.program_id(0), None)
+        else:  # with an end that is not a constant, it is a while loop
+            jax.lax.fori_loop(pl.program_id(0) if loop == "while" else 0, len(x), store, None)
+
+    @ropespec.kernel(framework="jax", layout="thd", dtypes="float32", key="cached")
+    def kernel(x, cos, sin, k_cache, slots):
+        (u, v), cos, sin = jax.numpy.split(x, 2, -1), cos[:, None], sin[:, None]
+        x = jax.numpy.concatenate([u * cos - v * sin, v * cos + u * sin], -1)
+        options = {"grid": len(x) if loop == "grid" else 1, "input_output_aliases": {2: 0}}
+        shape = jax.ShapeDtypeStruct(k_cache.shape, k_cache.dtype)
+        return pl.pallas_call(body, shape, interpret=True, **options)(slots, x, k_cache)
+
+    report = ropespec.check(kernel, select="far-slots")
+    assert report.verdict == verdict and "cannot be watched" not in str(report), report
+
+
 def mlx_indexed(flat, at, rows):
     flat[at] = rows
     return flat
@@ -468,7 +519,7 @@ def test_an_int32_offset_that_mlx_does_not_object_to_is_never_a_pass():
 def test_a_custom_kernel_hides_the_offsets_if_the_slots_reach_it(primitive, verdict, monkeypatch):
     mx = pytest.importorskip("mlx.core")
     # MLX runs none on a CPU, so one of its own primitives stands in.
-    monkeypatch.setattr(observers, "_MLX_NATIVE", primitive)
+    monkeypatch.setattr(watching, "_MLX_NATIVE", primitive)
     assert check_in(mx, mlx_by_block, "int64", flat=False).verdict == verdict
 
 

@@ -20,22 +20,25 @@ _SERVED = (Outcome.ARRIVED, Outcome.TRACED)
 def far_slots(trace: Trace, plan: DryRun) -> None:
     caches = Caches.of(trace)
     call, sizes = VastCall(caches), caches.sizes_to_try(plan)
-    outcome, blocks = cache(call.outcome), sizes[0]
-    if blocks <= call.trial_blocks:
+    if sizes[0] <= call.trial_blocks:
         return
+    outcome = cache(call.outcome)
     if outcome(call.trial_blocks) in _SERVED:
-        blocks = next((each for each in sizes if outcome(each) != Outcome.REFUSED), 0)
-        if blocks and outcome(blocks) == Outcome.ASTRAY:
-            mended = caches.safe < blocks and outcome(caches.safe) in _SERVED
-            trace.violations.append(_astray(caches, blocks, mended))
-        trace.dry_run = bool(trace.violations) or outcome(sizes[0]) == Outcome.ARRIVED
-        if not blocks or outcome(blocks) in (Outcome.ARRIVED, Outcome.ASTRAY):
+        if astray := next((each for each in sizes if outcome(each) == Outcome.ASTRAY), None):
+            mended = caches.safe < astray and outcome(caches.safe) in _SERVED
+            trace.violations.append(_astray(caches, astray, mended))
+        trace.dry_run = bool(astray) or outcome(sizes[0]) == Outcome.ARRIVED
+        if astray:
             return
-    trace.doubt = doubt_about(caches, blocks)
+        sizes = [each for each in sizes if outcome(each) in (Outcome.TRACED, Outcome.UNKNOWN)]
+    if sizes:
+        trace.doubt = doubt_about(caches, sizes)
 
 
 def _astray(caches: Caches, blocks: int, mended: bool) -> Violation:
     size, where = caches.trace.sizes.block_size, caches.described(blocks)
-    message = f"in {where}, tokens do not arrive in the last slots, as they do in a small one"
+    fault = "tokens do not arrive in the last slots, as they do in a small one"
+    if caches.framework.traces:
+        fault = f"an axis is too long for {caches.framework.name}, or for the dtype of its index"
     advice = f"; max_slots={caches.safe * size} would be safe" * mended
-    return Violation(OVERFLOW.id, message + advice)
+    return Violation(OVERFLOW.id, f"in {where}, {fault}{advice}")

@@ -37,11 +37,11 @@ class Caches:
         return (2**31 - self.framework.traces) // max(self.block_elements)
 
     def sizes_to_try(self, plan: DryRun) -> list[int]:
-        """In blocks. A kernel that refuses one is held to the next."""
+        """In blocks, from the largest: a kernel may refuse one, or index each in its own way."""
         most = plan.most_blocks(min(self.block_elements), self.trace.sizes.block_size)
         # In exactly 2^32 elements, an offset that wraps below 0 counts back to the right place.
         most -= any(most * each == 2**32 for each in self.block_elements)
-        return [most, *(each for each in (self.safe * 17 // 16, self.safe) if each < most)]
+        return [most, *(each for each in (self.safe * 17 // 16, self.safe - 1) if each < most)]
 
     def described(self, blocks: int) -> str:
         size = self.trace.sizes.block_size

@@ -58,7 +58,7 @@ class VastCall:
         except Exception as error:
             if caches.framework.is_poisoned():  # a stray access on a GPU, which fails the case
                 raise
-            if isinstance(error, DECLINES) or _is_kernels_own(error):
+            if is_refusal(error):
                 return Outcome.REFUSED
             return Outcome.ASTRAY if _WRAPPED.search(str(error)) else Outcome.UNKNOWN
 
@@ -88,8 +88,10 @@ def _arrival(caches: Caches, arguments: dict[str, object], returned: object) -> 
     return Outcome.ARRIVED if arrived else Outcome.ASTRAY
 
 
-def _is_kernels_own(error: Exception) -> bool:
-    """Whether its code raised it with `raise` or `assert`, as a check of the cache's size would."""
+def is_refusal(error: Exception) -> bool:
+    """A decline, or the kernel's own `raise` or `assert`, such as a check of the cache's size."""
+    if isinstance(error, DECLINES):
+        return True
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     in_a_library = package_of(frame) in (*frameworks.NAMES, "ropespec")
     return not in_a_library and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"
