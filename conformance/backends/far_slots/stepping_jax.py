@@ -1,15 +1,16 @@
 """Has JAX run one operation at a time, even in a Pallas kernel, and shows each to an observer."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 import jax
 from jax.extend.core import Primitive, jaxpr_as_fun
 
 from ropespec.conformance.backends.far_slots.observer import Observer
-from ropespec.conformance.backends.patching import replaced
+from ropespec.conformance.backends.patching import package_of, replaced
 
 # There JAX narrows an index itself, as far as the small cache allows.
 _INDEXING = ("jax._src.numpy.indexing", "jax._src.ops.scatter", "jax._src.lax.slicing")
@@ -23,14 +24,26 @@ def stepping(observer: Observer) -> Iterator[None]:
     def bind(primitive: Any, *args: Any, **parameters: Any) -> Any:
         if primitive.name in _NATIVE:
             observer.hidden = f"it calls {primitive.name}"
-        if primitive.name in _STEPPED and not any(isinstance(a, jax.core.Tracer) for a in args):
-            return _STEPPED[primitive.name](*args, **parameters)
-        result = original(primitive, *args, **parameters)
-        modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(None))
-        return result if any(each in _INDEXING for each in modules) else observer.see(result)
+        profile = sys.getprofile()
+        sys.setprofile(None)  # JAX's own Python would be much slower under it
+        try:
+            if primitive.name in _STEPPED and not any(isinstance(a, jax.core.Tracer) for a in args):
+                return _STEPPED[primitive.name](*args, **parameters)
+            result = original(primitive, *args, **parameters)
+            return result if _is_indexing(sys._getframe(1)) else observer.see(result)
+        finally:
+            sys.setprofile(profile)
 
     with jax.disable_jit(), replaced(Primitive, "bind", bind):
         yield
+
+
+def _is_indexing(frame: FrameType | None) -> bool:
+    while frame and package_of(frame) == "jax":
+        if frame.f_globals["__name__"] in _INDEXING:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _pallas_call(*args: Any, interpret: object, **parameters: Any) -> Any:
