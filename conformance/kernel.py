@@ -37,6 +37,7 @@ class DeviceHistory:
     ran_on_cpu: bool = False
     needs_gpu: bool = False  # it runs only when it is told that they are on a GPU
     faults: set[str] = field(default_factory=set)  # errors that owe nothing to the device
+    served: set[object] = field(default_factory=set)  # the probe and the config of each call
 
 
 @dataclass(frozen=True)

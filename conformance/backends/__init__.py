@@ -19,19 +19,20 @@ ENTRY_POINTS = "ropespec.backends"
 
 
 @contextmanager
-def without_a_gpu() -> Iterator[None]:
+def without_a_gpu(every_operation: bool = True) -> Iterator[None]:
     """Code that manages a GPU, or places tensors on one, runs on the CPU."""
     from ropespec.conformance.backends.stand_ins import staying_on_cpu  # which are torch code
     from ropespec.conformance.backends.triton.shims import imitating_cuda
 
-    with imitating_cuda(), staying_on_cpu():
+    with imitating_cuda(), staying_on_cpu(every_operation):
         yield
 
 
 class _StandIns(Backend):
     def watch(self, trace: Trace) -> AbstractContextManager[object]:
         compiled = trace.case.probe.conditions.mode == Mode.COMPILED
-        return without_a_gpu() if trace.ran_on == "cpu" and not compiled else nullcontext()
+        on_cpu = trace.ran_on == "cpu" and not compiled
+        return without_a_gpu(trace.may_name_a_gpu) if on_cpu else nullcontext()
 
 
 class _Eager(Backend):

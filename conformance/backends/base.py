@@ -21,6 +21,7 @@ class Trace:
     call: Callable[[Mapping[str, Any]], Any] | None = None
     sizes: Sizes[int] = Sizes(1, 1, 1, 1)  # noqa: RUF009 (it is frozen)
     judged: bool = True  # or else the call only asks whether the kernel accepts it
+    may_name_a_gpu: bool = True  # or else earlier calls like this one have shown that it does not
     violations: list[Violation] = field(default_factory=list)
     # Faults at sizes far beyond this case's own. They are reported, and do not fail it.
     limits: list[str] = field(default_factory=list)

@@ -13,8 +13,6 @@ from typing import Any
 import torch
 
 from ropespec.conformance.backends.base import Trace
-from ropespec.conformance.backends.far_slots.caches import Caches
-from ropespec.conformance.backends.far_slots.growth import doubt_about
 from ropespec.conformance.backends.placeholders import Placeholders
 from ropespec.conformance.finding import TooLarge, Violation
 from ropespec.conformance.interim import announce
@@ -122,6 +120,10 @@ def first_failure(fault_at: Callable[[int], object], least: int, failing: int) -
 
 def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> None:
     """A few tokens go to the last slots of a contiguous cache."""
+    # Most kernels have no cache, and need not load these.
+    from ropespec.conformance.backends.far_slots.caches import Caches
+    from ropespec.conformance.backends.far_slots.growth import doubt_about
+
     tokens, block_size = 2 * trace.sizes.block_size, trace.sizes.block_size
     small = _staged(
         trace, Sizes(1, min(tokens, plan.limits.max_tokens), plan.heads, plan.kv_heads, tokens)

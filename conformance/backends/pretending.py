@@ -42,6 +42,10 @@ _FUNCTIONS = (
 )
 
 
+def is_pretending() -> bool:
+    return "is_cuda" in vars(torch.Tensor)
+
+
 @contextmanager
 def pretending(asked: dict[str, None]) -> Iterator[None]:
     """The lines that ask for the device are added to `asked`, in order."""

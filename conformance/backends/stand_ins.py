@@ -4,11 +4,11 @@ They are the same on every machine, so a verdict on the CPU does not depend on a
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import wraps
+from functools import cache, wraps
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch.autograd.function import BackwardCFunction
@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
 from ropespec.conformance.backends.patching import overlaid, overlay_of, replaced
+from ropespec.conformance.backends.pretending import is_pretending
 from ropespec.conformance.finding import Unavailable
 
 
@@ -124,8 +125,8 @@ def cuda_stand_ins() -> Iterator[None]:
 
 
 @contextmanager
-def staying_on_cpu() -> Iterator[None]:
-    """Reads "cuda" as the CPU, where a tensor is placed and where autocast is set."""
+def staying_on_cpu(every_operation: bool = True) -> Iterator[None]:
+    """Reads "cuda" as the CPU, where autocast is set and where an operation places a tensor."""
     backward, autocast = BackwardCFunction.apply, torch.autocast.__init__
     default_device = DeviceContext.__init__  # what `with torch.device(...)` enters
 
@@ -143,34 +144,48 @@ def staying_on_cpu() -> Iterator[None]:
         replaced(BackwardCFunction, "apply", apply),
         replaced(torch.autocast, "__init__", cast),
         replaced(DeviceContext, "__init__", lambda self, to: default_device(self, _on_cpu(to))),
-        _StayOnCpu(),
+        _StayOnCpu() if every_operation else nullcontext(),
     ):
         yield
 
 
+def may_be_needed() -> bool:
+    """Whether an operation has named a GPU in this process, or the kernel has cause to."""
+    return _StayOnCpu.was_needed or _has_a_gpu() or is_pretending()
+
+
+_has_a_gpu = cache(torch.cuda.is_available)
 # Looked up once, since every operation of a kernel is compared with them.
 _TO, _CUDA_METHOD, _PIN = torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.pin_memory
 _DEVICE = torch.device
 
 
 class _StayOnCpu(TorchFunctionMode):
+    was_needed: ClassVar[bool] = False
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _TO:
             if not (len(args) == 2 and type(args[1]) is torch.dtype):  # which is the commonest call
                 args = tuple(map(_on_cpu, args))
         elif func is _CUDA_METHOD or func is _PIN:
+            _StayOnCpu.was_needed = True
             return args[0].cpu()
         elif func is _DEVICE and args and type(args[0]) is int:
+            _StayOnCpu.was_needed = True
             args = "cuda", args[0]  # torch would ask for this machine's accelerator
         if not kwargs:
             return func(*args)
         if "device" in kwargs:
             kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
-        if "pin_memory" in kwargs:
+        if kwargs.get("pin_memory"):
+            _StayOnCpu.was_needed = True
             kwargs = kwargs | {"pin_memory": False}
         return func(*args, **kwargs)
 
 
 def _on_cpu(device: object) -> object:
-    named = isinstance(device, str | torch.device) and str(device).startswith("cuda")
-    return "cpu" if named or type(device) is int else device
+    name = device.type if isinstance(device, _DEVICE) else device
+    if not (type(device) is int or (isinstance(name, str) and name.startswith("cuda"))):
+        return device
+    _StayOnCpu.was_needed = True
+    return "cpu"

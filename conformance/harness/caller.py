@@ -58,10 +58,10 @@ class Caller:
         """Whatever the kernel raises is passed on, unless this machine is to blame."""
         kernel, attempt = self.kernel, partial(self._attempt, vector)
         if kernel.framework.name == "torch" and kernel.device == "cpu":
-            return call_on_cpu(kernel, vector.case.probe.conditions.mode, attempt)
+            return call_on_cpu(kernel, vector.case, attempt)
         return attempt()
 
-    def _attempt(self, vector: Vector) -> CallResult:
+    def _attempt(self, vector: Vector, may_name_a_gpu: bool = True) -> CallResult:
         kernel, framework, invocation = self.kernel, self.kernel.framework, vector.invocation
         mode = vector.case.probe.conditions.mode
         earlier = () if vector.case.large else self._returned
@@ -73,7 +73,9 @@ class Caller:
             call = partial(self._call, invocation, mode)
             returned: list[Array] = []
             ran_on = framework.device_name(kernel.device)
-            trace = backends.Trace(vector.case, arrays, ran_on, call, invocation.sizes, self.judged)
+            trace = backends.Trace(
+                vector.case, arrays, ran_on, call, invocation.sizes, self.judged, may_name_a_gpu
+            )
             with backends.watching(trace, framework.name):
                 results, broken = self._results(vector, arrays, returned)
             if trace.declined:

@@ -6,12 +6,14 @@ called again and told that its tensors are on a GPU, and that call is the one th
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from ropespec.conformance.backends.machine import blames_the_machine, concerns_the_device
 from ropespec.conformance.finding import DECLINES, Unavailable, Unsupported
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.tracebacks import describe
+from ropespec.oracle.cases.case import Case
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.spec.validation import InputError
 
@@ -20,12 +22,12 @@ Result = TypeVar("Result")
 _UNCOMPILED = "torch.compile of a kernel that is written for a GPU needs one"
 
 
-def call_on_cpu(kernel: Kernel, mode: Mode, call: Callable[[], Result]) -> Result:
+def call_on_cpu(kernel: Kernel, case: Case, call: Callable[..., Result]) -> Result:
     """Each `call` has fresh tensors. Raises `Unavailable` for what the machine cannot provide."""
-    if mode == Mode.COMPILED:
+    if case.probe.conditions.mode == Mode.COMPILED:
         return _compiled(kernel, call)
     try:
-        return _told_what_it_needs(kernel, call)
+        return _told_what_it_needs(kernel, partial(_quickly, kernel, case, call))
     except Exception as error:
         if blames_the_machine(error):
             raise Unavailable(f"it needs what this machine lacks: {describe(error)}") from error
@@ -41,6 +43,31 @@ def _compiled(kernel: Kernel, call: Callable[[], Result]) -> Result:
     except Exception as error:
         if concerns_the_device(error):
             raise Unsupported(_UNCOMPILED) from error
+        raise
+
+
+def _quickly(kernel: Kernel, case: Case, call: Callable[..., Result]) -> Result:
+    """To look for "cuda" in every operation slows a small call by a quarter.
+
+    That is left out of a call that differs from an earlier one only in its values and their dtype,
+    if nothing has named a GPU so far, and torch would raise an error at one.
+    """
+    from ropespec.conformance.backends import stand_ins  # which are torch code
+
+    like, served = (case.probe, case.rope), kernel.history.served
+    if stand_ins.may_be_needed():
+        return call()
+    if like not in served:
+        result = call()
+        served.add(like)
+        return result
+    try:
+        return call(may_name_a_gpu=False)
+    except Exception as error:
+        if concerns_the_device(error):
+            result = call()
+            if stand_ins.may_be_needed():  # or else a second call would be hiding a fault
+                return result
         raise
 
 

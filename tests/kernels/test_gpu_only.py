@@ -7,6 +7,7 @@ from faults.running import check
 from torch.cuda.nvtx import range as marked
 
 import ropespec
+from ropespec.conformance.backends import stand_ins
 from ropespec.conformance.targets import load_kernels
 
 SMALL = {"dtypes": ("float32",), "max_tokens": 8, "head_dims": (8,)}
@@ -232,6 +233,41 @@ def test_a_second_call_does_not_hide_a_crash_of_the_first():
         return plain(x, positions, config)
 
     assert checked(rope, "prefill").counts["crash"] == 1
+
+
+@pytest.fixture
+def no_gpu_named_yet(monkeypatch):
+    monkeypatch.setattr(stand_ins._StayOnCpu, "was_needed", False)
+    monkeypatch.setattr(stand_ins, "_has_a_gpu", lambda: False)
+
+
+@pytest.mark.parametrize(
+    "place", [torch.Tensor.cuda, torch.Tensor.pin_memory, lambda x: x.to(0), lambda x: x.to("cuda")]
+)
+def test_a_kernel_may_first_name_a_gpu_when_a_call_is_repeated(place, no_gpu_named_yet):
+    tables = {}
+
+    def rope(x, positions, config):
+        key = str(positions), config["rope_theta"]
+        if key in tables:
+            return spin(x, place(tables[key]))
+        tables[key] = positions[..., None].float() * inv_freq(config)
+        return spin(x, tables[key])
+
+    report = checked(rope, "d8/[pd]*", device="cpu")
+    assert report and set(report.counts) == {"pass"}, report
+    assert stand_ins.may_be_needed()
+
+
+def test_that_does_not_hide_a_repeated_call_s_own_error(no_gpu_named_yet):
+    calls = []
+
+    def rope(x, positions, config):
+        calls.append(x)
+        assert len(calls) != 2, "the cuda graph is stale"
+        return plain(x, positions, config)
+
+    assert not checked(rope, "prefill")
 
 
 def test_a_second_call_does_not_hide_a_stale_cache_for_each_device():

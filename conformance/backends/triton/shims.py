@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from ropespec.conformance.backends.patching import once_imported, replaced
+from ropespec.conformance.backends.pretending import is_pretending
 from ropespec.conformance.backends.stand_ins import H100, cuda_stand_ins, giving
 
 _PROPERTIES = {
@@ -53,7 +54,7 @@ def triton_class(module: str, name: str) -> Any:
 @contextmanager
 def imitating_cuda() -> Iterator[None]:
     with cuda_stand_ins(), once_imported("triton", _beside_triton), ExitStack() as stack:
-        if "is_cuda" not in vars(torch.Tensor):  # or else a GPU is being pretended already
+        if not is_pretending():
             stack.enter_context(replaced(torch.Tensor, "is_cuda", property(_asked_beside_a_kernel)))
         yield
 
