@@ -12,7 +12,6 @@ from ropespec.conformance import backends, frameworks
 from ropespec.conformance.buffers import GuardedBuffer, fill, same_bits
 from ropespec.conformance.finding import NoGradient, OverwrittenResult, StrayWrite, Violation
 from ropespec.conformance.frameworks.base import Array, Function, Placement
-from ropespec.conformance.harness.gpu_only import call_on_cpu
 from ropespec.conformance.kernel import Kernel
 from ropespec.oracle.cases.conditions import Mode
 from ropespec.oracle.geometry import from_canonical
@@ -58,6 +57,8 @@ class Caller:
         """Whatever the kernel raises is passed on, unless this machine is to blame."""
         kernel, attempt = self.kernel, partial(self._attempt, vector)
         if kernel.framework.name == "torch" and kernel.device == "cpu":
+            from ropespec.conformance.harness.gpu_only import call_on_cpu  # which loads torch
+
             return call_on_cpu(kernel, vector.case, attempt)
         return attempt()
 

@@ -9,7 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from ropespec.conformance.backends import stand_ins
 from ropespec.conformance.backends.machine import blames_the_machine, concerns_the_device
+from ropespec.conformance.backends.pretending import pretending
 from ropespec.conformance.finding import DECLINES, Unavailable, Unsupported
 from ropespec.conformance.kernel import Kernel
 from ropespec.conformance.tracebacks import describe
@@ -52,8 +54,6 @@ def _quickly(kernel: Kernel, case: Case, call: Callable[..., Result]) -> Result:
     That is left out of a call that differs from an earlier one only in its values and their dtype,
     if nothing has named a GPU so far, and torch would raise an error at one.
     """
-    from ropespec.conformance.backends import stand_ins  # which are torch code
-
     like, served = (case.probe, case.rope), kernel.history.served
     if stand_ins.may_be_needed():
         return call()
@@ -72,8 +72,6 @@ def _quickly(kernel: Kernel, case: Case, call: Callable[..., Result]) -> Result:
 
 
 def _told_what_it_needs(kernel: Kernel, call: Callable[[], Result]) -> Result:
-    from ropespec.conformance.backends.pretending import pretending  # which is torch code
-
     history = kernel.history
     if history.needs_gpu:
         with pretending({}):

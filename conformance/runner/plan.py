@@ -42,7 +42,8 @@ class Plan:
 
     @cached_property
     def cases(self) -> tuple[Case, ...]:
-        return self._cases_within(None)
+        """Calls of a model's size come last: meanwhile, the judge catches up with the others."""
+        return tuple(sorted(self._cases_within(None), key=lambda c: c.large and c.probe.many_heads))
 
     @cached_property
     def claims(self) -> Claims:
