@@ -14,6 +14,7 @@ from ropespec.oracle.evaluate.arrays import Arrays, Floats, Integers
 from ropespec.oracle.evaluate.balls import Balls, high_precision
 from ropespec.oracle.geometry import pairs_of
 from ropespec.oracle.rounding import Index, numpy_dtype, round_certified
+from ropespec.oracle.threads import in_threads
 from ropespec.oracle.trig import Rates, cos_sin
 from ropespec.spec import xpos
 from ropespec.spec.budget.angle import GIVEN_ANGLE, D, eps_angle, kappa
@@ -155,6 +156,9 @@ class Angles:
     @cached_property
     def known(self) -> Mapping[Expr, Any]:
         """Everything that is known before the data is: the table among it."""
+        return self._find_known()
+
+    def _find_known(self) -> Mapping[Expr, Any]:
         known = {**self._parameters, i: np.arange(self.rope.rotary_dim // 2), **self.tokens}
         if self.given:
             return known
@@ -203,12 +207,17 @@ class Angles:
         """Cosines and sines: as the oracle has them, or correctly rounded to a format."""
         dtype = numpy_dtype((format or FLOAT64).name)
         tables = np.empty(self.shape, dtype), np.empty(self.shape, dtype)
-        for rows, tokens in chunks(self.shape):
-            part = self.part(rows, tokens)
+
+        def fill(chunk: tuple[slice, slice]) -> None:
+            (rows, tokens), part = chunk, self.part(*chunk)
+            # Python 3.11 lets one thread at a time into a cached property.
+            known = part.known if format else part._find_known()
             for whole, entry in zip(tables, (t_cos, t_sin), strict=True):
-                whole[rows, :, tokens] = (
-                    part._rounded(entry, format) if format else part.known[entry]
-                )
+                whole[rows, :, tokens] = part._rounded(entry, format) if format else known[entry]
+
+        parts = list(chunks(self.shape))
+        # To round may need Arb in any part.
+        list(map(fill, parts) if format else in_threads(fill, parts))
         return tables
 
     def _rounded(self, entry: Symbol, format: Format) -> Floats:

@@ -1,7 +1,6 @@
 """A quick first look at a large result: which heads of which tokens need their whole budget."""
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from ropespec.oracle.angles import Angles
 from ropespec.oracle.evaluate.arrays import Arrays, Floats, binade
 from ropespec.oracle.geometry import pair_norms, pairs_of, sides_of
+from ropespec.oracle.threads import in_threads
 from ropespec.spec import notation
 from ropespec.spec.budget.angle import y, y_mate
 from ropespec.spec.budget.rounding import UNINFORMATIVE, x, x_mate
@@ -22,8 +22,6 @@ from ropespec.spec.rotation import ROTATION, u, u_out, v, v_out
 
 Marks = NDArray[np.bool_]
 
-# Few, since NumPy frees the GIL only for microseconds at a time.
-_THREADS = 2
 
 # The rotation and the floors are sums of terms, whose weights depend on the token alone.
 _WEIGHTS = {
@@ -68,14 +66,8 @@ class Screen:
         """For each part's data and result: the [batch, head, token] that are in doubt, and a count
         of uninformative elements. The count is a lower bound, as it comes from the floors."""
 
-        def look_at(part: tuple[NDArray[Any], NDArray[Any]]) -> tuple[Marks, int]:
-            with np.errstate(all="ignore"):  # whatever is not finite is in doubt
-                return self._look(*part)
-
-        # The first part computes all that needs Arb, whose precision is shared by every thread.
-        looks = list(map(look_at, parts[:1]))
-        with ThreadPoolExecutor(_THREADS) as threads:
-            return [*looks, *threads.map(look_at, parts[1:])]
+        with np.errstate(all="ignore"):  # whatever is not finite is in doubt
+            return in_threads(lambda part: self._look(*part), parts)
 
     def _look(self, data: NDArray[Any], got: NDArray[Any]) -> tuple[Marks, int]:
         rope, pairs = self.angles.rope, pairs_of(self.angles.rope)

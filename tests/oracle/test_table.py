@@ -166,3 +166,11 @@ def test_a_narrow_cache_is_rounded_once(dtype):
     ]
     assert np.array_equal(cache, once)
     assert not np.array_equal(cache, twice)
+
+
+def test_a_table_that_threads_share_has_every_row_in_its_place():
+    positions = np.random.default_rng(0).permutation(10_000)
+    angles = np.outer(positions, 10_000.0 ** -(np.arange(64) / 64))
+    cos, sin = ropespec.table(ropespec.Rope(head_dim=128), positions)
+    # NumPy's own angles err by a few roundoffs of 10,000.
+    assert np.abs(cos - np.cos(angles)).max() < 1e-11 and np.abs(sin - np.sin(angles)).max() < 1e-11
