@@ -216,8 +216,11 @@ class Angles:
                 whole[rows, :, tokens] = part._rounded(entry, format) if format else known[entry]
 
         parts = list(chunks(self.shape))
-        # To round may need Arb in any part.
-        list(map(fill, parts) if format else in_threads(fill, parts))
+        if format:  # rounding may need Arb in any part, and threads cannot share that
+            for each in parts:
+                fill(each)
+        else:
+            in_threads(fill, parts)
         return tables
 
     def _rounded(self, entry: Symbol, format: Format) -> Floats:

@@ -29,7 +29,7 @@ def call_on_cpu(kernel: Kernel, case: Case, call: Callable[..., Result]) -> Resu
     if case.probe.conditions.mode == Mode.COMPILED:
         return _compiled(kernel, call)
     try:
-        return _told_what_it_needs(kernel, partial(_quickly, kernel, case, call))
+        return _told_what_it_needs(kernel, partial(_without_needless_search, kernel, case, call))
     except Exception as error:
         if blames_the_machine(error):
             raise Unavailable(f"it needs what this machine lacks: {describe(error)}") from error
@@ -48,7 +48,7 @@ def _compiled(kernel: Kernel, call: Callable[[], Result]) -> Result:
         raise
 
 
-def _quickly(kernel: Kernel, case: Case, call: Callable[..., Result]) -> Result:
+def _without_needless_search(kernel: Kernel, case: Case, call: Callable[..., Result]) -> Result:
     """To look for "cuda" in every operation slows a small call by a quarter.
 
     That is left out of a call that differs from an earlier one only in its values and their dtype,

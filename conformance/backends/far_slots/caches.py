@@ -33,15 +33,18 @@ class Caches:
 
     @property
     def safe(self) -> int:
-        """The most blocks whose offsets an int32 holds. In JAX and MLX it must hold their count."""
-        return (2**31 - self.framework.traces) // max(self.block_elements)
+        """The most blocks whose offsets an int32 holds."""
+        # In JAX and MLX it must also hold the length of the axis, which is one more.
+        elements = 2**31 - 1 if self.framework.traces else 2**31
+        return elements // max(self.block_elements)
 
     def sizes_to_try(self, plan: DryRun) -> list[int]:
         """In blocks, from the largest: a kernel may refuse one, or index each in its own way."""
         most = plan.most_blocks(min(self.block_elements), self.trace.sizes.block_size)
         # In exactly 2^32 elements, an offset that wraps below 0 counts back to the right place.
         most -= any(most * each == 2**32 for each in self.block_elements)
-        return [most, *(each for each in (self.safe * 17 // 16, self.safe - 1) if each < most)]
+        just_over, just_under = self.safe * 17 // 16, self.safe - 1
+        return [most, *(each for each in (just_over, just_under) if each < most)]
 
     def described(self, blocks: int) -> str:
         size = self.trace.sizes.block_size
@@ -74,19 +77,18 @@ class Caches:
         assert self.trace.call is not None
         return self.trace.call(arguments)
 
-    def after(self, arguments: dict[str, Array], returned: Any) -> dict[str, Array]:
-        """The caches as a call has left them, in place or among its results."""
-        names = self.trace.case.signature.caches
-        results = self.trace.case.invocation(self.trace.sizes).results_in(returned, arguments)
-        return dict(zip(names, results[-len(names) :], strict=True))
-
-    def hold_the_tokens(self, written: dict[str, Array]) -> bool:
-        """Whether their last blocks are written in just the case's own slots."""
-        sizes, slots = self.trace.sizes, frameworks.to_numpy(self.trace.arguments["slots"])
-        stage = self.trace.case.signature.stage(CacheWrite)
+    def hold_the_tokens(self, arguments: dict[str, Array], returned: Any) -> bool:
+        """Whether a call has written their last blocks in just the case's own slots."""
+        case, sizes = self.trace.case, self.trace.sizes
+        names, results = (
+            case.signature.caches,
+            case.invocation(sizes).results_in(returned, arguments),
+        )
+        slots = frameworks.to_numpy(self.trace.arguments["slots"])
+        stage = case.signature.stage(CacheWrite)
         assert stage is not None
         expected, arrived = sorted(slots[slots >= 0].tolist()), []
-        for name, cache in written.items():
+        for name, cache in zip(names, results[-len(names) :], strict=True):
             last = frameworks.to_numpy(cache[-sizes.blocks :])
             by_slot = np.moveaxis(last, stage.entry_axis if name in CACHES else 1, 1)
             entries = by_slot.astype(np.float32).reshape(sizes.blocks * sizes.block_size, -1)

@@ -84,8 +84,7 @@ class VastCall:
 
 
 def _arrival(caches: Caches, arguments: dict[str, object], returned: object) -> Outcome:
-    arrived = caches.hold_the_tokens(caches.after(arguments, returned))
-    return Outcome.ARRIVED if arrived else Outcome.ASTRAY
+    return Outcome.ARRIVED if caches.hold_the_tokens(arguments, returned) else Outcome.ASTRAY
 
 
 def is_refusal(error: Exception) -> bool:
