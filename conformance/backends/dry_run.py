@@ -5,7 +5,7 @@ The tensors are placeholders and only a sample of the grid runs, so no value is 
 
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ropespec.conformance.backends.base import Trace
+from ropespec.conformance.backends.launch_sample import Sampling
 from ropespec.conformance.backends.placeholders import Placeholders
 from ropespec.conformance.finding import TooLarge, Violation
 from ropespec.conformance.interim import announce
@@ -22,9 +23,6 @@ from ropespec.spec.call.invocation import Sizes
 from ropespec.spec.call.parameters import COUNTS, SCALES
 from ropespec.spec.call.strides import Strides
 from ropespec.spec.storage.memory import GRID, OVERFLOW, RACE
-
-# Has launches on placeholders sampled, and gives the list that their violations will be put in.
-Sampling = Callable[[Placeholders], AbstractContextManager[list[Violation]]]
 
 # Elements of a call in which no count can wrap, even one of bytes. Its tensors are still so large
 # that they are placeholders.
@@ -121,30 +119,30 @@ def first_failure(fault_at: Callable[[int], object], least: int, failing: int) -
 def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> None:
     """A few tokens go to the last slots of a contiguous cache."""
     # Most kernels have no cache, and need not load these.
+    from ropespec.conformance.backends.far_slots import far_slots
     from ropespec.conformance.backends.far_slots.caches import Caches
-    from ropespec.conformance.backends.far_slots.growth import doubt_about
 
     tokens, block_size = 2 * trace.sizes.block_size, trace.sizes.block_size
     small = _staged(
         trace, Sizes(1, min(tokens, plan.limits.max_tokens), plan.heads, plan.kv_heads, tokens)
     )
-    caches = Caches.of(trace)
+    caches = Caches(trace, plan)
 
     @cache
     def attempt(blocks: int) -> Violation | None:
         return _sample(trace, replace(small, blocks=blocks), Strides.CONTIGUOUS, sampling)[0]
 
-    sizes = caches.sizes_to_try(plan)
+    sizes = caches.sizes_to_try()
     most = next(filter(attempt, sizes), sizes[0])
     if not (largest := attempt(most)):
-        # The sample shows nothing of offsets that the wrapper computes, or of its own writes.
-        trace.doubt = doubt_about(caches, sizes, sampling)
+        # That finds only wraps, and only in launches. Whatever else goes wrong shows in the cache.
+        far_slots(trace, plan, sampling)
         return
     announce(
         replace(largest, message=f"at a cache of {most * block_size:,} slots: {largest.message}")
     )
     first = first_failure(attempt, min(2, most), most)
-    violation, safe = attempt(first) or largest, (first - 1) * block_size
+    violation, safe = attempt(first) or largest, caches.advised_slots(first - 1)
     message = f"from {caches.described(first)}: {violation.message}; max_slots={safe} would be safe"
     trace.violations.append(replace(violation, message=message))
 
@@ -171,7 +169,7 @@ def _sample(
     placeholders, finished = Placeholders(), False
     tensors = _enlarged(trace, sizes, strides, placeholders)
     # Missing values and an outgrown config can upset a correct kernel in other ways than these.
-    with sampling(placeholders) as violations, placeholders, suppress(Exception):
+    with sampling(placeholders.sample) as violations, placeholders, suppress(Exception):
         data = trace.case.signature.data
         leaves = [
             tensors[name].requires_grad_() for name in data if trace.case.probe.conditions.gradient
@@ -182,10 +180,10 @@ def _sample(
             outputs = [returned] if isinstance(returned, torch.Tensor) else list(returned)
             torch.autograd.grad(outputs, leaves, [torch.empty_like(each) for each in outputs])
         finished = True
-    reach = placeholders.reach
-    known = (finished or reach.empty_grid) and not (reach.cut_short or violations)
+    sample = placeholders.sample
+    known = (finished or sample.empty_grid) and not (sample.cut_short or violations)
     astray = (violation for violation in violations if violation.clause in (OVERFLOW.id, GRID.id))
-    return next(astray, None), len(reach.tensors) if known else None
+    return next(astray, None), len(sample.reached) if known else None
 
 
 def _enlarged(

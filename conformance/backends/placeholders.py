@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ropespec.conformance.backends.eager_mode import EagerMode
-from ropespec.conformance.backends.reach import Reach
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.frameworks.torch import untouched
 from ropespec.spec.call.strides import Operand
 
@@ -22,13 +22,11 @@ _MOST_OPERATIONS = 2000
 class Placeholders(EagerMode):
     """An operation on a placeholder gives another, with the right shape and strides."""
 
-    supports_higher_order_operators = True  # `wrap_triton` launches through one
-
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._storages: dict[int, torch.UntypedStorage] = {}
         self._operations = 0
-        self.reach = Reach()
+        self.sample = LaunchSample(self.covers)
 
     def of(self, operand: Operand[int]) -> torch.Tensor:
         block = torch.empty(operand.block_size, dtype=getattr(torch, operand.dtype), device="meta")
@@ -43,7 +41,7 @@ class Placeholders(EagerMode):
         self._storages[storage.data_ptr()] = storage
         return torch.empty(0, dtype=model.dtype).set_(storage, 0, model.shape, model.stride())
 
-    def holds(self, value: object) -> bool:
+    def _holds(self, value: object) -> bool:
         return (
             isinstance(value, torch.Tensor) and value.untyped_storage().data_ptr() in self._storages
         )
@@ -76,7 +74,7 @@ class Placeholders(EagerMode):
         if any(math.prod(size) >= _VAST for size in sizes):
             return True
         operands = [] if func.__name__.startswith("new_") else tree_leaves((args, kwargs))
-        return any(self.holds(operand) and operand.numel() > _SMALL for operand in operands)
+        return any(self._holds(operand) and operand.numel() > _SMALL for operand in operands)
 
 
 def _shape_of(tensor: torch.Tensor) -> torch.Tensor:

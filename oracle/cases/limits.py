@@ -50,6 +50,7 @@ class DryRun:
     shapes: tuple[Shape, ...]
     others: tuple[Shape, ...]  # another case's. A limit that is called safe must suit them too.
     cache_elements: int = 0  # for a small call into a cache this large, in place of any shape
+    wider: int = 1  # another case's cache has this many times the heads, and must be safe too
 
     def most_blocks(self, elements: int, slots: int) -> int:
         """Of the vast cache, given what one block holds."""

@@ -85,6 +85,12 @@ class CacheRules(StageRules[CacheWrite]):
         far = DryRun(limits, *heads, (), (), cache_elements=_FAR_ELEMENTS)
         wide = plain if limits.heads else replace(plain, heads=_FAR_HEADS, kv_heads=_FAR_HEADS)
         yield replace(wide, name="far-slots", purpose="offsets across a vast cache", dry_run=far)
+        if not (limits.heads or self.signature.shared_key):
+            purpose = "a slot's number that passes through float32, which is exact only up to 2^24"
+            query_heads = 1 if limits.ungrouped or len(self.signature.rotated) == 1 else _FAR_HEADS
+            far = replace(far, heads=query_heads, kv_heads=1, wider=_FAR_HEADS)
+            narrow = replace(plain, heads=query_heads, kv_heads=1)
+            yield replace(narrow, name="many-slots", purpose=purpose, dry_run=far)
 
     def draw(self, case: Case, inputs: Inputs) -> Inputs:
         rows, _, tokens, _ = inputs.data[self.signature.rotated[0]].shape

@@ -159,7 +159,11 @@ class ReplayHarness:
         bound = self.bind(suspect.invocation)
         trace = Trace(_case(self._at_fixed_sizes(suspect.invocation)), tensors, "cpu")
         # Missing values can upset a correct wrapper, so only the interpreter's word counts.
-        with interpreted(trace, [], placeholders) as violations, placeholders, suppress(Exception):
+        with (
+            interpreted(trace, [], placeholders.sample) as violations,
+            placeholders,
+            suppress(Exception),
+        ):
             call_kernel(bound, invocation, tensors, list(invocation.upstream()))
         return next((violation for violation in violations if violation.clause == rule), None)
 

@@ -44,7 +44,7 @@ def test_each_passes(backend, tmp_path):
 
 @pytest.mark.parametrize("backend", ["eager", "triton"])
 def test_each_passes_with_a_vast_cache(backend, tmp_path):
-    assert ropespec.check(example(backend, tmp_path), select="far-slots")
+    assert ropespec.check(example(backend, tmp_path), select="*-slots").counts["pass"] == 2
 
 
 def test_an_int32_slot_wraps_in_a_vast_cache_unless_its_size_is_declared(tmp_path):
@@ -63,18 +63,41 @@ def test_an_int32_slot_wraps_in_a_vast_cache_unless_its_size_is_declared(tmp_pat
 @pytest.mark.parametrize(
     ("dtype", "verdict"),
     [
-        ("int32", "undecided"),
+        ("int32", "fail"),
         ("int64", "pass"),
         ("int32 if k_cache.numel() < 2**31 else torch.int64", "pass"),
-        ("int32 if k_cache.numel() < 2**32 else torch.int64", "undecided"),
+        ("int32 if k_cache.numel() < 2**32 else torch.int64", "fail"),
     ],
 )
-def test_offsets_that_a_wrapper_computes_are_watched(dtype, verdict, tmp_path):
+def test_offsets_that_a_wrapper_computes_are_judged(dtype, verdict, tmp_path):
     given = "        slots,\n", f"        slots.to(torch.{dtype}) * k_cache.stride(1),\n"
     used = SLOT, f"{SLOT}.to(tl.int64) // cache_strides[0][1]"
     report = ropespec.check(example("triton", tmp_path, given, used, DENSE), select="far-slots")
     assert report.verdict == verdict, report
-    assert (f"max_slots={2**21}" in str(report)) == (verdict == "undecided")
+    assert (f"max_slots={2**21}" in str(report)) == (verdict == "fail")
+
+
+DIVIDED = "block, entry = slot // block_size,", "block, entry = (slot / block_size).to(tl.int64),"
+# This has the kernel run from its PTX.
+ASSEMBLY = (
+    SLOT,
+    'slot = tl.inline_asm_elementwise("mov.b64 $0, $1;", "=l,l", [tl.load(slots_ptr + token)], '
+    "tl.int64, True, 1)",
+)
+
+
+@pytest.mark.parametrize(
+    ("backend", "edits"),
+    [
+        ("triton", [DIVIDED]),
+        pytest.param("triton", [DIVIDED, ASSEMBLY], marks=slow),
+        pytest.param("cuda", [("slot / block_size", "slot * (1.0f / block_size)")], marks=slow),
+    ],
+)
+def test_a_launch_that_divides_a_slot_in_float32_fails(backend, edits, tmp_path):
+    (failure,) = ropespec.check(example(backend, tmp_path, *edits), select="*-slots").failures
+    assert failure.message.endswith(f"max_slots={2**21} would be safe")
+    assert ropespec.check(example(backend, tmp_path, *edits[1:]), select="*-slots")
 
 
 def test_a_launcher_that_refuses_a_vast_cache_is_held_to_what_it_accepts(tmp_path):

@@ -253,6 +253,57 @@ def test_a_negative_offset_cannot_count_back_to_the_right_slot():
     assert check(indexed, torch.int32, max_slots=2**22).verdict == "fail"
 
 
+def check_by_slot(store, select="*-slots", **limits):
+    @ropespec.kernel(layout="thd", dtypes="float16", key="cached", padding=False, **limits)
+    def kernel(x, cos, sin, k_cache, slots):
+        store(k_cache, slots, turn(x, cos[:, None], sin[:, None]))
+
+    return ropespec.check(kernel, select=select)
+
+
+def by_true_division(cache, slots, rows):
+    cache[(slots / cache.shape[1]).long(), slots % cache.shape[1]] = rows
+
+
+def by_24_bits(cache, slots, rows):
+    cache.flatten(0, 1)[slots % 2**24] = rows
+
+
+@pytest.mark.parametrize("store", [by_true_division, by_24_bits])
+@pytest.mark.parametrize("limits", [{}, {"head_dims": (64,)}, {"block_sizes": (256,)}])
+def test_a_slot_that_keeps_only_24_bits_fails_with_one_key_head(store, limits):
+    (failure,) = check_by_slot(store, **limits).failures
+    assert "/many-slots/" in failure.case
+    assert failure.message.endswith(f"max_slots={2**21} would be safe")
+    assert check_by_slot(store, max_slots=2**24, **limits)
+    assert check_by_slot(store, max_slots=2**24 + 2**10, **limits).verdict == "fail"
+
+
+@pytest.mark.parametrize("cast", [torch.Tensor.float, torch.Tensor.long])
+@pytest.mark.parametrize("numbers", [torch.float32, torch.float64])
+def test_a_one_hot_write_is_no_pass_if_it_compares_slots_in_float32(numbers, cast):
+    def store(cache, slots, rows):
+        by_slot = cache.flatten(0, 1)
+        hot = torch.arange(len(by_slot), dtype=numbers)[:, None] == cast(slots)
+        by_slot[hot.any(1)] = rows[hot.byte().argmax(1)[hot.any(1)]]
+
+    report = check_by_slot(store)
+    if (numbers, cast) == (torch.float64, torch.Tensor.long):
+        assert report, report
+    else:
+        assert_in_doubt(report, 2**21, "its offsets are float32")
+
+
+def test_the_limit_that_one_key_head_advises_is_safe_with_eight():
+    def store(cache, slots, rows):
+        at = slots.int()[:, None] * rows[0].numel() + torch.arange(rows[0].numel()).int()
+        cache.view(-1)[at] = rows.flatten(1)
+
+    (failure,) = check_by_slot(store, "many-slots").failures
+    assert failure.message.endswith(f"max_slots={2**21} would be safe")
+    assert check_by_slot(store, max_slots=2**21)
+
+
 def numpy_copied(flat, at, rows):
     new = flat.copy()
     new[at] = rows

@@ -8,6 +8,7 @@ import torch
 
 import ropespec
 from ropespec.conformance.backends import ptx
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.backends.ptx import launch, races
 from ropespec.conformance.finding import Unavailable
 from ropespec.conformance.frameworks.torch import untouched
@@ -208,7 +209,7 @@ def wraps(index, blocks):
     geometry, pointers = ptx.Geometry.of((blocks,), (32,), 0, 0), [vast.data_ptr()] * 2
     values = [each.to_bytes(8, "little") for each in pointers]
     found = ptx.execute(
-        module, "test", geometry, values, [ptx.TensorView.of("x", vast)], sample=True
+        module, "test", geometry, values, [ptx.TensorView.of("x", vast)], sample=LaunchSample()
     )
     assert all(violation.clause == "memory.overflow" for violation in found)
     return bool(found)

@@ -93,7 +93,7 @@ def test_a_random_program(seed, tmp_path, device):
     assert launch(kernel, (5,), bind(kernel, wanted, {})) is None
     if device == "cpu":
         with imitating_cuda():
-            assert compiled.launch(JITFunction.run, kernel, (5,), got, keywords, False) is None
+            assert compiled.launch(JITFunction.run, kernel, (5,), got, keywords, None) is None
     else:
         kernel[(5,)](*got, **keywords)
     assert torch.equal(got[2].cpu(), wanted[2]) and torch.equal(got[3].cpu(), wanted[3])

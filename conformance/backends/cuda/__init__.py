@@ -1,18 +1,17 @@
 """CUDA source: launched through CuPy on a GPU, and emulated on the CPU where there is none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from ropespec.conformance.backends.base import Backend, Trace
 from ropespec.conformance.backends.cuda.host.call import HostCall
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.finding import Violation
 
 if TYPE_CHECKING:  # a NumPy kernel's run never loads torch
-    from ropespec.conformance.backends.placeholders import Placeholders
     from ropespec.conformance.backends.ptx import Geometry, PtxModule, TensorView
-    from ropespec.conformance.backends.reach import Reach
 
 EMULATED = "cuda-emulated"
 
@@ -35,17 +34,17 @@ class Follower(Protocol):
 
 @dataclass(frozen=True)
 class Watch:
-    """Launches add to `violations`. One that is handed a placeholder is only sampled."""
+    """Launches add to `violations`."""
 
     trace: Trace
     violations: list[Violation]
-    placeholders: "Placeholders | None" = None
+    sample: LaunchSample | None = None
     host: HostCall = field(default_factory=HostCall)
     follower: Follower | None = None
 
-    @property
-    def reach(self) -> "Reach | None":
-        return self.placeholders.reach if self.placeholders else None
+    def sample_for(self, addresses: Iterable[int]) -> LaunchSample | None:
+        """Of a launch that is handed these."""
+        return self.sample if self.sample and any(map(self.sample.covers, addresses)) else None
 
 
 # Not a context variable: autograd may run a backward pass on another thread.
@@ -63,7 +62,7 @@ class CudaBackend(Backend):
         if trace.ran_on == EMULATED:
             from ropespec.conformance.backends.dry_run import dry_run
 
-            dry_run(trace, lambda tensors: watching(Watch(trace, [], tensors)), notes_reach=True)
+            dry_run(trace, lambda sample: watching(Watch(trace, [], sample)), notes_reach=True)
 
 
 @contextmanager

@@ -107,9 +107,8 @@ class Function:
         ]
         if watch and watch.follower:
             return watch.follower.execute(program.module, kernel.entry, geometry, values, buffers)
-        sample = bool(watch and watch.placeholders and any(map(watch.placeholders.holds, args)))
-        reach = watch.reach if watch else None
-        return execute(program.module, kernel.entry, geometry, values, buffers, sample, reach=reach)
+        sample = watch.sample_for(each.address for each in buffers) if watch else None
+        return execute(program.module, kernel.entry, geometry, values, buffers, sample)
 
 
 def untraced(function: Called) -> Called:

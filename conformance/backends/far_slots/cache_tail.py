@@ -98,7 +98,10 @@ class CacheTail(EagerMode):
         return None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
+        kwargs = kwargs or {}
+        if func.namespace == "higher_order":
+            return func(*args, **kwargs)
+        name = func.overloadpacket.__name__.removesuffix("_")
         if func.namespace not in ("aten", "prims"):  # a custom operator, whose work is followed
             return self.into(func, args, kwargs)
         with self:  # in inference mode, `reshape` and `to` arrive whole, and pass for views

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,19 @@ Zeros = Callable[[Array, tuple[int, ...]], Array]
 @dataclass(frozen=True)
 class Caches:
     trace: Trace
-    framework: Framework
-    block_elements: tuple[int, ...]  # of each cache of data
+    plan: DryRun
 
-    @classmethod
-    def of(cls, trace: Trace) -> "Caches":
-        framework = frameworks.owner_of(trace.arguments["slots"])
+    @cached_property
+    def framework(self) -> Framework:
+        framework = frameworks.owner_of(self.trace.arguments["slots"])
         assert framework is not None
-        caches = [trace.arguments[name] for name in trace.case.signature.among(CACHES)]
-        return cls(trace, framework, tuple(math.prod(cache.shape[1:]) for cache in caches))
+        return framework
+
+    @cached_property
+    def block_elements(self) -> tuple[int, ...]:
+        """Of each cache of data."""
+        names = self.trace.case.signature.among(CACHES)
+        return tuple(math.prod(self.trace.arguments[name].shape[1:]) for name in names)
 
     @property
     def safe(self) -> int:
@@ -38,9 +43,13 @@ class Caches:
         elements = 2**31 - 1 if self.framework.traces else 2**31
         return elements // max(self.block_elements)
 
-    def sizes_to_try(self, plan: DryRun) -> list[int]:
+    def advised_slots(self, blocks: int) -> int:
+        """The `max_slots` to declare, if this many blocks are known to be served."""
+        return blocks // self.plan.wider * self.trace.sizes.block_size
+
+    def sizes_to_try(self) -> list[int]:
         """In blocks, from the largest: a kernel may refuse one, or index each in its own way."""
-        most = plan.most_blocks(min(self.block_elements), self.trace.sizes.block_size)
+        most = self.plan.most_blocks(min(self.block_elements), self.trace.sizes.block_size)
         # In exactly 2^32 elements, an offset that wraps below 0 counts back to the right place.
         most -= any(most * each == 2**32 for each in self.block_elements)
         just_over, just_under = self.safe * 17 // 16, self.safe - 1

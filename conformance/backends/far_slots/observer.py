@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,13 +65,13 @@ class Observer:
         self.see(operands, "float32" if promotes else "")
         return self.see(result)
 
-    def largest(self) -> set[Largest]:
-        """Of each array, if that is a whole number."""
-        found = set()
+    def largest(self) -> Counter[Largest]:
+        """Of each array, if that is a whole number. The last slot's may be another array's too."""
+        found = Counter[Largest]()
         for dtype, array, place in self._arrays:
             with suppress(Exception):  # a tracer has no values, and a donated array has lost them
                 if (value := float(frameworks.to_numpy(array).max())).is_integer():
-                    found.add(Largest(dtype, int(value), place))
+                    found[Largest(dtype, int(value), place)] += 1
         return found
 
     def note_native_code(self, frame: FrameType, event: str, function: Any) -> None:

@@ -13,7 +13,7 @@ from ropespec.conformance.backends.patching import package_of
 _BYTES = 2**29
 _LINES = 2**18  # of Python. Unlike seconds, they are the same on every machine.
 # Following one operation takes many lines in these.
-_UNCOUNTED = {"ropespec", "torch", "numpy", *sys.stdlib_module_names}
+_UNCOUNTED = {"ropespec", "torch", "triton", "numpy", *sys.stdlib_module_names}
 
 
 class OutOfRations(BaseException):

@@ -1,4 +1,4 @@
-"""Has eager code write its tokens to the last blocks of a vast cache, at little cost.
+"""Has a kernel write its tokens to the last blocks of a vast cache, at little cost.
 
 It first gets a trial with a small cache. If its tokens arrive there, they must in the vast one. If
 they do not, the kernel does something that cannot be followed.
@@ -16,6 +16,7 @@ from ropespec.conformance import frameworks
 from ropespec.conformance.backends.far_slots.caches import Caches
 from ropespec.conformance.backends.far_slots.rations import OutOfRations
 from ropespec.conformance.backends.far_slots.vast_memory import TRIAL_ELEMENTS, VastMemory
+from ropespec.conformance.backends.launch_sample import LaunchSample, Sampling
 from ropespec.conformance.backends.patching import package_of
 from ropespec.conformance.finding import DECLINES
 
@@ -36,8 +37,9 @@ class Outcome(Enum):
 
 
 class VastCall:
-    def __init__(self, caches: Caches) -> None:
-        self._caches, self._long_shapes = caches, set[object]()
+    def __init__(self, caches: Caches, sampling: Sampling | None) -> None:
+        """`sampling` is for a kernel that launches Triton or CUDA."""
+        self._caches, self._sampling, self._long_shapes = caches, sampling, set[object]()
         # A prime, so that no other axis is taken for the blocks'.
         few = max(TRIAL_ELEMENTS // min(caches.block_elements), _FEWEST_BLOCKS)
         self.trial_blocks = int(nextprime(few))
@@ -49,16 +51,17 @@ class VastCall:
             if caches.framework.traces:
                 caches.framework.trace(caches.call, caches.trace.arguments, caches.shapes(blocks))
                 return Outcome.TRACED
-            if caches.trace.ran_on == "cpu":
+            if self._sampling or caches.trace.ran_on == "cpu":
                 return self._followed(blocks)
             arguments = caches.arguments(blocks, lambda own, shape: own.new_zeros(shape))
             return _arrival(caches, arguments, caches.call(arguments))
-        except OutOfRations:
+        except (OutOfRations, MemoryError, OSError):
             return Outcome.UNKNOWN
         except Exception as error:
             if caches.framework.is_poisoned():  # a stray access on a GPU, which fails the case
                 raise
-            if is_refusal(error):
+            # A launcher's own checks are in C++. If an index of torch's wraps, it is an IndexError.
+            if _is_refusal(error) or (self._sampling and not isinstance(error, IndexError)):
                 return Outcome.REFUSED
             return Outcome.ASTRAY if _WRAPPED.search(str(error)) else Outcome.UNKNOWN
 
@@ -67,7 +70,10 @@ class VastCall:
         caches, is_trial = self._caches, blocks == self.trial_blocks
         memory, tail = VastMemory(), None
         arguments = caches.arguments(blocks, caches.filled_by(memory.zeros))
+        sample = LaunchSample(lambda address: memory.span(address, 0) is not None, close=True)
         with ExitStack() as stack:
+            if self._sampling:
+                stack.enter_context(self._sampling(sample))
             if caches.framework.name == "torch":
                 from ropespec.conformance.backends.far_slots.cache_tail import CacheTail
 
@@ -78,16 +84,18 @@ class VastCall:
                 returned = caches.call(arguments)
         if tail and tail.gave_up:
             return Outcome.UNKNOWN
-        if is_trial and (not tail or tail.exported) and not memory.was_spared:
+        unfollowed = self._sampling or not tail or tail.exported
+        if is_trial and unfollowed and not memory.was_spared:
             return Outcome.UNKNOWN
-        return _arrival(caches, arguments, returned)
+        outcome = _arrival(caches, arguments, returned)
+        return Outcome.UNKNOWN if outcome == Outcome.ASTRAY and sample.cut_short else outcome
 
 
 def _arrival(caches: Caches, arguments: dict[str, object], returned: object) -> Outcome:
     return Outcome.ARRIVED if caches.hold_the_tokens(arguments, returned) else Outcome.ASTRAY
 
 
-def is_refusal(error: Exception) -> bool:
+def _is_refusal(error: Exception) -> bool:
     """A decline, or the kernel's own `raise` or `assert`, such as a check of the cache's size."""
     if isinstance(error, DECLINES):
         return True

@@ -79,8 +79,6 @@ def _in_torch(observer: Observer, watched: Watched) -> Iterator[None]:
     from ropespec.conformance.backends.eager_mode import EagerMode
 
     class Operations(EagerMode):  # type: ignore[no-untyped-call]
-        supports_higher_order_operators = True  # `wrap_triton` launches through one
-
         def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             if func.namespace not in ("aten", "prims", "higher_order"):
                 observer.hidden = f"it calls {func}"  # which need not be written in Python

@@ -1,7 +1,5 @@
 """The shape of a launch, and CUDA's limits on it."""
 
-import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -56,11 +54,6 @@ class Geometry:
             f"a block has {used:,} bytes of shared memory; the limit is {limit:,} "
             "(see max_dynamic_shared_size_bytes)",
         )
-
-
-def sampled(grid: Sequence[int]) -> list[tuple[int, ...]]:
-    """The places at the ends and the middle of each axis."""
-    return list(itertools.product(*(sorted({0, n // 2, max(n - 2, 0), n - 1}) for n in grid)))
 
 
 def _sizes(name: str, sizes: object) -> tuple[int, ...]:

@@ -7,12 +7,13 @@ from math import prod
 
 import numpy as np
 
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.backends.ptx import repeats
 from ropespec.conformance.backends.ptx.areas import Area, Global, Private
 from ropespec.conformance.backends.ptx.buffers import TensorView
 from ropespec.conformance.backends.ptx.faults import BrokenRule, LaunchError
 from ropespec.conformance.backends.ptx.flow import BasicBlock
-from ropespec.conformance.backends.ptx.geometry import Geometry, sampled
+from ropespec.conformance.backends.ptx.geometry import Geometry
 from ropespec.conformance.backends.ptx.lanes import EVERY, WARP, Batch
 from ropespec.conformance.backends.ptx.memory import LaunchMemory
 from ropespec.conformance.backends.ptx.module import Entry, PtxModule
@@ -22,7 +23,6 @@ from ropespec.conformance.backends.ptx.scheduler import OutOfSteps, Scheduler
 from ropespec.conformance.backends.ptx.syntax import Array
 from ropespec.conformance.backends.ptx.threads import Threads
 from ropespec.conformance.backends.ptx.wraps import watching_for_wraps
-from ropespec.conformance.backends.reach import Reach
 from ropespec.conformance.finding import Unavailable, Unsupported, Violation
 from ropespec.spec.storage.memory import GRID, RACE
 
@@ -48,14 +48,13 @@ def execute(
     geometry: Geometry,
     parameters: Sequence[bytes],
     buffers: Sequence[TensorView],
-    sample: bool = False,
+    sample: LaunchSample | None = None,
     lockstep: bool = False,
-    reach: Reach | None = None,
     instrument: Instrument | None = None,
 ) -> list[Violation]:
     """Stops at the first fault. Raises for a launch that cannot finish, or cannot be judged.
 
-    A sample runs a few blocks for a while, and looks for no race. It adds to `reach`.
+    A sample runs some blocks for a while, and looks for no race.
 
     `lockstep` is for Triton's code, which has a warp's threads move together, and has threads load
     values that they never use. A race then counts only if another order changes the result.
@@ -69,14 +68,14 @@ def execute(
     values = dict(zip(entry.parameters, parameters, strict=True))
     new_memory = instrument.memory if instrument else LaunchMemory
     memory = new_memory(module, values, buffers, geometry.shared_bytes, sample)
-    code = watching_for_wraps(entry) if sample else entry.blocks
+    code = watching_for_wraps(entry) if sample and not sample.close else entry.blocks
     launch = _Launch(
         entry, instrument.code(entry) if instrument else code, geometry, memory, lockstep
     )
     with np.errstate(all="ignore"):  # idle threads compute too
         try:
             if sample:
-                return launch.sampled(reach or Reach())
+                return launch.sampled(sample)
             if instrument:
                 return launch.checked()
             return repeats.run_once(entry, geometry, lockstep, memory, launch.checked)
@@ -95,14 +94,16 @@ class _Launch:
     _progress: Progress = field(init=False)  # of the latest batch
     _before: dict[Global, Array] = field(default_factory=dict)  # of the areas that are written
 
-    def sampled(self, reach: Reach) -> list[Violation]:
+    def sampled(self, sample: LaunchSample) -> list[Violation]:
         grid = self.geometry.grid
-        blocks = [i + grid[0] * (j + grid[1] * k) for i, j, k in sampled(grid)]
-        self.memory.reach = reach
+        blocks = np.array([i + grid[0] * (j + grid[1] * k) for i, j, k in sample.programs(grid)])
         try:
-            self._run([np.array(blocks)], steps=_SAMPLED_STEPS)
+            if sample.close:
+                self._run(blocks[batch] for batch in self._batches(0, len(blocks)))
+            else:
+                self._run([blocks], steps=_SAMPLED_STEPS)
         except OutOfSteps:
-            reach.cut_short = True
+            sample.cut_short = True
         return []
 
     def checked(self) -> list[Violation]:

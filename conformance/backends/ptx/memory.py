@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.backends.ptx.affine import Affine, extremes, footprint
 from ropespec.conformance.backends.ptx.areas import (
     Area,
@@ -24,7 +25,6 @@ from ropespec.conformance.backends.ptx.faults import BrokenRule
 from ropespec.conformance.backends.ptx.lanes import EVERY, ActiveThreads, first, narrowed
 from ropespec.conformance.backends.ptx.module import PtxModule, plain_name
 from ropespec.conformance.backends.ptx.syntax import Array, Variable
-from ropespec.conformance.backends.reach import Reach
 from ropespec.conformance.finding import Unavailable
 from ropespec.spec.storage.memory import BOUNDS, OVERFLOW
 
@@ -71,7 +71,7 @@ class LaunchMemory:
         parameters: Mapping[Variable, bytes],
         buffers: Sequence[TensorView],
         shared_bytes: int,
-        sample: bool,
+        sample: LaunchSample | None,
     ) -> None:
         self._module, self._parameters, self._sample = module, parameters, sample
         self._buffers = [buffer for buffer in buffers if buffer.end > buffer.address]
@@ -82,7 +82,6 @@ class LaunchMemory:
         self._moved_parameters: dict[Variable, bytes] = {}
         # Whether it has used an address that no parameter gave it, such as a variable's.
         self.follows_pointers = False
-        self.reach: Reach | None = None  # of a sample
         # Is told of an area before each store to it.
         self.before_store: Callable[[Area], None] = lambda area: None
         # Is told of each access that may race, and says whether to record it.
@@ -157,7 +156,7 @@ class LaunchMemory:
             return address
         if found.allocation not in self._windows:
             views = [buffer for buffer in known if buffer.allocation == found.allocation]
-            self._add(found.allocation, Global(views, self._sample))
+            self._add(found.allocation, Global(views, bool(self._sample)))
         window = self._windows[found.allocation]
         area = self.areas[window - 1]
         assert isinstance(area, Global)
@@ -183,9 +182,9 @@ class LaunchMemory:
             access.stored = np.stack(elements, -1) if len(elements) > 1 else elements[0][..., None]
             self.before_store(area)
             self.written.add(area)
-            if self.reach and isinstance(area, Global):
+            if self._sample and isinstance(area, Global):
                 furthest = (access.base + extremes(access.pattern)[1]) * access.width - area.low
-                self.reach.note(area.origin, area.high - area.low, furthest)
+                self._sample.note_store(area.origin, area.high - area.low, furthest)
             words = access.words(area.content(lanes.batch), request.dtype)
             if request.count == 1:  # which NumPy does several times as fast
                 words[:, 0][access.pattern] = elements[0]

@@ -16,6 +16,7 @@ from triton.runtime.errors import PTXASError
 from triton.runtime.jit import JITFunction, TensorWrapper
 
 from ropespec.conformance.backends import ptx
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.backends.patching import replaced
 from ropespec.conformance.backends.ptx.geometry import SHARED_BYTES
 from ropespec.conformance.backends.ptx.lanes import WARP
@@ -37,7 +38,7 @@ def launch(
     grid: Any,
     positional: tuple[Any, ...],
     keywords: Mapping[str, Any],
-    sample: bool,
+    sample: LaunchSample | None,
 ) -> Violation | None:
     """`run` is Triton's own. It raises for a kernel that does not compile, as it would on a GPU."""
     ready = prepared(run, kernel, grid, positional, keywords)

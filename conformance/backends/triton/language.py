@@ -14,6 +14,7 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.rewriting import LANGUAGE, rewritten
 from ropespec.conformance.backends.triton.semantic import Semantic
@@ -22,18 +23,13 @@ from ropespec.conformance.backends.triton.values import SerialSteps, Value, agre
 # What @triton.jit makes, without TRITON_INTERPRET and with it.
 JITTED = (JITFunction, InterpretedFunction)
 
-# A sample of a loop is this many steps at each end.
-_SAMPLED_STEPS = 2
-# And a sample of a launch tests this many conditions, since a `while` loop cannot be cut short.
-_SAMPLED_CONDITIONS = 1000
-
 
 class Enough(BaseException):
     """A sample has run for as long as it may."""
 
 
 class Language:
-    def __init__(self, builder: Builder, sample: bool, serial: SerialSteps) -> None:
+    def __init__(self, builder: Builder, sample: LaunchSample | None, serial: SerialSteps) -> None:
         self.semantic = Semantic(builder)
         self._builder, self._sample, self._serial = builder, sample, serial
         self._conditions = 0
@@ -129,7 +125,8 @@ class Language:
         self._builder.use(condition.handle)
         self._serial.take()
         self._conditions += 1
-        if self._sample and self._conditions > _SAMPLED_CONDITIONS:
+        if self._sample and self._conditions > self._sample.most_conditions:
+            self._sample.cut_short = True
             raise Enough
         return bool(agreed(condition.handle.data != 0))
 
@@ -144,7 +141,7 @@ class Language:
         distance = last.handle.data.astype(np.int64) - first.handle.data
         steps: Sequence[int] = range(agreed(np.maximum(-(-distance // stride.handle.data), 0)))
         if self._sample:
-            steps = sorted({*steps[:_SAMPLED_STEPS], *steps[-_SAMPLED_STEPS:]})
+            steps = self._sample.steps(steps)
         self._serial.take(len(steps))
         return (self.binary("add", first, self.binary("mul", stride, n)) for n in steps)
 

@@ -19,8 +19,8 @@ from triton.runtime import interpreter
 from triton.runtime.jit import TensorWrapper, _normalize_ty, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.backends.patching import replaced
-from ropespec.conformance.backends.ptx.geometry import sampled
 from ropespec.conformance.backends.triton.builder import Builder
 from ropespec.conformance.backends.triton.language import Enough, Language
 from ropespec.conformance.backends.triton.memory import AddressSpace, BadAccess
@@ -55,9 +55,13 @@ def grid_of(grid: Any, arguments: dict[str, Any]) -> tuple[int, ...]:
 
 
 def launch(
-    kernel: Any, grid: Any, arguments: dict[str, Any], sample: bool = False, large: bool = False
+    kernel: Any,
+    grid: Any,
+    arguments: dict[str, Any],
+    sample: LaunchSample | None = None,
+    large: bool = False,
 ) -> Violation | None:
-    """A sample runs only a few programs. A large launch is declined if it would take too long."""
+    """A large launch is declined if it would take too long."""
     x, y, z = grid_of(grid, arguments)
     for axis, (size, limit) in enumerate(zip((x, y, z), GRID_LIMITS, strict=True)):
         if size > limit and x * y * z:
@@ -104,10 +108,10 @@ def unpatched() -> Iterator[None]:
         yield
 
 
-def _groups(grid: tuple[int, int, int], sample: bool) -> Iterator[Array]:
+def _groups(grid: tuple[int, int, int], sample: LaunchSample | None) -> Iterator[Array]:
     count = math.prod(grid)
     if sample and count:
-        yield np.ravel_multi_index(tuple(np.array(sampled(grid)).T), grid)
+        yield np.ravel_multi_index(tuple(np.array(sample.programs(grid)).T), grid)
     else:
         for start in range(0, count, _TOGETHER):
             yield np.arange(start, min(start + _TOGETHER, count))
@@ -119,7 +123,7 @@ def _run(
     arguments: dict[str, Any],
     programs: Array,
     memory: AddressSpace,
-    sample: bool,
+    sample: LaunchSample | None,
     serial: SerialSteps,
 ) -> None:
     waiting = [programs]

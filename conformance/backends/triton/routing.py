@@ -9,11 +9,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ropespec.conformance.backends.base import Trace
 from ropespec.conformance.backends.dry_run import dry_run, sized
+from ropespec.conformance.backends.launch_sample import LaunchSample
 from ropespec.conformance.backends.patching import replaced
-from ropespec.conformance.backends.placeholders import Placeholders
 from ropespec.conformance.backends.triton.shims import imitating_cuda, triton_class
 from ropespec.conformance.backends.triton.ways import COMPILED, INTERPRETED, is_compiling
 from ropespec.conformance.finding import Unavailable, Unsupported, Violation
@@ -32,7 +33,7 @@ def routed(trace: Trace) -> Iterator[None]:
         with _launching(trace, trace.violations):
             yield
         if trace.ran_on in (INTERPRETED, COMPILED):
-            dry_run(trace, lambda placeholders: _launching(trace, [], placeholders))
+            dry_run(trace, lambda sample: _launching(trace, [], sample))
 
 
 @contextmanager
@@ -58,19 +59,18 @@ def _labelled(trace: Trace) -> Iterator[None]:
 
 @contextmanager
 def interpreted(
-    trace: Trace, violations: list[Violation], placeholders: Placeholders | None = None
+    trace: Trace, violations: list[Violation], sampling: LaunchSample | None = None
 ) -> Iterator[list[Violation]]:
     """For a call that no backend watches."""
-    with imitating_cuda(), _launching(trace, violations, placeholders):
+    with imitating_cuda(), _launching(trace, violations, sampling):
         yield violations
 
 
 @contextmanager
 def _launching(
-    trace: Trace, violations: list[Violation], placeholders: Placeholders | None = None
+    trace: Trace, violations: list[Violation], sampling: LaunchSample | None = None
 ) -> Iterator[list[Violation]]:
-    """Launches add to `violations`. One that is handed a placeholder is only sampled."""
-
+    """Launches add to `violations`."""
     jit = triton_class("jit", "JITFunction")
     tritons_own = getattr(jit, "run", None)
 
@@ -84,7 +84,7 @@ def _launching(
             trace.ran_on = trace.ran_on if trace.ran_on == COMPILED else INTERPRETED
             yield
         except Unsupported as reason:
-            trace.declined = trace.declined if placeholders else reason
+            trace.declined = trace.declined if sampling else reason
             raise
 
     def run(kernel: Any, *positional: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
@@ -95,8 +95,10 @@ def _launching(
             from ropespec.conformance.backends.triton.values import NotInterpreted
 
             arguments = bind(kernel, positional, keywords)
-            sample = placeholders is not None and any(map(placeholders.holds, arguments.values()))
-            sample |= not trace.judged
+            is_vast = sampling and any(map(sampling.covers, _addresses(arguments)))
+            sample = sampling if is_vast else None
+            if not trace.judged:
+                sample = sample or LaunchSample()
 
             def interpret() -> Violation | None:
                 for hook in kernel.pre_run_hooks:
@@ -126,6 +128,12 @@ def _launching(
         _running(triton_class("autotuner", "Autotuner"), tune),
     ):
         yield violations
+
+
+def _addresses(arguments: dict[str, Any]) -> list[int]:
+    """A reinterpreted tensor and a descriptor each have a `base`."""
+    values = (getattr(each, "base", each) for each in tree_leaves(arguments))
+    return [each.data_ptr() for each in values if isinstance(each, torch.Tensor)]
 
 
 def _running(kind: type | None, run: Callable[..., Any]) -> AbstractContextManager[None]:

@@ -92,7 +92,7 @@ class Server:
 
     def card(self, attribute: int) -> int:
         name, watch = _text(attribute), current_watch()
-        if watch is None or watch.placeholders:
+        if watch is None or watch.sample:
             return int(getattr(H100, name))
         card = watch.host.card = watch.host.card or self._rota.card_for(watch.trace)
         if getattr(card, name) != getattr(H100, name):
@@ -118,12 +118,11 @@ class Server:
         kernel = module.kernel(_text(name))
         extents = tuple((ctypes.c_uint * 6).from_address(sizes))
         geometry = Geometry(extents[:3], extents[3:], shared % 2**64, request)
-        reach = watch.reach if watch else None
         if watch:
             watch.trace.ran_on = EMULATED
         if not prod(geometry.grid):
-            if reach:
-                reach.empty_grid = True
+            if watch and watch.sample:
+                watch.sample.empty_grid = True
             self._call().refusal = "a launch has an empty grid, which CUDA refuses"
             return _INVALID_CONFIGURATION
         if self._calls.failures:
@@ -133,8 +132,8 @@ class Server:
         if follower := current_follower():
             return _reported(follower.execute(module, kernel.name, geometry, values, _buffers()))
         words = (word for v in values for word in struct.unpack_from(f"{len(v) // 8}Q", v))
-        sample = any(map(_is_placeholder, words))
-        violations = execute(module, kernel.name, geometry, values, _buffers(), sample, reach=reach)
+        sample = watch.sample_for(words) if watch else None
+        violations = execute(module, kernel.name, geometry, values, _buffers(), sample)
         if not watch and [violation.clause for violation in violations] == [GRID.id]:
             return _INVALID_CONFIGURATION
         return _reported(violations)
@@ -157,7 +156,7 @@ class Server:
     def copy(
         self, to: int, source: int, width: int, rows: int = 1, to_pitch: int = 0, pitch: int = 0
     ) -> int:
-        if not (width and rows) or _is_placeholder(to) or _is_placeholder(source):
+        if not (width and rows) or _is_skipped(width * rows, to, source):
             return _SUCCESS
         spans = (to, (rows - 1) * to_pitch + width), (source, (rows - 1) * pitch + width)
         if violations := _overruns("cudaMemcpy", spans):
@@ -168,7 +167,7 @@ class Server:
         return _SUCCESS
 
     def fill(self, to: int, value: int, count: int) -> int:
-        if not count or _is_placeholder(to):
+        if not count or _is_skipped(count, to):
             return _SUCCESS
         if violations := _overruns("cudaMemset", [(to, count)]):
             return _reported(violations)
@@ -200,9 +199,9 @@ def _buffers() -> list[TensorView]:
     return allocations.known_buffers(watch.trace.arguments if watch else {})
 
 
-def _is_placeholder(address: int) -> bool:
+def _is_skipped(size: int, *addresses: int) -> bool:
     watch = current_watch()
-    return bool(watch and watch.placeholders and watch.placeholders.covers(address))
+    return bool(watch and watch.sample and watch.sample.skips_copy(size, *addresses))
 
 
 def _overruns(function: str, spans: Iterable[tuple[int, int]]) -> list[Violation]:
