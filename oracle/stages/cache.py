@@ -81,16 +81,26 @@ class CacheRules(StageRules[CacheWrite]):
         if (limits.max_slots or np.inf) * 1024 > 2**31:
             purpose = "an int32 offset, which wraps in a cache of more than 2^31 elements"
             yield strided("cache-spread", purpose, Strides.SPREAD, caches)
-        heads = limits.heads or (_FAR_HEADS, _FAR_HEADS)
-        far = DryRun(limits, *heads, (), (), cache_elements=_FAR_ELEMENTS)
-        wide = plain if limits.heads else replace(plain, heads=_FAR_HEADS, kv_heads=_FAR_HEADS)
-        yield replace(wide, name="far-slots", purpose="offsets across a vast cache", dry_run=far)
+        yield from self._vast_probes(plain, limits)
+
+    def _vast_probes(self, plain: Probe, limits: Limits) -> Iterator[Probe]:
+        far = DryRun(limits, *(limits.heads or (_FAR_HEADS, _FAR_HEADS)), (), (), _FAR_ELEMENTS)
+        probe = plain if limits.heads else replace(plain, heads=_FAR_HEADS, kv_heads=_FAR_HEADS)
+        probe = replace(probe, name="far-slots", purpose="offsets across a vast cache", dry_run=far)
+        yield probe
         if not (limits.heads or self.signature.shared_key):
             purpose = "a slot's number that passes through float32, which is exact only up to 2^24"
-            query_heads = 1 if limits.ungrouped or len(self.signature.rotated) == 1 else _FAR_HEADS
-            far = replace(far, heads=query_heads, kv_heads=1, wider=_FAR_HEADS)
-            narrow = replace(plain, heads=query_heads, kv_heads=1)
-            yield replace(narrow, name="many-slots", purpose=purpose, dry_run=far)
+            heads = 1 if limits.ungrouped or len(self.signature.rotated) == 1 else _FAR_HEADS
+            far = replace(far, heads=heads, kv_heads=1, wider=_FAR_HEADS)
+            probe = replace(probe, heads=heads, kv_heads=1, dry_run=far)
+            yield replace(probe, name="many-slots", purpose=purpose)
+        # The smallest size gives the most blocks, and only a power of two can be shifted by.
+        usual, *others = sizes = self._block_size.values
+        uneven = [size for size in others if size.bit_count() > 1]
+        for size in sorted({min(sizes), *uneven[:1]} - {usual}):
+            purpose = "a block's number or size that goes wrong only in a vast cache"
+            choices = ((self._block_size.name, size),)
+            yield replace(probe, name=f"far-block-{size}", purpose=purpose, choices=choices)
 
     def draw(self, case: Case, inputs: Inputs) -> Inputs:
         rows, _, tokens, _ = inputs.data[self.signature.rotated[0]].shape

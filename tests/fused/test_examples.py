@@ -44,7 +44,8 @@ def test_each_passes(backend, tmp_path):
 
 @pytest.mark.parametrize("backend", ["eager", "triton"])
 def test_each_passes_with_a_vast_cache(backend, tmp_path):
-    assert ropespec.check(example(backend, tmp_path), select="*-slots").counts["pass"] == 2
+    for select in ("*-slots", "far-block-*"):
+        assert ropespec.check(example(backend, tmp_path), select=select).counts["pass"] == 2
 
 
 def test_an_int32_slot_wraps_in_a_vast_cache_unless_its_size_is_declared(tmp_path):
@@ -100,14 +101,33 @@ def test_a_launch_that_divides_a_slot_in_float32_fails(backend, edits, tmp_path)
     assert ropespec.check(example(backend, tmp_path, *edits[1:]), select="*-slots")
 
 
-def test_a_launcher_that_refuses_a_vast_cache_is_held_to_what_it_accepts(tmp_path):
+def first(line):
+    """The edit that makes it the first of the Triton example's wrapper."""
+    start = "    tokens, heads, head_dim = q.shape\n    out = torch.empty(q.shape"
+    return start, f"    {line}\n{start}"
+
+
+@pytest.mark.parametrize(
+    "guard", ["assert k_cache.numel() < {}", "torch._check(k_cache.numel() < {})"]
+)
+def test_a_launcher_that_refuses_a_vast_cache_is_held_to_what_it_accepts(guard, tmp_path):
     def verdict(most_elements):
-        start = "    tokens, heads, head_dim = q.shape\n    out = torch.empty(q.shape"
-        guard = start, f"    assert k_cache.numel() < {most_elements}\n{start}"
-        edits = guard, (SLOT, f"{SLOT}.to(tl.int32)"), DENSE
+        edits = first(guard.format(most_elements)), (SLOT, f"{SLOT}.to(tl.int32)"), DENSE
         return ropespec.check(example("triton", tmp_path, *edits), select="far-slots").verdict
 
     assert (verdict(2**31), verdict(2**32)) == ("pass", "fail")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch.tensor(k_cache.numel(), dtype=torch.int32)",
+        "import numpy; numpy.int32(k_cache.numel())",
+    ],
+)
+def test_a_wrapper_whose_own_count_overflows_has_not_refused(line, tmp_path):
+    report = ropespec.check(example("triton", tmp_path, first(line)), select="far-slots")
+    assert report.verdict == "fail", report
 
 
 @slow

@@ -279,6 +279,35 @@ def test_a_slot_that_keeps_only_24_bits_fails_with_one_key_head(store, limits):
     assert check_by_slot(store, max_slots=2**24 + 2**10, **limits).verdict == "fail"
 
 
+def by_pages_of_24_bits(cache, slots, rows):
+    cache[slots // cache.shape[1] % 2**24, slots % cache.shape[1]] = rows
+
+
+def by_a_shift_or_in_float32(cache, slots, rows):
+    size = cache.shape[1]
+    blocks = slots >> size.bit_length() - 1 if size.bit_count() == 1 else (slots / size).long()
+    cache[blocks, slots % size] = rows
+
+
+@pytest.mark.parametrize(
+    ("store", "size"), [(by_pages_of_24_bits, 1), (by_a_shift_or_in_float32, 12)]
+)
+def test_a_fault_of_another_block_size_fails_if_that_is_served(store, size):
+    assert check_by_slot(store)
+    (failure,) = check_by_slot(store, "far-block-*").failures
+    assert f"in blocks of {size}," in failure.message
+    assert check_by_slot(store, "far-*", block_sizes=(16, 32))
+
+
+@pytest.mark.parametrize(("most", "verdict"), [(2**24, "pass"), (2**24 + 2**10, "fail")])
+def test_a_kernel_that_refuses_vast_caches_is_tried_at_the_most_that_it_accepts(most, verdict):
+    def store(cache, slots, rows):
+        assert cache.shape[0] * cache.shape[1] <= most
+        by_24_bits(cache, slots, rows)
+
+    assert check_by_slot(store).verdict == verdict
+
+
 @pytest.mark.parametrize("cast", [torch.Tensor.float, torch.Tensor.long])
 @pytest.mark.parametrize("numbers", [torch.float32, torch.float64])
 def test_a_one_hot_write_is_no_pass_if_it_compares_slots_in_float32(numbers, cast):

@@ -4,6 +4,7 @@ The kernel is called with one, if it can be. If not, its offsets are watched in 
 can show that they would wrap, though not that a vast cache is indexed in the same way.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 
@@ -28,14 +29,24 @@ def far_slots(trace: Trace, plan: DryRun, sampling: Sampling | None = None) -> N
         return
     outcome = cache(call.outcome)
     if outcome(call.trial_blocks) in _SERVED:
+        in_the_largest = outcome(sizes[0])
+        if in_the_largest == Outcome.REFUSED:
+            most = _most_accepted(outcome, call.trial_blocks, sizes[0])
+            sizes = [most, *(each for each in sizes if each < most)]
         astray = next((each for each in sizes if outcome(each) == Outcome.ASTRAY), None)
-        trace.dry_run |= bool(astray) or outcome(sizes[0]) == Outcome.ARRIVED
+        trace.dry_run |= bool(astray) or in_the_largest == Outcome.ARRIVED
         if astray:
             trace.violations.append(_astray(caches, astray, outcome))
             return
         sizes = [each for each in sizes if outcome(each) in (Outcome.TRACED, Outcome.UNKNOWN)]
     if sizes:
         trace.doubt = doubt_about(caches, max(sizes), sampling)
+
+
+def _most_accepted(outcome: Callable[[int], Outcome], accepted: int, refused: int) -> int:
+    sizes = range(accepted, refused)
+    first_refused = bisect_left(sizes, True, key=lambda each: outcome(each) == Outcome.REFUSED)
+    return sizes[first_refused - 1]
 
 
 def _astray(caches: Caches, blocks: int, outcome: Callable[[int], Outcome]) -> Violation:

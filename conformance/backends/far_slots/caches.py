@@ -58,7 +58,8 @@ class Caches:
     def described(self, blocks: int) -> str:
         size = self.trace.sizes.block_size
         elements = min(self.block_elements) // size
-        return f"a cache of {blocks * size:,} slots, of {elements:,} elements each"
+        slots = f"{blocks * size:,} slots, of {elements:,} elements each"
+        return f"a cache of {slots}, in blocks of {size}"
 
     def shapes(self, blocks: int) -> dict[str, tuple[int, ...]]:
         given = self.trace.arguments

@@ -26,6 +26,10 @@ _WRAPPED = re.compile(
     r"out of (bounds|range)|outside the supported range"
     r"|without overflow|overflow was encountered|result in overflow"
 )
+# torch's functions that raise for a kernel: its assertions, and the call of an operator in C++.
+_RELAYS = ("_check_with", "_assert", "redispatch")
+# What pybind11 makes of a failed TORCH_CHECK, and of an argument too large for its parameter.
+_FROM_A_LAUNCHER = (RuntimeError, ValueError, IndexError, TypeError)
 
 
 class Outcome(Enum):
@@ -60,8 +64,7 @@ class VastCall:
         except Exception as error:
             if caches.framework.is_poisoned():  # a stray access on a GPU, which fails the case
                 raise
-            # A launcher's own checks are in C++. If an index of torch's wraps, it is an IndexError.
-            if _is_refusal(error) or (self._sampling and not isinstance(error, IndexError)):
+            if _is_refusal(error, launches=bool(self._sampling)):
                 return Outcome.REFUSED
             return Outcome.ASTRAY if _WRAPPED.search(str(error)) else Outcome.UNKNOWN
 
@@ -95,10 +98,12 @@ def _arrival(caches: Caches, arguments: dict[str, object], returned: object) -> 
     return Outcome.ARRIVED if caches.hold_the_tokens(arguments, returned) else Outcome.ASTRAY
 
 
-def _is_refusal(error: Exception) -> bool:
-    """A decline, or the kernel's own `raise` or `assert`, such as a check of the cache's size."""
+def _is_refusal(error: Exception, launches: bool) -> bool:
+    """A decline, or the kernel's own check, such as one of the cache's size."""
     if isinstance(error, DECLINES):
         return True
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    in_a_library = package_of(frame) in (*frameworks.NAMES, "ropespec")
-    return not in_a_library and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"
+    if package_of(frame) in (*frameworks.NAMES, "ropespec"):
+        return frame.f_code.co_name in _RELAYS
+    is_raised = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS"
+    return is_raised or (launches and isinstance(error, _FROM_A_LAUNCHER))

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdint>
 
-enum Fault { none, one_pass, tokens_in_y, unguarded_empty, long_copy, only_on_an_h100, int_count, unsigned_count };
+enum Fault { none, one_pass, tokens_in_y, unguarded_empty, long_copy, only_on_an_h100, int_count, unsigned_count, stray_copy };
 
 struct Call {
   const float *x, *cos, *sin;
@@ -72,6 +72,7 @@ int rope(Call call, Fault fault) {
   if (fault == unsigned_count) call.tokens = unsigned(call.tokens * row) / row;
   if (fault == long_copy)
     cudaMemcpy(call.out, call.x, call.tokens * call.heads * call.pairs * 8 + 4, cudaMemcpyDefault);
+  if (fault == stray_copy) cudaMemcpy(call.out - (1ll << 31), call.x, 4, cudaMemcpyDeviceToDevice);
   if (fault == only_on_an_h100 && sm_count() == 132) call.tokens -= 1;
   int resident;
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, strided, 128, 0);

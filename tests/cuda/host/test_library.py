@@ -13,12 +13,18 @@ from ropespec.conformance.backends.cuda import nvcc
 pytestmark = pytest.mark.usefixtures("emulation")
 
 FAULTS = ("none", "one_pass", "tokens_in_y", "unguarded_empty", "long_copy", "only_on_an_h100")
-FAULTS += ("int_count", "unsigned_count")
+FAULTS += ("int_count", "unsigned_count", "stray_copy")
 INVALID_VALUE, INVALID_CONFIGURATION = 1, 9
 
 
 class Call(ctypes.Structure):
     _fields_ = tuple((f"word{number}", ctypes.c_int64) for number in range(7))
+
+
+class Hollow(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args, kwargs=None):
+        return NotImplemented
 
 
 @pytest.fixture
@@ -90,6 +96,16 @@ class TestInACheck:
         found = failure(checked(library.rope, "long_copy", "d128/edges"))
         assert found.violation.clause == "memory.bounds"
         assert "cudaMemcpy runs 4 bytes past the end" in found.message
+
+    def test_a_copy_to_a_stray_address_fails_and_is_not_made(self, library):
+        found = failure(checked(library.rope, "stray_copy", "d128/edges"))
+        assert "outside the device's memory" in found.message
+
+
+def test_a_tensor_without_memory_is_no_buffer(library):
+    hollow = torch.Tensor._make_wrapper_subclass(Hollow, (4,), (1,), storage_offset=3)
+    hollow.data_ptr()
+    assert checked(library.rope, "none", "d128/edges")
 
 
 @pytest.mark.slow

@@ -17,7 +17,9 @@ _storages: WeakKeyDictionary[torch.UntypedStorage, tuple[int, str]] = WeakKeyDic
 def address_of(tensor: torch.Tensor, name: str | None = None) -> int:
     """Its `data_ptr()`."""
     address = torch._C.TensorBase.data_ptr(tensor)
-    if address and torch._C.TensorBase.is_cpu.__get__(tensor):  # type: ignore[attr-defined]
+    # A tensor with no memory, such as a proof's, gives its offset as its address.
+    has_memory = address > tensor.storage_offset() * tensor.element_size()
+    if has_memory and torch._C.TensorBase.is_cpu.__get__(tensor):  # type: ignore[attr-defined]
         storage = tensor.untyped_storage()
         if storage not in _storages:
             kind = str(tensor.dtype).removeprefix("torch.")

@@ -361,8 +361,8 @@ cudaError_t cudaFree(void* block) { return result(block ? ask("free", block) : 0
 cudaError_t cudaFreeAsync(void* block, cudaStream_t) { return cudaFree(block); }
 cudaError_t cudaFreeHost(void* block) { return cudaFree(block); }
 
-cudaError_t cudaMemcpy(void* to, const void* from, size_t count, cudaMemcpyKind) {
-  return result(ask("copy", to, from, count));
+cudaError_t cudaMemcpy(void* to, const void* from, size_t count, cudaMemcpyKind kind) {
+  return result(ask("copy", kind, to, from, count));
 }
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpyKind kind,
                             cudaStream_t) {
@@ -370,9 +370,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpy
 }
 
 cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
-                         size_t width, size_t height, cudaMemcpyKind) {
+                         size_t width, size_t height, cudaMemcpyKind kind) {
   if (width > to_pitch || width > from_pitch) return result(cudaErrorInvalidPitchValue);
-  return result(ask("copy", to, from, width, height, to_pitch, from_pitch));
+  return result(ask("copy", kind, to, from, width, height, to_pitch, from_pitch));
 }
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                               size_t width, size_t height, cudaMemcpyKind kind, cudaStream_t) {

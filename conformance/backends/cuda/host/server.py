@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from math import prod
@@ -25,6 +25,8 @@ from ropespec.spec.storage.memory import BOUNDS, GRID
 
 # Values of cudaError_t.
 _SUCCESS, _INVALID_VALUE, _MEMORY_ALLOCATION, _INVALID_CONFIGURATION = 0, 1, 2, 9
+# Values of cudaMemcpyKind, by which a copy goes to the device or comes from it.
+_TO_DEVICE, _FROM_DEVICE = (1, 3), (2, 3)
 # Of a larger block, such as one for a dry run, the rest takes no memory until it is written.
 _MOST_FILLED = 2**24
 
@@ -49,6 +51,7 @@ class Server:
         self._rota = Rota()
         self._unchecked = HostCall()  # all that runs outside a check
         self._blocks: dict[int, torch.Tensor] = {}  # from cudaMalloc
+        self._variables: dict[int, TensorView] = {}  # those that the host has located
 
     @contextmanager
     def called_through_ctypes(self) -> Iterator[None]:
@@ -106,7 +109,10 @@ class Server:
         return _module(image).kernel(_text(name)).max_threads
 
     def variable(self, image: int, name: int) -> int:
-        return int(_module(image).variable(_text(name)).ctypes.data)
+        content = _module(image).variable(_text(name))
+        address = int(content.ctypes.data)
+        self._variables[address] = TensorView.dense("a variable", address, len(content))
+        return address
 
     def address_of(self, implementation: int) -> int:
         return allocations.address_of(torch.Tensor(cdata=implementation))  # type: ignore[call-overload]
@@ -118,8 +124,7 @@ class Server:
         kernel = module.kernel(_text(name))
         extents = tuple((ctypes.c_uint * 6).from_address(sizes))
         geometry = Geometry(extents[:3], extents[3:], shared % 2**64, request)
-        if watch:
-            watch.trace.ran_on = EMULATED
+        _note_emulation()
         if not prod(geometry.grid):
             if watch and watch.sample:
                 watch.sample.empty_grid = True
@@ -154,12 +159,21 @@ class Server:
         return _INVALID_VALUE if self._blocks.pop(address, None) is None else _SUCCESS
 
     def copy(
-        self, to: int, source: int, width: int, rows: int = 1, to_pitch: int = 0, pitch: int = 0
+        self,
+        kind: int,
+        to: int,
+        source: int,
+        width: int,
+        rows: int = 1,
+        to_pitch: int = 0,
+        pitch: int = 0,
     ) -> int:
+        _note_emulation()
         if not (width and rows) or _is_skipped(width * rows, to, source):
             return _SUCCESS
-        spans = (to, (rows - 1) * to_pitch + width), (source, (rows - 1) * pitch + width)
-        if violations := _overruns("cudaMemcpy", spans):
+        written = to, (rows - 1) * to_pitch + width, kind in _TO_DEVICE
+        read = source, (rows - 1) * pitch + width, kind in _FROM_DEVICE
+        if violations := self._overruns("cudaMemcpy", written, read):
             return _reported(violations)
         move = follower.copy if (follower := current_follower()) else ctypes.memmove
         for row in range(rows):
@@ -167,15 +181,33 @@ class Server:
         return _SUCCESS
 
     def fill(self, to: int, value: int, count: int) -> int:
+        _note_emulation()
         if not count or _is_skipped(count, to):
             return _SUCCESS
-        if violations := _overruns("cudaMemset", [(to, count)]):
+        if violations := self._overruns("cudaMemset", (to, count, True)):
             return _reported(violations)
         if follower := current_follower():
             follower.copy(to, bytes([value % 256]) * count, count)
         else:
             ctypes.memset(to, value, count)
         return _SUCCESS
+
+    def _overruns(self, function: str, *spans: tuple[int, int, bool]) -> list[Violation]:
+        """Each is an address, a count of bytes, and whether it is said to be on the device.
+
+        Only the host knows the bounds of its own memory.
+        """
+        buffers, found = [*_buffers(), *self._variables.values()], []
+        for start, count, on_device in spans:
+            if not start:
+                found.append(f"{function} is given a null pointer")
+            elif first := next((each for each in buffers if not each.distance(start)), None):
+                end = max(each.end for each in buffers if each.allocation == first.allocation)
+                if (excess := start + count % 2**64 - end) > 0:
+                    found.append(f"{function} runs {excess:,} bytes past the end of {first.name}")
+            elif on_device:
+                found.append(f"{function} is given an address outside the device's memory")
+        return [Violation(BOUNDS.id, message) for message in found]
 
     def _call(self) -> HostCall:
         return watch.host if (watch := current_watch()) else self._unchecked
@@ -194,6 +226,11 @@ def _module(image: int) -> PtxModule:
     return PtxModule(text.decode(errors="replace"), loaded.sources_of(image))
 
 
+def _note_emulation() -> None:
+    if watch := current_watch():
+        watch.trace.ran_on = EMULATED
+
+
 def _buffers() -> list[TensorView]:
     watch = current_watch()
     return allocations.known_buffers(watch.trace.arguments if watch else {})
@@ -202,19 +239,6 @@ def _buffers() -> list[TensorView]:
 def _is_skipped(size: int, *addresses: int) -> bool:
     watch = current_watch()
     return bool(watch and watch.sample and watch.sample.skips_copy(size, *addresses))
-
-
-def _overruns(function: str, spans: Iterable[tuple[int, int]]) -> list[Violation]:
-    """Each is an address and a count of bytes. Only the host knows the bounds of its own memory."""
-    buffers, found = _buffers(), []
-    for start, count in spans:
-        if not start:
-            found.append(f"{function} is given a null pointer")
-        elif first := next((each for each in buffers if not each.distance(start)), None):
-            end = max(each.end for each in buffers if each.allocation == first.allocation)
-            if (excess := start + count % 2**64 - end) > 0:
-                found.append(f"{function} runs {excess:,} bytes past the end of {first.name}")
-    return [Violation(BOUNDS.id, message) for message in found]
 
 
 def _reported(violations: Sequence[Violation]) -> int:
