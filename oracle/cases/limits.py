@@ -6,6 +6,8 @@ from ropespec.spec.call.strides import Strides
 
 # The most tokens in one call, unless a kernel says otherwise.
 MAX_TOKENS = 2**22
+# Of a vast cache: past 2^24, and still so few that a kernel can make a table of them.
+_MOST_BLOCKS = 2**24 + 2**20
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class DryRun:
 
     def most_blocks(self, elements: int, slots: int) -> int:
         """Of the vast cache, given what one block holds."""
-        return min(self.cache_elements // elements, (self.limits.max_slots or 2**31) // slots)
+        by_slots = (self.limits.max_slots or 2**31) // slots
+        return min(self.cache_elements // elements, by_slots, _MOST_BLOCKS)
 
     def sizes(self, rows: int | None, tokens: int) -> tuple[int, int]:
         """The batch size and the length of a call of at most this many tokens."""

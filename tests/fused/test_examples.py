@@ -118,6 +118,12 @@ def test_a_launcher_that_refuses_a_vast_cache_is_held_to_what_it_accepts(guard, 
     assert (verdict(2**31), verdict(2**32)) == ("pass", "fail")
 
 
+def test_a_wrapper_may_make_a_table_of_all_the_blocks(tmp_path):
+    table, size = "torch.arange(len(k_cache)).int()", "k_cache.shape[1]"
+    edit = first(f"slots = {table}[slots // {size}].long() * {size} + slots % {size}")
+    assert ropespec.check(example("triton", tmp_path, edit), select="far-block-*")
+
+
 @pytest.mark.parametrize(
     "line",
     [
