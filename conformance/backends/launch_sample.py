@@ -19,6 +19,8 @@ class LaunchSample:
     """Of one call. A launch is only sampled if it is handed an address that `covers` accepts."""
 
     covers: Callable[[int], bool] = lambda address: False
+    # Copies to an address, from one, so many bytes, if it can do that cheaply.
+    copy: Callable[[int, int, int], bool] = lambda to, source, size: False
     close: bool = False  # it leaves out only what is too large to run
     # The addresses of the tensors that were written somewhere past their middle. A count that has
     # wrapped is less than half of the true one, or negative.

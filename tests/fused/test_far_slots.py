@@ -323,6 +323,17 @@ def test_a_one_hot_write_is_no_pass_if_it_compares_slots_in_float32(numbers, cas
         assert_in_doubt(report, 2**21, "its offsets are float32")
 
 
+@pytest.mark.parametrize(("bits", "verdict"), [(32, "fail"), (64, "pass")])
+def test_a_copy_of_the_cache_must_keep_its_earlier_tokens(bits, verdict):
+    def store(flat, at, rows):
+        new, count = torch.zeros_like(flat), len(flat) % 2**bits
+        new[:count] = flat[:count]
+        new[at] = rows
+        return new
+
+    assert check(store, torch.int64).verdict == verdict
+
+
 def test_the_limit_that_one_key_head_advises_is_safe_with_eight():
     def store(cache, slots, rows):
         at = slots.int()[:, None] * rows[0].numel() + torch.arange(rows[0].numel()).int()

@@ -50,7 +50,7 @@ def _most_accepted(outcome: Callable[[int], Outcome], accepted: int, refused: in
 
 
 def _astray(caches: Caches, blocks: int, outcome: Callable[[int], Outcome]) -> Violation:
-    fault = "tokens do not arrive in the last slots, as they do in a small one"
+    fault = "the last slots do not end with their tokens, as they do in a small one"
     if caches.framework.traces:
         fault = f"an axis is too long for {caches.framework.name}, or for the dtype of its index"
     message, safe = f"in {caches.described(blocks)}, {fault}", caches.safe

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ropespec.conformance.backends.eager_mode import EagerMode
-from ropespec.conformance.backends.far_slots.vast_memory import VastMemory, copy_touched
+from ropespec.conformance.backends.far_slots.vast_memory import VastMemory
 
 # The elements that one call may really work on, and the least that an operation counts for.
 _ALLOWANCE = 2**25
@@ -165,8 +165,7 @@ class CacheTail(EagerMode):
         alike = (to.shape, to.dtype) == (source.shape, source.dtype)
         if not (alike and to.is_contiguous() and source.is_contiguous()):
             return False
-        target, origin = self.span(to), self.span(source)
-        return target is not None and origin is not None and copy_touched(target, origin)
+        return self.memory.copy(to.data_ptr(), source.data_ptr(), to.nbytes)
 
     def _on_tails(self, func: Any, name: str, args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
         self.spend(_size_of((), [self.tail(tensor) for tensor in tensors]))

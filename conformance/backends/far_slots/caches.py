@@ -15,6 +15,8 @@ from ropespec.oracle.cases.limits import DryRun
 from ropespec.spec.call.parameters import CACHES
 from ropespec.spec.call.stages.cache import CacheWrite
 
+# What earlier tokens have left in a cache. No token's values or scales are all this.
+_EARLIER = 3
 # An empty cache of some shape, in place of one of the case's own.
 Zeros = Callable[[Array, tuple[int, ...]], Array]
 
@@ -78,6 +80,13 @@ class Caches:
             **{name: zeros(given[name], shape) for name, shape in self.shapes(blocks).items()},
         }
 
+    def in_use(self, blocks: int, zeros: Zeros) -> dict[str, Array]:
+        """The arguments, with earlier tokens in the last blocks, which a copy must keep."""
+        arguments = self.arguments(blocks, zeros)
+        for name in self.trace.case.signature.caches:
+            arguments[name][-self.trace.sizes.blocks :] = _EARLIER
+        return arguments
+
     def filled_by(self, zeros: Callable[..., Any]) -> Zeros:
         """From a function like `np.zeros`."""
         framework = self.framework
@@ -88,7 +97,7 @@ class Caches:
         return self.trace.call(arguments)
 
     def hold_the_tokens(self, arguments: dict[str, Array], returned: Any) -> bool:
-        """Whether a call has written their last blocks in just the case's own slots."""
+        """Whether a call has changed caches `in_use` in just the case's own slots."""
         case, sizes = self.trace.case, self.trace.sizes
         names, results = (
             case.signature.caches,
@@ -102,5 +111,6 @@ class Caches:
             last = frameworks.to_numpy(cache[-sizes.blocks :])
             by_slot = np.moveaxis(last, stage.entry_axis if name in CACHES else 1, 1)
             entries = by_slot.astype(np.float32).reshape(sizes.blocks * sizes.block_size, -1)
-            arrived.append(np.flatnonzero(entries.any(-1)).tolist() == expected)
+            earlier = np.float32(_EARLIER).astype(last.dtype).astype(np.float32)
+            arrived.append(np.flatnonzero((entries != earlier).any(-1)).tolist() == expected)
         return all(arrived)

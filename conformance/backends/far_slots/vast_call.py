@@ -57,7 +57,7 @@ class VastCall:
                 return Outcome.TRACED
             if self._sampling or caches.trace.ran_on == "cpu":
                 return self._followed(blocks)
-            arguments = caches.arguments(blocks, lambda own, shape: own.new_zeros(shape))
+            arguments = caches.in_use(blocks, lambda own, shape: own.new_zeros(shape))
             return _arrival(caches, arguments, caches.call(arguments))
         except (OutOfRations, MemoryError, OSError):
             return Outcome.UNKNOWN
@@ -72,8 +72,8 @@ class VastCall:
         """Unknown too if a trial shows that a vast cache would cost gigabytes."""
         caches, is_trial = self._caches, blocks == self.trial_blocks
         memory, tail = VastMemory(), None
-        arguments = caches.arguments(blocks, caches.filled_by(memory.zeros))
-        sample = LaunchSample(lambda address: memory.span(address, 0) is not None, close=True)
+        arguments = caches.in_use(blocks, caches.filled_by(memory.zeros))
+        sample = LaunchSample(memory.holds, memory.copy, close=True)
         with ExitStack() as stack:
             if self._sampling:
                 stack.enter_context(self._sampling(sample))

@@ -49,6 +49,16 @@ class VastMemory:
                 return mapping[start : start + size]
         return None
 
+    def holds(self, address: int) -> bool:
+        return self.span(address, 0) is not None
+
+    def copy(self, to: int, source: int, size: int) -> bool:
+        """False unless both lie wholly in this memory, and it is cheap."""
+        target, origin = self.span(to, size), self.span(source, size)
+        if target is None or origin is None or not len(target) == len(origin) == size:
+            return False
+        return _copy_touched(target, origin)
+
     @property
     def was_spared(self) -> bool:
         """Whether a trial left most of each cache untouched."""
@@ -56,7 +66,7 @@ class VastMemory:
         return all(len(_touched(each)) * mmap.PAGESIZE < len(each) // 3 for each in caches)
 
 
-def copy_touched(to: NDArray[np.uint8], source: NDArray[np.uint8]) -> bool:
+def _copy_touched(to: NDArray[np.uint8], source: NDArray[np.uint8]) -> bool:
     """Between spans of a `VastMemory`, whose other pages are zeros. False if that is too much."""
     starts = np.union1d(_touched(to), _touched(source))
     if len(starts) * mmap.PAGESIZE > _MOST_COPIED_BYTES:
@@ -85,6 +95,6 @@ class _VastArray(np.ndarray[Any, Any]):
     def copy(self, order: Any = "C") -> Any:
         if self.memory and self.size and self.flags.c_contiguous and order != "F":
             source = self.memory.span(self.ctypes.data, self.nbytes)
-            if source is not None and copy_touched(to := self.memory.bytes(self.nbytes), source):
+            if source is not None and _copy_touched(to := self.memory.bytes(self.nbytes), source):
                 return self.memory.adopted(to.view(self.dtype).reshape(self.shape))
         return super().copy(order)

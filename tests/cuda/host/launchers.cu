@@ -2,7 +2,8 @@
 #include <algorithm>
 #include <cstdint>
 
-enum Fault { none, one_pass, tokens_in_y, unguarded_empty, long_copy, only_on_an_h100, int_count, unsigned_count, stray_copy };
+enum Fault { none, one_pass, tokens_in_y, unguarded_empty, long_copy, only_on_an_h100,
+             int_count, unsigned_count, stray_copy, float_slot };
 
 struct Call {
   const float *x, *cos, *sin;
@@ -87,6 +88,19 @@ int rope_remembering(Call call, Fault) {
   static const int sms = sm_count();
   strided<<<sms * 2, 128>>>(call, false);
   return cudaGetLastError();
+}
+
+// Copies a cache of float32, and then each row to its slot.
+void copy_and_write(float* to, const float* cache, int64_t size, const float* rows,
+                    const int64_t* slots, int tokens, int width, Fault fault) {
+  const auto kind = cudaMemcpyDeviceToDevice;
+  cudaMemcpy(to, cache, fault == unsigned_count ? unsigned(4 * size) : 4 * size, kind);
+  for (int token = 0; token < tokens; token++) {
+    int64_t slot;
+    cudaMemcpy(&slot, slots + token, sizeof slot, cudaMemcpyDeviceToHost);
+    if (fault == float_slot) slot = float(slot);
+    cudaMemcpy(to + slot * width, rows + token * width, 4 * width, kind);
+  }
 }
 
 int add_to(const int* from, int* to, int threads) {

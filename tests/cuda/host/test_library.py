@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from recipes import turn
 
 import ropespec
 from ropespec.conformance.backends.cuda import nvcc
@@ -13,7 +14,7 @@ from ropespec.conformance.backends.cuda import nvcc
 pytestmark = pytest.mark.usefixtures("emulation")
 
 FAULTS = ("none", "one_pass", "tokens_in_y", "unguarded_empty", "long_copy", "only_on_an_h100")
-FAULTS += ("int_count", "unsigned_count", "stray_copy")
+FAULTS += ("int_count", "unsigned_count", "stray_copy", "float_slot")
 INVALID_VALUE, INVALID_CONFIGURATION = 1, 9
 
 
@@ -100,6 +101,20 @@ class TestInACheck:
     def test_a_copy_to_a_stray_address_fails_and_is_not_made(self, library):
         found = failure(checked(library.rope, "stray_copy", "d128/edges"))
         assert "outside the device's memory" in found.message
+
+
+@pytest.mark.parametrize("fault", ["none", "unsigned_count", "float_slot"])
+def test_a_launcher_that_only_copies_is_called_with_a_vast_cache(library, fault):
+    @ropespec.kernel(layout="thd", dtypes="float32", key="cached", padding=False, contiguous=True)
+    def mine(x, cos, sin, k_cache, slots):
+        rows, new = turn(x, cos[:, None], sin[:, None]).contiguous(), torch.zeros_like(k_cache)
+        caches = pointer(new), pointer(k_cache), ctypes.c_int64(new.numel())
+        tokens = pointer(rows), pointer(slots), len(rows), rows[0].numel()
+        library.copy_and_write(*caches, *tokens, FAULTS.index(fault))
+        return new
+
+    report = ropespec.check(mine, select="many-slots")
+    assert report.verdict == ("pass" if fault == "none" else "fail"), report
 
 
 def test_a_tensor_without_memory_is_no_buffer(library):

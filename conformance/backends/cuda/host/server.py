@@ -169,6 +169,9 @@ class Server:
         pitch: int = 0,
     ) -> int:
         _note_emulation()
+        watch = current_watch()
+        if watch and watch.sample and rows == 1 and watch.sample.copy(to, source, width):
+            return _SUCCESS
         if not (width and rows) or _is_skipped(width * rows, to, source):
             return _SUCCESS
         written = to, (rows - 1) * to_pitch + width, kind in _TO_DEVICE
