@@ -3,8 +3,6 @@
 The tensors are placeholders and only a sample of the grid runs, so no value is judged.
 """
 
-from bisect import bisect_left
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -13,6 +11,7 @@ from typing import Any
 import torch
 
 from ropespec.conformance.backends.base import Trace
+from ropespec.conformance.backends.bisection import first_failure
 from ropespec.conformance.backends.launch_sample import Sampling
 from ropespec.conformance.backends.placeholders import Placeholders
 from ropespec.conformance.finding import TooLarge, Violation
@@ -97,23 +96,6 @@ def dry_run(trace: Trace, sampling: Sampling, notes_reach: bool = False) -> None
             safe = first - 1
     message = f"{violation.message}; max_tokens={safe} would be safe"
     trace.violations.append(replace(violation, message=message, detail=TooLarge(safe)))
-
-
-def first_failure(fault_at: Callable[[int], object], least: int, failing: int) -> int:
-    """The least size with a fault. Most lie beside a power of two, so those are tried first."""
-
-    def fails(size: int) -> bool:
-        return bool(fault_at(size))
-
-    powers = [2**n for n in range(failing.bit_length()) if least <= 2**n < failing]
-    at = bisect_left(powers, True, key=fails)
-    low = powers[at - 1] + 1 if at else least
-    high = powers[at] if at < len(powers) else failing
-    if low == high or fails(low):
-        return low
-    if not fails(high - 1):
-        return high
-    return bisect_left(range(high - 1), True, low + 1, key=fails)
 
 
 def _into_a_vast_cache(trace: Trace, plan: DryRun, sampling: Sampling) -> None:

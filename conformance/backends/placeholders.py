@@ -32,9 +32,6 @@ class Placeholders(EagerMode):
         block = torch.empty(operand.block_size, dtype=getattr(torch, operand.dtype), device="meta")
         return self.like(block).as_strided(operand.shape, operand.strides, operand.offset)
 
-    def shaped(self, model: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-        return self.like(torch.empty(shape, dtype=model.dtype, device="meta"))
-
     def like(self, model: torch.Tensor) -> torch.Tensor:
         count = model.untyped_storage().nbytes() // model.element_size()
         storage = untouched(max(count, 1), model.dtype).untyped_storage()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from shell import run
 
-from ropespec.conformance.backends.dry_run import first_failure
+from ropespec.conformance.backends.bisection import first_failure
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -4,11 +4,11 @@ The kernel is called with one, if it can be. If not, its offsets are watched in 
 can show that they would wrap, though not that a vast cache is indexed in the same way.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 
 from ropespec.conformance.backends.base import Trace
+from ropespec.conformance.backends.bisection import first_failure
 from ropespec.conformance.backends.far_slots.caches import Caches
 from ropespec.conformance.backends.far_slots.growth import doubt_about
 from ropespec.conformance.backends.far_slots.vast_call import Outcome, VastCall
@@ -31,8 +31,10 @@ def far_slots(trace: Trace, plan: DryRun, sampling: Sampling | None = None) -> N
     if outcome(call.trial_blocks) in _SERVED:
         in_the_largest = outcome(sizes[0])
         if in_the_largest == Outcome.REFUSED:
-            most = _most_accepted(outcome, call.trial_blocks, sizes[0])
-            sizes = [most, *(each for each in sizes if each < most)]
+            refused = first_failure(
+                lambda each: outcome(each) == Outcome.REFUSED, call.trial_blocks + 1, sizes[0]
+            )
+            sizes = [refused - 1, *(each for each in sizes if each < refused - 1)]
         astray = next((each for each in sizes if outcome(each) == Outcome.ASTRAY), None)
         trace.dry_run |= bool(astray) or in_the_largest == Outcome.ARRIVED
         if astray:
@@ -43,14 +45,8 @@ def far_slots(trace: Trace, plan: DryRun, sampling: Sampling | None = None) -> N
         trace.doubt = doubt_about(caches, max(sizes), sampling)
 
 
-def _most_accepted(outcome: Callable[[int], Outcome], accepted: int, refused: int) -> int:
-    sizes = range(accepted, refused)
-    first_refused = bisect_left(sizes, True, key=lambda each: outcome(each) == Outcome.REFUSED)
-    return sizes[first_refused - 1]
-
-
 def _astray(caches: Caches, blocks: int, outcome: Callable[[int], Outcome]) -> Violation:
-    fault = "the last slots do not end with their tokens, as they do in a small one"
+    fault = "the last slots do not hold the right tokens, as they do in a small one"
     if caches.framework.traces:
         fault = f"an axis is too long for {caches.framework.name}, or for the dtype of its index"
     message, safe = f"in {caches.described(blocks)}, {fault}", caches.safe

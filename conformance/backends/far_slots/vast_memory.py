@@ -57,24 +57,19 @@ class VastMemory:
         target, origin = self.span(to, size), self.span(source, size)
         if target is None or origin is None or not len(target) == len(origin) == size:
             return False
-        return _copy_touched(target, origin)
+        starts = np.union1d(_touched(target), _touched(origin))  # all other pages are zeros
+        if len(starts) * mmap.PAGESIZE > _MOST_COPIED_BYTES:
+            return False
+        for start in starts.tolist():
+            page = slice(max(start, 0), start + mmap.PAGESIZE)
+            target[page] = origin[page]
+        return True
 
     @property
     def was_spared(self) -> bool:
         """Whether a trial left most of each cache untouched."""
         caches = (each for each in self._mappings if len(each) >= TRIAL_ELEMENTS)
         return all(len(_touched(each)) * mmap.PAGESIZE < len(each) // 3 for each in caches)
-
-
-def _copy_touched(to: NDArray[np.uint8], source: NDArray[np.uint8]) -> bool:
-    """Between spans of a `VastMemory`, whose other pages are zeros. False if that is too much."""
-    starts = np.union1d(_touched(to), _touched(source))
-    if len(starts) * mmap.PAGESIZE > _MOST_COPIED_BYTES:
-        return False
-    for start in starts.tolist():
-        page = slice(max(start, 0), start + mmap.PAGESIZE)
-        to[page] = source[page]
-    return True
 
 
 def _touched(span: NDArray[np.uint8]) -> NDArray[np.int64]:
@@ -93,8 +88,9 @@ class _VastArray(np.ndarray[Any, Any]):
         self.memory = getattr(origin, "memory", None)
 
     def copy(self, order: Any = "C") -> Any:
-        if self.memory and self.size and self.flags.c_contiguous and order != "F":
-            source = self.memory.span(self.ctypes.data, self.nbytes)
-            if source is not None and _copy_touched(to := self.memory.bytes(self.nbytes), source):
+        is_dense = self.size and self.flags.c_contiguous and order != "F"
+        if is_dense and self.memory and self.memory.holds(self.ctypes.data):
+            to = self.memory.bytes(self.nbytes)
+            if self.memory.copy(to.ctypes.data, self.ctypes.data, self.nbytes):
                 return self.memory.adopted(to.view(self.dtype).reshape(self.shape))
         return super().copy(order)

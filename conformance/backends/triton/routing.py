@@ -59,16 +59,16 @@ def _labelled(trace: Trace) -> Iterator[None]:
 
 @contextmanager
 def interpreted(
-    trace: Trace, violations: list[Violation], sampling: LaunchSample | None = None
+    trace: Trace, violations: list[Violation], call_sample: LaunchSample | None = None
 ) -> Iterator[list[Violation]]:
     """For a call that no backend watches."""
-    with imitating_cuda(), _launching(trace, violations, sampling):
+    with imitating_cuda(), _launching(trace, violations, call_sample):
         yield violations
 
 
 @contextmanager
 def _launching(
-    trace: Trace, violations: list[Violation], sampling: LaunchSample | None = None
+    trace: Trace, violations: list[Violation], call_sample: LaunchSample | None = None
 ) -> Iterator[list[Violation]]:
     """Launches add to `violations`."""
     jit = triton_class("jit", "JITFunction")
@@ -84,7 +84,7 @@ def _launching(
             trace.ran_on = trace.ran_on if trace.ran_on == COMPILED else INTERPRETED
             yield
         except Unsupported as reason:
-            trace.declined = trace.declined if sampling else reason
+            trace.declined = trace.declined if call_sample else reason
             raise
 
     def run(kernel: Any, *positional: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
@@ -95,8 +95,8 @@ def _launching(
             from ropespec.conformance.backends.triton.values import NotInterpreted
 
             arguments = bind(kernel, positional, keywords)
-            is_vast = sampling and any(map(sampling.covers, _addresses(arguments)))
-            sample = sampling if is_vast else None
+            is_vast = call_sample and any(map(call_sample.covers, _addresses(arguments)))
+            sample = call_sample if is_vast else None
             if not trace.judged:
                 sample = sample or LaunchSample()
 
